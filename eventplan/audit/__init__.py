@@ -1,0 +1,1 @@
+"""Questions about past runs. Nothing here appends to the log."""

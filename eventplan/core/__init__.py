@@ -1,0 +1,1 @@
+"""Plans, events, lifecycles and scheduling. Nothing here starts a process or writes a file."""

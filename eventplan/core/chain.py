@@ -1,0 +1,34 @@
+"""The event envelope and its hash. docs/events.md specifies this encoding for other programs."""
+
+import json
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any
+
+encode = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False, allow_nan=False).encode
+
+
+@dataclass(slots=True)
+class Event:
+    """One committed fact. `position` orders the store, and `version` orders one plan."""
+
+    position: int
+    plan_id: str
+    version: int
+    type: str
+    subplan: str | None
+    at: str
+    cause: int | None
+    data: dict[str, Any]
+    hash: str
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__slots__}
+
+
+def link(previous: str, event: Event, data: str) -> str:
+    """Hash an event, whose data is encoded as `data`, onto the plan's previous hash."""
+    cause = "" if event.cause is None else event.cause
+    subplan = event.subplan or ""
+    text = f"{previous}\0{event.plan_id}\0{event.version}\0{event.type}\0{subplan}\0{event.at}\0{cause}\0{data}"
+    return sha256(text.encode()).hexdigest()

@@ -1,0 +1,81 @@
+"""Errors that users can act on. Each says what was refused, and its hint says what to do next."""
+
+from collections.abc import Sequence
+from typing import Any
+
+
+class EventplanError(Exception):
+    """The base of every error that eventplan raises on purpose."""
+
+    exit_code = 1
+
+    def __init__(self, message: str = "", hint: str | None = None) -> None:
+        super().__init__(message)
+        self.hint = hint
+
+
+class ValidationError(EventplanError, ValueError):
+    """The input is wrong. An attempt that fails this way is not retried."""
+
+    exit_code = 2
+
+
+class ConfigurationError(EventplanError):
+    """The machine lacks something that the plan needs. An attempt that fails this way is not retried."""
+
+    exit_code = 2
+
+
+class PlanError(EventplanError):
+    """The plan is in no state for what was asked of it, or one of its phases failed."""
+
+
+class StoreError(EventplanError):
+    """The store cannot be read or written."""
+
+
+class SandboxError(EventplanError):
+    """A sandbox could not be filled, entered or read back."""
+
+
+class NoSandboxBoundaryError(ValidationError):
+    """A resource has no sandboxable ancestor."""
+
+
+class MergeConflictError(EventplanError):
+    """Two changes collide. `conflicts` holds one record for each path."""
+
+    exit_code = 3
+
+    def __init__(self, message: str, hint: str | None = None, conflicts: Sequence[Any] = ()) -> None:
+        super().__init__(message, hint)
+        self.conflicts = list(conflicts)
+
+
+PERMANENT = ("ConfigurationError", "ValidationError")
+
+
+def is_retriable(error: str) -> bool:
+    """Failures are written "Type: message". Every type is worth another try but the permanent two."""
+    return error.partition(":")[0] not in PERMANENT
+
+
+def describe(error: BaseException) -> str:
+    """Write an exception as a failure. Types match by name, so a user's own ValidationError counts."""
+    names = [kind.__name__ for kind in type(error).__mro__]
+    text = f"{next((name for name in names if name in PERMANENT), names[0])}: {error}"
+    return f"{text}\nHint: {error.hint}" if isinstance(error, EventplanError) and error.hint else text
+
+
+def did_you_mean(word: str, known: Sequence[str]) -> str | None:
+    import difflib
+
+    close = difflib.get_close_matches(word, known[:2000], n=1)
+    return f'did you mean "{close[0]}"?' if close else None
+
+
+def missing_extra(extra: str, purpose: str) -> ConfigurationError:
+    return ConfigurationError(
+        f"{purpose} needs the [{extra}] extra, which is not installed",
+        f'in a clone of eventplan, run `pip install ".[{extra}]"`.',
+    )

@@ -1,0 +1,1 @@
+"""Commits what the core decides, then performs its effects."""

@@ -1,0 +1,105 @@
+"""A plan's resources on this machine: their graph, their boundaries, and a snapshot of them all."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from eventplan.core.errors import NoSandboxBoundaryError, ValidationError, did_you_mean
+from eventplan.core.state import Record
+from eventplan.sandbox.boundary import Resource, compute_sandbox_domains
+from eventplan.sandbox.pool import cache_folder
+from eventplan.store import Store, short_hash
+from eventplan.trees.snapshot import Snapshots, is_checkout
+from eventplan.trees.trees import RESOURCES
+
+PROJECT = "project"
+
+
+def display_path(path: str) -> str:
+    """A path of a plan's tree as users write it: "RESOURCE:PATH" outside the project."""
+    return path.removeprefix(f"{RESOURCES}/").replace("/", ":", 1) if path.startswith(f"{RESOURCES}/") else path
+
+
+@dataclass(frozen=True)
+class Boundary:
+    resource: Resource
+    root: Path
+    # Paths inside it that are not its own: the store, the sandboxes, other boundaries.
+    excluded: list[str]
+
+    @property
+    def name(self) -> str | None:
+        return None if self.resource.id == PROJECT else self.resource.id
+
+    @property
+    def strategy(self) -> str:
+        if self.resource.strategy != "auto":
+            return self.resource.strategy
+        return "git_worktree" if is_checkout(self.root) else "copy_on_write"
+
+    def snapshots(self, store: Store) -> Snapshots:
+        memo = store.path("snapshots", short_hash((self.root, self.excluded)))
+        return Snapshots(store.trees, self.root, memo, self.excluded)
+
+
+class Layout:
+    def __init__(self, root: Path, settings: Record, store_folder: Path | None) -> None:
+        self.root = root
+        self.registry = _registry(root, settings["sandbox"], settings["resources"])
+        domains = compute_sandbox_domains(self.registry.values(), self.registry)
+        if orphans := domains.pop(None, None):
+            hint = "give it a `strategy`, or `parents` that lead to a resource with one."
+            raise NoSandboxBoundaryError(f"resources.{orphans[0].id}: it has no sandbox boundary", hint)
+        roots = {name: _location(self.registry[name]) for name in domains if name}
+        self.boundaries = []
+        for name, own in roots.items():
+            if not own.is_dir():
+                raise ValidationError(f"resources.{name}: {own} is not a folder", "correct its `path`.")
+            for member in domains[name]:
+                if not _location(member).is_relative_to(own):
+                    hint = "give it a `strategy` of its own, or other `parents`."
+                    raise ValidationError(f'resources.{member.id}: it is not inside its boundary, "{name}"', hint)
+            others = [path for other, path in roots.items() if other != name]
+            if own in others:
+                raise ValidationError(f"resources: two boundaries share the folder {own}", "remove one of them.")
+            inside = [path for path in (store_folder, cache_folder(), *others) if path and own in path.parents]
+            self.boundaries.append(Boundary(self.registry[name], own, [str(p.relative_to(own)) for p in inside]))
+
+    def snapshot(self, store: Store) -> str:
+        return store.trees.join({boundary.name: boundary.snapshots(store).take() for boundary in self.boundaries})
+
+    def locate(self, path: str) -> tuple[Path, str]:
+        """The real folder that a path of the plan's tree belongs to, and the path within it."""
+        if not path.startswith(f"{RESOURCES}/"):
+            return self.root, path
+        _, name, inner = path.split("/", 2)
+        return _location(self.registry[name]), inner
+
+    def tree_path(self, path: Path) -> str | None:
+        for boundary in sorted(self.boundaries, key=lambda boundary: -len(boundary.root.parts)):
+            if path.is_relative_to(boundary.root):
+                return (f"{RESOURCES}/{boundary.name}/" if boundary.name else "") + str(path.relative_to(boundary.root))
+        return None
+
+
+def _location(resource: Resource) -> Path:
+    return Path(resource.location or os.devnull)
+
+
+def _registry(root: Path, default_strategy: str, entries: dict[str, Record]) -> dict[str, Resource]:
+    if PROJECT in entries:
+        raise ValidationError(f'resources.{PROJECT}: "{PROJECT}" names the project itself', "choose another name.")
+    paths = {PROJECT: root} | {name: (root / os.path.expanduser(e["path"])).resolve() for name, e in entries.items()}
+    registry = {PROJECT: Resource(PROJECT, (), True, default_strategy, str(root))}
+    for name, entry in entries.items():
+        if not paths[name].exists():
+            raise ValidationError(f"resources.{name}: {paths[name]} does not exist", "correct its `path`.")
+        for parent in entry["parents"]:
+            if parent not in paths:
+                hint = did_you_mean(parent, list(paths))
+                raise ValidationError(f'resources.{name}.parents: there is no resource "{parent}"', hint)
+        around = [other for other, path in paths.items() if path in paths[name].parents or path == root == paths[name]]
+        parents = entry["parents"] or sorted(set(around) - {name}, key=lambda other: -len(paths[other].parts))[:1]
+        strategy = entry["strategy"] or ("none" if parents else default_strategy)
+        registry[name] = Resource(name, parents, strategy != "none", strategy, str(paths[name]))
+    return registry

@@ -1,0 +1,98 @@
+"""Where sandboxes live between runs. Each is a folder that its user holds a lock on."""
+
+import marshal
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from eventplan.log.locks import Lock
+from eventplan.sandbox.folder import Manifest
+from eventplan.store import short_hash
+from eventplan.trees.disk import remove
+
+IDLE_SANDBOXES = max(os.cpu_count() or 1, 4) + 1
+IDLE_DAYS = 14
+
+
+def cache_folder() -> Path:
+    """Outside every project, so that no tool in a sandbox finds the user's files by looking upward."""
+    if chosen := os.environ.get("EVENTPLAN_CACHE"):
+        return Path(chosen).resolve()
+    import platformdirs
+
+    return platformdirs.user_cache_path("eventplan").resolve()
+
+
+class Slot:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._lock = Lock.take(folder, wait=False)
+
+    def take_manifest(self) -> Manifest | None:
+        """A slot has a manifest only while it is clean and idle, so a dead run's slot has none."""
+        path = self.folder / "manifest"
+        try:
+            manifest = Manifest(*marshal.loads(path.read_bytes()))
+        except (OSError, ValueError, EOFError, TypeError):
+            return None
+        path.unlink()
+        return manifest
+
+    def put_back(self, manifest: Manifest) -> None:
+        (self.folder / "manifest").write_bytes(marshal.dumps(tuple(vars(manifest).values())))
+        self._lock.release()
+
+    def discard(self) -> None:
+        with self._lock, suppress(OSError):  # the next run tries again
+            remove(self.folder)
+
+
+class Pool:
+    def __init__(self, home: Path, owner: Path, boundary: object) -> None:
+        """The sandboxes of one boundary. `owner` is the store whose trees they hold."""
+        self.folder = home / "sandboxes" / short_hash((owner, boundary))
+        self._owner = owner
+
+    def claim(self, reuse: bool) -> tuple[Slot, Manifest]:
+        self.folder.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        # A new slot has no lock and no manifest for an instant, like a dead one.
+        with Lock.take(self.folder.parent, shared=True):
+            self.folder.mkdir(exist_ok=True)
+            (self.folder / "owner").write_bytes(os.fsencode(self._owner))
+            for path in sorted(self.folder.glob("*/manifest")) if reuse else ():
+                with suppress(BlockingIOError, FileNotFoundError):
+                    slot = Slot(path.parent)
+                    if manifest := slot.take_manifest():
+                        return slot, manifest
+                    slot.discard()
+            path = self.folder / os.urandom(4).hex()
+            path.mkdir()
+            return Slot(path), Manifest()
+
+
+def sweep(home: Path, drain: Path | None = None) -> None:
+    """Remove dead runs' sandboxes, and idle ones that are too many, too old, or of a store that is gone.
+
+    With `drain`, also every idle sandbox of that store. One that is in use is never touched.
+    """
+    if not (home / "sandboxes").is_dir():
+        return
+    doomed = []
+    with Lock.take(home / "sandboxes"):
+        for pool in (home / "sandboxes").iterdir():
+            with suppress(OSError):
+                owner = Path(os.fsdecode((pool / "owner").read_bytes()))
+                old = (pool / "owner").stat().st_mtime < time.time() - IDLE_DAYS * 86400
+                room = 0 if old or owner == drain or not owner.exists() else IDLE_SANDBOXES
+                slots = [path for path in pool.iterdir() if path.is_dir()]
+                if not slots:
+                    remove(pool)
+                for path in slots:
+                    if room and (path / "manifest").exists():
+                        room -= 1
+                        continue
+                    with suppress(BlockingIOError):
+                        doomed.append(Slot(path))
+    for slot in doomed:
+        slot.discard()

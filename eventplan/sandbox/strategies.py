@@ -1,0 +1,304 @@
+"""The sandbox strategies: a pooled folder (`git_worktree`, `copy_on_write`), and an overlay on one."""
+
+import os
+import shutil
+import stat
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from eventplan.core.errors import SandboxError
+from eventplan.core.state import Changes
+from eventplan.sandbox.folder import Folder, Manifest
+from eventplan.sandbox.pool import Slot
+from eventplan.sandbox.processes import Mount
+from eventplan.sandbox.repository import Repositories
+from eventplan.sandbox.site import Site
+from eventplan.trees.disk import lstat, open_up, remove, store_file, write_file
+from eventplan.trees.git import HERMETIC, make_repository, run_git, split
+from eventplan.trees.trees import EMPTY, RESOURCES, Trees, hash_of, is_folder, parents_of
+
+RunSetup = Callable[["Sandbox"], None]
+_MAX_PATHSPECS = 200
+
+
+class Sandbox(ABC):
+    """One boundary's private files. `path` is the folder that its writes land in."""
+
+    def __init__(self, site: Site, trees: Trees, slot: Slot, repositories: Repositories | None) -> None:
+        self.site, self._trees, self._slot, self._repositories = site, trees, slot, repositories
+        self.path = slot.folder / "files"
+        self._scratch = slot.folder / "scratch"
+        self._tree = EMPTY
+        self._mount_count = 0
+        # What `setup` wrote into mounted ignored folders.
+        self._layer = slot.folder / "layer"
+        self._in_setup = False
+
+    @property
+    def seen_at(self) -> Path:
+        """Where a command finds the files."""
+        return self.site.root if self.site.namespace else self.path
+
+    def prepare(self, tree: str, run_setup: RunSetup) -> None:
+        """Hold exactly this tree, whatever the sandbox was used for before."""
+        remove(self._scratch)
+        self._fill(tree, run_setup)
+        self._start_repository(tree)
+
+    @abstractmethod
+    def _fill(self, tree: str, run_setup: RunSetup) -> None: ...
+
+    @abstractmethod
+    def _changed_tree(self) -> str: ...
+
+    @abstractmethod
+    def _cover(self) -> Mount: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def discard(self) -> None:
+        self._slot.discard()
+
+    def capture(self) -> str:
+        """The files as they are now, less the ignored ones."""
+        tree = self._changed_tree()
+        if tree == EMPTY != self._tree and self._repositories and not (self.path / ".git").exists():
+            raise SandboxError(f"the sandbox at {self.path} vanished")
+        return tree
+
+    def _borrowed(self) -> dict[str, str]:
+        """The object folders that the sandbox's git reads, by where it finds them."""
+        sources = [f"{self._trees.objects.repository}/objects", self.site.history.objects]
+        return {
+            f"{self._slot.folder}/objects{number}" if self.site.namespace else source: source
+            for number, source in enumerate(sources)
+            if source and self._repositories and os.path.isdir(source)
+        }
+
+    def _start_repository(self, tree: str) -> None:
+        self._tree = tree
+        if self._repositories:
+            self._repositories.create(self.path / ".git", tree, list(self._borrowed()))
+
+    def _overlay(self, target: Path, upper: Path, *lowers: Path) -> Mount:
+        # A volatile overlay cannot use a work folder twice.
+        self._mount_count += 1
+        work = self._scratch / f"work{self._mount_count}"
+        work.mkdir(parents=True)
+        upper.mkdir(exist_ok=True)
+        return ("overlay", *map(str, (target, work, upper, *lowers)))
+
+    def enter(self) -> tuple[list[Mount], list[Mount]]:
+        """Hand the sandbox to a command: the mounts that read the real project, then those that cover it."""
+        if not self.site.namespace:
+            return [], []
+        root, view = self.site.root, self._scratch / "ignored"
+        first: list[Mount] = [("read-only", target, source) for target, source in self._borrowed().items()]
+        if self.site.mounted and self._in_setup:
+            first.append(self._overlay(view, self._layer, root))
+        elif self.site.mounted:
+            layers = [self._layer] if self._layer.exists() else []
+            first.append(self._overlay(view, self._scratch / "upper", *layers, root))
+        return first, [self._cover(), *(("optional", f"{root}/{p}", f"{view}/{p}") for p in self.site.mounted)]
+
+    def _store(self, path: str) -> str | None:
+        if (info := lstat(f"{self.path}/{path}")) is None:
+            return None
+        if stat.S_ISREG(info.st_mode) and not info.st_mode & stat.S_IRUSR:
+            os.chmod(f"{self.path}/{path}", info.st_mode | stat.S_IRUSR)
+        return store_file(self._trees, f"{self.path}/{path}", info)
+
+    def _store_new(self, roots: Collection[str]) -> Changes:
+        """Store the files at or under new paths, less those that the sandbox's .gitignore files rule out."""
+        wanted = {root for root in roots if root != RESOURCES and os.path.basename(root).lower() != ".git"}
+        if not wanted:
+            return {}
+        rules = self._scratch / "rules"
+        make_repository(rules)
+        (rules / "info" / "exclude").write_bytes(os.fsencode(self.site.history.excludes))
+        command = ["--literal-pathspecs", f"--git-dir={rules}", "--work-tree=.", "ls-files", "-z", "--others"]
+        command += ["--exclude-standard", "--", *(wanted if len(wanted) <= _MAX_PATHSPECS else ())]
+        opened = False
+        while True:
+            done = run_git(self.path, *command, env=HERMETIC)
+            if done.returncode:
+                raise SandboxError(f"cannot list the new files in {self.path}: {os.fsdecode(done.stderr)}")
+            paths = [path for path in split(done.stdout) if not wanted.isdisjoint([path, *parents_of(path)])]
+            if b"Permission denied" in done.stderr and not opened:
+                open_up(self.path)
+                opened = True
+            elif repositories := [path for path in paths if path.endswith("/")]:
+                # git does not look inside a repository that the subplan made, but its files are edits like any other.
+                for path in repositories:
+                    remove(self.path / path / ".git")
+            else:
+                return {path: entry for path in paths if (entry := self._store(path))}
+
+
+class FolderSandbox(Sandbox):
+    """A real folder, so every file operation works. Recycling it costs what changed."""
+
+    def __init__(
+        self,
+        site: Site,
+        trees: Trees,
+        claim: tuple[Slot, Manifest],
+        repositories: Repositories | None,
+        template: Folder | None = None,
+        watched: bool = True,
+    ) -> None:
+        super().__init__(site, trees, claim[0], repositories)
+        self.folder = Folder(trees, str(self.path), claim[1], watched)
+        self._template = template
+        self._furnished = False
+
+    def _fill(self, tree: str, run_setup: RunSetup) -> None:
+        folder, site = self.folder, self.site
+        folder.restore()
+        if folder.manifest.setup != (site.setup and site.setup_identity):
+            folder.drop(folder.manifest.extras)
+            remove(self._layer)
+            folder.manifest.setup, self._furnished = None, False
+        if not self._furnished:
+            self._furnish(run_setup)
+        folder.check_out(tree, self._template)
+        for path in site.mounted:
+            if not (site.root / path).is_dir():
+                folder.carry(path, os.devnull)
+            elif folder.is_free(path):
+                folder.make_folder(path)
+        folder.settle()
+
+    def _furnish(self, run_setup: RunSetup) -> None:
+        folder, site = self.folder, self.site
+        folder.check_out(site.base, self._template)
+        for path, source in site.carried.items():
+            folder.carry(path, source)
+        self._furnished = True
+        if site.setup and folder.manifest.setup is None:
+            for path in site.mounted:
+                if (site.root / path).is_dir() and folder.is_free(path):
+                    folder.make_folder(path)
+            folder.settle()
+            self._start_repository(site.base)
+            self._in_setup = True
+            try:
+                run_setup(self)
+            finally:
+                self._in_setup = False
+            folder.keep_setup(site.setup_identity)
+
+    def enter(self) -> tuple[list[Mount], list[Mount]]:
+        self.folder.hand_over()
+        return super().enter()
+
+    def _cover(self) -> Mount:
+        return "bind", str(self.site.root), str(self.path)
+
+    def _changed_tree(self) -> str:
+        survey, extras = self.folder.survey(), self.folder.manifest.extras
+        changes: Changes = dict.fromkeys(survey.gone - extras.keys())
+        changes |= {path: self._store(path) for path in survey.changed - extras.keys()}
+        # An ignored file that was rewritten counts if the subplan has also stopped ignoring it.
+        rewritten = [path for path in survey.changed if extras.get(path) and self._differs(path, extras[path])]
+        return self._trees.write(self._tree, changes | self._store_new([*survey.new, *rewritten]))
+
+    def _differs(self, path: str, source: str) -> bool:
+        ours, theirs = lstat(f"{self.path}/{path}"), lstat(source)
+        return not (ours and theirs) or (ours.st_mtime_ns, ours.st_size) != (theirs.st_mtime_ns, theirs.st_size)
+
+    def close(self) -> None:
+        """Go back to the pool holding the base alone: no result, and no copy of an ignored file."""
+        folder = self.folder
+        folder.restore()
+        folder.close()
+        folder.drop(path for path, source in folder.manifest.extras.items() if source)
+        folder.check_out(self.site.base)
+        for path in self.site.mounted:
+            if path in folder.manifest.folders and not os.listdir(self.path / path):
+                os.rmdir(self.path / path)
+                folder.manifest.folders.remove(path)
+        remove(self.path / ".git")
+        remove(self._scratch)
+        self._slot.put_back(folder.manifest)
+
+    def discard(self) -> None:
+        self.folder.close()
+        super().discard()
+
+
+class OverlaySandbox(Sandbox):
+    """An overlay on a folder of the base that all of a run's sandboxes share. `path` holds only what differs."""
+
+    def __init__(
+        self,
+        site: Site,
+        trees: Trees,
+        slot: Slot,
+        repositories: Repositories | None,
+        get_lower: Callable[[RunSetup], FolderSandbox],
+    ) -> None:
+        super().__init__(site, trees, slot, repositories)
+        self._get_lower = get_lower
+
+    def _fill(self, tree: str, run_setup: RunSetup) -> None:
+        self._lower = self._get_lower(run_setup)
+        self._layer = self._lower._layer
+        remove(self.path)
+        self._write_difference(self.site.base, tree, str(self.path))
+
+    def _write_difference(self, old: str, new: str, folder: str) -> None:
+        os.mkdir(folder)
+        before, after = self._trees.entries(old), self._trees.entries(new)
+        for name in {name for name, _ in before.items() ^ after.items()}:
+            if (entry := after.get(name)) is None:
+                os.mknod(f"{folder}/{name}", stat.S_IFCHR, 0)  # a whiteout
+            elif is_folder(entry):
+                self._write_difference(self._trees.subtree(old, name), hash_of(entry), f"{folder}/{name}")
+            else:
+                write_file(self._trees, f"{folder}/{name}", entry)
+
+    def _cover(self) -> Mount:
+        return self._overlay(self.site.root, self.path, self._lower.path)
+
+    def _changed_tree(self) -> str:
+        if not self.path.is_dir() or not self._lower.path.is_dir():
+            raise SandboxError(f"the sandbox at {self.path} vanished")
+        changes: Changes = {}
+        new: list[str] = []
+        self._read_upper("", changes, new)
+        # git reads the rules from the upper folder, which lacks those that did not change.
+        for folder in {"", *(f"{parent}/" for path in new for parent in parents_of(path))}:
+            rules = f"{folder}.gitignore"
+            if rules not in changes and lstat(self._lower.path / rules) and not lstat(self.path / rules):
+                shutil.copy2(self._lower.path / rules, self.path / rules, follow_symlinks=False)
+        return self._trees.write(self.site.base, changes | self._store_new(new))
+
+    def _read_upper(self, prefix: str, changes: Changes, new: list[str]) -> None:
+        trees, base, lower = self._trees, self.site.base, self._lower.folder.manifest
+        if not os.access(self.path / prefix, os.R_OK | os.W_OK | os.X_OK):
+            os.chmod(self.path / prefix, 0o755)
+        for child in list(os.scandir(self.path / prefix)):
+            path = prefix + child.name
+            is_dir = child.is_dir(follow_symlinks=False)
+            if not is_dir or path not in lower.folders or _is_opaque(child.path):
+                # It hides whatever the base has at this path.
+                changes |= {inner: None for inner, _ in trees.files(trees.subtree(base, path), f"{path}/")}
+                changes |= {path: None} if trees.file(base, path) else {}
+            if is_dir and (path in lower.folders or is_folder(trees.entry(self._tree, path))):
+                self._read_upper(f"{path}/", changes, new)
+            elif not is_dir and trees.file(self._tree, path):
+                changes[path] = self._store(path)
+            elif (is_dir or child.is_symlink() or child.is_file()) and lower.extras.get(path) != "":
+                new.append(path)
+
+    def close(self) -> None:
+        self.discard()
+
+
+def _is_opaque(folder: str) -> bool:
+    if not os.access(folder, os.R_OK):
+        os.chmod(folder, 0o755)
+    return "user.overlay.opaque" in os.listxattr(folder) and os.getxattr(folder, "user.overlay.opaque") == b"y"

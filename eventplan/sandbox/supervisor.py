@@ -1,0 +1,239 @@
+"""A small process that runs one command at a time for the runner, and owns all that the command starts.
+
+It exists for three things that a threaded runner cannot do well: enter a mount namespace between fork
+and exec; adopt orphans, so that a child that calls setsid is still found; and outlive the runner for
+just long enough to end the command. It is run as a script, and imports little so as to start quickly.
+"""
+
+import ctypes
+import marshal
+import os
+import select
+import signal
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    import psutil
+
+GRACE_SECONDS = 2.0
+MARKER = "EVENTPLAN_RUNNER"
+NOTES_DESCRIPTOR = 3
+_CLONE_NEWNS, _CLONE_NEWUSER, _PR_SET_CHILD_SUBREAPER = 0x20000, 0x10000000, 36
+_RDONLY, _REMOUNT, _BIND, _REC, _SLAVE = 1, 32, 4096, 16384, 1 << 19
+
+
+def send(descriptor: int, *message: object) -> None:
+    data = marshal.dumps(message)  # type: ignore[arg-type]
+    data = len(data).to_bytes(4) + data
+    while data:
+        data = data[os.write(descriptor, data) :]
+
+
+def receive(descriptor: int) -> "Any":
+    """The next message, or None once the other side is gone."""
+
+    def read(size: int) -> bytes:
+        data = b""
+        while len(data) < size and (piece := os.read(descriptor, size - len(data))):
+            data += piece
+        return data if len(data) == size else b""
+
+    data = read(int.from_bytes(read(4)))
+    return marshal.loads(data) if data else None
+
+
+def marked(marker: str) -> "list[psutil.Process]":
+    """The processes that inherited a marker, and their descendants. A reused process id has no marker."""
+    import psutil
+
+    found = []
+    for process in psutil.process_iter(["environ"]):
+        if (process.info["environ"] or {}).get(MARKER, "").startswith(marker) and process.pid != os.getpid():
+            try:
+                found += [process, *process.children(recursive=True)]
+            except psutil.Error:
+                continue
+    return found
+
+
+def end_processes(find: "Callable[[], list[psutil.Process]]") -> None:
+    """TERM, a grace period, KILL. The search is repeated, since they may fork meanwhile."""
+    import psutil
+
+    started = time.monotonic()
+    asked: set[psutil.Process] = set()
+    while (waited := time.monotonic() - started) < 5 * GRACE_SECONDS:
+        alive = False
+        for process in {*find(), *asked}:
+            try:
+                if not process.is_running() or process.status() == psutil.STATUS_ZOMBIE:
+                    continue
+                if waited > GRACE_SECONDS:
+                    process.kill()
+                elif process not in asked:
+                    process.terminate()
+                asked.add(process)
+                alive = True
+            except psutil.Error:
+                continue
+        if not alive:
+            return
+        time.sleep(0.01)
+
+
+def _check(result: int, what: str) -> None:
+    if result:
+        raise OSError(ctypes.get_errno(), f"{what}: {os.strerror(ctypes.get_errno())}")
+
+
+def _mount(libc: ctypes.CDLL, source: str, target: str, kind: bytes | None, flags: int, options: str = "") -> None:
+    arguments = os.fsencode(source), os.fsencode(target), kind, ctypes.c_ulong(flags), options.encode()
+    _check(libc.mount(*arguments), f"cannot mount {'an overlay' if kind else source} at {target}")
+
+
+def _enter(libc: ctypes.CDLL, mounts: "list[Any]") -> None:
+    user, group = os.geteuid(), os.getegid()
+    if user or libc.unshare(_CLONE_NEWNS):
+        _check(libc.unshare(_CLONE_NEWUSER | _CLONE_NEWNS), "cannot make a user namespace")
+        # The user keeps their own id. The right to mount lasts until exec.
+        for name, text in ("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1"):
+            with open(f"/proc/self/{name}", "wb") as file:
+                file.write(text.encode())
+    _mount(libc, "none", "/", None, _REC | _SLAVE)
+    for kind, target, *sources in mounts:
+        if not os.path.lexists(target):
+            if kind == "optional":
+                continue
+            os.makedirs(target)
+        if kind == "overlay":
+            # By descriptor, since the options have no way to quote a path.
+            work, upper, *lowers = (f"/proc/self/fd/{os.open(path, os.O_RDONLY)}" for path in sources)
+            options = f"lowerdir={':'.join(lowers)},upperdir={upper},workdir={work},userxattr,volatile"
+            _mount(libc, "overlay", target, b"overlay", 0, options)
+        elif kind != "optional" or (os.path.exists(sources[0]) and os.path.realpath(target) == target):
+            _mount(libc, sources[0], target, None, _BIND | _REC)
+        if kind == "read-only":
+            # A namespace may not drop nosuid, nodev or noexec.
+            _mount(libc, "none", target, None, _REMOUNT | _BIND | _RDONLY | (os.statvfs(target).f_flag & 0b1110))
+
+
+def _become(libc: ctypes.CDLL, request: "dict[str, Any]", output: int, notes: int) -> None:
+    """In the child: enter the sandbox and exec the command."""
+    code = 125
+    try:
+        signal.set_wakeup_fd(-1)
+        for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+            signal.signal(number, signal.SIG_DFL)
+        if not request["interactive"]:
+            os.setsid()
+            os.dup2(output, 1)
+            os.dup2(output, 2)
+        if request["mounts"] is not None:
+            _enter(libc, request["mounts"])
+        code = 126
+        os.chdir(request["cwd"])
+        if request["notes"]:
+            os.dup2(notes, NOTES_DESCRIPTOR)
+        code = 127
+        os.execvpe(request["argv"][0], request["argv"], request["env"])
+    except BaseException as error:
+        what = {125: "SandboxError:", 126: f"ConfigurationError: cannot enter {request['cwd']}:"}.get(code)
+        what = what or f"ConfigurationError: cannot run {request['argv'][0]}:"
+        os.write(notes, os.fsencode(f"!{what} {getattr(error, 'strerror', None) or error}\n"))
+    finally:
+        os._exit(code)
+
+
+class _Supervisor:
+    def __init__(self, requests: int, replies: int) -> None:
+        self._requests, self._replies = requests, replies
+        self._libc = ctypes.CDLL(None, use_errno=True)
+        self._adopts = sys.platform == "linux" and self._libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
+        self._wake, alarm = os.pipe()
+        os.set_blocking(alarm, False)
+        signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM):
+            signal.signal(number, lambda *_: None)
+
+    def serve(self) -> None:
+        while message := receive(self._requests):
+            if message[0] == "run":  # else a stop that came too late
+                self._run(message[1])
+
+    def _run(self, request: "dict[str, Any]") -> None:
+        (output, child_output), (notes, child_notes) = os.pipe(), os.pipe()
+        if (child := os.fork()) == 0:
+            _become(self._libc, request, child_output, child_notes)
+        os.close(child_output)
+        os.close(child_notes)
+        streams = {output: "output", notes: "notes"}
+        try:
+            status = self._watch(child, streams, request["polite"])
+        finally:
+            self._end_the_rest()
+        while streams and (ready := select.select(list(streams), [], [], 0)[0]):
+            self._relay(ready, streams)
+        os.close(output)
+        os.close(notes)
+        send(self._replies, "exit", -signal.SIGTERM if status is None else os.waitstatus_to_exitcode(status))
+
+    def _watch(self, child: int, streams: dict[int, str], polite: bool) -> int | None:
+        """Relay the command's output until it exits, or is to be stopped."""
+        deadline = None
+        while deadline is None or time.monotonic() < deadline:
+            ready = select.select([self._wake, self._requests, *streams], [], [], deadline and 0.05)[0]
+            self._relay(ready, streams)
+            if self._wake in ready:
+                os.read(self._wake, 4096)
+                pid, status = os.waitpid(child, os.WNOHANG)
+                if pid:
+                    return status
+            if self._requests in ready:
+                if not receive(self._requests) or not polite:
+                    break
+                # It speaks a protocol, and cancels its own children when it is asked to.
+                os.kill(child, signal.SIGTERM)
+                deadline = time.monotonic() + 2 * GRACE_SECONDS
+        return None
+
+    def _relay(self, ready: list[int], streams: dict[int, str]) -> None:
+        for descriptor in streams.keys() & ready:
+            if data := os.read(descriptor, 1 << 16):
+                send(self._replies, streams[descriptor], data)
+            else:
+                del streams[descriptor]
+
+    def _reap(self) -> bool:
+        """Collect the dead. True if a child is still alive."""
+        try:
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        except ChildProcessError:
+            return False
+        return True
+
+    def _end_the_rest(self) -> None:
+        if self._reap() or not self._adopts:
+            import psutil
+
+            strays = (lambda: []) if self._adopts else lambda: marked(os.environ[MARKER])
+            end_processes(lambda: psutil.Process().children(recursive=True) + strays())
+            self._reap()
+
+
+if __name__ == "__main__":
+    sys.path.append(sys.argv[3])
+    for _descriptor in sys.argv[1:3]:
+        os.set_inheritable(int(_descriptor), False)
+    # Takes the lowest free descriptor, so that no pipe gets the number that notes are moved to.
+    os.open(os.devnull, os.O_RDONLY)
+    try:  # noqa: SIM105
+        _Supervisor(int(sys.argv[1]), int(sys.argv[2])).serve()
+    except BrokenPipeError:
+        pass  # the runner is gone, and so by now is the command
+    os._exit(0)

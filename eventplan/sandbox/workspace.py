@@ -1,0 +1,146 @@
+"""A run's sandboxes on one machine, and the workspace that one attempt gets: a sandbox for each boundary."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from eventplan.core.errors import ConfigurationError, SandboxError
+from eventplan.core.state import Record
+from eventplan.sandbox.boundary import Registry
+from eventplan.sandbox.layout import PROJECT, Layout
+from eventplan.sandbox.manager import SandboxFactory, SandboxManager, history_of
+from eventplan.sandbox.processes import Command, Exit, Supervisor
+from eventplan.sandbox.site import Site, editable_installs, include_ignored, show_ignored, why_no_namespace
+from eventplan.sandbox.strategies import Sandbox
+from eventplan.store import Store, short_hash
+from eventplan.trees.snapshot import is_checkout, list_ignored
+from eventplan.trees.trees import Trees
+
+
+def describe_sites(
+    layout: Layout, store: Store, settings: Record, base: str, namespace: bool
+) -> tuple[list[Site], list[str]]:
+    """Each boundary as a site, and warnings about what its sandboxes cannot do."""
+    sites, warnings = [], []
+    for boundary in layout.boundaries:
+        root, tree = boundary.root, store.trees.split(base, boundary.name)
+        site = Site(boundary.name, root, boundary.strategy, tree, history_of(root), is_checkout(root), namespace)
+        ignored = list_ignored(root, boundary.snapshots(store).nested_repositories(), boundary.excluded)
+        if namespace:
+            show_ignored(site, ignored)
+        else:
+            include_ignored(site, ignored, settings["include"])
+            warnings += [
+                f"{environment} has an editable install of the project. Without a mount namespace, a command that "
+                "uses it imports your own files, not the sandbox's. Make an environment with `setup` instead."
+                for environment in editable_installs(root, ignored)
+            ]
+        if boundary.name is None and settings["setup"]:
+            site.setup = settings["setup"]
+            site.setup_identity = short_hash((site.setup, tree, settings["env"], namespace, site.mounted))
+        sites.append(site)
+    return sites, warnings
+
+
+def check_overlays(layout: Layout, obstacle: str | None) -> None:
+    if obstacle and any(boundary.strategy == "overlay" for boundary in layout.boundaries):
+        raise ConfigurationError(f"an overlay needs a mount namespace, but {obstacle}", 'use sandbox = "auto".')
+
+
+class Sandboxes:
+    def __init__(self, trees: Trees, marker: str, home: Path | None = None) -> None:
+        """`marker` is inherited by every process started here, so that a later run can find them."""
+        self.trees, self._marker = trees, marker
+        self._factory = SandboxFactory(home)
+        self._manager = SandboxManager(self._factory)
+        self._supervisors: list[Supervisor] = []
+        self.home = self._factory._home
+        self.sites: list[Site] = []
+        self._registry: Registry = {}
+
+    def namespace_obstacle(self, layout: Layout) -> str | None:
+        with self.supervisor() as supervisor:
+            return why_no_namespace([boundary.root for boundary in layout.boundaries], self.home, supervisor)
+
+    def use(self, sites: list[Site], registry: Registry) -> None:
+        self.sites, self._registry = sites, registry
+        for site in sites:
+            self._factory._add_site(site.name or PROJECT, site, self.trees)
+
+    @contextmanager
+    def supervisor(self, interactive: bool = False) -> Iterator[Supervisor]:
+        try:
+            supervisor = Supervisor(self._marker, True) if interactive else self._supervisors.pop()
+        except IndexError:
+            supervisor = Supervisor(self._marker)
+        try:
+            yield supervisor
+        finally:
+            if interactive or not supervisor.alive:
+                supervisor.close()
+            else:
+                self._supervisors.append(supervisor)
+
+    @contextmanager
+    def workspace(self, tree: str, run_setup: Callable[["Workspace", str], None]) -> Iterator["Workspace"]:
+        """Sandboxes that hold `tree`, for one user. One that fails is thrown away, not recycled."""
+        user, broken = os.urandom(8).hex(), True
+
+        def set_up(sandbox: Sandbox) -> None:
+            run_setup(Workspace(self, [sandbox], {}), sandbox.site.setup or "")
+
+        try:
+            try:
+                held = {name: self._manager.get_or_create(user, r, self._registry) for name, r in self._registry.items()}
+                sandboxes = list(dict.fromkeys(held.values()))
+                for sandbox in sandboxes:
+                    sandbox.prepare(self.trees.split(tree, sandbox.site.name), set_up)
+            except OSError as error:
+                raise SandboxError(f"cannot fill a sandbox: {error}") from error
+            locations = {
+                name: str(sandbox.seen_at / os.path.relpath(self._registry[name].location or "", sandbox.site.root))
+                for name, sandbox in held.items()
+                if name != PROJECT
+            }
+            yield Workspace(self, sandboxes, locations)
+            broken = False
+        finally:
+            self._manager.release(user, broken)
+
+    def close(self) -> None:
+        while self._supervisors:
+            self._supervisors.pop().close()
+        self._factory.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Workspace:
+    def __init__(self, owner: Sandboxes, sandboxes: list[Sandbox], locations: dict[str, str]) -> None:
+        self._owner, self._sandboxes, self.locations = owner, sandboxes, locations
+        self.project = sandboxes[0]
+        # For files that eventplan and the command pass to each other.
+        self.scratch = self.project._scratch
+
+    def run(self, command: Command, interactive: bool = False) -> Exit:
+        variables = {f"EVENTPLAN_RESOURCE_{n.upper().replace('-', '_')}": path for n, path in self.locations.items()}
+        variables["GIT_CEILING_DIRECTORIES"] = str(self._owner.home)
+        # Outer folders are covered first, so that a boundary inside another stays visible.
+        entered = [sandbox.enter() for sandbox in sorted(self._sandboxes, key=lambda s: len(s.site.root.parts))]
+        mounts = [mount for stage in (0, 1) for stages in entered for mount in stages[stage]]
+        with self._owner.supervisor(interactive) as supervisor:
+            command = replace(command, env=command.env | variables)
+            return supervisor.run(command, str(self.project.seen_at), mounts or None)
+
+    def capture(self) -> str:
+        try:
+            return self._owner.trees.join({sandbox.site.name: sandbox.capture() for sandbox in self._sandboxes})
+        except OSError as error:
+            raise SandboxError(f"cannot read a sandbox back: {error}") from error

@@ -1,0 +1,199 @@
+"""A store: the log, the trees, and the files by which processes that share them keep out of each other's way."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from eventplan.core.chain import Event, link
+from eventplan.core.errors import PlanError, StoreError, ValidationError
+from eventplan.core.lifecycles import IllegalMoveError
+from eventplan.core.state import PlanState
+from eventplan.log.eventlog import EventLog, to_event
+from eventplan.log.locks import Lock, is_held
+
+if TYPE_CHECKING:
+    from eventplan.trees.trees import Trees
+
+POLL_SECONDS = 0.012
+
+
+class PlanSummary(NamedTuple):
+    id: str
+    name: str
+    phase: str
+    state: str
+    created_at: str
+    live: bool
+
+
+class BrokenHistoryError(StoreError):
+    def __init__(self, event: Event, why: object) -> None:
+        where = f"event {event.version} ({event.type}, position {event.position}) of plan {event.plan_id}"
+        super().__init__(f"{where}: {why}", "the log was changed or damaged there; restore it from a copy.")
+        self.event = event
+
+
+def no_plans() -> PlanError:
+    return PlanError("no plans yet", "start one with `eventplan run`.")
+
+
+def short_hash(text: object) -> str:
+    return sha256(str(text).encode(errors="replace")).hexdigest()[:16]
+
+
+class Store:
+    def __init__(self, log: EventLog) -> None:
+        self.log = log
+        self.folder = log.folder
+
+    @cached_property
+    def trees(self) -> "Trees":
+        from eventplan.trees.objects import Objects
+        from eventplan.trees.trees import Trees
+
+        if self.folder is None:
+            return Trees(Objects(None, self.log._memory.setdefault("objects", {})))
+        return Trees(Objects(self.folder / "trees"))
+
+    def path(self, *parts: str) -> Path:
+        """A file in the store. Its folder is made."""
+        assert self.folder is not None
+        path = self.folder.joinpath(*parts)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+    # Finding plans
+
+    def plans(self, limit: int | None = None, state: str | None = None) -> list[PlanSummary]:
+        """The newest first."""
+        where, parameters = ("WHERE state = ?", [state]) if state else ("", [])
+        sql = f"SELECT id, name, state, created_at FROM plans {where} ORDER BY position DESC LIMIT ?"
+        summaries = []
+        for plan_id, name, both, created_at in self.log._projected(sql, [*parameters, limit or -1]):
+            phase, _, state = str(both).partition(".")
+            summaries.append(PlanSummary(plan_id, name, phase, state, created_at, self.is_live(plan_id)))
+        return summaries
+
+    def has(self, plan_id: str) -> bool:
+        return bool(self.log._query("SELECT 1 FROM events WHERE plan_id = ? LIMIT 1", (plan_id,)))
+
+    def resolve(self, prefix: str | None) -> str:
+        """The plan that an id or a unique prefix names; the latest plan for None."""
+        if prefix is None:
+            if latest := self.plans(limit=1):
+                return latest[0].id
+            raise no_plans()
+        if prefix and prefix.isprintable() and self.has(prefix):
+            return prefix
+        sql = "SELECT (SELECT min(plan_id) FROM events WHERE plan_id >= ?1 AND plan_id < ?2), "
+        sql += "(SELECT max(plan_id) FROM events WHERE plan_id >= ?1 AND plan_id < ?2)"
+        for start in (prefix, prefix.upper()) if prefix and prefix.isprintable() else ():
+            first, last = self.log._query(sql, (start, start + "\U0010ffff"))[0]
+            if first != last:
+                raise ValidationError(f'"{prefix}" matches several plans: {first}, {last}', "type more of the id.")
+            if first:
+                return str(first)
+        raise ValidationError(f'no plan has the id "{prefix}"', "`eventplan list` shows the plans.")
+
+    # Reading plans
+
+    def replay(self, plan_id: str, state: PlanState, until: int | None = None) -> Iterator[Event]:
+        """Fold a plan's further events into `state`, checking the chain and the machines, and yield each."""
+        for row in self.log._rows(plan_id, after_version=state.version):
+            if until is not None and state.version >= until:
+                return
+            event = to_event(row)
+            if event.version != state.version + 1:
+                raise BrokenHistoryError(event, f"event {state.version + 1} is missing before it")
+            if link(state.head, event, row[7]) != event.hash:
+                raise BrokenHistoryError(event, "its hash does not match")
+            try:
+                state.apply(event)
+            except (IllegalMoveError, LookupError, TypeError) as error:
+                raise BrokenHistoryError(event, error) from None
+            yield event
+
+    def load(self, plan_id: str, at: int | None = None) -> PlanState:
+        state = PlanState()
+        for _ in self.replay(plan_id, state, at):
+            pass
+        if at is not None and (at < 1 or state.version != at):
+            last = self.log._query("SELECT max(version) FROM events WHERE plan_id = ?", (plan_id,))[0][0]
+            raise ValidationError(f"plan {plan_id} has no event {at}", f"its versions run from 1 to {last}.")
+        return state
+
+    def follow(self, plan_id: str, after: int = 0) -> Iterator[list[Event]]:
+        """A plan's events in batches, until no one is driving it. A batch may be empty; wait POLL_SECONDS after it."""
+        version, seen, idle = 0, None, 0
+        while True:
+            # Asked before reading, so that a runner's last events are never missed.
+            over = idle % 20 == 1 and not self.is_live(plan_id)
+            now = self.log._query("PRAGMA data_version"), self.log._db.total_changes
+            batch = [to_event(row) for row in self.log._rows(plan_id, after, version)] if now != seen else []
+            seen, idle = now, 1 if batch else idle + 1
+            version = batch[-1].version if batch else version
+            if over and not batch:
+                return
+            yield batch
+
+    # Who is driving
+
+    def live_folder(self, plan_id: str) -> Path | None:
+        """Where a running plan keeps its output so far, and finds requests to cancel."""
+        return self.folder and self.folder / "live" / short_hash(plan_id)
+
+    def live_output(self, plan_id: str, subplan: str, attempt: int) -> Path:
+        folder = self.live_folder(plan_id)
+        assert folder is not None
+        return folder / f"{short_hash(subplan)}-{attempt}.log"
+
+    def is_live(self, plan_id: str) -> bool:
+        if self.folder is None:
+            return plan_id in self.log._memory.get("driven", ())
+        return is_held(self.folder / "locks" / short_hash(plan_id))
+
+    @contextmanager
+    def driving(self, plan_id: str) -> Iterator[None]:
+        """Be the plan's only writer."""
+        busy = PlanError(f"plan {plan_id} is being run by another process", "wait for it, or `eventplan cancel` it.")
+        if self.folder is None:
+            driven, token = self.log._memory.setdefault("driven", {}), object()
+            if driven.setdefault(plan_id, token) is not token:
+                raise busy
+            try:
+                yield
+            finally:
+                del driven[plan_id]
+            return
+        # A reader that asks whether the plan is live holds the lock for an instant.
+        for _ in range(50):
+            try:
+                lock = Lock.take(self.path("locks", short_hash(plan_id)), wait=False)
+                break
+            except BlockingIOError:
+                time.sleep(0.01)
+        else:
+            raise busy
+        with lock, self.using_objects():
+            yield
+
+    def using_objects(self) -> Lock:
+        """Keep `gc` from freeing objects that no event names yet."""
+        return Lock.take(self.path("locks", "objects"), shared=True)
+
+    def request_cancel(self, plan_id: str, subplan: str | None) -> None:
+        """Leave word for the plan's runner, which stays its only writer."""
+        draft = self.path("live", short_hash(plan_id), "requests", f"{short_hash(subplan)}.draft")
+        draft.write_text(json.dumps(subplan))
+        draft.replace(draft.with_suffix(".cancel"))
+
+    def take_cancel_requests(self, plan_id: str) -> Iterator[str | None]:
+        if folder := self.live_folder(plan_id):
+            for path in folder.glob("requests/*.cancel"):
+                yield json.loads(path.read_text())
+                path.unlink()

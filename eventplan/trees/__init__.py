@@ -1,0 +1,1 @@
+"""Snapshots of files as git objects, and their diffs and merges."""

@@ -1,0 +1,77 @@
+"""Single files, between a tree and the disk. Nothing here follows a link."""
+
+import os
+import shutil
+import stat
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from eventplan.trees.trees import EXECUTABLE, FILE, LINK, Trees, hash_of, mode_of
+
+
+def lstat(path: str | Path) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def signature(info: os.stat_result) -> int:
+    return hash((info.st_mtime_ns, info.st_ctime_ns, info.st_size, info.st_ino, info.st_mode))
+
+
+def is_racy(info: os.stat_result, since_ns: int | None = None) -> bool:
+    """Whether the file could still be written again within the same tick of its file system's clock."""
+    tick_ns = 20_000_000 if info.st_ctime_ns % 1_000_000_000 else 2_000_000_000
+    return info.st_ctime_ns > (since_ns or time.time_ns()) - tick_ns
+
+
+def store_file(trees: Trees, path: str, info: os.stat_result) -> str | None:
+    """Store a file or a link and return its entry. None for what a tree cannot hold: folders, sockets, FIFOs."""
+    if stat.S_ISLNK(info.st_mode):
+        return trees.blob(os.readlink(os.fsencode(path)), LINK)
+    if not stat.S_ISREG(info.st_mode):
+        return None
+    with open(path, "rb") as file:
+        return f"{EXECUTABLE if info.st_mode & stat.S_IXUSR else FILE} {trees.objects.put_file(file)}"
+
+
+def write_file(trees: Trees, path: str, entry: str, permissions: int | None = None) -> None:
+    """Make a file or a link where there is none."""
+    if mode_of(entry) == LINK:
+        os.symlink(trees.read(entry), os.fsencode(path))
+        return
+    default = 0o777 if mode_of(entry) == EXECUTABLE else 0o666
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, default if permissions is None else 0o600)
+    with open(descriptor, "wb") as file:
+        file.writelines(trees.objects.chunks(hash_of(entry)))
+        if permissions is not None:
+            os.fchmod(descriptor, permissions)
+
+
+def write_tree(trees: Trees, tree: str, folder: Path) -> None:
+    for path, entry in trees.files(tree):
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        write_file(trees, str(folder / path), entry)
+
+
+def open_up(folder: str | Path) -> None:
+    """Give the owner full access to a folder and to the folders in it."""
+    os.chmod(folder, 0o755)
+    with os.scandir(folder) as children:
+        for child in [child for child in children if child.is_dir(follow_symlinks=False)]:
+            open_up(child.path)
+
+
+def remove(path: str | Path) -> None:
+    """Remove whatever is at a path, read-only folders too."""
+    if (info := lstat(path)) is None:
+        return
+    if not stat.S_ISDIR(info.st_mode):
+        os.unlink(path)
+        return
+    with suppress(PermissionError):
+        return shutil.rmtree(path)
+    open_up(path)
+    shutil.rmtree(path)

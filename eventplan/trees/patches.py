@@ -1,0 +1,51 @@
+"""Differences between trees, as patches and as lines."""
+
+import re
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from eventplan.trees.git import HERMETIC, git, run_git, split
+from eventplan.trees.trees import Trees
+
+
+class Hunk(NamedTuple):
+    old_start: int
+    old_count: int
+    new_start: int
+    new_count: int
+
+
+def _git(trees: Trees, *arguments: str) -> bytes:
+    assert trees.objects.repository is not None
+    trees.objects.flush()
+    return git(trees.objects.repository, "--git-dir=.", *arguments, env=HERMETIC)
+
+
+def patch(trees: Trees, old: str, new: str) -> bytes:
+    """A patch that `git apply` takes, binary files included."""
+    return b"" if old == new else _git(trees, "diff-tree", "-r", "-p", "--binary", "-M", old, new)
+
+
+def renamed_from(trees: Trees, old: str, new: str, path: str) -> str | None:
+    rows = split(_git(trees, "diff-tree", "-r", "-z", "-M", "--diff-filter=R", "--name-status", old, new))
+    return dict(zip(rows[2::3], rows[1::3], strict=True)).get(path)
+
+
+def trace_line(old: bytes, new: bytes, line: int) -> int | None:
+    """Where a line of `new`, counted from 1, stood in `old`. None if it was written in between."""
+    if old == new:
+        return line
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "old").write_bytes(old)
+        Path(folder, "new").write_bytes(new)
+        options = ("--no-index", "--text", "--histogram", "-U0")
+        output = run_git(Path(folder), "diff", *options, "old", "new", env=HERMETIC).stdout
+    shift = 0
+    for match in re.finditer(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", output, re.MULTILINE):
+        hunk = Hunk(*(int(number or 1) for number in match.groups()))
+        if hunk.new_start <= line < hunk.new_start + hunk.new_count:
+            return None
+        if hunk.new_start < line:
+            shift += hunk.old_count - hunk.new_count
+    return line + shift

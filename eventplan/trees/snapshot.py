@@ -1,0 +1,153 @@
+"""A folder as it is now, as a tree: raw bytes, with uncommitted and untracked files, without ignored ones."""
+
+import marshal
+import os
+import stat
+import tempfile
+import time
+import zlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+from eventplan.core.errors import ConfigurationError
+from eventplan.core.state import Changes
+from eventplan.trees.disk import is_racy, lstat, signature, store_file
+from eventplan.trees.git import git, make_repository, split
+from eventplan.trees.trees import EMPTY, RESOURCES, Trees, parents_of
+
+# A plain folder seldom has a .gitignore, and two subplans that import one module would collide on its bytecode.
+PLAIN_EXCLUDES = "__pycache__/\n"
+# Signatures for a listed file that is not there, and for one that must be read again whatever its stat data.
+_ABSENT, _RACY = 0, 1
+
+
+def is_checkout(folder: Path) -> bool:
+    return (folder / ".git").exists()
+
+
+def _ls_files(root: Path, *options: str) -> bytes:
+    if is_checkout(root):
+        return git(root, "ls-files", "-z", "--exclude-standard", *options)
+    with tempfile.TemporaryDirectory() as scratch:
+        make_repository(Path(scratch))
+        Path(scratch, "info", "exclude").write_text(PLAIN_EXCLUDES)
+        return git(root, f"--git-dir={scratch}", "--work-tree=.", "ls-files", "-z", "--exclude-standard", *options)
+
+
+def _without(paths: list[str], excluded: Sequence[str]) -> list[str]:
+    prefixes = tuple(f"{path}/" for path in (RESOURCES, *excluded))
+    return [path for path in paths if not f"{path}/".startswith(prefixes)]
+
+
+def list_files(root: Path, excluded: Sequence[str] = ()) -> list[str]:
+    """Every file that a snapshot would hold, those of submodules and nested repositories too."""
+    found = []
+    for path in _without(split(_ls_files(root, "--cached", "--others")), excluded):
+        path = path.rstrip("/")
+        if (info := lstat(f"{root}/{path}")) and not stat.S_ISDIR(info.st_mode):
+            found.append(path)
+        elif is_checkout(root / path):
+            found += _without([f"{path}/{inner}" for inner in list_files(root / path)], excluded)
+    return found
+
+
+def list_ignored(root: Path, nested: Sequence[str], excluded: Sequence[str]) -> list[str]:
+    """The outermost ignored files and folders. `nested` lists the repositories inside this one."""
+    paths = []
+    for prefix in ("", *(f"{path}/" for path in nested)):
+        listed = split(_ls_files(root / prefix, "--others", "--ignored", "--directory"))
+        paths += [prefix + path.rstrip("/") for path in listed]
+    # git also lists a folder that is not ignored itself, when all that is in it is.
+    holders = {parent for path in paths for parent in parents_of(path)}
+    return _without([path for path in paths if path not in holders], excluded)
+
+
+class Snapshots:
+    """Takes snapshots of one folder, reading only the files whose stat data changed since the last one."""
+
+    def __init__(self, trees: Trees, root: Path, memo: Path, excluded: Sequence[str] = ()) -> None:
+        self._trees, self._root, self._memo, self._excluded = trees, root, memo, excluded
+
+    def _load(self) -> tuple[str, bytes, list[str], list[int], list[str]]:
+        """The last tree; git's listing then; the files and their signatures; the nested repositories."""
+        try:
+            raw = self._memo.read_bytes()
+            if raw[:4] == _checksum(raw[4:]):
+                tree, listing, paths, signatures, nested = marshal.loads(raw[4:])
+                if tree in self._trees.objects:
+                    return tree, listing, split(paths), signatures, nested
+        except (OSError, ValueError, EOFError):
+            pass  # it only saves time
+        return EMPTY, b"", [], [], []
+
+    def nested_repositories(self) -> list[str]:
+        return [path for path in self._load()[4] if is_checkout(self._root / path)]
+
+    def take(self) -> str:
+        started_ns = time.time_ns()
+        with ThreadPoolExecutor(1) as pool:
+            pending = pool.submit(_ls_files, self._root, "--cached", "--others")
+            tree, old_listing, old_paths, old_signatures, nested = self._load()
+            stale = self._stale(old_paths, old_signatures)
+            listing = pending.result()
+        if listing == old_listing and not stale and not nested and tree != EMPTY:
+            return tree
+        known = {path: old for path, old in zip(old_paths, old_signatures, strict=True) if path not in stale}
+        try:
+            changes, signatures, nested = self._read(_without(split(listing), self._excluded), known, started_ns)
+        except PermissionError as error:
+            raise ConfigurationError(f"cannot read {error.filename}", "make it readable, or ignore it.") from None
+        tree = self._trees.write(tree, dict.fromkeys(path for path in old_paths if path not in signatures) | changes)
+        self._trees.objects.flush()
+        paths = os.fsencode("".join(f"{path}\0" for path in signatures))
+        raw = marshal.dumps((tree, listing, paths, list(signatures.values()), nested))
+        self._memo.parent.mkdir(exist_ok=True)
+        draft = self._memo.with_suffix(f".{os.urandom(4).hex()}")
+        draft.write_bytes(_checksum(raw) + raw)
+        os.replace(draft, self._memo)
+        return tree
+
+    def _stale(self, paths: list[str], signatures: list[int]) -> set[str]:
+        stale = set()
+        root = os.open(self._root, os.O_RDONLY)
+        try:
+            for path, old in zip(paths, signatures, strict=True):
+                try:
+                    now = signature(os.lstat(path, dir_fd=root))
+                except OSError:
+                    now = _ABSENT
+                if now != old:
+                    stale.add(path)
+        finally:
+            os.close(root)
+        return stale
+
+    def _read(self, listed: list[str], known: dict[str, int], since: int) -> tuple[Changes, dict[str, int], list[str]]:
+        changes: Changes = {}
+        signatures, nested = {}, []
+        is_link = cache(lambda folder: os.path.islink(f"{self._root}/{folder}"))
+        for path in listed:  # grows as nested repositories are found
+            if path in known:
+                signatures[path] = known[path]
+                continue
+            path = path.rstrip("/")
+            info = lstat(f"{self._root}/{path}")
+            signatures[path] = _ABSENT if info is None else _RACY if is_racy(info, since) else signature(info)
+            changes[path] = None
+            # The index may still list files under a folder that has since become a link.
+            if info is None or any(map(is_link, parents_of(path))):
+                continue
+            if stat.S_ISDIR(info.st_mode) and is_checkout(self._root / path):
+                nested.append(path)
+                signatures[path] = _RACY
+                inner = split(_ls_files(self._root / path, "--cached", "--others"))
+                listed += _without([f"{path}/{name}" for name in inner], self._excluded)
+            else:
+                changes[path] = store_file(self._trees, f"{self._root}/{path}", info)
+        return changes, signatures, nested
+
+
+def _checksum(raw: bytes) -> bytes:
+    return zlib.crc32(raw).to_bytes(4)

@@ -1,0 +1,31 @@
+"""The schema of log.db. The number of migrations is the store's format version, so only ever add to the end."""
+
+from sqlite_utils import Database, Migrations
+
+migrations = Migrations("eventplan")
+
+
+@migrations()
+def m001_events(db: Database) -> None:
+    db.create_table(
+        "events",
+        {
+            "position": int,
+            "plan_id": str,
+            "version": int,
+            "type": str,
+            "subplan": str,
+            "at": str,
+            "cause": int,
+            "data": str,
+            "hash": str,
+        },
+        pk="position",
+        not_null={"plan_id", "version", "type", "at", "data", "hash"},
+    ).create_index(["plan_id", "version"], index_name="events_by_plan", unique=True)
+    for verb in ("UPDATE", "DELETE"):
+        db.execute(
+            f"CREATE TRIGGER events_no_{verb.lower()} BEFORE {verb} ON events "
+            "BEGIN SELECT RAISE(ABORT, 'the event log is append-only'); END"
+        )
+    db.execute("PRAGMA user_version = 1")
