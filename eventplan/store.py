@@ -82,6 +82,11 @@ class Store:
     def has(self, plan_id: str) -> bool:
         return bool(self.log._query("SELECT 1 FROM events WHERE plan_id = ? LIMIT 1", (plan_id,)))
 
+    def is_collected(self, plan_id: str) -> bool:
+        """Nothing can follow `gc` in a plan's history, so its last event tells."""
+        sql = "SELECT type FROM events WHERE plan_id = ? ORDER BY version DESC LIMIT 1"
+        return self.log._query(sql, (plan_id,)) == [("plan_collected",)]
+
     def resolve(self, prefix: str | None) -> str:
         """The plan that an id or a unique prefix names; the latest plan for None."""
         if prefix is None:
@@ -126,6 +131,28 @@ class Store:
             last = self.log._query("SELECT max(version) FROM events WHERE plan_id = ?", (plan_id,))[0][0]
             raise ValidationError(f"plan {plan_id} has no event {at}", f"its versions run from 1 to {last}.")
         return state
+
+    def event(self, plan_id: str, version: int) -> Event:
+        return to_event(
+            self.log._query("SELECT * FROM events WHERE plan_id = ? AND version = ?", (plan_id, version))[0]
+        )
+
+    def load_with_files(self, plan_id: str, at: int | None = None) -> PlanState:
+        if self.is_collected(plan_id):
+            raise PlanError(f"`gc` has freed the files and output of plan {plan_id}", "its status and events remain.")
+        return self.load(plan_id, at)
+
+    def objects_named(self, event: Event, seen: set[str]) -> Iterator[str]:
+        """The objects that an event needs, less those in `seen`, to which they are added."""
+        data = event.data
+        for key in ("base", "tree"):
+            if data.get(key):
+                yield from self.trees.reachable(data[key], seen)
+        entries = [entry for key in ("changes", "before", "after") for entry in data.get(key, {}).values()]
+        for name in (data.get("output"), data.get("spawn"), *(entry and entry[-40:] for entry in entries)):
+            if name and name not in seen:
+                seen.add(name)
+                yield name
 
     def follow(self, plan_id: str, after: int = 0) -> Iterator[list[Event]]:
         """A plan's events in batches, until no one is driving it. A batch may be empty; wait POLL_SECONDS after it."""

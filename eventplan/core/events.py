@@ -30,7 +30,6 @@ class PlanCreated(Data):
     settings: Record
     base: str
     user: str
-    commit: str | None = None
     fork: Record | None = None
     proposal: Record | None = None
 
@@ -152,6 +151,8 @@ class _Journal(Data):
     after: Changes
     permissions: dict[str, int]
     folders: list[str]
+    # The project's folder, from the store's: linked worktrees share one store.
+    root: str
     user: str
 
 

@@ -5,12 +5,15 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from eventplan.core.chain import Event
+from eventplan.core.errors import ValidationError, did_you_mean
 from eventplan.core.lifecycles import PLAN, SUBPLAN, IllegalMoveError
 
 Record = dict[str, Any]
 # A path's new entry, "MODE HASH", or None where the path is deleted.
 Changes = dict[str, str | None]
 
+# Further resources lie in the project's tree under this folder, which no snapshot of the project includes.
+RESOURCES = ".eventplan"
 SUCCEEDED = ("complete", "merged")
 FAILED = ("errored", "cancelled")
 
@@ -127,6 +130,16 @@ class PlanState:
     def in_merge_order(self) -> list[Subplan]:
         return sorted((sub for sub in self.subplans.values() if sub.merged), key=lambda sub: sub.merged)
 
+    def find(self, name: str) -> Subplan:
+        if name not in self.subplans:
+            hint = did_you_mean(name, list(self.subplans)) or "`eventplan status` lists the subplans."
+            raise ValidationError(f'plan {self.id} has no subplan "{name}"', hint)
+        return self.subplans[name]
+
+    def select(self, group: str) -> list[Subplan]:
+        """A subplan, or all the subplans of a `foreach` or a nested plan."""
+        return [sub for sub in self.in_plan_order() if is_within(sub.name, group)] or [self.find(group)]
+
     def having(self, *states: str) -> list[Subplan]:
         return [sub for sub in self.in_plan_order() if sub.state in states]
 
@@ -146,6 +159,18 @@ class PlanState:
         self.version = event.version
         self.head = event.hash
         self.updated_at = event.at
+
+
+def split_path(path: str) -> tuple[str | None, str]:
+    """The resource that a path of a plan's tree lies in, or None for the project, and the path within it."""
+    if not path.startswith(f"{RESOURCES}/"):
+        return None, path
+    resource, _, inner = path.removeprefix(f"{RESOURCES}/").partition("/")
+    return resource, inner
+
+
+def is_within(name: str, group: str) -> bool:
+    return name == group or name.startswith((f"{group}/", f"{group}["))
 
 
 def fold(events: Iterable[Event]) -> PlanState:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
-from eventplan.core.state import FAILED, SUCCEEDED, Attempt, PlanState, Record, Subplan
+from eventplan.core.state import FAILED, SUCCEEDED, Attempt, PlanState, Record, Subplan, split_path
 
 _LIVE_ONLY = {"json": False}
 
@@ -133,8 +133,16 @@ def failed_attempts(sub: Subplan) -> list[Attempt]:
     return [attempt for attempt in sub.attempts if attempt.state == "errored"]
 
 
+def display_path(path: str) -> str:
+    """A path of a plan's tree as users see it: "RESOURCE:PATH" outside the project."""
+    resource, inner = split_path(path)
+    return f"{resource}:{inner}" if resource else path
+
+
 def conflicts_of(records: list[Record]) -> list[Conflict]:
-    return [Conflict(item["path"], item.get("subplans", []), item["kind"], item["hunks"]) for item in records]
+    return [
+        Conflict(display_path(item["path"]), item.get("subplans", []), item["kind"], item["hunks"]) for item in records
+    ]
 
 
 def subplan_statuses(plan: PlanState) -> list[SubplanStatus]:
@@ -174,7 +182,7 @@ def next_command(plan: PlanState, live: bool) -> str | None:
         return f"eventplan resume {plan.id}"
     if state == "conflicted":
         return f"eventplan resolve {plan.id} --rerun"
-    if state in FAILED and phase != "apply" or not is_whole(plan):
+    if (state in FAILED and phase != "apply") or not is_whole(plan):
         # A retry cannot mend a check that fails on what was written; an edited plan can.
         broken_check = any(check["error"] for check in plan.checks.values())
         return f"eventplan fork {plan.id} --plan eventplan.toml" if broken_check else f"eventplan retry {plan.id}"

@@ -5,19 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from eventplan.core.errors import NoSandboxBoundaryError, ValidationError, did_you_mean
-from eventplan.core.state import Record
+from eventplan.core.state import RESOURCES, Record, split_path
 from eventplan.sandbox.boundary import Resource, compute_sandbox_domains
 from eventplan.sandbox.pool import cache_folder
 from eventplan.store import Store, short_hash
 from eventplan.trees.snapshot import Snapshots, is_checkout
-from eventplan.trees.trees import RESOURCES
 
 PROJECT = "project"
-
-
-def display_path(path: str) -> str:
-    """A path of a plan's tree as users write it: "RESOURCE:PATH" outside the project."""
-    return path.removeprefix(f"{RESOURCES}/").replace("/", ":", 1) if path.startswith(f"{RESOURCES}/") else path
 
 
 @dataclass(frozen=True)
@@ -70,10 +64,8 @@ class Layout:
 
     def locate(self, path: str) -> tuple[Path, str]:
         """The real folder that a path of the plan's tree belongs to, and the path within it."""
-        if not path.startswith(f"{RESOURCES}/"):
-            return self.root, path
-        _, name, inner = path.split("/", 2)
-        return _location(self.registry[name]), inner
+        resource, inner = split_path(path)
+        return _location(self.registry[resource or PROJECT]), inner
 
     def tree_path(self, path: Path) -> str | None:
         for boundary in sorted(self.boundaries, key=lambda boundary: -len(boundary.root.parts)):

@@ -35,7 +35,9 @@ class History:
     @classmethod
     def of(cls, root: Path) -> Self:
         keys = r"^(user\.(name|email)|core\.excludesfile)$"
-        config = dict(row.partition("\n")[::2] for row in split(run_git(root, "config", "-z", "--get-regexp", keys).stdout))
+        config = dict(
+            row.partition("\n")[::2] for row in split(run_git(root, "config", "-z", "--get-regexp", keys).stdout)
+        )
         asked = ["--path-format=absolute", "--git-common-dir", "--show-object-format", "--revs-only"]
         answer = run_git(root, "rev-parse", *asked, "HEAD", "HEAD^{tree}", "--symbolic-full-name", "HEAD").stdout
         common, algorithm, *head = os.fsdecode(answer).splitlines()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from eventplan.core.errors import SandboxError
-from eventplan.core.state import Changes
+from eventplan.core.state import RESOURCES, Changes
 from eventplan.sandbox.folder import Folder, Manifest
 from eventplan.sandbox.pool import Slot
 from eventplan.sandbox.processes import Mount
@@ -16,7 +16,7 @@ from eventplan.sandbox.repository import Repositories
 from eventplan.sandbox.site import Site
 from eventplan.trees.disk import lstat, open_up, remove, store_file, write_file
 from eventplan.trees.git import HERMETIC, make_repository, run_git, split
-from eventplan.trees.trees import EMPTY, RESOURCES, Trees, hash_of, is_folder, parents_of
+from eventplan.trees.trees import EMPTY, Trees, hash_of, is_folder, parents_of
 
 RunSetup = Callable[["Sandbox"], None]
 _MAX_PATHSPECS = 200

@@ -221,7 +221,7 @@ class _Supervisor:
         if self._reap() or not self._adopts:
             import psutil
 
-            strays = (lambda: []) if self._adopts else lambda: marked(os.environ[MARKER])
+            strays = (list) if self._adopts else lambda: marked(os.environ[MARKER])
             end_processes(lambda: psutil.Process().children(recursive=True) + strays())
             self._reap()
 

@@ -35,7 +35,7 @@ class Watcher:
         """The paths touched since the last call, or None if they are not known."""
         if self._descriptor < 0:
             return None
-        touched, complete = set(), True
+        touched, complete = set[str](), True
         while True:
             try:
                 data = os.read(self._descriptor, 1 << 16)

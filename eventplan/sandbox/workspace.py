@@ -4,11 +4,10 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Self
 
 from eventplan.core.errors import ConfigurationError, SandboxError
-from eventplan.core.state import Record
+from eventplan.core.state import Record, split_path
 from eventplan.sandbox.boundary import Registry
 from eventplan.sandbox.layout import PROJECT, Layout
 from eventplan.sandbox.manager import SandboxFactory, SandboxManager, history_of
@@ -51,7 +50,7 @@ def check_overlays(layout: Layout, obstacle: str | None) -> None:
 
 
 class Sandboxes:
-    def __init__(self, trees: Trees, marker: str, home: Path | None = None) -> None:
+    def __init__(self, trees: Trees, marker: str, home: str | os.PathLike[str] | None = None) -> None:
         """`marker` is inherited by every process started here, so that a later run can find them."""
         self.trees, self._marker = trees, marker
         self._factory = SandboxFactory(home)
@@ -94,7 +93,9 @@ class Sandboxes:
 
         try:
             try:
-                held = {name: self._manager.get_or_create(user, r, self._registry) for name, r in self._registry.items()}
+                held = {
+                    name: self._manager.get_or_create(user, r, self._registry) for name, r in self._registry.items()
+                }
                 sandboxes = list(dict.fromkeys(held.values()))
                 for sandbox in sandboxes:
                     sandbox.prepare(self.trees.split(tree, sandbox.site.name), set_up)
@@ -138,6 +139,11 @@ class Workspace:
         with self._owner.supervisor(interactive) as supervisor:
             command = replace(command, env=command.env | variables)
             return supervisor.run(command, str(self.project.seen_at), mounts or None)
+
+    def locate(self, path: str) -> str:
+        """Where a command finds a path of the plan's tree."""
+        resource, inner = split_path(path)
+        return os.path.join(self.locations[resource] if resource else self.project.seen_at, inner)
 
     def capture(self) -> str:
         try:

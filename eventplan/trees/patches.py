@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from eventplan.trees.git import HERMETIC, git, run_git, split
-from eventplan.trees.trees import Trees
+from eventplan.trees.objects import Objects
+from eventplan.trees.trees import EMPTY, Trees
 
 
 class Hunk(NamedTuple):
@@ -27,9 +28,16 @@ def patch(trees: Trees, old: str, new: str) -> bytes:
     return b"" if old == new else _git(trees, "diff-tree", "-r", "-p", "--binary", "-M", old, new)
 
 
-def renamed_from(trees: Trees, old: str, new: str, path: str) -> str | None:
-    rows = split(_git(trees, "diff-tree", "-r", "-z", "-M", "--diff-filter=R", "--name-status", old, new))
-    return dict(zip(rows[2::3], rows[1::3], strict=True)).get(path)
+def renamed_from(candidates: dict[str, bytes], content: bytes) -> str | None:
+    """Which of these vanished files git would take for the earlier name of a file with this content."""
+    if not candidates:
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        trees = Trees(Objects(Path(folder), durable=False))
+        old = trees.write(EMPTY, {f"old/{path}": trees.blob(data) for path, data in candidates.items()})
+        new = trees.write(EMPTY, {"new": trees.blob(content)})
+        rows = split(_git(trees, "diff-tree", "-r", "-z", "-M", "--diff-filter=R", "--name-status", old, new))
+    return rows[1].removeprefix("old/") if rows else None
 
 
 def trace_line(old: bytes, new: bytes, line: int) -> int | None:

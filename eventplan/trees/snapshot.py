@@ -12,10 +12,10 @@ from functools import cache
 from pathlib import Path
 
 from eventplan.core.errors import ConfigurationError
-from eventplan.core.state import Changes
+from eventplan.core.state import RESOURCES, Changes
 from eventplan.trees.disk import is_racy, lstat, signature, store_file
 from eventplan.trees.git import git, make_repository, split
-from eventplan.trees.trees import EMPTY, RESOURCES, Trees, parents_of
+from eventplan.trees.trees import EMPTY, Trees, parents_of
 
 # A plain folder seldom has a .gitignore, and two subplans that import one module would collide on its bytecode.
 PLAIN_EXCLUDES = "__pycache__/\n"

@@ -7,13 +7,11 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 from eventplan.core.errors import StoreError, ValidationError
-from eventplan.core.state import Changes
+from eventplan.core.state import RESOURCES, Changes
 from eventplan.trees.objects import Objects
 
 EMPTY = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 FILE, EXECUTABLE, LINK, FOLDER = "100644", "100755", "120000", "40000"
-# Further resources lie in the project's tree under this folder, which no snapshot of the project includes.
-RESOURCES = ".eventplan"
 
 Diff = dict[str, tuple[str | None, str | None]]
 _ROW = re.compile(rb"([0-7]+) ([^\0]*)\0(.{20})", re.DOTALL)
@@ -165,6 +163,16 @@ class Trees:
                 yield hash_of(entry)
         seen.add(tree)
         yield tree
+
+    def added_objects(self, old: str, new: str) -> Iterator[str]:
+        """What someone who has `old` needs in order to have `new`, each folder after its contents."""
+        if new not in (old, EMPTY):
+            for name, entry in self.entries(new).items() - self.entries(old).items():
+                if is_folder(entry):
+                    yield from self.added_objects(self.subtree(old, name), hash_of(entry))
+                else:
+                    yield hash_of(entry)
+            yield new
 
 
 class Files(Mapping[str, bytes]):

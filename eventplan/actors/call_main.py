@@ -1,0 +1,36 @@
+"""The process of a `call` subplan. Run as a script, with "module:function" as its argument."""
+
+import asyncio
+import inspect
+import json
+import os
+import pkgutil
+import sys
+import traceback
+
+
+def _fail(names: list[str], message: object) -> int:
+    os.write(3, json.dumps({"kind": "error", "types": names, "message": str(message)[:2000]}).encode() + b"\n")
+    return 1
+
+
+def main(target: str, root: str) -> int:
+    os.set_inheritable(3, False)
+    sys.path[:0] = [os.getcwd(), root]
+    sys.argv[:] = [target]
+    try:
+        function = pkgutil.resolve_name(target)
+    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
+        return _fail(["ConfigurationError"], f"cannot load {target}: {error}")
+    try:
+        result = function()
+        result = asyncio.run(result) if inspect.iscoroutine(result) else result
+    except Exception as error:
+        traceback.print_exc()
+        return _fail([kind.__name__ for kind in type(error).__mro__], error)
+    # As for a console script: a function may return its exit code.
+    return min(abs(result), 255) if type(result) is int else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

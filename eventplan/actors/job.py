@@ -1,0 +1,20 @@
+"""All that a worker needs in order to perform one attempt."""
+
+from dataclasses import dataclass, field
+
+from eventplan.core.state import Record
+from eventplan.core.stimuli import Key
+
+
+@dataclass(slots=True)
+class Job:
+    key: Key
+    tree: str
+    spec: Record
+    # On top of the worker's own environment.
+    env: dict[str, str] = field(default_factory=dict)
+    secrets: list[str] = field(default_factory=list)
+    protect: list[list[str]] = field(default_factory=list)
+    prompt: str | None = None
+    # An agent that repairs its own work starts from here; its result still counts from `tree`.
+    continue_from: str | None = None

@@ -1,0 +1,185 @@
+"""Apply and undo. The event that starts each is its journal, so any later command can finish it or roll it back."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from eventplan.core import events as ev
+from eventplan.core.chain import Event
+from eventplan.core.errors import EventplanError, MergeConflictError, PlanError
+from eventplan.core.state import Changes, PlanState, Record
+from eventplan.core.status import conflicts_of, is_whole, next_command
+from eventplan.engine.branch import create_branch, make_commits
+from eventplan.engine.session import Session, current_user, open_session
+from eventplan.engine.userfiles import Journal, UserFiles
+from eventplan.log.location import default_store
+from eventplan.log.locks import Lock
+from eventplan.sandbox.layout import Layout
+from eventplan.store import Store
+from eventplan.trees.trees import Diff
+
+
+@contextmanager
+def _exclusive(store: Store, plan: PlanState, root: Path) -> Iterator[UserFiles]:
+    """Two applies to one folder never interleave, whatever their plans or stores."""
+    layout = Layout(root, plan.settings, store.folder)
+    with ExitStack() as stack:
+        for folder in sorted(boundary.root for boundary in layout.boundaries):
+            stack.enter_context(Lock.take(folder))
+        yield UserFiles(store, layout)
+
+
+def _fields(session: Session, root: Path, journal: Journal) -> Record:
+    return {**vars(journal), "user": current_user(), "root": os.path.relpath(root, session.store.folder)}
+
+
+def _root_of(store: Store, journal: Event, root: Path) -> Path:
+    assert store.folder is not None
+    recorded: Path = (store.folder / journal.data["root"]).resolve()
+    return recorded if recorded.is_dir() else root
+
+
+def _reversed(data: Record) -> Diff:
+    return {path: (entry, data["before"][path]) for path, entry in data["after"].items()}
+
+
+def apply(session: Session, root: Path, branch: str | None, partial: bool) -> None:
+    plan, trees = session.state, session.store.trees
+    if plan.state == "execute.conflicted":
+        hint = f"run `{next_command(plan, False)}`."
+        raise MergeConflictError(f"cannot apply plan {plan.id}: it has conflicts", hint)
+    session.require("apply_started", "apply")
+    tree, applied = trees.write(plan.tree, plan.pending), plan.applies[-1].data["tree"] if plan.applies else None
+    if branch in plan.branches or (branch is None and applied == tree):
+        return
+    if not is_whole(plan) and not partial:
+        hint = f"run `{next_command(plan, False)}`, or take what merged, unchecked, with `eventplan apply --partial`."
+        raise PlanError(f"cannot apply plan {plan.id}: {plan.error or 'it did not complete'}", hint)
+    if branch is not None:
+        commit = make_commits(root, trees, plan, branch)
+        session.commit(ev.ApplyStarted(tree=tree, branch=branch, commit=commit, **_fields(session, root, Journal())))
+        if error := _finish_branch(session, root):
+            raise PlanError(error, "choose another name.")
+        return
+    with _exclusive(session.store, plan, root) as files:
+        base = applied or plan.base
+        journal = _work_out(files, base, trees.diff(base, tree), "apply")
+        session.commit(ev.ApplyStarted(tree=tree, **_fields(session, root, journal)))
+        _carry_out(session, files)
+
+
+def undo(session: Session, root: Path) -> None:
+    plan, store = session.state, session.store
+    if not plan.applies and plan.branches:
+        raise PlanError(
+            f"plan {plan.id} made a branch, and changed no files", f"run `git branch -D {plan.branches[-1]}`."
+        )
+    if not plan.applies:
+        raise PlanError(
+            f"plan {plan.id} is not applied, so there is nothing to undo", "`eventplan list` shows the plans."
+        )
+    session.require("undo_started", "undo")
+    last = plan.applies[-1]
+    if (there := _root_of(store, last, root)) != root and default_store(there) == store.folder:
+        raise PlanError(
+            f"plan {plan.id} was applied in another worktree", f"run `eventplan -C {there} undo {plan.id}`."
+        )
+    with _exclusive(store, plan, root) as files:
+        journal = _work_out(
+            files, store.trees.write(last.data["tree"], last.data["after"]), _reversed(last.data), "undo"
+        )
+        session.commit(ev.UndoStarted(**_fields(session, root, journal)))
+        _carry_out(session, files)
+
+
+def _work_out(files: UserFiles, base: str, wanted: Diff, doing: str) -> Journal:
+    journal, collisions = files.work_out(base, wanted)
+    if collisions:
+        conflicts = conflicts_of(collisions)
+        places = ", ".join(
+            f"{c.path}:{c.hunks[0]['line']}" if c.hunks else f"{c.path} ({c.kind})" for c in conflicts[:10]
+        )
+        other = ", or use `apply --branch NAME`" if doing == "apply" else ""
+        hint = f"nothing was changed. Move those edits aside and {doing} again{other}."
+        raise MergeConflictError(f"cannot {doing}: your own edits collide with it in {places}", hint, conflicts)
+    return journal
+
+
+def _restoring(plan: PlanState) -> tuple[dict[str, int], list[str]]:
+    """The permissions and folders that going forward must bring back: an undo's, from its apply."""
+    assert plan.journal is not None
+    data = plan.applies[-1].data if plan.journal.type == "undo_started" else {"permissions": {}, "folders": []}
+    return data["permissions"], data["folders"]
+
+
+def _end(session: Session, error: str | None) -> None:
+    assert session.state.journal is not None
+    if session.state.journal.type == "undo_started":
+        session.commit(ev.UndoErrored(error=error) if error else ev.UndoComplete())
+    else:
+        session.commit(ev.ApplyErrored(error=error) if error else ev.ApplyComplete())
+
+
+def _carry_out(session: Session, files: UserFiles, after: Changes | None = None) -> None:
+    plan = session.state
+    assert plan.journal is not None
+    data, (permissions, folders) = plan.journal.data, _restoring(plan)
+    try:
+        files.write(data["after"] if after is None else after, permissions, folders)
+        files.prune([path for path, entry in data["after"].items() if entry is None], folders)
+    except (OSError, EventplanError, KeyboardInterrupt) as error:
+        _roll_back(session, files, f"rolled back: {error or 'interrupted'}")
+        if isinstance(error, KeyboardInterrupt):
+            raise
+        raise PlanError(
+            f"could not write your files: {error}", "they are as they were. Mend that, then try again."
+        ) from error
+    _end(session, None)
+
+
+def _roll_back(session: Session, files: UserFiles, why: str) -> None:
+    plan = session.state
+    assert plan.journal is not None
+    data = plan.journal.data
+    files.remove_drafts(data["after"])
+    base, wanted = session.store.trees.write(plan.tree, data["after"]), _reversed(data)
+    while True:
+        journal, collisions = files.work_out(base, wanted)
+        if not collisions:
+            break
+        # A file that the user has edited since is theirs.
+        theirs = {path for item in collisions for path in (item["path"], *item["related"])} & wanted.keys()
+        wanted = {path: pair for path, pair in wanted.items() if theirs and path not in theirs}
+    files.write(journal.after, data["permissions"], data["folders"])
+    files.prune([path for path, entry in data["before"].items() if entry is None], data["folders"])
+    _end(session, why)
+
+
+def _finish_branch(session: Session, root: Path) -> str | None:
+    assert session.state.journal is not None
+    error = create_branch(root, session.state.journal.data["branch"], session.state.journal.data["commit"])
+    _end(session, error)
+    return error
+
+
+def recover(store: Store, root: Path, plan_id: str) -> str | None:
+    """Finish an apply or undo whose process died, or roll it back if the user's edits since collide. Says which."""
+    with open_session(store, plan_id) as session:
+        plan = session.state
+        if (journal := plan.journal) is None:
+            return None
+        data, root = journal.data, _root_of(store, journal, root)
+        if data.get("branch"):
+            _finish_branch(session, root)
+        else:
+            with _exclusive(store, plan, root) as files:
+                files.remove_drafts(data["after"])
+                wanted = {path: (old, new) for path, (new, old) in _reversed(data).items()}
+                rest, collisions = files.work_out(store.trees.write(plan.tree, data["before"]), wanted)
+                if collisions:
+                    _roll_back(session, files, f"rolled back: {collisions[0]['path']} was edited after the crash")
+                else:
+                    _carry_out(session, files, rest.after)
+    what = f"the interrupted {journal.type.removesuffix('_started')} of plan {plan_id}"
+    return f"Rolled back {what} ({plan.error.removeprefix('rolled back: ')})." if plan.error else f"Finished {what}."

@@ -1,0 +1,59 @@
+"""What this machine can do for a project, and why."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from eventplan.core.errors import EventplanError
+from eventplan.sandbox.layout import Layout
+from eventplan.sandbox.workspace import Sandboxes
+from eventplan.trees.git import git
+from eventplan.trees.objects import Objects
+from eventplan.trees.snapshot import is_checkout
+from eventplan.trees.trees import Trees
+
+_EXTRAS = {"agents": "acp", "web": "starlette", "dask": "distributed", "otel": "opentelemetry"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`ok` is false only for what stops plans from running."""
+
+    topic: str
+    ok: bool
+    detail: str
+
+
+def examine(root: Path, store: Path, count_plans: Callable[[], int]) -> list[Finding]:
+    def git_version() -> str:
+        version = git(root, "--version").decode().strip()
+        if [int(number) for number in re.findall(r"\d+", version)[:2]] < [2, 38]:
+            raise EventplanError(f"{version} is too old to merge; install 2.38 or later")
+        return version
+
+    layout = Layout(root, {"sandbox": "auto", "resources": {}}, store)
+    with Sandboxes(Trees(Objects(None)), "probe-") as sandboxes:
+        obstacle = sandboxes.namespace_obstacle(layout)
+    kind = "a git checkout" if is_checkout(root) else "a plain folder"
+    namespaces = "available: sandboxes appear at the project's own path, and ignored files show through"
+    if obstacle:
+        namespaces = f"not available, as {obstacle}; bring ignored files in with `include` and `setup`"
+    installed = [name for name, module in _EXTRAS.items() if find_spec(module)]
+    return [
+        _attempted("git", git_version),
+        Finding("project", True, f"{root}, {kind}"),
+        _attempted("store", lambda: f"{store}, plans: {count_plans()}"),
+        Finding("sandbox", True, f"auto means {layout.boundaries[0].strategy} in {kind}; kept in {sandboxes.home}"),
+        Finding("namespaces", True, namespaces),
+        Finding("overlay", True, "not available: it needs a namespace" if obstacle else "available on request"),
+        Finding("extras", True, ", ".join(installed) or "none installed"),
+    ]
+
+
+def _attempted(topic: str, look: Callable[[], str]) -> Finding:
+    try:
+        return Finding(topic, True, look())
+    except EventplanError as error:
+        return Finding(topic, False, str(error))

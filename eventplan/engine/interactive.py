@@ -1,0 +1,111 @@
+"""Sandboxes outside a plan's own attempts: for a shell, an editor, or running recorded commands again."""
+
+import os
+import queue
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import dataclass
+
+from eventplan.actors.attempt import AttemptRun, environment_for
+from eventplan.core.errors import ConfigurationError
+from eventplan.core.state import PlanState, Subplan
+from eventplan.core.status import display_path
+from eventplan.core.stimuli import Began, Ended, Key, Stimulus
+from eventplan.engine.jobs import plain_job
+from eventplan.sandbox.layout import Layout
+from eventplan.sandbox.processes import Command, Stopper
+from eventplan.sandbox.workspace import Sandboxes, Workspace
+from eventplan.store import Store
+from eventplan.trees.disk import remove
+from eventplan.workers.sandboxed import LocalWorkers
+
+
+@dataclass(frozen=True)
+class Rerun:
+    """`same` is None for a subplan that was not run again; `note` then says why."""
+
+    subplan: str
+    same: bool | None
+    differences: list[str]
+    note: str | None = None
+
+
+def open_workspace(plan: PlanState, sandboxes: Sandboxes, tree: str) -> AbstractContextManager[Workspace]:
+    job = plain_job(plan, Key("", 0), tree, {})
+    run = AttemptRun(job, sandboxes, lambda data: sys.stderr.write(data.decode(errors="replace")), len, Stopper())
+    return sandboxes.workspace(tree, run.set_up)
+
+
+@contextmanager
+def _workers(
+    store: Store, layout: Layout, plan: PlanState
+) -> Iterator[tuple[LocalWorkers, "queue.SimpleQueue[Stimulus | BaseException]"]]:
+    inbox: queue.SimpleQueue[Stimulus | BaseException] = queue.SimpleQueue()
+    with store.using_objects(), closing(LocalWorkers(layout, aside=True)) as workers:
+        workers.open(store, plan, inbox.put)
+        try:
+            yield workers, inbox
+        finally:
+            remove(store.live_folder(workers.run_id) or "")
+
+
+def run_in_terminal(
+    store: Store, layout: Layout, plan: PlanState, tree: str, argv: list[str], paths: Sequence[str] = ()
+) -> tuple[int, str]:
+    """Run a program on the user's terminal in a throwaway sandbox. Returns its exit code and the files it left."""
+    env = environment_for(plain_job(plan, Key("", 0), tree, {}).env)
+    with _workers(store, layout, plan) as (workers, _):
+        assert workers.sandboxes is not None
+        with open_workspace(plan, workers.sandboxes, tree) as workspace, _leaving_ctrl_c_to_the_child():
+            code, error = workspace.run(Command([*argv, *map(workspace.locate, paths)], env), interactive=True)
+            if error:
+                raise ConfigurationError(error.partition(": ")[2], "check $SHELL, $VISUAL and $EDITOR.")
+            return code, workspace.capture()
+
+
+@contextmanager
+def _leaving_ctrl_c_to_the_child() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def rerun(store: Store, layout: Layout, plan: PlanState) -> list[Rerun]:
+    """Run each recorded command again on its recorded input, one at a time, and compare. Logs nothing."""
+    with _workers(store, layout, plan) as (workers, inbox):
+
+        def again(sub: Subplan) -> Rerun:
+            if sub.result is None or sub.state not in ("complete", "merged", "conflicted"):
+                return Rerun(sub.name, None, [], "it has no result")
+            if "agent" in sub.spec or not sub.spec:
+                return Rerun(sub.name, None, [], "it is no command")
+            key = Key(sub.name, max([1, *(a.number for a in sub.attempts if a.state == "complete")]))
+            workers.launch(plain_job(plan, key, sub.result.base, sub.spec))
+            timeout = None
+            while True:
+                try:
+                    heard = inbox.get(timeout=timeout)
+                except queue.Empty:
+                    workers.stop(key)
+                    continue
+                if isinstance(heard, BaseException):
+                    raise heard
+                if isinstance(heard, Began):
+                    timeout = sub.spec.get("timeout_seconds", plan.settings["timeout_seconds"])
+                elif isinstance(heard, Ended):
+                    paths = list(map(display_path, store.trees.diff(sub.result.tree, heard.tree or sub.result.tree)))
+                    return Rerun(sub.name, not (paths or heard.error), paths, heard.error)
+
+        return [again(sub) for sub in plan.in_plan_order()]
+
+
+def editor() -> str:
+    return os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"

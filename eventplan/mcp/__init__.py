@@ -1,0 +1,1 @@
+"""eventplan as a Model Context Protocol server."""

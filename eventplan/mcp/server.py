@@ -1,0 +1,105 @@
+"""The tools that an agent gets. Each is one call on `Project`."""
+
+import json
+from collections.abc import Callable
+from functools import partial, wraps
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from mcp.server import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
+
+from eventplan.background import in_background
+from eventplan.core import planfile
+from eventplan.core.errors import EventplanError, ValidationError
+from eventplan.core.plan import Plan
+from eventplan.core.status import to_json
+from eventplan.project import Project
+
+Answer = dict[str, Any]
+_INSTRUCTIONS = """\
+eventplan runs the parts of a change in sandboxes, merges them and checks the result. The user's files do not
+change until it is applied. Give a plan as `path` to a file, or as TOML `text`:
+
+checks = ["pytest -q"]
+on_conflict = "rerun"
+[subplans.imports]
+run = "ruff check --select I --fix ."
+[subplans.format]
+run = "ruff format ."
+needs = ["imports"]
+
+Call run, then status until `live` is false, then diff."""
+
+
+class _Tools:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+
+    def _plan(self, path: str | None, text: str | None) -> Plan:
+        if path and text:
+            raise ValidationError("give `path` or `text`, not both")
+        if text is None:
+            return Plan.load(self._project.root / (path or "eventplan.toml"))
+        name = "text.json" if text.lstrip().startswith("{") else "text"
+        return planfile.parse(text.encode(), Path(self._project.root, name))
+
+    def validate(self, path: str | None = None, text: str | None = None) -> Answer:
+        """Check a plan and list its subplans. Runs nothing. The default is the project's eventplan.toml."""
+        subplans = self._project.validate(self._plan(path, text))
+        return {"subplans": [{"name": sub.name, "needs": sub.needs, "work": sub.work} for sub in subplans]}
+
+    def run(self, path: str | None = None, text: str | None = None, wait_seconds: float = 0) -> Answer:
+        """Start a plan, and return its status, with its id, at once or after at most wait_seconds."""
+        plan_id, thread = in_background(partial(self._project.run, self._plan(path, text)))
+        thread.join(min(max(wait_seconds, 0), 600))
+        return self.status(plan_id)
+
+    def status(self, id: str | None = None) -> Answer:
+        """A plan's subplans, conflicts and checks. It is running while `live` is true. Default: the latest plan."""
+        return self._project.status(id).to_json()
+
+    def events(self, id: str | None = None, after: int = 0, limit: int = 200) -> Answer:
+        """A plan's events past the position `after`. Pass the last position to get the next ones."""
+        return {"events": [event.to_json() for event in islice(self._project.events(id, after=after), max(limit, 0))]}
+
+    def diff(self, id: str | None = None, subplan: str | None = None) -> Answer:
+        """What has merged, or what one subplan changed, as a patch."""
+        plan_id = self._project.status(id).id
+        patch = self._project.diff(plan_id, subplan=subplan).decode(errors="replace")
+        return {"files": self._project.changes(plan_id, subplan=subplan).files, "patch": patch}
+
+    def cancel(self, id: str | None = None, subplan: str | None = None) -> Answer:
+        """Stop a plan, or one of its subplans."""
+        return self._project.cancel(id, subplan=subplan).to_json()
+
+    def why(self, file: str, line: int) -> Answer:
+        """Which plan and subplan wrote a line of a file; null if none did. The path counts from the project's root."""
+        return {"written_by": to_json(self._project.why(file, line))}
+
+    def apply(self, id: str | None = None, branch: str | None = None) -> Answer:
+        """Merge a plan's result onto the user's files, or with `branch` commit it there instead."""
+        return self._project.apply(id, branch=branch).to_json()
+
+
+def _served(tool: Callable[..., Answer]) -> Callable[..., Answer]:
+    @wraps(tool)
+    def call(**arguments: Any) -> Answer:
+        try:
+            # The protocol is strict UTF-8, which a file's name need not be.
+            answer: Answer = json.loads(json.dumps(tool(**arguments), ensure_ascii=False).encode(errors="replace"))
+        except EventplanError as error:
+            raise ToolError(f"{error}\nHint: {error.hint}" if error.hint else str(error)) from None
+        return answer
+
+    return call
+
+
+def serve(project: Project, allow_apply: bool) -> None:
+    server, tools = MCPServer("eventplan", instructions=_INSTRUCTIONS, log_level="WARNING"), _Tools(project)
+    for name in ("validate", "run", "status", "events", "diff", "cancel", "why", *(["apply"] if allow_apply else [])):
+        hints = ToolAnnotations(read_only_hint=name not in ("run", "cancel", "apply"))
+        server.tool(annotations=hints)(_served(getattr(tools, name)))
+    server.run("stdio")

@@ -1,0 +1,188 @@
+"""Attempts on a Dask cluster: the runner's side. Each attempt is a task, and talks back through a Dask queue."""
+
+import logging
+import os
+import pickle
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from importlib.metadata import version
+from typing import Any
+
+import distributed
+
+from eventplan.actors.job import Job
+from eventplan.core import events as ev
+from eventplan.core.errors import ConfigurationError, StoreError, describe
+from eventplan.core.state import PlanState
+from eventplan.core.stimuli import Began, Ended
+from eventplan.sandbox.layout import Layout
+from eventplan.sandbox.processes import Stopper
+from eventplan.sandbox.repository import History
+from eventplan.sandbox.workspace import describe_sites
+from eventplan.trees.disk import store_file
+from eventplan.trees.objects import Objects
+from eventplan.trees.trees import EMPTY, Trees
+from eventplan.workers import dask_node
+from eventplan.workers.sandboxed import SandboxedWorkers, chosen
+
+CONNECT_SECONDS = 5
+# How long a stopped attempt's worker has to answer, before it counts as lost.
+_STOP_SECONDS = 30
+
+
+@contextmanager
+def connect(workers: object) -> Iterator[distributed.Client]:
+    """A client for "dask", "dask://HOST:PORT", "tls://HOST:PORT" or a Client, once its workers prove fit."""
+    with ExitStack() as stack:
+        if isinstance(workers, distributed.Client):
+            client = workers
+        elif workers == "dask":
+            options: dict[str, Any] = {"dashboard_address": None, "silence_logs": logging.ERROR, "host": "127.0.0.1"}
+            cluster = stack.enter_context(distributed.LocalCluster(n_workers=2, threads_per_worker=2, **options))
+            client = stack.enter_context(distributed.Client(cluster, set_as_default=False))
+        else:
+            address = str(workers).replace("dask://", "", 1)
+            try:
+                client = stack.enter_context(distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False))
+            except (OSError, ValueError, TypeError, RuntimeError) as error:
+                hint = "check the address, and that `dask scheduler` is running there."
+                raise ConfigurationError(f"cannot reach a Dask scheduler at {workers}: {error}", hint) from None
+        _check_workers(client)
+        yield client
+
+
+def _check_workers(client: distributed.Client) -> None:
+    # Local, so that it is sent by value and runs where eventplan cannot be imported.
+    def installed() -> str | None:
+        import importlib.metadata
+        import importlib.util
+
+        return importlib.metadata.version("eventplan") if importlib.util.find_spec("eventplan") else None
+
+    try:
+        client.wait_for_workers(1, timeout=CONNECT_SECONDS)
+    except TimeoutError:
+        raise ConfigurationError("the Dask cluster has no workers", "start one with `dask worker`.") from None
+    ours = version("eventplan")
+    for address, theirs in client.run(installed, on_error="return").items():
+        if theirs != ours:
+            has = f"has eventplan {theirs}" if isinstance(theirs, str) else "does not have eventplan"
+            raise ConfigurationError(f"the worker at {address} {has}", f"install eventplan {ours} on every worker.")
+
+
+def check_resources(client: distributed.Client, name: str, wanted: dict[str, float]) -> None:
+    offers = [worker["resources"] for worker in client.scheduler_info(n_workers=-1)["workers"].values()]
+    if not any(all(offer.get(key, 0) >= amount for key, amount in wanted.items()) for offer in offers):
+        asked = ",".join(f"{key}={amount:g}" for key, amount in wanted.items())
+        hint = f"start one with `dask worker --resources {asked}`."
+        raise ConfigurationError(f'no worker has the resources that subplan "{name}" asks for', hint)
+
+
+class DaskWorkers(SandboxedWorkers):
+    def __init__(self, layout: Layout, client: distributed.Client) -> None:
+        super().__init__(layout)
+        self._client = client
+        # Ignored files that the plan names travel as trees, but never through the store.
+        self._included = Trees(Objects(None))
+
+    def _connect(self, plan: PlanState, after_crash: bool) -> list[ev.Data]:
+        if after_crash:
+            self._client.run(dask_node.release, self._marker, True, on_error="ignore")
+        sites, _ = describe_sites(self._layout, self._store, plan.settings, plan.base, namespace=False)
+        included = []
+        for site in sites:
+            files = {
+                path: store_file(self._included, source, os.lstat(source)) for path, source in site.carried.items()
+            }
+            included.append(self._included.write(EMPTY, files))
+            site.carried = {}
+            site.history = History(site.history.name, site.history.email, site.history.excludes)
+            # A worker has no project folder for an overlay to appear at.
+            site.strategy = "copy_on_write" if site.strategy == "overlay" else site.strategy
+        self._run = dask_node.Run(self._marker, sites, self._layout.registry, included)
+        return [chosen(site, "on each Dask worker") for site in sites]
+
+    def _perform(self, job: Job, on_output: Callable[[bytes], None], stopper: Stopper) -> Ended:
+        named = {name: os.environ[name] for name in job.secrets if name in os.environ}
+        job = replace(job, env=named | job.env)
+        channel = f"eventplan-{os.urandom(8).hex()}"
+        try:
+            messages = distributed.Queue(channel, client=self._client, maxsize=16)
+            options = {"key": channel, "resources": job.spec.get("worker_resources")}
+            task = self._client.submit(dask_node.perform, channel, self._run, job, **options)
+            try:
+                return self._converse(job, task, messages, on_output, stopper)
+            finally:
+                task.cancel()
+                messages.close()
+        except (OSError, distributed.client.ClosedClientError, distributed.client.FutureCancelledError) as error:
+            hint = "start the scheduler again, then run `eventplan resume --workers ...`."
+            raise StoreError(f"lost the Dask scheduler: {error}", hint) from None
+
+    def _converse(
+        self, job: Job, task: Any, messages: Any, on_output: Callable[[bytes], None], stopper: Stopper
+    ) -> Ended:
+        token = name = address = stopped_at = None
+        # Held apart until every object is accounted for.
+        received: list[tuple[str, bytes]] = []
+        while True:
+            if stopper.requested and stopped_at is None:
+                task.cancel()
+                stopped_at = time.monotonic()
+            if stopped_at and (token is None or time.monotonic() > stopped_at + _STOP_SECONDS):
+                return Ended(job.key, worker=name)
+            try:
+                sender, kind, *payload = messages.get(timeout="250ms")
+            except TimeoutError:
+                if address and address not in self._client.nthreads():
+                    return Ended(job.key, worker=name, lost=True)
+                if task.status == "error":
+                    error = task.exception()
+                    return Ended(
+                        job.key, describe(error), worker=name, lost=isinstance(error, distributed.KilledWorker)
+                    )
+                continue
+            if kind == "hello" and token is None:
+                token, (name, address) = sender, payload
+                self._deliver(address, token, [])
+            elif sender != token or kind == "abandoned":
+                # Dask moved the task. A new attempt takes its place, so that the log tells which worker ran what.
+                return Ended(job.key, worker=name, lost=True)
+            elif kind == "want":
+                for objects in (self._included.objects, self._store.trees.objects):
+                    own = objects is self._included.objects
+                    names = [item for item in payload[0] if (item in self._included.objects) == own]
+                    for batch in dask_node.batches(objects, names):
+                        self._deliver(address, token, batch)
+            elif kind == "output":
+                on_output(payload[0])
+            elif kind == "objects":
+                received += payload[0]
+            elif kind == "ended":
+                return self._accept(job, replace(pickle.loads(payload[0]), worker=name), received)
+            else:
+                self._tell(Began(job.key) if kind == "began" else pickle.loads(payload[0]))
+
+    def _deliver(self, address: object, token: object, objects: list[tuple[str, bytes]]) -> None:
+        # A worker that has gone is noticed by the next wait for a message.
+        self._client.run(dask_node.deliver, token, objects, workers=[address], on_error="ignore")
+
+    def _accept(self, job: Job, ended: Ended, received: list[tuple[str, bytes]]) -> Ended:
+        """Take a result only if each of its objects has arrived and matches its hash."""
+        trees, start = self._store.trees, job.continue_from or job.tree
+        try:
+            for name, packed in received:
+                trees.objects.put_packed(name, packed)
+            for name in [*trees.added_objects(start, ended.tree or start), *filter(None, [ended.spawn])]:
+                if name not in trees.objects:
+                    raise StoreError(f"object {name} is missing")
+        except StoreError as error:
+            return Ended(job.key, f"WorkerError: the result does not match its hash: {error}", worker=ended.worker)
+        return ended
+
+    def _disconnect(self) -> None:
+        if self._client.status == "running":
+            with suppress(OSError):
+                self._client.run(dask_node.release, self._marker, False, on_error="ignore")
