@@ -10,7 +10,7 @@ from eventplan.audit.verify import verify
 from eventplan.core.chain import Event
 from eventplan.core.errors import PlanError, StoreError, ValidationError
 from eventplan.log.database import FORMAT_VERSION
-from eventplan.log.eventlog import EventLog, to_event
+from eventplan.log.eventlog import EventLog, Row, to_event
 from eventplan.store import Store
 
 
@@ -42,7 +42,7 @@ def read_verified(source: Path) -> tuple[Store, str]:
             if manifest["format"] > FORMAT_VERSION:
                 raise StoreError(f"its format, {manifest['format']}, is newer than this eventplan's; upgrade eventplan")
             plan_id = manifest["plan"]
-            rows = [(0, *json.loads(line)) for line in archive.read("events.jsonl").splitlines()]
+            rows: list[Row] = [(0, *json.loads(line)) for line in archive.read("events.jsonl").splitlines()]
             for name in archive.namelist():
                 if name.startswith("objects/"):
                     store.trees.objects.put_packed(name.removeprefix("objects/"), archive.read(name))

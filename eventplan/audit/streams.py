@@ -22,7 +22,9 @@ class EventStream:
             yield from self._store.log.events(self._plan_id, self._after)
             return
         for batch in self._store.follow(self._plan_id, self._after):
-            yield from batch or [None]
+            yield from batch
+            if not batch:
+                yield None
 
     def _waiting(self) -> Iterator[Event]:
         for event in self._polling():

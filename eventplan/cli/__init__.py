@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 
-from eventplan.cli import auditing, driving, planning, reading, serving  # noqa: F401 - in the order of --help
+from eventplan.cli import planning, driving, reading, auditing, serving
 from eventplan.cli.app import app
 from eventplan.cli.terminal import complain, say
 from eventplan.core.errors import EventplanError

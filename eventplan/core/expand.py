@@ -54,7 +54,7 @@ class Expander:
         """The plan's subplans in the plan's order. With `parent`, as subplans that it spawned."""
         if parent is None:
             return self._plan(plan, "", {}, (), nested=False)
-        inherited = {key: parent.spec[key] for key in ("env", "secrets", "writes", "protect") if key in parent.spec}
+        inherited: Record = {k: v for k, v in parent.spec.items() if k in ("env", "secrets", "writes", "protect")}
         inherited["depth"] = parent.spec.get("depth", 0) + 1
         return self._plan(plan, f"{parent.name}/", inherited, (), nested=True)
 

@@ -257,7 +257,7 @@ class Scheduler:
         if any(key.subplan == sub.name for key in self.running):
             self._stop(sub, why)
         else:
-            self._emit(sub, ev.SubplanCancelled(error=why, blocked_by=blocked_by), cause and cause.version)
+            self._emit(sub, ev.SubplanCancelled(error=why, blocked_by=blocked_by), cause.version if cause else None)
 
     def _halt(self, why: str, cause: Subplan | None) -> None:
         if not self._halted:

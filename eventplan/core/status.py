@@ -145,26 +145,27 @@ def conflicts_of(records: list[Record]) -> list[Conflict]:
     ]
 
 
+def subplan_status(sub: Subplan, index: int) -> SubplanStatus:
+    return SubplanStatus(
+        subplan_id=sub.name,
+        state=sub.state,
+        attempt=len(sub.attempts),
+        previous_attempts=failed_attempts(sub),
+        error=sub.error,
+        cached=sub.source is not None,
+        index=index,
+        needs=sub.needs,
+        work=describe_work(sub.spec),
+        attempts=sub.attempts,
+        source=sub.source,
+        tool_calls=tool_calls(sub),
+    )
+
+
 def subplan_statuses(plan: PlanState) -> list[SubplanStatus]:
     """In completion order; those that have not ended follow, in the plan's order."""
     ranked = sorted(enumerate(plan.in_plan_order()), key=lambda pair: pair[1].ended or plan.version + 1)
-    return [
-        SubplanStatus(
-            sub.name,
-            sub.state,
-            len(sub.attempts),
-            failed_attempts(sub),
-            sub.error,
-            sub.source is not None,
-            index,
-            sub.needs,
-            describe_work(sub.spec),
-            sub.attempts,
-            sub.source,
-            tool_calls(sub),
-        )
-        for index, sub in ranked
-    ]
+    return [subplan_status(sub, index) for index, sub in ranked]
 
 
 def is_whole(plan: PlanState) -> bool:

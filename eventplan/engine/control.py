@@ -33,7 +33,8 @@ def cancel(store: Store, plan_id: str, group: str | None) -> None:
             f'cannot cancel subplan "{group}": it is already {targets[0].state}', "there is nothing to stop."
         )
     if store.is_live(plan_id):
-        for name in [sub.name for sub in _unfinished(targets)] or [None]:
+        names: list[str | None] = [sub.name for sub in _unfinished(targets)]
+        for name in names or [None]:
             store.request_cancel(plan_id, name)
     while store.is_live(plan_id):
         time.sleep(0.02)

@@ -98,7 +98,7 @@ class _SiteFactory:
 
     def _folder(self, copied: bool = False, site: Site | None = None) -> FolderSandbox:
         while True:
-            slot, manifest = self._pool.claim(reuse=True)
+            slot, manifest = self._pool.claim(reuse=True, set_up=bool((site or self.site).setup))
             if manifest.tree == EMPTY or manifest.tree in self._trees.objects:
                 break
             slot.discard()

@@ -40,6 +40,8 @@ class Slot:
         return manifest
 
     def put_back(self, manifest: Manifest) -> None:
+        if manifest.setup:
+            (self.folder / "set-up").touch()
         (self.folder / "manifest").write_bytes(marshal.dumps(tuple(vars(manifest).values())))
         self._lock.release()
 
@@ -54,13 +56,15 @@ class Pool:
         self.folder = home / "sandboxes" / short_hash((owner, boundary))
         self._owner = owner
 
-    def claim(self, reuse: bool) -> tuple[Slot, Manifest]:
+    def claim(self, reuse: bool, set_up: bool = False) -> tuple[Slot, Manifest]:
+        """An idle sandbox, by preference one in which `setup` has run or has not, as asked; else a new one."""
         self.folder.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         # A new slot has no lock and no manifest for an instant, like a dead one.
         with Lock.take(self.folder.parent, shared=True):
             self.folder.mkdir(exist_ok=True)
             (self.folder / "owner").write_bytes(os.fsencode(self._owner))
-            for path in sorted(self.folder.glob("*/manifest")) if reuse else ():
+            idle = self.folder.glob("*/manifest") if reuse else ()
+            for path in sorted(idle, key=lambda path: path.with_name("set-up").exists() != set_up):
                 with suppress(BlockingIOError, FileNotFoundError):
                     slot = Slot(path.parent)
                     if manifest := slot.take_manifest():

@@ -221,8 +221,8 @@ class _Supervisor:
         if self._reap() or not self._adopts:
             import psutil
 
-            strays = (list) if self._adopts else lambda: marked(os.environ[MARKER])
-            end_processes(lambda: psutil.Process().children(recursive=True) + strays())
+            descendants = psutil.Process().children
+            end_processes(lambda: descendants(recursive=True) + ([] if self._adopts else marked(os.environ[MARKER])))
             self._reap()
 
 

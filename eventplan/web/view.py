@@ -4,6 +4,7 @@ import base64
 import json
 from hashlib import sha256
 from importlib.resources import files
+from itertools import pairwise
 
 from eventplan.audit.streams import tail
 from eventplan.audit.timeline import narrate
@@ -22,7 +23,7 @@ def critical_path(plan: PlanState) -> list[str]:
     """From the subplan that ended last, back through whatever each one last had to wait for."""
     path: list[str] = []
     merged = plan.in_merge_order()
-    previous = {later.name: earlier for earlier, later in zip(merged, merged[1:], strict=False)}
+    previous = {later.name: earlier for earlier, later in pairwise(merged)}
     candidates = list(plan.subplans.values())
     while candidates := [sub for sub in candidates if sub.ended and (sub.attempts or sub.source)]:
         sub = max(candidates, key=lambda sub: sub.ended)

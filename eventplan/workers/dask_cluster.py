@@ -167,7 +167,7 @@ class DaskWorkers(SandboxedWorkers):
 
     def _deliver(self, address: object, token: object, objects: list[tuple[str, bytes]]) -> None:
         # A worker that has gone is noticed by the next wait for a message.
-        self._client.run(dask_node.deliver, token, objects, workers=[address], on_error="ignore")
+        self._client.run(dask_node.deliver, token, objects, workers=[str(address)], on_error="ignore")
 
     def _accept(self, job: Job, ended: Ended, received: list[tuple[str, bytes]]) -> Ended:
         """Take a result only if each of its objects has arrived and matches its hash."""

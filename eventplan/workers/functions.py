@@ -5,7 +5,7 @@ import threading
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from eventplan.actors.job import Job
 from eventplan.core.errors import ValidationError, describe
@@ -63,7 +63,7 @@ class FunctionWorkers(Workers):
         self._executor = executor
         self._threads = Threads()
         self._cancelled: dict[Key, threading.Event] = {}
-        self._tasks: dict[Key, Future[Any]] = {}
+        self._tasks: dict[Key, Future[SubplanOutput]] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
         self._mutex = threading.Lock()
 
