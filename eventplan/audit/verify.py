@@ -81,7 +81,7 @@ def _results_are_sound(store: Store, plan_id: str) -> bool:
         AND NOT EXISTS (SELECT 1 FROM results r JOIN events s USING (plan_id, version)
                         WHERE r.key = {key} AND json_extract(s.data, '$.key') = r.key)"""
     try:
-        return not store.log._query(sql, (plan_id,))
+        return not store.log._query(sql, (plan_id,)) and bool(store.log._query("SELECT 1 FROM projection_positions"))
     except StoreError:
         return False
 

@@ -34,7 +34,8 @@ def read_line_file(file: Path, line: int) -> bytes:
         content = file.read_bytes()
     except OSError as error:
         raise ValidationError(f"cannot read {file}: {error.strerror}", "write it as FILE:LINE.") from None
-    if not 1 <= line <= (lines := content.count(b"\n") + (content[-1:] not in b"\n")):
+    lines = content.count(b"\n") + (content[-1:] not in b"\n")
+    if not 1 <= line <= lines:
         raise ValidationError(f"{file} has no line {line}", f"it has {lines}.")
     return content
 

@@ -85,7 +85,7 @@ class Lifecycle(dict[tuple[str, str], str]):
         model = SimpleNamespace(state=state)
         try:
             self.machine.events[event].trigger(model)
-        except (KeyError, MachineError):
+        except (KeyError, ValueError, MachineError):
             raise IllegalMoveError(f"{event} is not allowed in the state {state}") from None
         self[key] = model.state
         return self[key]

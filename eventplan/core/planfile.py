@@ -66,7 +66,8 @@ def validate(data: Any, source: str) -> Plan:
         return Plan.model_validate(data)
     except pydantic.ValidationError as failure:
         # A misspelt key also makes its table look incomplete; the misspelling is the cause.
-        error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
+        # And of a union's members, the one whose type fits has the most to say.
+        error = min(failure.errors(), key=lambda e: (e["type"] != "extra_forbidden", e["type"].endswith("_type")))
     keys = _keys_present(data, error["loc"])
     where = ".".join(map(str, keys))
     if error["type"] == "extra_forbidden":

@@ -43,6 +43,10 @@ def merge_with_git(trees: Trees, sides: Sides, attributes: dict[str, bytes], fav
         related = [path for path in moved if sides.base[path] not in (sides.ours[path], sides.theirs[path])]
         records = []
         for path, stages in sorted(conflicted.items()):
+            # Where renames collide, git merges the contents first, and may leave markers in a side's own entry.
+            for stage, side in ((_OURS, sides.ours), (_THEIRS, sides.theirs)):
+                if stage in stages and scratch.has_markers(stages[stage]) and (own := side.get(path)):
+                    stages[stage] = own
             kind = _kind(path, stages, merged, sides)
             hunks = scratch.hunks(stages) if kind == "content" else []
             renamed = None in (sides.base.get(path), sides.ours.get(path), sides.theirs.get(path))
@@ -106,6 +110,9 @@ class _Scratch:
             about, _, path = row.partition("\t")
             conflicted[aside.sub("", path)][about[-1]] = about[:-2]
         return {path: entry for path, entry in self.trees.files(tree) if not aside.search(path)}, conflicted
+
+    def has_markers(self, entry: str) -> bool:
+        return b"<<<<<<< " + self._commits[0].encode() in self.trees.read(entry)
 
     def _merge_file(self, stages: dict[str, str], *options: str) -> bytes:
         for stage in (_BASE, _OURS, _THEIRS):

@@ -1,0 +1,171 @@
+import asyncio
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import mcp
+import pytest
+
+from eventplan import Plan
+from tests.fake_model import model_server
+from tests.support import EVENTPLAN, ROOT, after, is_running, need, pid_in, subplan
+
+MODES = ["work", "append", "garbage", "exit", "hang", "polite", "refuse", "logged-out"]
+AGENTS = {mode: {"command": [sys.executable, str(ROOT / "tests/fake_agent.py"), mode]} for mode in MODES}
+AGENTS["missing"] = {"command": ["no-such-agent"]}
+
+
+def agent(name, **more):
+    return {"agent": name, "prompt": "Do the task.", **more}
+
+
+def reports(repo, kind):
+    return [event.data["detail"] for event in repo.project.events() if event.data.get("kind") == kind]
+
+
+def test_an_agent_works_under_the_plans_policy(repo, out):
+    repo.applied({"a": agent("work")}, agents=AGENTS, definition_of_done="It is made", invariants=["Be brief"])
+    assert json.loads(repo.read("made.txt")) == [["allow_once", "reject_once"], "line 2\n", [True] * 3]
+    assert not (out / "escaped").exists()
+    assert all(text in (out / "prompt-a-1").read_text() for text in ("Do the task.", "It is made", "Be brief"))
+    assert [item["allowed"] for item in reports(repo, "permission")] == [True, False, True, False, False, False, True]
+    assert (reports(repo, "stop"), reports(repo, "usage")[0]["total_tokens"]) == ([{"reason": "end_turn"}], 3)
+    call = repo.project.changes().tool_calls[-1]
+    assert (call["tool"], call["title"], call["status"]) == ("edit", "Write made.txt", "completed")
+    assert "All done." in repo.logs("a")
+
+
+def test_each_fault_is_a_clear_error_and_loses_no_other_work(repo):
+    errors = {
+        "garbage": "AgentError: the agent broke the protocol: it wrote b'Welcome",
+        "exit": "AgentError: the agent exited in the middle of its turn, with code 7",
+        "refuse": "AgentError: the agent stopped before it had finished: refusal",
+        "logged-out": "ConfigurationError: the agent is not logged in",
+        "missing": "ConfigurationError: cannot start the agent `no-such-agent`\nHint: install it",
+    }
+    subplans = {name: agent(name) for name in errors} | {"hang": agent("hang", timeout_seconds=4), "fine": "touch fine"}
+    status = repo.run(subplans, agents=AGENTS, max_parallel=2)
+    for name, error in (errors | {"hang": "TimeoutError"}).items():
+        assert subplan(status, name).error.startswith(error)
+    assert repo.project.changes().files == {"fine": "added"}
+
+
+@pytest.mark.parametrize("mode", ["polite", "hang"])
+def test_cancelling_uses_the_protocol_and_then_ends_the_process(repo, out, mode):
+    running = repo.start("run", repo.plan_file({"a": agent(mode)}, agents=AGENTS))
+    pid = pid_in(out / "pid")
+    repo.project.cancel()
+    assert (running.wait(), is_running(pid)) == (1, False)
+    if mode == "polite":
+        assert ((out / "heard").read_text(), reports(repo, "stop")) == ("session/cancel", [{"reason": "cancelled"}])
+
+
+def test_an_agent_repairs_its_own_work(repo, out):
+    check = "grep 'attempt 2' b.txt || { echo missing-$((1 + 1)); exit 1; }"
+    repo.applied({"a": agent("append", checks=[check])}, agents=AGENTS, max_retries=1)
+    assert repo.read("b.txt") == "b\nattempt 1\nattempt 2\n"
+    assert "missing-2" in (out / "prompt-a-2").read_text()
+    assert repo.project.verify().ok
+
+
+def test_an_agent_that_is_rerun_is_given_its_earlier_diff(repo, out):
+    repo.applied({"first": "echo first >> b.txt", "a": agent("append")}, agents=AGENTS, on_conflict="rerun")
+    assert repo.read("b.txt") == "b\nfirst\nattempt 2\n"
+    assert "+attempt 1" in (out / "prompt-a-2").read_text()
+
+
+@pytest.mark.download
+def test_opencode_edits_files_through_eventplan(repo, tmp_path):
+    install = ["npm", "install", "--silent", "--prefix", tmp_path / "npm", "opencode-ai@1.19.5"]
+    need(shutil.which("npm") and subprocess.run(install).returncode == 0, "opencode from npm")
+
+    def reply(request):
+        tools = [tool["function"]["name"] for tool in request.get("tools", [])]
+        if "write" in tools and not any(message["role"] == "tool" for message in request["messages"]):
+            return "write", {"filePath": "hello.txt", "content": "from opencode\n"}
+        return "Done."
+
+    with model_server(reply) as (url, requests):
+        provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": url}, "models": {"scripted": {}}}
+        config = {"model": "local/scripted", "provider": {"local": provider}, "enabled_providers": ["local"]}
+        config |= {"autoupdate": False, "share": "disabled", "permission": {"edit": "ask"}}
+        env = {"OPENCODE_CONFIG_CONTENT": json.dumps(config), "HOME": str(tmp_path / "home")}
+        env |= {
+            f"OPENCODE_DISABLE_{name}": "1"
+            for name in ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")
+        }
+        env["PATH"] = f"{tmp_path}/npm/node_modules/.bin:{os.environ['PATH']}"
+        repo.applied({"a": {"agent": "opencode", "prompt": "Write hello.txt."}}, env=env, timeout_seconds=200)
+    assert repo.read("hello.txt") == "from opencode\n"
+    assert "Write hello.txt." in json.dumps(requests)
+    assert [call["tool"] for call in repo.project.changes().tool_calls] == ["agent", "edit"]
+    assert reports(repo, "permission")[0]["allowed"]
+
+
+GOOD = (
+    "final_result",
+    {"decisions": ["It is made"], "subplans": [{"name": "make", "run": "touch made"}], "checks": ["test -e made"]},
+)
+CYCLE = "final_result", {"decisions": [], "subplans": [{"name": "a", "run": "true", "needs": ["a"]}]}
+
+
+def ask_model(repo, replies, *arguments, **options):
+    with model_server(lambda _: replies.pop(0)) as (url, requests):
+        goal = "run", "--goal", "Make it", "--model", "openai-chat:scripted"
+        return repo.cli(*goal, *arguments, env={"OPENAI_BASE_URL": url}, **options), json.dumps(requests)
+
+
+def test_a_model_reads_the_project_and_is_corrected(repo, tmp_path):
+    repo.write({".gitignore": ".env\n", ".env": "hunter2"})
+    (repo / "link").symlink_to(".env")
+    reads = [("read_file", {"path": path}) for path in ("a.txt", ".env", "link", "../project/.env")]
+    _, sent = ask_model(repo, [*reads, CYCLE, GOOD], "--apply", "--save", tmp_path / "saved.toml", stdin="y\n")
+    assert "line 20" in sent and "a -> a" in sent and "hunter2" not in sent
+    assert (repo / "made").exists()
+    assert Plan.load(tmp_path / "saved.toml").subplans["make"].run == "touch made"
+    # The server has gone, so these cannot be asking the model.
+    assert next(repo.project.events()).data["proposal"]["answer"]["decisions"] == ["It is made"]
+    assert repo.project.replay().decisions[0]["text"] == "It is made"
+
+
+def test_nothing_runs_without_a_valid_and_confirmed_plan(repo):
+    replies = [CYCLE] * 9
+    assert "no valid plan in 4 tries" in ask_model(repo, replies, "--yes", code=1)[0].stderr
+    assert len(replies) == 5
+    assert "touch made" in ask_model(repo, [GOOD], code=1)[0].stderr
+    assert "PROVIDER:NAME" in repo.cli("run", "--goal", "x", "--model", "nonsense", code=2).stderr
+    assert repo.project.list() == []
+
+
+@pytest.mark.parametrize("allow_apply", [False, True])
+def test_the_official_mcp_client_drives_a_plan(repo, out, allow_apply):
+    arguments = [*EVENTPLAN[1:], "mcp", *["--allow-apply"] * allow_apply]
+    server = mcp.StdioServerParameters(command=sys.executable, args=arguments, cwd=repo.root, env=dict(os.environ))
+    text = f"[subplans.a]\nrun = '''{after('go')}; echo new > b.txt'''"
+
+    async def drive():
+        async with mcp.Client(server) as client:
+
+            async def call(name, **arguments):
+                result = await client.call_tool(name, arguments)
+                assert not result.is_error, result.content
+                return result.structured_content
+
+            tools = {tool.name for tool in (await client.list_tools()).tools}
+            assert tools == {"validate", "run", "status", "events", "diff", "cancel", "why", *["apply"] * allow_apply}
+            assert "did you mean" in (await client.call_tool("validate", {"text": "nme = 1"})).content[0].text
+            assert (await call("run", text=text))["live"]
+            assert (await call("cancel"))["state"] == "cancelled"
+            plan_id = (await call("run", text=text))["id"]
+            (out / "go").touch()
+            while (await call("status", id=plan_id))["live"]:
+                await asyncio.sleep(0.05)
+            assert (await call("events", id=plan_id))["events"][-1]["type"] == "execute_complete"
+            assert "+new" in (await call("diff", id=plan_id))["patch"]
+            if allow_apply:
+                await call("apply")
+            return (await call("why", file="b.txt", line=1))["written_by"]
+
+    assert (asyncio.run(drive()) or {}).get("subplan") == ("a" if allow_apply else None)
