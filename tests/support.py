@@ -148,7 +148,9 @@ class Repo:
 
     def applied(self, subplans, **settings):
         status = self.run(subplans, apply=True, **settings)
-        assert (status.phase, status.state) == ("apply", "complete"), (status.error, status.subplans, self.logs())
+        assert (status.phase, status.state) == ("apply", "complete"), (
+            f"{status.error} {[sub.error for sub in status.subplans]} {self.logs()}"
+        )
         return status
 
     def logs(self, name=None):

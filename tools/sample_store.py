@@ -30,5 +30,5 @@ with (
         repo.run({"a": "echo a >> b.txt", "b": "echo b >> b.txt"}, name="conflicted")
     shutil.rmtree(repo.project.store / "snapshots")
     with tarfile.open(target, "x:gz") as archive:
-        archive.add(repo.root, ".", filter=lambda item: item.replace(uid=0, gid=0, uname="", gname=""))
+        archive.add(repo.root, ".", filter=lambda item: item.replace(uid=0, gid=0, uname="", gname="", deep=False))
 print(f"Wrote {target}")

@@ -52,7 +52,7 @@ function placeNodes(subplans, width) {
     level.forEach((sub, n) => places.set(sub.name, { x: x + Math.floor(n / rows) * size.dx, y: top + (n % rows) * size.dy }));
     x += Math.ceil(level.length / rows) * size.dx + size.gap;
   }
-  return { small, size, places, width: x - size.gap + 8, height: rows * size.dy + 20 };
+  return { small, size, places, width: Math.max(x - size.gap + 8, 0), height: rows * size.dy + 20 };
 }
 
 function drawGraph(subplans, selected, room) {

@@ -3,8 +3,10 @@
 import logging
 import os
 import pickle
+import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from importlib.metadata import version
@@ -30,6 +32,7 @@ from eventplan.workers.sandboxed import SandboxedWorkers, chosen
 CONNECT_SECONDS = 5
 # How long a stopped attempt's worker has to answer, before it counts as lost.
 _STOP_SECONDS = 30
+_TICK_SECONDS = 0.25
 
 
 @contextmanager
@@ -80,6 +83,28 @@ def check_resources(client: distributed.Client, name: str, wanted: dict[str, flo
         raise ConfigurationError(f'no worker has the resources that subplan "{name}" asks for', hint)
 
 
+@contextmanager
+def _ticking(messages: Any) -> Iterator[None]:
+    """Wake a queue's reader now and then. A read that times out would put a traceback in the scheduler's log."""
+    done = threading.Event()
+
+    def tick() -> None:
+        with suppress(OSError, RuntimeError, CancelledError):  # the reader meets the same failure
+            while not done.wait(_TICK_SECONDS):
+                messages.put((None, "tick"))
+
+    thread = threading.Thread(target=tick, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join(_TICK_SECONDS)
+        while thread.is_alive():  # it waits for room in the queue
+            messages.get(batch=True)
+            thread.join(_TICK_SECONDS)
+
+
 class DaskWorkers(SandboxedWorkers):
     def __init__(self, layout: Layout, client: distributed.Client) -> None:
         super().__init__(layout)
@@ -113,11 +138,12 @@ class DaskWorkers(SandboxedWorkers):
             options = {"key": channel, "resources": job.spec.get("worker_resources")}
             task = self._client.submit(dask_node.perform, channel, self._run, job, **options)
             try:
-                return self._converse(job, task, messages, on_output, stopper)
+                with _ticking(messages):
+                    return self._converse(job, task, messages, on_output, stopper)
             finally:
                 task.cancel()
                 messages.close()
-        except (OSError, distributed.client.ClosedClientError, distributed.client.FutureCancelledError) as error:
+        except (OSError, distributed.client.ClosedClientError, CancelledError) as error:
             hint = "start the scheduler again, then run `eventplan resume --workers ...`."
             raise StoreError(f"lost the Dask scheduler: {error}", hint) from None
 
@@ -125,6 +151,7 @@ class DaskWorkers(SandboxedWorkers):
         self, job: Job, task: Any, messages: Any, on_output: Callable[[bytes], None], stopper: Stopper
     ) -> Ended:
         token = name = address = stopped_at = None
+        quiet = False
         # Held apart until every object is accounted for.
         received: list[tuple[str, bytes]] = []
         while True:
@@ -133,17 +160,19 @@ class DaskWorkers(SandboxedWorkers):
                 stopped_at = time.monotonic()
             if stopped_at and (token is None or time.monotonic() > stopped_at + _STOP_SECONDS):
                 return Ended(job.key, worker=name)
-            try:
-                sender, kind, *payload = messages.get(timeout="250ms")
-            except TimeoutError:
-                if address and address not in self._client.nthreads():
+            sender, kind, *payload = messages.get()
+            if kind == "tick":
+                # Only after a whole quiet tick, so that what a dying worker still sent is read first.
+                if quiet and address and address not in self._client.nthreads():
                     return Ended(job.key, worker=name, lost=True)
                 if task.status == "error":
                     error = task.exception()
                     return Ended(
                         job.key, describe(error), worker=name, lost=isinstance(error, distributed.KilledWorker)
                     )
+                quiet = True
                 continue
+            quiet = False
             if kind == "hello" and token is None:
                 token, (name, address) = sender, payload
                 self._deliver(address, token, [])

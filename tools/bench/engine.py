@@ -1,0 +1,58 @@
+"""The scheduler, the log and the merger, through the library."""
+
+import subprocess
+import sys
+from functools import partial
+
+from tools.bench.harness import probe
+
+PEERS = {"LangGraph": "langgraph", "DBOS": "dbos"}
+
+
+def peers(bench):
+    python = bench.downloads / "peers/bin/python"
+    if not (bench.downloads / "peers/ready").exists():
+        subprocess.run([sys.executable, "-m", "venv", bench.downloads / "peers"], check=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", "dbos", "langgraph", "langgraph-checkpoint-sqlite"], check=True)
+        (bench.downloads / "peers/ready").touch()
+    last = {}
+
+    def rate(name, shape):
+        if name == "eventplan":
+            last[name] = probe("steps", shape, 1000, bench.folder())
+        else:
+            last[name] = probe(PEERS[name], shape, 1000, bench.folder(), python=python, script="peers.py")
+        return 1000 / last[name]["seconds"]
+
+    for shape, title, target in (("chain", "A chain of 1,000", 2.5), ("fanout", "A fan-out of 1,000, eight at a time", 3.5)):
+        samples = bench.take_turns({name: partial(rate, name, shape) for name in ("eventplan", *PEERS)})
+        ratio = samples["eventplan"].median / max(samples[name].median for name in PEERS)
+        result = f"{ratio:.2f}x the fastest peer; {last['eventplan']['commits'] / 1000:.2f} commits a subplan"
+        bench.row(title, samples, "/s", result, f"{target}x", ratio >= target)
+        bench.panels.append((f"{title}: subplans a second, more is better", "/s", samples))
+    samples = bench.take_turns({"bare SQLite": lambda: 1000 * probe("sync", bench.folder())["seconds"]})
+    bench.row("One durable commit, for scale", samples, "µs", ", ".join(f"{n} {last[n]['version']}" for n in PEERS))
+
+
+def growth(bench):
+    peaks = []
+
+    def micros(shape, count):
+        result = probe("steps", shape, count, bench.folder())
+        peaks.append(result["megabytes"])
+        return 1e6 * result["seconds"] / count
+
+    for shape in ("chain", "fanout", "random"):
+        peaks.clear()
+        samples = bench.take_turns({f"{n:,}:": partial(micros, shape, n) for n in (1000, 10_000, 100_000)}, min(bench.repeats, 3))
+        ratio = max(values.median for values in samples.values()) / samples["1,000:"].median
+        result, met = f"{ratio:.2f}x; {max(peaks):.0f} MB", ratio <= 1.5 and max(peaks) < 500
+        bench.row(f"Growth, {shape}: time a subplan", samples, "µs", result, "at most 1.5x; under 500 MB", met)
+
+
+def merging(bench):
+    def micros(count):
+        return 1e6 * probe("merge", count)["seconds"] / count
+
+    samples = bench.take_turns({f"{n:,}:": partial(micros, n) for n in (250, 1000, 4000)})
+    bench.within("Merging outputs that touch different files: time an output", samples, "µs", 1.5)

@@ -1,0 +1,95 @@
+"""Taking turns at measuring, and reporting."""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from html import escape
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+EVENTPLAN = [str(Path(sys.executable).with_name("eventplan"))]
+
+
+class Samples(list):
+    @property
+    def median(self):
+        return statistics.median(self)
+
+    def text(self, unit):
+        digits = 0 if self.median >= 100 else 1 if self.median >= 10 else 2
+        return f"{self.median:,.{digits}f} {unit} ({min(self):,.{digits}f} to {max(self):,.{digits}f})"
+
+
+def seconds(command, cwd=None, **options):
+    started = time.perf_counter()
+    done = subprocess.run(command, cwd=cwd, capture_output=True, **options)
+    elapsed = time.perf_counter() - started
+    assert done.returncode == 0, done.stdout + done.stderr
+    return elapsed
+
+
+def probe(name, *arguments, python=sys.executable, script="probes.py"):
+    """Run one measurement in a process of its own, so that none warms or bloats another."""
+    command = [python, Path(__file__).with_name(script), name, *map(str, arguments)]
+    return json.loads(subprocess.check_output(command).splitlines()[-1])
+
+
+class Bench:
+    def __init__(self, work, repeats):
+        work.mkdir(parents=True, exist_ok=True)
+        self.downloads, self.repeats, self.panels = work, repeats, []
+        self.scratch = Path(tempfile.mkdtemp(dir=work))
+        os.environ.pop("EVENTPLAN_STORE", None)
+        os.environ |= {"EVENTPLAN_CACHE": str(self.scratch / "cache"), "GIT_CONFIG_GLOBAL": os.devnull}
+        for role in ("AUTHOR", "COMMITTER"):
+            os.environ |= {f"GIT_{role}_NAME": "Benchmark", f"GIT_{role}_EMAIL": "benchmark@localhost"}
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        shutil.rmtree(self.scratch)
+
+    def folder(self):
+        return Path(tempfile.mkdtemp(dir=self.scratch))
+
+    def take_turns(self, contestants, repeats=None):
+        """Measure each in turn, round after round, so that a slow spell of the machine falls on all alike."""
+        samples = {name: Samples() for name in contestants}
+        for _ in range(repeats or self.repeats):
+            for name, measure in contestants.items():
+                os.sync()
+                samples[name].append(measure())
+        return samples
+
+    def row(self, work, samples, unit, result, target="", met=None):
+        figures = "; ".join(f"{name} {values.text(unit)}" for name, values in samples.items())
+        print(f"| {work} | {figures} | {result} | {target} | {({True: 'yes', False: '**no**', None: ''})[met]} |", flush=True)
+
+    def within(self, work, samples, unit, limit):
+        """The last contestant may cost at most `limit` times the first."""
+        first, *_, last = samples.values()
+        ratio = last.median / first.median
+        self.row(work, samples, unit, f"{ratio:.2f}x", f"at most {limit}x", ratio <= limit)
+
+
+def draw_chart(panels):
+    parts, y = [], 8
+    for title, unit, samples in panels:
+        parts.append(f'<text x="12" y="{y + 18}" font-weight="600">{escape(title)}</text>')
+        y += 28
+        for name, values in samples.items():
+            width = 400 * values.median / max(other.median for other in samples.values())
+            colour = "#2a5fd0" if name.startswith("eventplan") else "#a5abb5"
+            parts.append(f'<text x="150" y="{y + 13}" text-anchor="end">{escape(name)}</text>')
+            parts.append(f'<rect x="160" y="{y}" width="{width:.0f}" height="17" rx="3" fill="{colour}"/>')
+            parts.append(f'<text x="{166 + width:.0f}" y="{y + 13}">{values.text(unit).partition(" (")[0]}</text>')
+            y += 23
+        y += 8
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="660" height="{y}" font-family="sans-serif" font-size="13">'
+    return "\n".join([head, '<rect width="100%" height="100%" fill="white"/>', *parts, "</svg>\n"])
