@@ -249,7 +249,7 @@ class Project:
         return plan_status(session.state)
 
     def shell(self, plan_id: str | None = None, *, subplan: str | None = None, command: Sequence[str] = ()) -> int:
-        """Run a shell, or `command`, in a throwaway sandbox of the result or of one subplan's. Returns its exit code."""
+        """Run a shell, or `command`, in a throwaway sandbox of the result or a subplan's. Returns its exit code."""
         from eventplan.engine.interactive import run_in_terminal
         from eventplan.trees.changeset import work_of
 

@@ -20,7 +20,9 @@ class Attempts(Projection):
 
     def handle(self, db: sqlite3.Connection, event: Event) -> None:
         if event.type == "subplan_started":
-            db.execute("INSERT INTO attempts VALUES (?, 1, 0) ON CONFLICT DO UPDATE SET tried = tried + 1", [event.subplan])
+            db.execute(
+                "INSERT INTO attempts VALUES (?, 1, 0) ON CONFLICT DO UPDATE SET tried = tried + 1", [event.subplan]
+            )
         elif event.type == "subplan_errored":
             db.execute("UPDATE attempts SET failed = failed + 1 WHERE subplan = ?", [event.subplan])
 

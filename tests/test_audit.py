@@ -101,7 +101,8 @@ def test_the_log_refuses_updates_and_deletes(repo, rich):
 def test_tampering_with_any_one_event_is_caught_and_named(repo, rich, tmp_path):
     repo.project.close()
     shift = "UPDATE events SET {0} = -{0} - 1 WHERE {0} >= {1}; UPDATE events SET {0} = -{0} WHERE {0} < 0"
-    swap = "UPDATE events SET {0} = -(2 * {1} + 1 - {0}) WHERE {0} IN ({1}, {1} + 1); UPDATE events SET {0} = -{0} WHERE {0} < 0"
+    swap = "UPDATE events SET {0} = -(2 * {1} + 1 - {0}) WHERE {0} IN ({1}, {1} + 1); "
+    swap += "UPDATE events SET {0} = -{0} WHERE {0} < 0"
     for v in range(1, rich.version + 1):
         changes = {
             f"UPDATE events SET {column} = {column} || '1' WHERE version = {v}": v
@@ -110,7 +111,8 @@ def test_tampering_with_any_one_event_is_caught_and_named(repo, rich, tmp_path):
         changes[f"UPDATE events SET cause = 999 WHERE version = {v}"] = v
         changes[f"UPDATE events SET subplan = 'x' WHERE version = {v}"] = v
         changes[f"DELETE FROM events WHERE version = {v}"] = min(v + 1, rich.version)
-        insert = f"INSERT INTO events SELECT {v + 1}, plan_id, {v + 1}, type, subplan, at, cause, data, hash FROM events WHERE version = {v}"
+        insert = f"INSERT INTO events SELECT {v + 1}, plan_id, {v + 1}, type, subplan, at, cause, data, hash "
+        insert += f"FROM events WHERE version = {v}"
         changes[f"{shift.format('position', v + 1)}; {shift.format('version', v + 1)}; {insert}"] = v + 1
         if v < rich.version:
             changes |= {swap.format("version", v): v, swap.format("position", v): v + 1}
@@ -149,7 +151,8 @@ def test_a_forged_merge_with_a_sound_chain_is_caught(repo, rich):
     for event in events:
         previous = link(previous, event, text := encode(event.data))
         statements.append(
-            f"UPDATE events SET hash = '{previous}', data = '{text.replace(chr(39), chr(39) * 2)}' WHERE version = {event.version}"
+            f"UPDATE events SET hash = '{previous}', data = '{text.replace(chr(39), chr(39) * 2)}' "
+            f"WHERE version = {event.version}"
         )
     tamper(repo.project.store, *statements)
     assert f"event {forged.version} (subplan_merged" in repo.cli("verify", code=1).stderr
@@ -290,7 +293,7 @@ def test_followers_miss_nothing_and_repeat_nothing(repo, out):
     followed = first + asyncio.run(rest())
     assert running.wait() == 0
     assert (
-        followed == [event.to_json() for event in repo.project.events()] == first + [*map(json.loads, follower.stdout)]
+        followed == [event.to_json() for event in repo.project.events()] == [*first, *map(json.loads, follower.stdout)]
     )
     assert tailer.stdout.read() == "late\n"
 

@@ -144,7 +144,8 @@ def test_cancelling_a_nested_plan_cancels_all_of_it(repo, out):
 
 
 def test_a_nested_plan_keeps_its_own_settings_and_its_parents_limits(repo):
-    inner = 'mode = "sequential"\nmax_retries = 1\nenv = { V = "inner" }\n[subplans.a]\nrun = "test $EVENTPLAN_ATTEMPT = 2 && echo $V > v.md"\n'
+    inner = 'mode = "sequential"\nmax_retries = 1\nenv = { V = "inner" }\n'
+    inner += '[subplans.a]\nrun = "test $EVENTPLAN_ATTEMPT = 2 && echo $V > v.md"\n'
     repo.write({"inner.toml": inner + '[subplans.b]\nrun = "grep inner v.md && touch stray"'})
     status = repo.run({"n": {"plan": "inner.toml", "writes": ["*.md"]}}, env={"V": "outer"})
     assert subplan(status, "n/a").state == "merged"

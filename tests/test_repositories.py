@@ -1,4 +1,4 @@
-"""One suite for every sandbox strategy, with and without namespaces. test_unprivileged.py runs it again without root."""
+"""One suite for every strategy, with and without namespaces. test_unprivileged.py runs it again without root."""
 
 import os
 import shutil
@@ -117,7 +117,8 @@ def test_ignored_files_stay_out_and_tracked_ones_do_not(repo):
     )
     repo.run(
         {
-            "a": "mkdir dist src/__pycache__; touch dist/x src/__pycache__/m.pyc new.log mine src/a.tmp src/keep.tmp; echo 2 >> kept.log"
+            "a": "mkdir dist src/__pycache__; touch dist/x src/__pycache__/m.pyc new.log mine src/a.tmp src/keep.tmp; "
+            "echo 2 >> kept.log"
         }
     )
     assert repo.project.changes().files == {"kept.log": "modified", "src/keep.tmp": "added"}

@@ -34,7 +34,8 @@ def workers(request, repo, out):
 def test_results_retries_reruns_checks_and_spawns(repo, workers):
     subplans = {
         "flaky": f"touch half$EVENTPLAN_ATTEMPT; test $EVENTPLAN_ATTEMPT = 2 && {edit(1, 'one')} && echo x >> b.txt",
-        "files": "git status --short; echo y >> b.txt; chmod +x a.txt; ln -s a.txt link; head -c 9000000 /dev/urandom > big",
+        "files": "git status --short; echo y >> b.txt; chmod +x a.txt; ln -s a.txt link; "
+        "head -c 9000000 /dev/urandom > big",
         "spawner": "printf '[subplans.c]\\nrun = \"touch child\"' > $EVENTPLAN_SPAWN",
         "agent": agent("work"),
     }
@@ -94,7 +95,8 @@ def test_a_worker_is_sent_only_what_it_lacks(repo, cluster):
 
 def test_a_killed_worker_and_a_killed_runner(repo, cluster, out, tmp_path):
     cluster.add_workers("one", "two", slots=1)
-    hold = f'echo "$WORKER" > "$OUT/on-$EVENTPLAN_ATTEMPT"; echo $$ > "$OUT/pid-$EVENTPLAN_ATTEMPT"; {after("go")}; {edit(9, "nine")}'
+    hold = f'echo "$WORKER" > "$OUT/on-$EVENTPLAN_ATTEMPT"; echo $$ > "$OUT/pid-$EVENTPLAN_ATTEMPT"; '
+    hold += f"{after('go')}; {edit(9, 'nine')}"
     plan = repo.plan_file(
         {
             "first": edit(1, "one"),

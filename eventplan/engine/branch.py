@@ -59,7 +59,7 @@ def make_commits(root: Path, trees: Trees, plan: PlanState, branch: str) -> str:
 
 
 class _Builder:
-    """Stages files from a scratch folder into a scratch index, so that filters and line endings work as in `git add`."""
+    """Stages a scratch folder into a scratch index, so that filters and line endings work as in `git add`."""
 
     def __init__(self, root: Path, trees: Trees, scratch: Path) -> None:
         self._trees, self._folder = trees, scratch / "files"

@@ -20,14 +20,21 @@ def dask(bench):
     small = generated(bench, 70)
     with Cluster(bench.folder()) as cluster:
         cluster.add_workers(*(f"w{number}" for number in range(8)))
-        samples = {"ideal": Samples([8.0])} | bench.take_turns({"eventplan": lambda: _run(small, cluster, 64, "sleep 2")[0]}, min(bench.repeats, 3))
+        samples = {"ideal": Samples([8.0])} | bench.take_turns(
+            {"eventplan": lambda: _run(small, cluster, 64, "sleep 2")[0]}, min(bench.repeats, 3)
+        )
         bench.within("64 subplans that wait 2 s, on 8 Dask workers of 2 slots", samples, "s", 1.3)
         edit = 'echo "$EVENTPLAN_SUBPLAN" > "$EVENTPLAN_SUBPLAN.txt"'
         costs = {
             "a short attempt": lambda: 1000 * _run(small, cluster, 200, edit)[1] / 200,
             "one that runs 5 s": lambda: 1000 * _run(small, cluster, 16, "sleep 5")[1] / 16,
         }
-        bench.row("The runner's CPU time for each attempt on a cluster", bench.take_turns(costs, min(bench.repeats, 3)), "ms", "")
+        bench.row(
+            "The runner's CPU time for each attempt on a cluster",
+            bench.take_turns(costs, min(bench.repeats, 3)),
+            "ms",
+            "",
+        )
     large, sent = django(bench), {}
     with Cluster(bench.folder()) as cluster:
         cluster.add_workers("only")
@@ -38,4 +45,6 @@ def dask(bench):
             _run(large, cluster, 1, "true")
             sent[name] = Samples([(cluster.object_bytes() - before) / 1000])
     share = sent["after 1 edit"].median / sent["first plan"].median
-    bench.row("Objects sent to a worker, for Django", sent, "kB", f"{share:.3%} of the first", "in proportion", share < 0.01)
+    bench.row(
+        "Objects sent to a worker, for Django", sent, "kB", f"{share:.3%} of the first", "in proportion", share < 0.01
+    )

@@ -13,7 +13,9 @@ def peers(bench):
     python = bench.downloads / "peers/bin/python"
     if not (bench.downloads / "peers/ready").exists():
         subprocess.run([sys.executable, "-m", "venv", bench.downloads / "peers"], check=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", "dbos", "langgraph", "langgraph-checkpoint-sqlite"], check=True)
+        subprocess.run(
+            [python, "-m", "pip", "install", "-q", "dbos", "langgraph", "langgraph-checkpoint-sqlite"], check=True
+        )
         (bench.downloads / "peers/ready").touch()
     last = {}
 
@@ -24,7 +26,10 @@ def peers(bench):
             last[name] = probe(PEERS[name], shape, 1000, bench.folder(), python=python, script="peers.py")
         return 1000 / last[name]["seconds"]
 
-    for shape, title, target in (("chain", "A chain of 1,000", 2.5), ("fanout", "A fan-out of 1,000, eight at a time", 3.5)):
+    for shape, title, target in (
+        ("chain", "A chain of 1,000", 2.5),
+        ("fanout", "A fan-out of 1,000, eight at a time", 3.5),
+    ):
         samples = bench.take_turns({name: partial(rate, name, shape) for name in ("eventplan", *PEERS)})
         ratio = samples["eventplan"].median / max(samples[name].median for name in PEERS)
         result = f"{ratio:.2f}x the fastest peer; {last['eventplan']['commits'] / 1000:.2f} commits a subplan"
@@ -44,7 +49,9 @@ def growth(bench):
 
     for shape in ("chain", "fanout", "random"):
         peaks.clear()
-        samples = bench.take_turns({f"{n:,}:": partial(micros, shape, n) for n in (1000, 10_000, 100_000)}, min(bench.repeats, 3))
+        samples = bench.take_turns(
+            {f"{n:,}:": partial(micros, shape, n) for n in (1000, 10_000, 100_000)}, min(bench.repeats, 3)
+        )
         ratio = max(values.median for values in samples.values()) / samples["1,000:"].median
         result, met = f"{ratio:.2f}x; {max(peaks):.0f} MB", ratio <= 1.5 and max(peaks) < 500
         bench.row(f"Growth, {shape}: time a subplan", samples, "µs", result, "at most 1.5x; under 500 MB", met)

@@ -44,7 +44,9 @@ class Bench:
         work.mkdir(parents=True, exist_ok=True)
         self.downloads, self.repeats, self.panels = work, repeats, []
         self.scratch = Path(tempfile.mkdtemp(dir=work))
-        os.environ.pop("EVENTPLAN_STORE", None)
+        # Without bytecode on disk, every process would be timed compiling its imports.
+        for name in ("EVENTPLAN_STORE", "PYTHONDONTWRITEBYTECODE"):
+            os.environ.pop(name, None)
         os.environ |= {"EVENTPLAN_CACHE": str(self.scratch / "cache"), "GIT_CONFIG_GLOBAL": os.devnull}
         for role in ("AUTHOR", "COMMITTER"):
             os.environ |= {f"GIT_{role}_NAME": "Benchmark", f"GIT_{role}_EMAIL": "benchmark@localhost"}
@@ -69,7 +71,10 @@ class Bench:
 
     def row(self, work, samples, unit, result, target="", met=None):
         figures = "; ".join(f"{name} {values.text(unit)}" for name, values in samples.items())
-        print(f"| {work} | {figures} | {result} | {target} | {({True: 'yes', False: '**no**', None: ''})[met]} |", flush=True)
+        print(
+            f"| {work} | {figures} | {result} | {target} | {({True: 'yes', False: '**no**', None: ''})[met]} |",
+            flush=True,
+        )
 
     def within(self, work, samples, unit, limit):
         """The last contestant may cost at most `limit` times the first."""

@@ -82,7 +82,8 @@ def bare_replay(folder):
     started, previous, count = time.perf_counter(), "", 0
     sql = "SELECT plan_id, version, type, subplan, at, cause, data, hash FROM events"
     for plan, version, kind, subplan, at, cause, data, stored in sqlite3.connect(f"{folder}/log.db").execute(sql):
-        text = f"{previous if version > 1 else ''}\0{plan}\0{version}\0{kind}\0{subplan or ''}\0{at}\0{cause or ''}\0{data}"
+        previous = previous if version > 1 else ""
+        text = f"{previous}\0{plan}\0{version}\0{kind}\0{subplan or ''}\0{at}\0{cause or ''}\0{data}"
         previous = hashlib.sha256(text.encode()).hexdigest()
         assert previous == stored
         json.loads(data)

@@ -22,7 +22,9 @@ def replay(bench):
         results.append(probe("replay", large, 1001))
         return results[-1]["rate"]
 
-    samples = bench.take_turns({"eventplan": rate, "bare loop": lambda: probe("bare_replay", large)["rate"]}, min(bench.repeats, 3))
+    samples = bench.take_turns(
+        {"eventplan": rate, "bare loop": lambda: probe("bare_replay", large)["rate"]}, min(bench.repeats, 3)
+    )
     ratio, tenth = samples["eventplan"].median / samples["bare loop"].median, probe("replay", large, 100)["megabytes"]
     whole = results[-1]["megabytes"]
     result = f"{ratio:.2f}x; {tenth:.0f} MB for 100 plans, {whole:.0f} MB for all"
@@ -30,7 +32,9 @@ def replay(bench):
     bench.row(work, samples, "/s", result, "0.5x; flat memory", ratio >= 0.5 and whole < 1.1 * tenth)
     for command in ("status", "list"):
         stores = {"one plan": small, "1,001 plans": large}
-        timed = {name: partial(_millis, [*EVENTPLAN, "--store", store, command], store) for name, store in stores.items()}
+        timed = {
+            name: partial(_millis, [*EVENTPLAN, "--store", store, command], store) for name, store in stores.items()
+        }
         bench.within(f"`{command}` on that store", bench.take_turns(timed, 4 * bench.repeats), "ms", 1.2)
 
 
@@ -41,8 +45,13 @@ def _millis(command, cwd):
 def startup(bench):
     folder = bench.folder()
     seconds([*EVENTPLAN, "demo", folder])
-    commands = {"the imports": [sys.executable, "-c", "from pydantic import BaseModel; import typer"], "status": [*EVENTPLAN, "status"]}
-    samples = bench.take_turns({name: partial(_millis, command, folder) for name, command in commands.items()}, 4 * bench.repeats)
+    commands = {
+        "the imports": [sys.executable, "-c", "from pydantic import BaseModel; import typer"],
+        "status": [*EVENTPLAN, "status"],
+    }
+    samples = bench.take_turns(
+        {name: partial(_millis, command, folder) for name, command in commands.items()}, 4 * bench.repeats
+    )
     bench.within("`eventplan status` as a process, against importing pydantic and typer", samples, "ms", 1.5)
 
 
@@ -63,4 +72,6 @@ def follow(bench):
     sent, heard = json.loads(writer.communicate(b"\n")[0]), json.loads(reader.communicate()[0])
     delays = Samples(1000 * max(heard[version] - at, 0) for version, at in sent.items() if version in heard)
     result, met = f"an idle follower takes {percent:.2f}% of a core", delays.median < 10 and percent < 1
-    bench.row("From a commit to a follower in another process", {"delay": delays}, "ms", result, "under 10 ms; under 1%", met)
+    bench.row(
+        "From a commit to a follower in another process", {"delay": delays}, "ms", result, "under 10 ms; under 1%", met
+    )

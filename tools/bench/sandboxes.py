@@ -27,7 +27,14 @@ def git(folder, *arguments):
 
 
 def committed(folder):
-    for command in (("init", "-b", "main"), ("config", "gc.auto", "0"), ("add", "-A"), ("commit", "-m", "Base"), ("tag", "base"), ("repack", "-adq")):
+    for command in (
+        ("init", "-b", "main"),
+        ("config", "gc.auto", "0"),
+        ("add", "-A"),
+        ("commit", "-m", "Base"),
+        ("tag", "base"),
+        ("repack", "-adq"),
+    ):
         git(folder, *command)
     return folder
 
@@ -71,7 +78,9 @@ def worktrees(bench):
     title = f"50 one-file edits on Django ({len(files):,} files), {PARALLEL} at a time, merged and applied"
     result = f"auto {script / auto:.1f}x; overlay {script / over:.1f}x"
     bench.row(title, samples, "s", result, "8x; 15x", script / auto >= 8 and script / over >= 15)
-    bench.row("The same, the first time in a project", first, "s", "; ".join(f"{script / s[0]:.1f}x" for s in first.values()))
+    bench.row(
+        "The same, the first time in a project", first, "s", "; ".join(f"{script / s[0]:.1f}x" for s in first.values())
+    )
     bench.panels.append(("50 one-file edits on Django: seconds, less is better", "s", samples))
 
 
