@@ -92,7 +92,7 @@ __all__ = [
 def __getattr__(name: str) -> object:
     for module, names in _HOMES.items():
         if name in names.split():
-            return getattr(import_module(f"eventplan.{module}"), name)
+            return globals().setdefault(name, getattr(import_module(f"eventplan.{module}"), name))
     raise AttributeError(f"module 'eventplan' has no attribute {name!r}")
 
 

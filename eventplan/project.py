@@ -22,7 +22,7 @@ from eventplan.log.location import find_root, find_store
 from eventplan.store import PlanSummary, Store, no_plans
 
 if TYPE_CHECKING:
-    from eventplan.audit.streams import EventStream
+    from eventplan.audit.following import EventStream
     from eventplan.audit.verify import Verification
     from eventplan.audit.why import Provenance
     from eventplan.core.plan import Plan
@@ -272,7 +272,7 @@ class Project:
 
     def events(self, plan_id: str | None = None, *, after: int = 0, follow: bool = False) -> EventStream:
         """A plan's events past a position, for `for` or `async for`. With `follow`, until its runner stops."""
-        from eventplan.audit.streams import EventStream
+        from eventplan.audit.following import EventStream
 
         return EventStream(*self._find(plan_id), after, follow)
 

@@ -19,8 +19,6 @@ from eventplan.log.locks import Lock, is_held
 if TYPE_CHECKING:
     from eventplan.trees.trees import Trees
 
-POLL_SECONDS = 0.012
-
 
 class PlanSummary(NamedTuple):
     id: str
@@ -128,9 +126,12 @@ class Store:
         for _ in self.replay(plan_id, state, at):
             pass
         if at is not None and (at < 1 or state.version != at):
-            last = self.log._query("SELECT max(version) FROM events WHERE plan_id = ?", (plan_id,))[0][0]
+            last = self.last_version(plan_id)
             raise ValidationError(f"plan {plan_id} has no event {at}", f"its versions run from 1 to {last}.")
         return state
+
+    def last_version(self, plan_id: str) -> int:
+        return self.log._query("SELECT max(version) FROM events WHERE plan_id = ?", (plan_id,))[0][0] or 0
 
     def event(self, plan_id: str, version: int) -> Event:
         return to_event(
@@ -153,20 +154,6 @@ class Store:
             if name and name not in seen:
                 seen.add(name)
                 yield name
-
-    def follow(self, plan_id: str, after: int = 0) -> Iterator[list[Event]]:
-        """A plan's events in batches, until no one is driving it. A batch may be empty; wait POLL_SECONDS after it."""
-        version, seen, idle = 0, None, 0
-        while True:
-            # Asked before reading, so that a runner's last events are never missed.
-            over = idle % 20 == 1 and not self.is_live(plan_id)
-            now = self.log._query("PRAGMA data_version"), self.log._db.total_changes
-            batch = [to_event(row) for row in self.log._rows(plan_id, after, version)] if now != seen else []
-            seen, idle = now, 1 if batch else idle + 1
-            version = batch[-1].version if batch else version
-            if over and not batch:
-                return
-            yield batch
 
     # Who is driving
 

@@ -95,7 +95,7 @@ def test_a_worker_is_sent_only_what_it_lacks(repo, cluster):
 
 def test_a_killed_worker_and_a_killed_runner(repo, cluster, out, tmp_path):
     cluster.add_workers("one", "two", slots=1)
-    hold = f'echo "$WORKER" > "$OUT/on-$EVENTPLAN_ATTEMPT"; echo $$ > "$OUT/pid-$EVENTPLAN_ATTEMPT"; '
+    hold = 'echo "$WORKER" > "$OUT/on-$EVENTPLAN_ATTEMPT"; echo $$ > "$OUT/pid-$EVENTPLAN_ATTEMPT"; '
     hold += f"{after('go')}; {edit(9, 'nine')}"
     plan = repo.plan_file(
         {

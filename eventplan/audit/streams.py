@@ -1,52 +1,14 @@
-"""Reading a plan's events and output, also while another process writes them."""
+"""Reading a plan's output, also while another process writes it."""
 
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 
-from eventplan.core.chain import Event
 from eventplan.core.state import PlanState
 from eventplan.log.output import KEPT_BYTES, live_tail, read_tail
-from eventplan.store import POLL_SECONDS, Store
+from eventplan.store import Store
 
-
-class EventStream:
-    """Events in order, for `for` or `async for`. Pass the last `position` as `after` to take it up again."""
-
-    def __init__(self, store: Store, plan_id: str, after: int, follow: bool) -> None:
-        self._store, self._plan_id, self._after, self._follow = store, plan_id, after, follow
-        self._events = self._waiting()
-
-    def _polling(self) -> Iterator[Event | None]:
-        if not self._follow:
-            yield from self._store.log.events(self._plan_id, self._after)
-            return
-        for batch in self._store.follow(self._plan_id, self._after):
-            yield from batch
-            if not batch:
-                yield None
-
-    def _waiting(self) -> Iterator[Event]:
-        for event in self._polling():
-            if event:
-                yield event
-            else:
-                time.sleep(POLL_SECONDS)
-
-    def __iter__(self) -> Iterator[Event]:
-        return self
-
-    def __next__(self) -> Event:
-        return next(self._events)
-
-    async def __aiter__(self) -> AsyncIterator[Event]:
-        import asyncio
-
-        for event in self._polling():
-            if event:
-                yield event
-            else:
-                await asyncio.sleep(POLL_SECONDS)
+_POLL_SECONDS = 0.05
 
 
 # A piece of output: its title, its subplan and attempt while it may be on disk, and its object once it is stored.
@@ -83,7 +45,7 @@ def logs(store: Store, plan: PlanState, group: str | None, follow: bool) -> Iter
             finished |= {title} if stored else set()
         if not live or (group and all(sub.ended for sub in plan.select(group))):
             return
-        time.sleep(5 * POLL_SECONDS)
+        time.sleep(_POLL_SECONDS)
 
 
 def _read(store: Store, plan_id: str, key: tuple[str, int] | None, stored: str | None, skip: int) -> Iterator[bytes]:

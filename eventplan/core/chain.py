@@ -5,7 +5,16 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
-encode = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False, allow_nan=False).encode
+# What JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False) builds afresh for every value, built once.
+_pieces = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, json.JSONEncoder().default, json.encoder.encode_basestring_ascii, None, ":", ",", True, False, False
+)
+# Copying a hash is quicker than asking OpenSSL for a new one.
+_SHA256 = sha256()
+
+
+def encode(value: object) -> str:
+    return "".join(_pieces(value, 0))
 
 
 @dataclass(slots=True)
@@ -31,4 +40,6 @@ def link(previous: str, event: Event, data: str) -> str:
     cause = "" if event.cause is None else event.cause
     subplan = event.subplan or ""
     text = f"{previous}\0{event.plan_id}\0{event.version}\0{event.type}\0{subplan}\0{event.at}\0{cause}\0{data}"
-    return sha256(text.encode()).hexdigest()
+    digest = _SHA256.copy()
+    digest.update(text.encode())
+    return digest.hexdigest()

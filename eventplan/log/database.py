@@ -36,6 +36,8 @@ def connect(folder: Path | None) -> sqlite3.Connection:
             _check_format(connection, path)
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA fullfsync = ON")
+            # A short WAL is soon written over, and syncing that is cheaper than syncing a file that grows.
+            connection.execute("PRAGMA wal_autocheckpoint = 200")
         except BaseException:
             connection.close()
             raise

@@ -6,6 +6,7 @@ import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,9 +18,14 @@ from eventplan.log import projections
 from eventplan.log.database import connect, store_error, transaction
 
 Row = tuple[Any, ...]
-_PAGE_ROWS = 2000
+_PAGE_ROWS, _INSERT_ROWS = 2000, 64
 _COLUMNS = "position, plan_id, version, type, subplan, at, cause, data, hash"
 _decode = json.JSONDecoder().raw_decode
+
+
+@cache
+def _insert_sql(rows: int) -> str:
+    return "INSERT INTO events VALUES " + ", ".join(["(NULL, ?, ?, ?, ?, ?, ?, ?, ?)"] * rows)
 
 
 def to_event(row: Row) -> Event:
@@ -85,10 +91,8 @@ class EventLog:
         events = [event for event, _ in batch]
         try:
             with self._mutex, transaction(self._db):
-                insert = self._db.execute
-                for e, text in batch:
-                    row = (e.plan_id, e.version, e.type, e.subplan, e.at, e.cause, text, e.hash)
-                    e.position = insert("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid or 0
+                for start in range(0, len(batch), _INSERT_ROWS):
+                    self._insert(batch[start : start + _INSERT_ROWS])
                 self._project(events)
         except sqlite3.IntegrityError as error:
             hint = "run `eventplan status` to see where it stands."
@@ -97,6 +101,15 @@ class EventLog:
             raise self._error(error) from error
         if self._committed.receivers:
             self._committed.send(events[0].plan_id, events=events)
+
+    def _insert(self, batch: list[tuple[Event, str]]) -> None:
+        # One statement for many rows, since each statement hands the GIL to the workers and must win it back.
+        values: list[object] = []
+        for e, text in batch:
+            values += e.plan_id, e.version, e.type, e.subplan, e.at, e.cause, text, e.hash
+        last = self._db.execute(_insert_sql(len(batch)), values).lastrowid or 0
+        for position, (event, _) in enumerate(batch, last - len(batch) + 1):
+            event.position = position
 
     def _project(self, events: list[Event]) -> None:
         try:

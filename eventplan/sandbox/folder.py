@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from eventplan.core.errors import SandboxError
-from eventplan.sandbox.watch import Watcher
 from eventplan.trees.disk import is_racy, lstat, remove, signature, write_file
 from eventplan.trees.trees import EMPTY, Trees, parents_of
+from eventplan.watch import Watcher
 
 
 @dataclass

@@ -40,9 +40,9 @@ def committed(folder):
 
 
 def django(bench):
-    source = bench.downloads / "django"
+    source = bench.downloads / "django-6.1"
     if not source.exists():
-        download("django", "6.0", source)
+        download("django", "6.1", source)
     return committed(shutil.copytree(source, bench.folder() / "django", symlinks=True))
 
 

@@ -1,7 +1,8 @@
-"""Which paths in a folder were touched, from inotify, so that reading a sandbox back need not scan it."""
+"""Which paths in a folder were touched, from inotify, so that no one need scan or poll it."""
 
 import ctypes
 import os
+import select
 import struct
 import sys
 from collections.abc import Iterable
@@ -30,6 +31,14 @@ class Watcher:
                 self.close()
                 return
             self._folders[watch] = f"{folder}/" if folder else ""
+
+    def wait(self, seconds: float) -> bool | None:
+        """Whether something was touched within that time. None, at once, if that cannot be known."""
+        if self._descriptor < 0:
+            return None
+        poll = select.poll()
+        poll.register(self._descriptor, select.POLLIN)
+        return bool(poll.poll(1000 * seconds)) and self.drain() != set()
 
     def drain(self) -> set[str] | None:
         """The paths touched since the last call, or None if they are not known."""
