@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import stat
 import subprocess
@@ -188,3 +189,11 @@ class Repo:
 
 def has_namespaces(project):
     return next(item for item in project.doctor() if item.topic == "namespaces").detail.startswith("available")
+
+
+def code_blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def readme_blocks(language):
+    return code_blocks(ROOT / "README.md", language)

@@ -1,0 +1,53 @@
+"""What a person sees, on a real terminal."""
+
+import os
+import pty
+import re
+import subprocess
+
+from tests.support import EVENTPLAN, after
+
+ESCAPES = r"printf 'before \033]0;title\007 \033[2J [bold]after\n'"
+
+
+def on_terminal(repo, *arguments, watch=lambda text: None):
+    ours, theirs = pty.openpty()
+    env = os.environ | {"TERM": "xterm", "COLUMNS": "120", "LINES": "30"}
+    process = subprocess.Popen([*EVENTPLAN, *map(str, arguments)], cwd=repo.root, stdout=theirs, stderr=theirs, env=env)
+    os.close(theirs)
+    seen = b""
+    try:
+        while piece := os.read(ours, 65536):
+            seen += piece
+            watch(re.sub(r"\x1b\[[0-9;?]*[a-zA-Z]", "", seen.decode(errors="replace")))
+    except OSError:  # how Linux says that the other end has closed
+        pass
+    os.close(ours)
+    return process.wait(), seen.decode()
+
+
+def test_a_run_draws_a_live_table(repo, out):
+    plan = repo.plan_file({"quick": "touch made", "slow": f"echo the last line; {after('seen')}"}, timeout_seconds=30)
+
+    def watch(text):
+        if re.search(r"slow +▸ processing +1 +\d+\.\d s +the last line", text) and re.search("━.* 1/2", text):
+            (out / "seen").touch()
+
+    code, shown = on_terminal(repo, "run", plan, watch=watch)
+    assert code == 0
+    assert re.search(r"added +made", shown) and "Next: eventplan apply" in shown
+
+
+def test_a_pipe_gets_plain_lines(repo):
+    done = repo.cli("run", "-c", "touch made")
+    assert done.stderr.splitlines()[1:] == ["1: attempt 1 started", "1: attempt 1 completed", "1: merged 1 file"]
+    assert "\x1b" not in done.stdout
+
+
+def test_output_and_names_cannot_drive_the_terminal(repo):
+    plan = repo.plan_file({"a": f"{ESCAPES} | tee file; sleep 0.4", "b": f"{ESCAPES}; exit 1"}, name="\x1b]0;name\x07")
+    for arguments in (("run", plan), ("logs",), ("diff",), ("status",), ("list",), ("events",)):
+        _, shown = on_terminal(repo, *arguments)
+        assert r"\x1b]0;" in shown, arguments
+        assert "\x1b]0;" not in shown and "\x1b[2J" not in shown and "\x07" not in shown, arguments
+    assert "\x1b]0;title" in repo.cli("logs", "--subplan", "a").stdout
