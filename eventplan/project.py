@@ -51,6 +51,7 @@ class Project:
         self._opened: Store | None = None
 
     def close(self) -> None:
+        """Close the store. Leaving a `with` block does this too."""
         if self._opened:
             self._opened.log.close()
             self._opened = None

@@ -87,9 +87,9 @@ def write_docs():
 name = "Modernise the shop"
 definition_of_done = """
 - Loops and formatting are modern
-- The tests pass
+- The tests pass: `UNITTEST`
 """
-checks = [TESTS]
+checks = ["UNITTEST"]
 invariants = [{ text = "Leave the tests alone", protect = ["test_*.py"] }]
 max_retries = 1
 
@@ -120,9 +120,9 @@ def write_demo(folder: Path | None) -> Path:
     if root.exists() and (not root.is_dir() or any(root.iterdir())):
         raise ValidationError(f"{root} is not an empty folder", "name a new one.")
     root.mkdir(parents=True, exist_ok=True)
-    tests = json.dumps(f"{shlex.quote(sys.executable)} -m unittest", ensure_ascii=False)
+    tests = json.dumps(f"{shlex.quote(sys.executable)} -m unittest", ensure_ascii=False)[1:-1]
     for name, text in _DEMO.items():
-        (root / name).write_text(text.replace("[TESTS]", f"[{tests}]"))
+        (root / name).write_text(text.replace("UNITTEST", tests))
     who = "-c", "user.name=eventplan", "-c", "user.email=eventplan@localhost"
     for command in (("init", "-b", "main"), ("add", "."), (*who, "commit", "-m", "A small shop")):
         git(root, *command, env=HERMETIC)

@@ -1,0 +1,111 @@
+"""Rewrite the generated parts of docs/ from the code: python tools/docs.py"""
+
+import inspect
+import re
+from pathlib import Path
+
+import typer
+
+import eventplan
+from eventplan.core.events import MODELS
+from eventplan.core.lifecycles import PLAN_TABLE, SUBPLAN_TABLE
+
+DOCS = Path(__file__).parents[1] / "docs"
+_PART = re.compile(r"(<!-- generated: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def _table(heads, rows):
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in [heads, ["---"] * len(heads), *rows])
+
+
+def _doc(thing):
+    return " ".join(inspect.getdoc(thing).split())
+
+
+def _option(parameter):
+    if parameter.param_type_name == "argument":
+        return [f"`{parameter.metavar.strip('[]')}`", parameter.help]
+    names = ", ".join([*parameter.opts, *parameter.secondary_opts])
+    default = f" Default: {parameter.default}." if parameter.default and not parameter.is_flag else ""
+    return [f"`{names}{'' if parameter.is_flag else ' ' + parameter.metavar}`", parameter.help + default]
+
+
+def commands():
+    from eventplan.cli import planning, driving, reading, auditing, serving  # noqa: F401, I001 - in the order of --help
+    from eventplan.cli.app import app
+
+    group = typer.main.get_command(app)
+    parts = [_table(["Before any command", "Meaning"], map(_option, group.params))]
+    for name, command in group.commands.items():
+        arguments = [item.metavar for item in command.params if item.param_type_name == "argument"]
+        options = [_option(item) for item in command.params if item.name not in ("plan_id", "as_json")]
+        json = ["[--json]"] if any(item.name == "as_json" and not item.hidden for item in command.params) else []
+        parts.append(f"### `{' '.join([name, *arguments, *json])}`\n\n{command.help}\n")
+        parts += [_table(["Argument", "Meaning"], options)] if options else []
+    return "\n".join(parts)
+
+
+def project():
+    rows = []
+    for name in vars(eventplan.Project):
+        if not name.startswith("_"):
+            method = getattr(eventplan.Project, name)
+            signature = inspect.signature(method)
+            bare = [
+                item.replace(annotation=item.empty) for item in signature.parameters.values() if item.name != "self"
+            ]
+            call = str(inspect.Signature(bare)).replace(repr(print), "print")
+            rows.append([f"`{name}{call}`", _doc(method)])
+    return (
+        f"`Project(path='.', *, store=None)`: {_doc(eventplan.Project)}\n\n{_table(['Method', 'What it does'], rows)}"
+    )
+
+
+def errors():
+    names = [name for name in eventplan.__all__ if name.endswith("Error")]
+    return _table(["Error", "Meaning"], [[f"`{name}`", _doc(getattr(eventplan, name))] for name in names])
+
+
+def events():
+    rows = [
+        [f"`{name}`", _doc(model), ", ".join(f"`{field}`" for field in model.model_fields)]
+        for name, model in MODELS.items()
+    ]
+    return _table(["Type", "Meaning", "Fields"], rows)
+
+
+def lifecycle(table):
+    moves = [(source, target, event) for event, sources, target in table if target != "=" for source in sources.split()]
+    phases = {}
+    for _, target, _ in moves:
+        phases.setdefault(target.rpartition(".")[0], {})[target] = None
+    lines = []
+    for phase, states in phases.items():
+        if phase:
+            members = [f'    state "{state.partition(".")[2]}" as {state.replace(".", "_")}' for state in states]
+            lines += [f"  state {phase} {{", *members, "  }"]
+    for source, target, event in moves:
+        lines.append(f"  {'[*]' if source == 'new' else source} --> {target}: {event}".replace(".", "_"))
+    still = ", ".join(f"`{event}`" for event, _, target in table if target == "=")
+    return "\n".join(
+        ["```mermaid", "stateDiagram-v2", *lines, "```", "", f"These leave the state as it is: {still}.\n"]
+    )
+
+
+PARTS = {
+    "commands": commands,
+    "project": project,
+    "errors": errors,
+    "events": events,
+    "plan-lifecycle": lambda: lifecycle(PLAN_TABLE),
+    "subplan-lifecycle": lambda: lifecycle(SUBPLAN_TABLE),
+}
+
+
+def refreshed(text):
+    return _PART.sub(lambda match: match[1] + PARTS[match[2]]() + match[3], text)
+
+
+if __name__ == "__main__":
+    for page in DOCS.glob("*.md"):
+        page.write_text(refreshed(page.read_text()))
