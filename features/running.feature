@@ -36,13 +36,13 @@ Feature: Running a plan
     Then "seen" has the lines "first"
 
   Scenario Outline: The mode decides what a subplan sees
-    When I type: eventplan run --apply --mode <mode> -c "echo new > a.txt" -c "ls *.txt > seen"
+    When I type: eventplan run --apply --mode <mode> -c "touch new.txt" -c "ls [ln]*.txt > seen"
     Then "seen" has the lines "<seen>"
 
     Examples:
-      | mode       | seen           |
-      | sequential | a.txt list.txt |
-      | parallel   | list.txt       |
+      | mode       | seen             |
+      | sequential | list.txt new.txt |
+      | parallel   | list.txt         |
 
   Scenario: A failure is shown, stops its dependents and spares the rest
     Given the plan

@@ -157,6 +157,12 @@ def test_culprits_are_checked_with_their_dependencies(repo, out):
     assert not (out / "broken-subset").exists()
 
 
+def test_a_rerun_does_not_make_culprits_of_what_it_rests_on(repo):
+    subplans = {"fine": "echo fine >> a.txt", "bad": "echo bad >> a.txt", "other": "touch other"}
+    (check,) = repo.run(subplans, on_conflict="rerun", checks=["! grep bad a.txt"]).checks
+    assert (check.culprits, check.minimal) == (["bad"], True)
+
+
 def test_the_search_for_culprits_keeps_to_its_budget(repo, out, monkeypatch):
     monkeypatch.setattr("eventplan.core.culprits.BUDGET_RUNS", 2)
     (check,) = repo.run({str(n): f"touch f{n}" for n in range(8)}, checks=['echo >> "$OUT/runs"; test ! -e f1']).checks

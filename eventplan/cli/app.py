@@ -1,5 +1,6 @@
 """The command group, and the options that commands share."""
 
+import atexit
 import os
 import shlex
 from pathlib import Path
@@ -71,7 +72,10 @@ def work_in(folder: str, store: str | None = None) -> None:
 
 
 def project() -> Project:
-    return Project(".", store=_chosen.get("--store"))
+    here = Project(".", store=_chosen.get("--store"))
+    # Closing folds the WAL into log.db, so that the file is whole by itself.
+    atexit.register(here.close)
+    return here
 
 
 def as_typed(command: str) -> str:

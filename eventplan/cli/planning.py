@@ -25,9 +25,10 @@ def demo(
     sample = Project.demo(folder)
     say(f"Made a sample project in {sample.root}", err=True)
     work_in(str(sample.root), None if Project(sample.root).store == sample.store else str(sample.store))
-    with progress(sample) as on_event:
-        status = sample.run(load_plan(None), on_event=on_event)
-    conclude(sample, status, as_json)
+    here = project()
+    with progress(here) as on_event:
+        status = here.run(load_plan(None), on_event=on_event)
+    conclude(here, status, as_json)
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """Find a smallest set of subplans that breaks a check, by bisecting the merge order."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -28,9 +29,16 @@ def find_culprits(plan: PlanState, merging: Merging, fails_on: Callable[[str], b
 
     def fails(subset: list[Subplan]) -> bool:
         names = relatives(plan, subset, "needs").keys() | {sub.name for sub in subset}
-        tree = combine(merging, plan.base, (sub.result for sub in order if sub.name in names))
-        if tree is None:
-            return False  # these cannot stand without the others
+
+        def merged(count: int) -> str | None:
+            return combine(merging, plan.base, (sub.result for sub in order[:count] if sub.name in names))
+
+        # A result that was made on top of others, as a rerun's is, may merge only with them: they are its needs too.
+        while (tree := merged(len(order))) is None:
+            stuck = bisect_left(range(len(order)), True, key=lambda index: merged(index + 1) is None)
+            if not (absent := {sub.name for sub in order[:stuck]} - names):
+                return False  # only a resolution let these merge
+            names.update(absent)
         if tree not in known:
             if len(known) > BUDGET_RUNS:
                 raise _OutOfRunsError

@@ -42,7 +42,8 @@ def connect(workers: object) -> Iterator[distributed.Client]:
         if isinstance(workers, distributed.Client):
             client = workers
         elif workers == "dask":
-            options: dict[str, Any] = {"dashboard_address": None, "silence_logs": logging.ERROR, "host": "127.0.0.1"}
+            # Silent, because a worker logs a traceback if its last heartbeat meets the cluster's shutdown.
+            options: dict[str, Any] = {"dashboard_address": None, "silence_logs": logging.CRITICAL, "host": "127.0.0.1"}
             cluster = stack.enter_context(distributed.LocalCluster(n_workers=2, threads_per_worker=2, **options))
             client = stack.enter_context(distributed.Client(cluster, set_as_default=False))
         else:
