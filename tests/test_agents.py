@@ -130,6 +130,12 @@ def test_a_model_reads_the_project_and_is_corrected(repo, tmp_path):
     assert repo.project.replay().decisions[0]["text"] == "It is made"
 
 
+def test_a_model_without_tools_may_answer_in_text(repo):
+    assert "a plan's shape" in ask_model(repo, ["Certainly!"] * 4, "--yes", code=1)[0].stderr
+    ask_model(repo, ["Certainly!", json.dumps(GOOD[1])], "--yes", "--apply")
+    assert (repo / "made").exists()
+
+
 def test_nothing_runs_without_a_valid_and_confirmed_plan(repo):
     replies = [CYCLE] * 9
     assert "no valid plan in 4 tries" in ask_model(repo, replies, "--yes", code=1)[0].stderr

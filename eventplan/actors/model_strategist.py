@@ -14,12 +14,18 @@ from eventplan.core.plan import Plan
 
 MAX_CORRECTIONS = 3
 MAX_REQUESTS = 40
+# A small model can repeat itself for ever.
+MAX_REPLY_TOKENS = 16_000
 _LISTED_FILES, _READ_BYTES = 200, 20_000
 
+# The shape is spelled out for local models whose chat template shows them no tools.
 _INSTRUCTIONS = """\
 You plan one change to a code base. Split the goal into a few subplans. Each runs in its own copy of the
 project, from its root, and their edits are merged. Subplans that edit the same lines must be ordered
-with `needs`. Read the files that matter first. Then give the plan as your final result."""
+with `needs`. Read the files that matter first. Then give the plan as your final result.
+If you have no tools, answer with nothing but JSON of this shape:
+{"decisions": ["what is true when done"], "subplans": [{"name": "a name", "run": "a shell command", "needs": []}], \
+"checks": ["a shell command that must pass"]}"""
 
 
 class Step(BaseModel):
@@ -82,6 +88,7 @@ def propose(goal: str, model: str, root: Path, files: list[str], validate: Calla
             instructions=_INSTRUCTIONS,
             tools=[list_files, read_file],
             retries=MAX_CORRECTIONS,
+            model_settings={"max_tokens": MAX_REPLY_TOKENS},
         )
         agent.output_validator(check)
         request = f"The project's files:\n{list_files()}\n\nThe goal: {goal}"
@@ -90,7 +97,7 @@ def propose(goal: str, model: str, root: Path, files: list[str], validate: Calla
         hint = "write it as PROVIDER:NAME. For a local server, use openai-chat:NAME and set OPENAI_BASE_URL."
         raise ConfigurationError(f'cannot use the model "{model}": {error}', hint) from None
     except UnexpectedModelBehavior as error:
-        why = rejections[-1] if rejections else error.message
+        why = rejections[-1] if rejections else f"its answers did not have a plan's shape ({error.message})"
         message = f"the model gave no valid plan in {MAX_CORRECTIONS + 1} tries: {why}"
         raise PlanError(message, "try a clearer goal or a stronger model. Nothing ran.") from None
     except AgentRunError as error:
