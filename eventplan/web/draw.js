@@ -29,25 +29,31 @@ const shorten = (text, most) => (text.length > most ? `${text.slice(0, most - 1)
 
 function duration(ms) {
   const seconds = Math.max(ms, 0) / 1000;
+  if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
   return seconds < 90 ? `${seconds.toFixed(1)} s` : `${(seconds / 60).toFixed(1)} min`;
 }
 
 function placeNodes(subplans, width) {
   const small = subplans.length > 80;
-  const size = small ? { w: 18, h: 18, dx: 22, dy: 22, gap: 22 } : { w: 136, h: 30, dx: 144, dy: 38, gap: 30 };
+  const size = small ? { w: 18, h: 18, dx: 22, dy: 22, gap: 22 } : { w: 156, h: 30, dx: 164, dy: 38, gap: 40 };
   const depths = new Map();
   const levels = [];
   for (const sub of subplans) {
-    const depth = sub.needs.reduce((most, need) => Math.max(most, (depths.get(need) ?? -1) + 1), 0);
-    depths.set(sub.name, depth);
-    (levels[depth] ??= []).push(sub);
+    depths.set(sub.name, sub.needs.reduce((most, need) => Math.max(most, (depths.get(need) ?? -1) + 1), 0));
+  }
+  // Each then moves up to its first dependent, so that fewer edges pass behind other nodes.
+  const latest = new Map();
+  for (const sub of subplans.toReversed()) {
+    const depth = Math.max(latest.get(sub.name) ?? 0, depths.get(sub.name));
+    for (const need of sub.needs) latest.set(need, Math.min(latest.get(need) ?? depth, depth - 1));
+    (levels[depth] ??= []).unshift(sub);
   }
   // A level that is too tall wraps into further columns.
   const tallest = levels.reduce((most, level) => Math.max(most, level.length), 1);
   const rows = Math.min(tallest, small ? Math.max(8, Math.ceil((subplans.length * size.dx) / (width - 120))) : 8);
   const places = new Map();
   let x = 16;
-  for (const level of levels) {
+  for (const level of levels.filter(Boolean)) {
     const top = 14 + (Math.max(rows - level.length, 0) * size.dy) / 2;
     level.forEach((sub, n) => places.set(sub.name, { x: x + Math.floor(n / rows) * size.dx, y: top + (n % rows) * size.dy }));
     x += Math.ceil(level.length / rows) * size.dx + size.gap;

@@ -11,15 +11,18 @@ import psutil
 
 from tools.bench.harness import EVENTPLAN, Samples, probe, seconds
 
+# Enough for a million events.
+PLANS = 1002
+
 
 def replay(bench):
     large, small = bench.folder(), bench.folder()
-    probe("fill", large, 1001)
+    probe("fill", large, PLANS)
     probe("fill", small, 1)
     results = []
 
     def rate():
-        results.append(probe("replay", large, 1001))
+        results.append(probe("replay", large, PLANS))
         return results[-1]["rate"]
 
     samples = bench.take_turns(
@@ -28,10 +31,10 @@ def replay(bench):
     ratio, tenth = samples["eventplan"].median / samples["bare loop"].median, probe("replay", large, 100)["megabytes"]
     whole = results[-1]["megabytes"]
     result = f"{ratio:.2f}x; {tenth:.0f} MB for 100 plans, {whole:.0f} MB for all"
-    work = f"Replaying {results[-1]['events']:,} events of 1,001 plans, chain checked"
+    work = f"Replaying {results[-1]['events']:,} events of {PLANS:,} plans, chain checked"
     bench.row(work, samples, "/s", result, "0.5x; flat memory", ratio >= 0.5 and whole < 1.1 * tenth)
     for command in ("status", "list"):
-        stores = {"one plan": small, "1,001 plans": large}
+        stores = {"one plan": small, f"{PLANS:,} plans": large}
         timed = {
             name: partial(_millis, [*EVENTPLAN, "--store", store, command], store) for name, store in stores.items()
         }
