@@ -14,7 +14,7 @@ from eventplan.core import events as ev
 from eventplan.core.lifecycles import SUBPLAN_TABLE
 from eventplan.core.recorder import Recorder
 from eventplan.core.scheduler import Scheduler
-from eventplan.core.state import PlanState, fold
+from eventplan.core.state import PlanState
 from eventplan.core.stimuli import Began, Cancel, Definition, Ended, Interrupt, Launch
 from eventplan.engine.phases import settings_of
 from eventplan.trees.merge import Merger
@@ -42,6 +42,13 @@ configs = st.fixed_dictionaries(
         "timeout_seconds": st.sampled_from([None, 5]),
     }
 )
+
+
+def fold(events):
+    state = PlanState()
+    for event in events:
+        state.apply(event)
+    return state
 
 
 class RememberingMerger(Merger):

@@ -23,12 +23,11 @@ def describe_state(phase: str, state: str, live: bool) -> str:
     return f"{phase} {state}"
 
 
-def _subplan_row(sub: SubplanStatus, live: bool) -> list[str]:
+def _subplan_cells(sub: SubplanStatus, live: bool) -> list[str]:
     last = sub.attempts[-1] if sub.attempts else None
     time = f"{seconds_of(last):.1f} s" if last and (last.ended_at or live) else ""
     tries = "reused" if sub.cached else f"attempt {sub.attempt}" if sub.attempt else ""
     return [
-        sub.name,
         f"{LOOKS[sub.state][0]} {sub.state}",
         tries,
         time,
@@ -47,7 +46,7 @@ def show_subplans(status: PlanStatus) -> None:
                 rows.append(["  " * depth + f"{groups[depth]}/", "", "", "", ""])
                 styles.append("dim")
         opened.add(sub.name)
-        rows.append(["  " * len(groups) + leaf, *_subplan_row(sub, status.live)[1:]])
+        rows.append(["  " * len(groups) + leaf, *_subplan_cells(sub, status.live)])
         styles.append(LOOKS[sub.state][1])
     for line, style in zip(columns(rows), styles, strict=True):
         say(f"  {line}", style)

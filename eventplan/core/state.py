@@ -1,6 +1,6 @@
 """A plan's state: the fold of its events. Live runs, resume, replay and the web page all use this one fold."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -171,13 +171,6 @@ def split_path(path: str) -> tuple[str | None, str]:
 
 def is_within(name: str, group: str) -> bool:
     return name == group or name.startswith((f"{group}/", f"{group}["))
-
-
-def fold(events: Iterable[Event]) -> PlanState:
-    state = PlanState()
-    for event in events:
-        state.apply(event)
-    return state
 
 
 def _fold_plan(plan: PlanState, event: Event) -> None:
