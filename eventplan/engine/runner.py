@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from eventplan.actors.job import Job
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from eventplan.engine.tracing import Tracing
 
 REQUEST_POLL_SECONDS = 0.1
+# While other attempts run, news waits this long for more to share its commit: less than a sync takes.
+GROUP_COMMIT_SECONDS = 0.0002
 _OTEL_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_TRACES_EXPORTER")
 
 
@@ -41,6 +43,7 @@ class Runner:
         self._plan, self._trees = session.state, session.store.trees
         self._inbox: queue.SimpleQueue[Stimulus | BaseException] = queue.SimpleQueue()
         self._next_poll = 0.0
+        self._running = 0
         self._check_numbers = itertools.count(1)
         self._tracing: Tracing | None = None
 
@@ -129,6 +132,7 @@ class Runner:
     def _launch(self, job: Job) -> None:
         if self._tracing:
             self._tracing.launched(job)
+        self._running += 1
         self.workers.launch(job)
 
     def _reuse(self, sub: Subplan, tree: str) -> Ended | None:
@@ -150,14 +154,16 @@ class Runner:
                 heard.append(self._inbox.get(timeout=min(until, self._next_poll) - now))
             except queue.Empty:
                 continue
-        while not self._inbox.empty():
-            heard.append(self._inbox.get())
+        with suppress(queue.Empty):
+            while len(heard) < self._running or not self._inbox.empty():
+                heard.append(self._inbox.get(timeout=GROUP_COMMIT_SECONDS))
         return [self._examined(item) for item in heard]
 
     def _examined(self, item: Stimulus | BaseException) -> Stimulus:
         if isinstance(item, BaseException):
             raise item
         if isinstance(item, Ended):
+            self._running -= 1
             sub = self._plan.subplans.get(item.key.subplan)
             if sub and sub.spec and item.error is None:
                 item.reuse_key = self._reuser.key(sub, sub.start_tree)
