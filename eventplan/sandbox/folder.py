@@ -1,16 +1,21 @@
 """A real folder that holds a known tree, and can say how it has been changed and go back."""
 
+import fcntl
 import os
 import shutil
 import stat
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from eventplan.core.errors import SandboxError
 from eventplan.trees.disk import is_racy, lstat, remove, signature, write_file
 from eventplan.trees.trees import EMPTY, Trees, parents_of
 from eventplan.watch import Watcher
+
+# By number: fcntl names it only from Python 3.12, and many builds of Python lack os.copy_file_range.
+_FICLONE = 0x40049409
 
 
 @dataclass
@@ -35,17 +40,12 @@ class Survey:
 
 
 def copy_file(source: str, target: str) -> None:
-    """Copy a file or a link. copy_file_range shares the blocks on file systems that can."""
+    """Copy a file or a link. On a file system that has reflinks, the copy shares its blocks."""
     if sys.platform == "linux" and not os.path.islink(source):
-        with open(source, "rb") as reader, open(target, "wb") as writer:
-            try:
-                while os.copy_file_range(reader.fileno(), writer.fileno(), 1 << 30):
-                    pass
-            except OSError:  # across file systems
-                shutil.copyfileobj(reader, writer)
-        shutil.copystat(source, target)
-    else:
-        shutil.copy2(source, target, follow_symlinks=False)
+        with suppress(OSError), open(source, "rb") as reader, open(target, "wb") as writer:
+            fcntl.ioctl(writer, _FICLONE, reader.fileno())
+            return shutil.copystat(source, target)
+    shutil.copy2(source, target, follow_symlinks=False)
 
 
 class Folder:
