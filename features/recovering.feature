@@ -43,7 +43,7 @@ Feature: Recovering and auditing
     And I type: eventplan verify --head $(git log -1 --format='%(trailers:key=Eventplan-Head,valueonly)' result)
     Then it prints "verifies"
     And my files are as they were
-    When I type: eventplan verify --head 0123
+    When I type: eventplan verify --head $(printf %064d 0)
     Then the exit code is 1
 
   Scenario: A fork runs only from where I ask

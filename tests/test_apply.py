@@ -45,6 +45,12 @@ def test_a_collision_changes_nothing(repo, out, plan, user):
     assert (repo.files(), list(out.iterdir())) == (before, [])
 
 
+def test_a_refusal_does_not_advise_an_undo(repo):
+    repo.applied({"a": "touch new"})
+    for command in (["cancel"], ["resolve", "--rerun"]):
+        assert "Hint: run `eventplan status" in repo.cli(*command, code=1).stderr
+
+
 def test_a_second_apply_says_so(repo):
     version = repo.applied({"a": "echo more >> b.txt"}).version
     assert "already applied" in repo.cli("apply").stdout

@@ -158,6 +158,12 @@ def test_a_forged_merge_with_a_sound_chain_is_caught(repo, rich):
     assert f"event {forged.version} (subplan_merged" in repo.cli("verify", code=1).stderr
 
 
+def test_a_head_is_taken_as_pasted_and_a_short_one_is_no_alarm(repo):
+    head = repo.run({"a": "true"}).head
+    assert repo.project.verify(head=f" {head.upper()}\r\n").ok
+    assert "64" in repo.cli("verify", "--head", head[:12], code=2).stderr
+
+
 def test_only_a_head_kept_elsewhere_exposes_a_clean_truncation(repo, rich):
     tamper(repo.project.store, f"DELETE FROM events WHERE version > {rich.version - 2}", "DROP TABLE plans")
     repo.cli("verify")
@@ -343,7 +349,7 @@ def test_spans_reach_a_collector_and_traceparent_reaches_subplans(repo):
 
 
 def test_gc_frees_only_what_it_said_and_logs_it(repo, out):
-    applied = repo.applied({"a": "head -c 100000 /dev/urandom"})
+    applied = repo.applied({"a": "head -c 100000 /dev/urandom; echo more >> b.txt"})
     unapplied = repo.run({"a": "touch new"})
     assert repo.project.gc().plans == []
     assert applied.id in repo.cli("gc", "--older-than-days", 0).stdout
@@ -360,6 +366,9 @@ def test_gc_frees_only_what_it_said_and_logs_it(repo, out):
     assert all(repo.project.verify(plan.id).ok for plan in repo.project.list())
     with pytest.raises(PlanError, match="gc"):
         repo.project.diff(applied.id)
+    with pytest.raises(PlanError, match=f"cannot tell: plan {applied.id}"):
+        repo.project.why("b.txt", 2)
+    assert repo.project.why("a.txt", 1) is None
     repo.project.apply(unapplied.id)
     assert (repo / "new").exists()
 

@@ -24,7 +24,7 @@ def _doc(thing):
 
 def _option(parameter):
     if parameter.param_type_name == "argument":
-        return [f"`{parameter.metavar.strip('[]')}`", parameter.help]
+        return [f"`{parameter.metavar}`", parameter.help]
     names = ", ".join([*parameter.opts, *parameter.secondary_opts])
     default = f" Default: {parameter.default}." if parameter.default and not parameter.is_flag else ""
     return [f"`{names}{'' if parameter.is_flag else ' ' + parameter.metavar}`", parameter.help + default]
@@ -37,7 +37,8 @@ def commands():
     group = typer.main.get_command(app)
     parts = [_table(["Before any command", "Meaning"], map(_option, group.params))]
     for name, command in group.commands.items():
-        arguments = [item.metavar for item in command.params if item.param_type_name == "argument"]
+        arguments = [item for item in command.params if item.param_type_name == "argument"]
+        arguments = [item.metavar if item.required else f"[{item.metavar}]" for item in arguments]
         options = [_option(item) for item in command.params if item.name not in ("plan_id", "as_json")]
         json = ["[--json]"] if any(item.name == "as_json" and not item.hidden for item in command.params) else []
         parts.append(f"### `{' '.join([name, *arguments, *json])}`\n\n{command.help}\n")

@@ -1,11 +1,12 @@
 """Proving a plan's record: its chain, its transitions, its files, its merges and its projections."""
 
+import re
 from dataclasses import dataclass
 
 import pydantic
 
 from eventplan.core.chain import Event
-from eventplan.core.errors import EventplanError, StoreError
+from eventplan.core.errors import EventplanError, StoreError, ValidationError
 from eventplan.core.events import MODELS
 from eventplan.core.merge_line import start_tree
 from eventplan.core.state import PlanState
@@ -28,6 +29,8 @@ class Verification:
 
 
 def verify(store: Store, plan_id: str, head: str | None = None) -> Verification:
+    if head is not None and not re.fullmatch("[0-9a-f]{64}", head := head.strip().lower()):
+        raise ValidationError(f'"{head}" is not the hash of an event', "give all 64 of its digits.")
     # Read first: in a live run the log may pass this row, but can never fall behind it.
     projected = _projected(store, plan_id)
     plan, before = PlanState(), PlanState()

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from eventplan.core.errors import ValidationError
+from eventplan.core.errors import PlanError, ValidationError
 from eventplan.core.state import Changes, PlanState, Subplan, split_path
 from eventplan.core.status import describe_work
 from eventplan.sandbox.layout import Layout
@@ -42,16 +42,25 @@ def read_line_file(file: Path, line: int) -> bytes:
 
 def why(store: Store, root: Path, file: Path, content: bytes, line: int) -> Provenance | None:
     sql = "SELECT plan_id FROM events WHERE type = 'apply_complete' GROUP BY plan_id ORDER BY max(position) DESC"
+    unknowable = None
     for (plan_id,) in store.log._query(sql):
         plan = store.load(plan_id)
-        if plan.collected or not (plan.applies or plan.branches):
+        if not (plan.applies or plan.branches):
             continue
         try:
             layout = Layout(root, plan.settings, store.folder)
         except ValidationError:  # its other resources are gone
             layout = Layout(root, plan.settings | {"resources": {}}, store.folder)
-        if (path := layout.tree_path(file)) and (found := _in_plan(store, plan, layout, path, content, line)):
+        if not (path := layout.tree_path(file)):
+            continue
+        if plan.collected:
+            wrote = [sub.changes or {} for sub in plan.in_merge_order()] + [e.data["after"] for e in plan.applies]
+            unknowable = unknowable or (plan.id if any(path in changes for changes in wrote) else None)
+        elif found := _in_plan(store, plan, layout, path, content, line):
             return found
+    if unknowable:
+        message = f"cannot tell: plan {unknowable} changed {file}, and `gc` has freed its files"
+        raise PlanError(message, f"`eventplan replay {unknowable}` still shows what ran.")
     return None
 
 

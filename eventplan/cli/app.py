@@ -25,9 +25,9 @@ app = typer.Typer(
 )
 
 PlanId = Annotated[
-    str | None, typer.Argument(metavar="[ID]", help="A plan's id or a unique prefix. Default: the latest plan.")
+    str | None, typer.Argument(metavar="ID", help="A plan's id or a unique prefix. Default: the latest plan.")
 ]
-PlanFile = Annotated[Path | None, typer.Argument(metavar="[PLAN]", help="The plan file. Default: eventplan.toml.")]
+PlanFile = Annotated[Path | None, typer.Argument(metavar="PLAN", help="The plan file. Default: eventplan.toml.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Subplan = Annotated[str | None, typer.Option(metavar="NAME", help="Only this subplan.")]
 At = Annotated[int | None, typer.Option(metavar="VERSION", help="As it was just after this event.")]

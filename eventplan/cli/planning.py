@@ -15,7 +15,7 @@ from eventplan.project import Project
 @app.command()
 def demo(
     folder: Annotated[
-        Path | None, typer.Argument(metavar="[DIR]", help="A new folder. Default: a temporary one.")
+        Path | None, typer.Argument(metavar="DIR", help="A new folder. Default: a temporary one.")
     ] = None,
     as_json: Json = False,
 ) -> None:

@@ -12,7 +12,7 @@ from eventplan.core.events import Data
 from eventplan.core.lifecycles import PLAN
 from eventplan.core.recorder import Recorder
 from eventplan.core.state import PlanState
-from eventplan.core.status import next_command
+from eventplan.core.status import is_whole, next_command
 from eventplan.log.database import store_error
 from eventplan.log.subscribers import OnEvent, subscribed
 from eventplan.store import Store
@@ -69,7 +69,8 @@ class Session:
             raise PlanError(f"cannot {doing} plan {plan.id}: `gc` has freed its files", "run the plan again.")
         if not PLAN.allows(plan.state, event):
             phase, _, state = plan.state.partition(".")
-            hint = f"run `{next_command(plan, live=False)}`."
+            # Who asks to cancel or resolve a finished plan is not asking to change their files.
+            hint = f"run `{f'eventplan status {plan.id}' if is_whole(plan) else next_command(plan, live=False)}`."
             raise PlanError(f"cannot {doing} plan {plan.id}: it is {state} in the {phase} phase", hint)
 
 
