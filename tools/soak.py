@@ -5,6 +5,7 @@ python tools/soak.py [--recovery-steps N] [--scale N]
 
 import argparse
 import itertools
+import logging
 import os
 import subprocess
 import sys
@@ -37,6 +38,7 @@ def main():
     parser.add_argument("--scale", type=int, default=20, help="how many times CI's number of Hypothesis examples")
     options = parser.parse_args()
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    logging.disable()  # each settled apply would say so
     started = time.monotonic()
     with ProcessPoolExecutor() as pool:
         faults = pool.submit(every_step, "fault")
