@@ -336,9 +336,9 @@ class Project:
 
     def verify(self, plan_id: str | None = None, *, head: str | None = None) -> Verification:
         """Check a plan's whole record. `head` is a hash, kept elsewhere, that its chain must pass through."""
-        from eventplan.audit.verify import verify
+        from eventplan.audit.verify import read_head, verify
 
-        return verify(*self._find(plan_id), head)
+        return verify(*self._find(plan_id), None if head is None else read_head(head))
 
     def why(self, path: StrPath, line: int) -> Provenance | None:
         """Which subplan wrote a line of a file as it is now; None if no plan did. `path` counts from the root."""

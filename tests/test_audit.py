@@ -236,6 +236,7 @@ def test_a_damaged_export_is_refused_before_anything_is_written(repo, rich, tmp_
         {"events.jsonl": events[: events.rindex(b'["' + rich.id.encode())]},
     ]
     damages += [{last: None}, {last: b"junk"}, {"objects/../../escape": b"x"}, {"manifest.json": b"[]"}]
+    damages.append({"manifest.json": json.dumps(json.loads(good["manifest.json"]) | {"head": 5})})
     with Repo.create(tmp_path / "elsewhere", {}, git=False) as other:
         for damage in damages:
             with zipfile.ZipFile(tmp_path / "bad.zip", "w") as archive:

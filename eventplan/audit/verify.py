@@ -28,9 +28,14 @@ class Verification:
     projections_rebuilt: bool = False
 
 
-def verify(store: Store, plan_id: str, head: str | None = None) -> Verification:
-    if head is not None and not re.fullmatch("[0-9a-f]{64}", head := head.strip().lower()):
+def read_head(pasted: str) -> str:
+    """A hash as a person gives it. One that is cut short must not pass for a broken chain."""
+    if not re.fullmatch("[0-9a-f]{64}", head := pasted.strip().lower()):
         raise ValidationError(f'"{head}" is not the hash of an event', "give all 64 of its digits.")
+    return head
+
+
+def verify(store: Store, plan_id: str, head: str | None = None) -> Verification:
     # Read first: in a live run the log may pass this row, but can never fall behind it.
     projected = _projected(store, plan_id)
     plan, before = PlanState(), PlanState()
