@@ -121,10 +121,13 @@ class Store:
                 raise BrokenHistoryError(event, error) from None
             yield event
 
+    def advance(self, plan_id: str, state: PlanState, until: int | None = None) -> None:
+        for _ in self.replay(plan_id, state, until):
+            pass
+
     def load(self, plan_id: str, at: int | None = None) -> PlanState:
         state = PlanState()
-        for _ in self.replay(plan_id, state, at):
-            pass
+        self.advance(plan_id, state, at)
         if at is not None and (at < 1 or state.version != at):
             last = self.last_version(plan_id)
             raise ValidationError(f"plan {plan_id} has no event {at}", f"its versions run from 1 to {last}.")

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from eventplan import Plan, Project
+from eventplan import Plan, Project, SubplanConfig, SubplanExecutionService, SubplanStatus
 
 ROOT = Path(__file__).parents[1]
 EVENTPLAN = [sys.executable, "-m", "eventplan"]
@@ -67,6 +67,12 @@ def subplan(status, name):
 def make_plan(subplans, **settings):
     entries = {name: {"run": entry} if isinstance(entry, str) else entry for name, entry in subplans.items()}
     return Plan(subplans=entries, **settings)
+
+
+def execute(executor, names, graph=None, base=None, log=None, plan_id=None, on_event=None, **config):
+    service = SubplanExecutionService(SubplanConfig(**config), executor, log=log)
+    statuses = [SubplanStatus(subplan_id=name) for name in names]
+    return service.execute_all(statuses, base, graph or {}, plan_id=plan_id, on_event=on_event)
 
 
 def listing(root):

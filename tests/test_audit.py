@@ -18,8 +18,7 @@ from eventplan.actors.masking import Masker
 from eventplan.core.chain import encode, link
 from eventplan.core.recorder import Recorder
 from eventplan.core.status import plan_status
-from tests.support import LINES, Repo, after, edit, listing, make_plan, subplan, wait_for
-from tests.test_scheduling import execute
+from tests.support import LINES, Repo, after, edit, execute, listing, make_plan, subplan, wait_for
 
 RICH = {
     "flaky": f"echo trying; test $EVENTPLAN_ATTEMPT = 2 && {edit(1, 'one')}",

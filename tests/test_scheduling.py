@@ -4,14 +4,8 @@ import time
 
 import pytest
 
-from eventplan import EventLog, SubplanConfig, SubplanExecutionService, SubplanOutput, SubplanStatus, ValidationError
-from tests.support import after, edit, states, subplan, wait_for
-
-
-def execute(executor, names, graph=None, base=None, log=None, plan_id=None, on_event=None, **config):
-    service = SubplanExecutionService(SubplanConfig(**config), executor, log=log)
-    statuses = [SubplanStatus(subplan_id=name) for name in names]
-    return service.execute_all(statuses, base, graph or {}, plan_id=plan_id, on_event=on_event)
+from eventplan import EventLog, SubplanOutput, ValidationError
+from tests.support import after, edit, execute, states, subplan, wait_for
 
 
 def test_max_retries_allows_one_attempt_more(repo, out):

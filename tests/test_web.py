@@ -7,8 +7,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from eventplan import EventLog, SubplanOutput
-from tests.support import after, edit, need, wait_for
-from tests.test_scheduling import execute
+from tests.support import after, edit, execute, need, wait_for
 
 MARKUP = "<img src=x onerror=\"document.title='broken'\"></script><b>bold</b>"
 expect.set_options(timeout=30_000)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from eventplan.actors.job import Job
 from eventplan.actors.masking import Masker
-from eventplan.core.errors import PERMANENT, SandboxError, describe
+from eventplan.core.errors import SandboxError, describe, failure
 from eventplan.core.globs import forbidden
 from eventplan.core.plan import MAX_FILE_BYTES
 from eventplan.core.state import Record
@@ -58,7 +58,7 @@ class AttemptRun:
         job = self._job
         ended = Ended(job.key)
         try:
-            with self._sandboxes.workspace(job.continue_from or job.tree, self.set_up) as workspace:
+            with self._sandboxes.workspace(job.start, self.set_up) as workspace:
                 if not self._stopper.requested:
                     self._tell(Began(job.key))
                     self._work(workspace, ended)
@@ -122,8 +122,7 @@ class AttemptRun:
         if not isinstance(note, dict) or "kind" not in note:
             return
         if (kind := note.pop("kind")) == "error":
-            name = next((name for name in note["types"] if name in PERMANENT), note["types"][0])
-            self._noted_error = f"{name}: {note['message']}"
+            self._noted_error = failure(note["types"], note["message"])
         elif "agent" in self._job.spec:
             self._tell(Reported(self._job.key, kind, self._masker.mask(note)))
 

@@ -18,3 +18,8 @@ class Job:
     prompt: str | None = None
     # An agent that repairs its own work starts from here; its result still counts from `tree`.
     continue_from: str | None = None
+
+    @property
+    def start(self) -> str:
+        """The tree that the sandbox is filled with."""
+        return self.continue_from or self.tree

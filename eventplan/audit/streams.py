@@ -32,8 +32,7 @@ def logs(store: Store, plan: PlanState, group: str | None, follow: bool) -> Iter
     current, at_line_start = f"{group} (attempt 1)", True
     while True:
         live = follow and store.is_live(plan.id)
-        for _ in store.replay(plan.id, plan):
-            pass
+        store.advance(plan.id, plan)
         for title, key, stored in _pieces(plan, group):
             if title in finished:
                 continue

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from eventplan.core.chain import Event
-from eventplan.core.errors import ValidationError
 from eventplan.core.state import PlanState
 from eventplan.core.status import display_path
 from eventplan.log.subscribers import OnEvent
@@ -18,8 +17,10 @@ _RETRY_REASONS = {
 
 
 def replay(store: Store, plan_id: str, at: int | None, checkout: Path | None, on_event: OnEvent | None) -> PlanState:
-    if checkout and checkout.exists() and (not checkout.is_dir() or any(checkout.iterdir())):
-        raise ValidationError(f"{checkout} is not an empty folder", "name a new one.")
+    if checkout:
+        from eventplan.trees.disk import require_empty, write_tree
+
+        require_empty(checkout)
     if checkout or at is not None:  # refuse before anything is shown
         (store.load_with_files if checkout else store.load)(plan_id, at)
     plan = PlanState()
@@ -27,8 +28,6 @@ def replay(store: Store, plan_id: str, at: int | None, checkout: Path | None, on
         if on_event:
             on_event(event)
     if checkout:
-        from eventplan.trees.disk import write_tree
-
         checkout.mkdir(parents=True, exist_ok=True)
         write_tree(store.trees, store.trees.write(plan.tree, plan.pending), checkout)
     return plan

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from eventplan.cli.app import as_typed
 from eventplan.cli.terminal import LOOKS, columns, one_line, say, say_json
 from eventplan.core.state import Attempt
-from eventplan.core.status import Check, Conflict, PlanStatus, SubplanStatus
+from eventplan.core.status import Check, Conflict, PlanStatus, SubplanStatus, needs_runner
 from eventplan.project import Project
 
 _LISTED_FILES, _LISTED_FAILURES, _TAIL_LINES = 40, 5, 15
@@ -18,7 +18,7 @@ def seconds_of(attempt: Attempt) -> float:
 
 
 def describe_state(phase: str, state: str, live: bool) -> str:
-    if state in ("queued", "processing") or (phase, state) == ("strategize", "complete"):
+    if needs_runner(phase, state):
         return f"{phase} {state}, " + ("running" if live else "not running (its runner stopped)")
     return f"{phase} {state}"
 

@@ -60,10 +60,14 @@ def is_retriable(error: str) -> bool:
     return error.partition(":")[0] not in PERMANENT
 
 
+def failure(types: Sequence[str], message: object) -> str:
+    """`types` name an exception's class, then its bases. They match by name, so a user's own ValidationError counts."""
+    return f"{next((name for name in types if name in PERMANENT), types[0])}: {message}"
+
+
 def describe(error: BaseException) -> str:
-    """Write an exception as a failure. Types match by name, so a user's own ValidationError counts."""
-    names = [kind.__name__ for kind in type(error).__mro__]
-    text = f"{next((name for name in names if name in PERMANENT), names[0])}: {error}"
+    """Write an exception as a failure."""
+    text = failure([kind.__name__ for kind in type(error).__mro__], error)
     return f"{text}\nHint: {error.hint}" if isinstance(error, EventplanError) and error.hint else text
 
 

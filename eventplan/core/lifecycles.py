@@ -11,6 +11,10 @@ from transitions import Machine, MachineError
 
 Table = tuple[tuple[str, str, str], ...]
 
+# The states from which a runner carries on with each phase.
+TO_STRATEGIZE = ("strategize.queued", "strategize.processing")
+TO_EXECUTE = ("strategize.complete", "execute.queued", "execute.processing")
+
 _UNFINISHED = "execute.queued execute.processing execute.conflicted"
 _SETTLED = "execute.complete execute.errored execute.cancelled apply.complete apply.errored apply.undone"
 _ABANDONED = "strategize.queued strategize.processing strategize.complete strategize.errored strategize.cancelled"

@@ -52,6 +52,11 @@ def parse(raw: bytes, path: Path) -> Plan:
     return plan
 
 
+def parse_either(raw: bytes, label: Path) -> Plan:
+    """A plan that has no suffix to tell its format by. No TOML document begins with a brace."""
+    return parse(raw, label.with_suffix(".json") if raw.lstrip().startswith(b"{") else label)
+
+
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found = dict(pairs)
     if len(found) < len(pairs):

@@ -143,6 +143,9 @@ class PlanState:
     def having(self, *states: str) -> list[Subplan]:
         return [sub for sub in self.in_plan_order() if sub.state in states]
 
+    def conflicts(self) -> list[Record]:
+        return [item for sub in self.having("conflicted") for item in sub.conflicts or ()]
+
     def apply(self, event: Event) -> None:
         kind = event.type
         if event.subplan is None:

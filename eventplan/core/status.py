@@ -173,13 +173,22 @@ def is_whole(plan: PlanState) -> bool:
     return plan.changeset_id is not None
 
 
+def is_applied(plan: PlanState) -> bool:
+    """The user's files were given all that has merged."""
+    return bool(plan.applies) and plan.applies[-1].data["tree"] == plan.tree
+
+
+def needs_runner(phase: str, state: str) -> bool:
+    return state in ("queued", "processing") or (phase, state) == ("strategize", "complete")
+
+
 def next_command(plan: PlanState, live: bool) -> str | None:
     phase, _, state = plan.state.partition(".")
     if plan.collected:
         return "eventplan run"
     if live:
         return f"eventplan events {plan.id} --follow"
-    if state in ("queued", "processing") or plan.state == "strategize.complete":
+    if needs_runner(phase, state):
         return f"eventplan resume {plan.id}"
     if state == "conflicted":
         return f"eventplan resolve {plan.id} --rerun"
@@ -187,7 +196,7 @@ def next_command(plan: PlanState, live: bool) -> str | None:
         # A retry cannot mend a check that fails on what was written; an edited plan can.
         broken_check = any(check["error"] for check in plan.checks.values())
         return f"eventplan fork {plan.id} --plan eventplan.toml" if broken_check else f"eventplan retry {plan.id}"
-    if plan.applies and plan.applies[-1].data["tree"] == plan.tree:
+    if is_applied(plan):
         return f"eventplan undo {plan.id}"
     return f"eventplan apply {plan.id}"
 
@@ -237,7 +246,7 @@ def plan_status(plan: PlanState, live: bool = False) -> PlanStatus:
         updated_at=plan.updated_at,
         definition_of_done=plan.settings["definition_of_done"],
         subplans=subplans,
-        conflicts=conflicts_of([item for sub in plan.having("conflicted") for item in sub.conflicts or ()]),
+        conflicts=conflicts_of(plan.conflicts()),
         discarded=conflicts_of(plan.discarded),
         checks=checks,
         decisions=[{**item, "verdict": _verdict(plan, item["checks"])} for item in plan.decisions],

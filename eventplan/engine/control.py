@@ -38,8 +38,7 @@ def cancel(store: Store, plan_id: str, group: str | None) -> None:
             store.request_cancel(plan_id, name)
     while store.is_live(plan_id):
         time.sleep(0.02)
-        for _ in store.replay(plan_id, plan):
-            pass
+        store.advance(plan_id, plan)
         if group and not _unfinished(targets):
             return
     with open_session(store, plan_id) as session:
@@ -101,7 +100,7 @@ def resolve(session: Session, layout: Layout, how: Literal["rerun", "take", "edi
     session.require("conflict_resolved", "resolve")
     conflicted = plan.having("conflicted")
     if take is not None:
-        involved = {name for sub in conflicted for item in sub.conflicts or () for name in item["subplans"]}
+        involved = {name for item in plan.conflicts() for name in item["subplans"]}
         if plan.find(take).name not in involved:
             raise ValidationError(f'subplan "{take}" is in no conflict', f"take one of {', '.join(sorted(involved))}.")
         conflicted = [sub for sub in conflicted if any(take in item["subplans"] for item in sub.conflicts or ())]

@@ -63,8 +63,7 @@ def read_spawn(plan: PlanState, trees: Trees, sub: Subplan, ended: Ended) -> Non
     try:
         if not (raw := trees.objects.get(ended.spawn)).strip():
             return
-        # No TOML document begins with a brace.
-        spawned = planfile.parse(raw, Path("EVENTPLAN_SPAWN.json" if raw.lstrip()[:1] == b"{" else "EVENTPLAN_SPAWN"))
+        spawned = planfile.parse_either(raw, Path("EVENTPLAN_SPAWN"))
         spawned._path = root / "EVENTPLAN_SPAWN"
         expander = Expander(root, lambda: files, load, plan.settings["agents"])
         definitions = expander.expand(spawned, Definition(sub.name, sub.needs, sub.spec))

@@ -9,6 +9,7 @@ from typing import Any
 
 from eventplan.core.errors import ValidationError, missing_extra
 from eventplan.core.expand import Expander
+from eventplan.core.lifecycles import TO_EXECUTE, TO_STRATEGIZE
 from eventplan.core.plan import Plan
 from eventplan.core.state import PlanState, Record, is_within
 from eventplan.core.status import PlanStatus, is_whole, plan_status
@@ -90,9 +91,9 @@ def _lifecycle(store: Store, root: Path) -> PlanLifecycleService:
 def carry_on(session: Session, root: Path, client: Any) -> None:
     """Take a plan from wherever it stands to the end of its execute phase."""
     executor = PlanExecutor(_lifecycle(session.store, root))
-    if session.state.state in ("strategize.queued", "strategize.processing"):
+    if session.state.state in TO_STRATEGIZE:
         executor._strategize(session)
-    if session.state.state in ("strategize.complete", "execute.queued", "execute.processing"):
+    if session.state.state in TO_EXECUTE:
         executor._execute(session, client)
 
 

@@ -93,7 +93,7 @@ def _conclude(runner: Runner, merging: Merging) -> None:
     elif conflicted:
         for sub in plan.having("queued"):
             session.emit(ev.SubplanCancelled(error="cancelled: its dependencies conflict"), sub.name)
-        paths = dict.fromkeys(item["path"] for sub in conflicted for item in sub.conflicts or ())
+        paths = dict.fromkeys(item["path"] for item in plan.conflicts())
         session.emit(ev.ExecuteErrored(error=f"MergeConflictError: conflicts in {_some(list(paths))}"))
     elif errored := [sub.name for sub in failed if sub.state == "errored"]:
         session.emit(ev.ExecuteErrored(error=f"subplans failed: {_some(errored)}"))

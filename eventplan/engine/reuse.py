@@ -7,6 +7,7 @@ from eventplan.core.globs import matcher
 from eventplan.core.merge_line import combine
 from eventplan.core.state import Output, PlanState, Subplan, is_within
 from eventplan.core.stimuli import Ended, Key
+from eventplan.engine.jobs import protected
 from eventplan.log.eventlog import to_event
 from eventplan.store import Store
 from eventplan.trees.merge import Merger
@@ -26,7 +27,7 @@ class Reuser:
     def key(self, sub: Subplan, tree: str) -> str:
         settings, spec = self._plan.settings, {key: value for key, value in sub.spec.items() if key not in _SCHEDULING}
         shared = [settings[name] for name in ("env", "setup", "include", "resources")]
-        shared.append([item["protect"] for item in settings["invariants"] if item["protect"]])
+        shared.append(protected(self._plan))
         if "agent" in spec:
             shared += [settings["definition_of_done"], settings["invariants"]]
         given: object = tree

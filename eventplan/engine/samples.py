@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 from eventplan.core.errors import ValidationError
+from eventplan.trees.disk import require_empty
 from eventplan.trees.git import HERMETIC, git
 
 STARTER = '''\
@@ -117,8 +118,7 @@ def write_starter(path: Path) -> Path:
 
 def write_demo(folder: Path | None) -> Path:
     root = (folder or Path(tempfile.mkdtemp(prefix="eventplan-demo-"))).resolve()
-    if root.exists() and (not root.is_dir() or any(root.iterdir())):
-        raise ValidationError(f"{root} is not an empty folder", "name a new one.")
+    require_empty(root)
     root.mkdir(parents=True, exist_ok=True)
     tests = json.dumps(f"{shlex.quote(sys.executable)} -m unittest", ensure_ascii=False)[1:-1]
     for name, text in _DEMO.items():

@@ -9,6 +9,7 @@ from eventplan.core import events as ev
 from eventplan.core.errors import MergeConflictError, ValidationError
 from eventplan.core.expand import check_name
 from eventplan.core.graph import in_plan_order
+from eventplan.core.lifecycles import TO_EXECUTE, TO_STRATEGIZE
 from eventplan.core.merge_line import attribute
 from eventplan.core.plan import MAX_SUBPLANS, MergeStrategy, Plan, SubplanConfig
 from eventplan.core.planfile import too_many_subplans
@@ -137,11 +138,11 @@ class SubplanExecutionService:
             elif base != plan.base or settings["merge"] != plan.settings["merge"] or not _same(plan, definitions):
                 message = f'plan "{plan.id}" was started with other subplans, base files or merge strategy'
                 raise ValidationError(message, "pass the same ones to resume it, or use another plan_id.")
-            if plan.state in ("strategize.queued", "strategize.processing"):
+            if plan.state in TO_STRATEGIZE:
                 phases.strategize(session, lambda: strategist.strategize(plan.settings))
-            if plan.state in ("strategize.complete", "execute.queued", "execute.processing"):
+            if plan.state in TO_EXECUTE:
                 self._execute(session)
-        conflicts = conflicts_of([item for sub in plan.having("conflicted") for item in sub.conflicts or ()])
+        conflicts = conflicts_of(plan.conflicts())
         merged = MergeResult(
             Files(trees, trees.write(plan.tree, plan.pending)), conflicts, conflicts_of(plan.discarded)
         )

@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable
 from functools import partial, wraps
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from mcp.server import MCPServer
@@ -43,8 +42,7 @@ class _Tools:
             raise ValidationError("give `path` or `text`, not both")
         if text is None:
             return Plan.load(self._project.root / (path or "eventplan.toml"))
-        name = "text.json" if text.lstrip().startswith("{") else "text"
-        return planfile.parse(text.encode(), Path(self._project.root, name))
+        return planfile.parse_either(text.encode(), self._project.root / "text")
 
     def validate(self, path: str | None = None, text: str | None = None) -> Answer:
         """Check a plan and list its subplans. Runs nothing. The default is the project's eventplan.toml."""

@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from eventplan.core.errors import ValidationError
 from eventplan.trees.trees import EXECUTABLE, FILE, LINK, Trees, hash_of, mode_of
 
 
@@ -48,6 +49,11 @@ def write_file(trees: Trees, path: str, entry: str, permissions: int | None = No
         file.writelines(trees.objects.chunks(hash_of(entry)))
         if permissions is not None:
             os.fchmod(descriptor, permissions)
+
+
+def require_empty(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise ValidationError(f"{folder} is not an empty folder", "name a new one.")
 
 
 def write_tree(trees: Trees, tree: str, folder: Path) -> None:

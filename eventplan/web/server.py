@@ -24,6 +24,7 @@ from eventplan.background import in_background
 from eventplan.core.errors import ConfigurationError, EventplanError, StoreError, ValidationError
 from eventplan.core.status import to_json
 from eventplan.project import Project
+from eventplan.store import Store
 from eventplan.web.view import diff_text, output_text, page, view
 
 _HEADERS = [
@@ -94,9 +95,9 @@ class _Api:
     def __init__(self, project: Project) -> None:
         self._project = project
 
-    def _id(self, request: Request) -> str:
+    def _find(self, request: Request) -> tuple[Store, str]:
         try:
-            return self._project._find(request.path_params["id"])[1]
+            return self._project._find(request.path_params["id"])
         except StoreError:
             raise
         except EventplanError as error:
@@ -107,8 +108,9 @@ class _Api:
         return _json([plan._asdict() for plan in self._project.list(limit=limit)])
 
     def read(self, request: Request) -> Response:
-        project, plan_id, query = self._project, self._id(request), request.query_params
-        store, at, name = project._open(), _number(query.get("at"), "at"), query.get("subplan")
+        project, query = self._project, request.query_params
+        store, plan_id = self._find(request)
+        at, name = _number(query.get("at"), "at"), query.get("subplan")
         match request.path_params.get("what"):
             case None:
                 return _json(project.status(plan_id, at=at))
@@ -128,8 +130,9 @@ class _Api:
         raise HTTPException(404)
 
     def for_the_page(self, request: Request) -> Response:
-        plan_id, query = self._id(request), request.query_params
-        store, at, name = self._project._open(), _number(query.get("at"), "at"), query.get("subplan")
+        query = request.query_params
+        store, plan_id = self._find(request)
+        at, name = _number(query.get("at"), "at"), query.get("subplan")
         match request.path_params["what"]:
             case "view":
                 return _json(view(store, plan_id, at))
@@ -165,7 +168,7 @@ class _Api:
         return await run_in_threadpool(self._act, request, action, options)
 
     def _act(self, request: Request, action: str, options: dict[str, Any]) -> Response:
-        call = partial(getattr(self._project, action), self._id(request), **options)
+        call = partial(getattr(self._project, action), self._find(request)[1], **options)
         if action in ("resume", "retry", "resolve"):
             return _json(self._project.status(in_background(call)[0]), 202)
         return _json(call())

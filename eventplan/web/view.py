@@ -11,7 +11,7 @@ from eventplan.audit.timeline import narrate
 from eventplan.core.chain import Event
 from eventplan.core.lifecycles import PLAN
 from eventplan.core.state import PlanState, Record, Subplan
-from eventplan.core.status import is_whole, plan_status
+from eventplan.core.status import is_applied, is_whole, needs_runner, plan_status
 from eventplan.store import Store
 from eventplan.trees.changeset import work_of
 from eventplan.trees.patches import patch
@@ -39,12 +39,11 @@ def actions(plan: PlanState, live: bool) -> list[str]:
         return []
     if live:
         return ["cancel"] if PLAN.allows(plan.state, "plan_cancelled") else []
-    applied = bool(plan.applies) and plan.applies[-1].data["tree"] == plan.tree
     possible = {
-        "resume": plan.state.endswith(("queued", "processing")) or plan.state == "strategize.complete",
+        "resume": needs_runner(*plan.state.split(".")),
         "resolve": PLAN.allows(plan.state, "conflict_resolved"),
         "retry": PLAN.allows(plan.state, "plan_retried") and not is_whole(plan),
-        "apply": PLAN.allows(plan.state, "apply_started") and is_whole(plan) and not applied,
+        "apply": PLAN.allows(plan.state, "apply_started") and is_whole(plan) and not is_applied(plan),
         "undo": bool(plan.applies) and PLAN.allows(plan.state, "undo_started"),
         "cancel": PLAN.allows(plan.state, "plan_cancelled"),
     }

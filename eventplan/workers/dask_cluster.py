@@ -201,11 +201,11 @@ class DaskWorkers(SandboxedWorkers):
 
     def _accept(self, job: Job, ended: Ended, received: list[tuple[str, bytes]]) -> Ended:
         """Take a result only if each of its objects has arrived and matches its hash."""
-        trees, start = self._store.trees, job.continue_from or job.tree
+        trees = self._store.trees
         try:
             for name, packed in received:
                 trees.objects.put_packed(name, packed)
-            for name in [*trees.added_objects(start, ended.tree or start), *filter(None, [ended.spawn])]:
+            for name in dask_node.result_objects(trees, job, ended):
                 if name not in trees.objects:
                     raise StoreError(f"object {name} is missing")
         except StoreError as error:

@@ -15,7 +15,7 @@ import distributed
 
 from eventplan.actors.attempt import AttemptRun
 from eventplan.actors.job import Job
-from eventplan.core.stimuli import Began, Reported
+from eventplan.core.stimuli import Began, Ended, Reported
 from eventplan.sandbox.boundary import Registry
 from eventplan.sandbox.processes import Stopper, end_marked
 from eventplan.sandbox.site import Site
@@ -88,6 +88,11 @@ def batches(objects: Objects, names: Iterable[str]) -> Iterator[list[tuple[str, 
             batch, size = [], 0
     if batch:
         yield batch
+
+
+def result_objects(trees: Trees, job: Job, ended: Ended) -> list[str]:
+    """What a worker sends back, and so what the runner must have received."""
+    return [*trees.added_objects(job.start, ended.tree or job.start), *filter(None, [ended.spawn])]
 
 
 class _AbandonedError(Exception):
@@ -167,20 +172,19 @@ class _Task:
         return node.runs[run.marker]
 
     def perform(self, run: Run, job: Job) -> None:
-        node, start = self._node, job.continue_from or job.tree
+        node = self._node
         node.busy[self._token] = run.marker
         threading.Thread(target=self._watch, daemon=True).start()
         try:
             self._send("hello", f"{self._worker.name}", self._worker.address)
             self._receive()  # the runner's leave to begin: Dask may be running this task a second time
             with node.mutex:
-                self._fetch([job.tree, start, *(site.base for site in run.sites), *run.included])
+                self._fetch([job.tree, job.start, *(site.base for site in run.sites), *run.included])
                 sandboxes = self._sandboxes(run)
             ended = AttemptRun(
                 job, sandboxes, lambda data: self._send("output", data), self._tell, self._stopper
             ).perform()
-            names = [*node.trees.added_objects(start, ended.tree or start), *filter(None, [ended.spawn])]
-            for batch in batches(node.trees.objects, dict.fromkeys(names)):
+            for batch in batches(node.trees.objects, dict.fromkeys(result_objects(node.trees, job, ended))):
                 self._send("objects", batch)
             self._send("ended", pickle.dumps(ended))
         except _AbandonedError:

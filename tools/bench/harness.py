@@ -11,7 +11,6 @@ import time
 from html import escape
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
 EVENTPLAN = [str(Path(sys.executable).with_name("eventplan"))]
 
 
