@@ -8,7 +8,7 @@ from pathlib import Path
 
 from eventplan.core.errors import ValidationError
 from eventplan.trees.disk import require_empty
-from eventplan.trees.git import HERMETIC, git
+from eventplan.trees.git import git
 
 STARTER = '''\
 name = "My first plan"
@@ -125,5 +125,5 @@ def write_demo(folder: Path | None) -> Path:
         (root / name).write_text(text.replace("UNITTEST", tests))
     who = "-c", "user.name=eventplan", "-c", "user.email=eventplan@localhost"
     for command in (("init", "-b", "main"), ("add", "."), (*who, "commit", "-m", "A small shop")):
-        git(root, *command, env=HERMETIC)
+        git(root, *command, hermetic=True)
     return root

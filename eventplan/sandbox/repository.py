@@ -9,7 +9,7 @@ from typing import Self
 
 from eventplan.trees.collisions import commit_object
 from eventplan.trees.disk import remove
-from eventplan.trees.git import HERMETIC, git, run_git, split
+from eventplan.trees.git import git, run_git, split
 from eventplan.trees.objects import Objects
 from eventplan.trees.trees import Trees
 
@@ -105,7 +105,14 @@ class Repositories:
             with suppress(FileNotFoundError):
                 return os.link(self._indexes / f"{tree}.index", target)
             self._trees.objects.flush()
-            git(target.parent, f"--git-dir={target.parent}", "read-tree", tree, env=self._reading(repository))
+            git(
+                target.parent,
+                f"--git-dir={target.parent}",
+                "read-tree",
+                tree,
+                env=self._reading(repository),
+                hermetic=True,
+            )
             with suppress(OSError):  # another run keeps the same folder
                 for old in sorted(self._indexes.glob("*.index"), key=os.path.getmtime)[:-_KEPT_INDEXES]:
                     old.unlink()
@@ -113,4 +120,4 @@ class Repositories:
 
     @staticmethod
     def _reading(repository: Path) -> dict[str, str]:
-        return {**HERMETIC, "GIT_OBJECT_DIRECTORY": str(repository / "objects")}
+        return {"GIT_OBJECT_DIRECTORY": str(repository / "objects")}

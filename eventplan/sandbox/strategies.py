@@ -15,7 +15,7 @@ from eventplan.sandbox.processes import Mount
 from eventplan.sandbox.repository import Repositories
 from eventplan.sandbox.site import Site
 from eventplan.trees.disk import lstat, open_up, remove, store_file, write_file
-from eventplan.trees.git import HERMETIC, make_repository, run_git, split
+from eventplan.trees.git import make_repository, run_git, split
 from eventplan.trees.trees import EMPTY, Trees, hash_of, is_folder, parents_of
 
 RunSetup = Callable[["Sandbox"], None]
@@ -122,7 +122,7 @@ class Sandbox(ABC):
         command += ["--exclude-standard", "--", *(wanted if len(wanted) <= _MAX_PATHSPECS else ())]
         opened = False
         while True:
-            done = run_git(self.path, *command, env=HERMETIC)
+            done = run_git(self.path, *command, hermetic=True)
             if done.returncode:
                 raise SandboxError(f"cannot list the new files in {self.path}: {os.fsdecode(done.stderr)}")
             paths = [path for path in split(done.stdout) if not wanted.isdisjoint([path, *parents_of(path)])]

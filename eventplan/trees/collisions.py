@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from eventplan.core.errors import ConfigurationError, EventplanError
 from eventplan.core.state import Changes, Record
 from eventplan.core.stimuli import Merge
-from eventplan.trees.git import HERMETIC, make_repository, run_git, split
+from eventplan.trees.git import make_repository, run_git, split
 from eventplan.trees.objects import Objects
 from eventplan.trees.trees import EMPTY, LINK, Trees, hash_of, mode_of
 
@@ -97,7 +97,7 @@ class _Scratch:
         """The merged files, and for each conflicted path its entry at each stage."""
         # With most of a folder left out, git would take it for renamed.
         command = ["-c", "merge.directoryRenames=false", "merge-tree", "--write-tree", "--no-messages", "-z"]
-        done = run_git(self._folder, *command, *self._commits, env=HERMETIC)
+        done = run_git(self._folder, *command, *self._commits, hermetic=True)
         if done.returncode == 129:
             raise ConfigurationError("this git is too old to merge trees", "install git 2.38 or later.")
         if done.returncode > 1 or not done.stdout:
@@ -119,7 +119,7 @@ class _Scratch:
             (self._folder / ".git" / stage).write_bytes(self.trees.read(stages[stage]) if stage in stages else b"")
         files = [f".git/{stage}" for stage in (_OURS, _BASE, _THEIRS)]
         labels = ["-L", "ours", "-L", "base", "-L", "theirs"]
-        done = run_git(self._folder, "merge-file", "-p", *labels, *options, *files, env=HERMETIC)
+        done = run_git(self._folder, "merge-file", "-p", *labels, *options, *files, hermetic=True)
         if not 0 <= done.returncode < 128:
             raise EventplanError(f"git could not merge: {os.fsdecode(done.stderr).strip()}")
         return done.stdout

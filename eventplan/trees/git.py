@@ -1,6 +1,7 @@
 """Running the git program."""
 
 import os
+import re
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,14 +17,12 @@ _REPOSITORY_VARIABLES = frozenset(
         *("CONFIG", "NAMESPACE", "NO_REPLACE_OBJECTS", "REPLACE_REF_BASE"),
     )
 )
-# For work on the store, whose results must be the same on every machine.
-HERMETIC = {
+# These change the form of what git prints or takes, which is eventplan's to choose.
+_FORM_VARIABLES = re.compile(r"GIT_(EXTERNAL_DIFF.*|DIFF_OPTS|.*_PATHSPECS|TRACE.*|REDIRECT_.*|ATTR_SOURCE)")
+_NO_CONFIG = {
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",
-    "GIT_CONFIG_COUNT": "0",
-    "GIT_CONFIG_PARAMETERS": "",
     "GIT_ATTR_NOSYSTEM": "1",
-    "GIT_DIFF_OPTS": "",
     "XDG_CONFIG_HOME": os.devnull,
 }
 
@@ -32,10 +31,19 @@ def clean_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
 
 
+def _environment(cwd: Path, hermetic: bool) -> dict[str, str]:
+    if not hermetic:
+        return {name: value for name, value in clean_environment().items() if not _FORM_VARIABLES.fullmatch(name)}
+    kept = {name: value for name, value in os.environ.items() if name == "GIT_EXEC_PATH" or name[:4] != "GIT_"}
+    # A scratch folder may lie inside some repository, whose config must not count either.
+    return kept | _NO_CONFIG | {"GIT_CEILING_DIRECTORIES": os.path.dirname(os.path.realpath(cwd))}
+
+
 def run_git(
-    cwd: Path, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None
+    cwd: Path, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None, hermetic: bool = False
 ) -> subprocess.CompletedProcess[bytes]:
-    environment = {**clean_environment(), "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C", **(env or {})}
+    """`hermetic` is for work on the store, whose results must be the same whatever the user has set."""
+    environment = {**_environment(cwd, hermetic), "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C", **(env or {})}
     command = ["git", "-C", str(cwd), *arguments]
     try:
         # In its own session, so that Ctrl-C reaches the runner alone and is not taken for a failure of git's.
@@ -44,8 +52,10 @@ def run_git(
         raise ConfigurationError("git is not installed", "install git 2.38 or later.") from None
 
 
-def git(cwd: Path, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
-    done = run_git(cwd, *arguments, stdin=stdin, env=env)
+def git(
+    cwd: Path, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None, hermetic: bool = False
+) -> bytes:
+    done = run_git(cwd, *arguments, stdin=stdin, env=env, hermetic=hermetic)
     if done.returncode:
         raise EventplanError(f"git failed in {cwd}: {os.fsdecode(done.stderr).strip()}")
     return done.stdout

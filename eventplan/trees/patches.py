@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from eventplan.trees.git import HERMETIC, git, run_git, split
+from eventplan.trees.git import git, run_git, split
 from eventplan.trees.objects import Objects
 from eventplan.trees.trees import EMPTY, Trees
 
@@ -20,7 +20,7 @@ class Hunk(NamedTuple):
 def _git(trees: Trees, *arguments: str) -> bytes:
     assert trees.objects.repository is not None
     trees.objects.flush()
-    return git(trees.objects.repository, "--git-dir=.", *arguments, env=HERMETIC)
+    return git(trees.objects.repository, "--git-dir=.", *arguments, hermetic=True)
 
 
 def patch(trees: Trees, old: str, new: str) -> bytes:
@@ -48,7 +48,7 @@ def trace_line(old: bytes, new: bytes, line: int) -> int | None:
         Path(folder, "old").write_bytes(old)
         Path(folder, "new").write_bytes(new)
         options = ("--no-index", "--text", "--histogram", "-U0")
-        output = run_git(Path(folder), "diff", *options, "old", "new", env=HERMETIC).stdout
+        output = run_git(Path(folder), "diff", *options, "old", "new", hermetic=True).stdout
     shift = 0
     for match in re.finditer(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", output, re.MULTILINE):
         hunk = Hunk(*(int(number or 1) for number in match.groups()))
