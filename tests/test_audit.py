@@ -90,6 +90,13 @@ def test_a_rerun_says_which_results_are_the_same(repo):
     assert (results, repo.project.status().head) == ({"steady": (True, []), "random": (False, ["r"])}, head)
 
 
+def test_the_order_of_events_is_not_left_to_sqlite(repo, rich):
+    with EventLog(repo.project.store) as log:
+        before = list(log.events())
+        log._db.execute("PRAGMA reverse_unordered_selects = ON")
+        assert list(log.events()) == list(log.events(rich.id)) == before
+
+
 def test_the_log_refuses_updates_and_deletes(repo, rich):
     with closing(sqlite3.connect(repo.project.store / "log.db")) as db:
         for statement in ("UPDATE events SET type = 'x'", "DELETE FROM events"):

@@ -72,11 +72,15 @@ class EventLog:
     def _error(self, error: Exception) -> StoreError:
         return store_error(self.folder / "log.db" if self.folder else "the log", error)
 
+    def _page(self, after: int) -> list[Row]:
+        sql = f"SELECT {_COLUMNS} FROM events WHERE position > ? ORDER BY position LIMIT {_PAGE_ROWS}"
+        return self._query(sql, (after,))
+
     def _rows(self, plan_id: str | None, after: int = 0, after_version: int = 0) -> Iterator[Row]:
         # Read in pages, so that memory stays flat and no reader pins the WAL.
         while True:
             if plan_id is None:
-                rows = self._query(f"SELECT {_COLUMNS} FROM events WHERE position > ? LIMIT {_PAGE_ROWS}", (after,))
+                rows = self._page(after)
             else:
                 where = "plan_id = ? AND version > ? AND +position > ? ORDER BY version"
                 sql = f"SELECT {_COLUMNS} FROM events WHERE {where} LIMIT {_PAGE_ROWS}"
@@ -154,8 +158,7 @@ class EventLog:
             while True:
                 with transaction(db):
                     position = projections.position_of(db, projection)
-                    sql = f"SELECT {_COLUMNS} FROM events WHERE position > ? LIMIT {_PAGE_ROWS}"
-                    rows = self._query(sql, (position,))
+                    rows = self._page(position)
                     projections.feed(db, projection, map(to_event, rows))
                 if not rows:
                     return position
