@@ -150,3 +150,15 @@ def test_racing_attempts_keep_the_first_that_passes_its_checks(repo, out):
         {"a": {"run": "echo $EVENTPLAN_ATTEMPT > n", "checks": [check], "attempts_in_parallel": 3}}, max_parallel=1
     )
     assert repo.read("n") == "2\n"
+
+
+def test_commands_run_for_a_caller_with_many_open_files(repo):
+    script = """if True:
+        import os, resource
+        from eventplan import Plan, Project
+        resource.setrlimit(resource.RLIMIT_NOFILE, (2000, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+        held = [os.open(os.devnull, os.O_RDONLY) for _ in range(1100)]
+        Project(".").run(Plan(subplans={"a": {"run": "touch made"}}), apply=True)
+    """
+    subprocess.run([sys.executable, "-c", script], cwd=repo.root, check=True)
+    assert (repo / "made").exists()

@@ -149,6 +149,14 @@ def _become(libc: ctypes.CDLL, request: "dict[str, Any]", output: int, notes: in
         os._exit(code)
 
 
+def _readable(descriptors: list[int], seconds: float | None) -> list[int]:
+    # Not select(), which refuses a descriptor past 1,023, as those of a caller with many open files are.
+    poll = select.poll()
+    for descriptor in descriptors:
+        poll.register(descriptor, select.POLLIN)
+    return [descriptor for descriptor, _ in poll.poll(seconds and 1000 * seconds)]
+
+
 class _Supervisor:
     def __init__(self, requests: int, replies: int) -> None:
         self._requests, self._replies = requests, replies
@@ -176,7 +184,7 @@ class _Supervisor:
             status = self._watch(child, streams, request["polite"])
         finally:
             self._end_the_rest()
-        while streams and (ready := select.select(list(streams), [], [], 0)[0]):
+        while streams and (ready := _readable(list(streams), 0)):
             self._relay(ready, streams)
         os.close(output)
         os.close(notes)
@@ -186,7 +194,7 @@ class _Supervisor:
         """Relay the command's output until it exits, or is to be stopped."""
         deadline = None
         while deadline is None or time.monotonic() < deadline:
-            ready = select.select([self._wake, self._requests, *streams], [], [], deadline and 0.05)[0]
+            ready = _readable([self._wake, self._requests, *streams], deadline and 0.05)
             self._relay(ready, streams)
             if self._wake in ready:
                 os.read(self._wake, 4096)
