@@ -65,7 +65,7 @@ def turn(prompt):
 while line := sys.stdin.readline():
     request = json.loads(line)
     if request["method"] == "initialize":
-        send(id=request["id"], result={"protocolVersion": 1})
+        send(id=request["id"], result={"protocolVersion": 99 if MODE == "newer" else 1})
     elif request["method"] == "session/new" and MODE == "logged-out":
         send(id=request["id"], error={"code": -32000, "message": "Authentication required"})
     elif request["method"] == "session/new":

@@ -12,7 +12,7 @@ from eventplan import Plan
 from tests.fake_model import model_server
 from tests.support import EVENTPLAN, ROOT, after, is_running, need, pid_in, subplan
 
-MODES = ["work", "append", "garbage", "exit", "hang", "polite", "refuse", "logged-out"]
+MODES = ["work", "append", "garbage", "exit", "hang", "polite", "refuse", "logged-out", "newer"]
 AGENTS = {mode: {"command": [sys.executable, str(ROOT / "tests/fake_agent.py"), mode]} for mode in MODES}
 AGENTS["missing"] = {"command": ["no-such-agent"]}
 
@@ -43,6 +43,7 @@ def test_each_fault_is_a_clear_error_and_loses_no_other_work(repo):
         "exit": "AgentError: the agent exited in the middle of its turn, with code 7",
         "refuse": "AgentError: the agent stopped before it had finished: refusal",
         "logged-out": "ConfigurationError: the agent is not logged in",
+        "newer": "ConfigurationError: the agent speaks version 99",
         "missing": "ConfigurationError: cannot start the agent `no-such-agent`\nHint: install it",
     }
     subplans = {name: agent(name) for name in errors} | {"hang": agent("hang", timeout_seconds=4), "fine": "touch fine"}

@@ -122,9 +122,14 @@ async def _turn(connection: Any, client: Client, request: dict[str, Any], stop: 
     files = schema.FileSystemCapabilities(read_text_file=True, write_text_file=True)
     try:
         async with asyncio.timeout(HANDSHAKE_SECONDS):
-            await connection.initialize(
+            hello = await connection.initialize(
                 protocol_version=acp.PROTOCOL_VERSION, client_capabilities=schema.ClientCapabilities(fs=files)
             )
+            if hello.protocol_version != acp.PROTOCOL_VERSION:
+                raise ConfigurationError(
+                    f"the agent speaks version {hello.protocol_version} of the protocol, and eventplan speaks version "
+                    f"{acp.PROTOCOL_VERSION}\nHint: upgrade whichever is the older."
+                )
             session = (await connection.new_session(cwd=os.getcwd(), mcp_servers=[])).session_id
     except TimeoutError:
         raise AgentError(f"the agent did not start a session within {HANDSHAKE_SECONDS} s") from None
