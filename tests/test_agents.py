@@ -8,9 +8,9 @@ import sys
 import mcp
 import pytest
 
-from eventplan import Plan
+from eventplan import EventLog, Plan, SubplanOutput
 from tests.fake_model import model_server
-from tests.support import EVENTPLAN, ROOT, after, is_running, need, pid_in, subplan
+from tests.support import EVENTPLAN, ROOT, after, execute, is_running, need, pid_in, subplan
 
 MODES = ["work", "append", "garbage", "exit", "hang", "polite", "refuse", "logged-out", "newer"]
 AGENTS = {mode: {"command": [sys.executable, str(ROOT / "tests/fake_agent.py"), mode]} for mode in MODES}
@@ -176,3 +176,36 @@ def test_the_official_mcp_client_drives_a_plan(repo, out, allow_apply):
             return (await call("why", file="b.txt", line=1))["written_by"]
 
     assert (asyncio.run(drive()) or {}).get("subplan") == ("a" if allow_apply else None)
+
+
+def test_mcp_answers_come_as_summaries_and_pages(repo):
+    patched = repo.run(
+        {"a": "for n in $(seq 200); do seq 300 > f$n; done; head -c 90000 /dev/zero | tr '\\0' x > long"}
+    )
+    with EventLog(repo.project.store) as log:
+        many = execute(
+            lambda s: SubplanOutput(error="Odd: x" if s.name == "7" else None), map(str, range(2000)), log=log
+        )
+    server = mcp.StdioServerParameters(command=sys.executable, args=[*EVENTPLAN[1:], "mcp"], cwd=repo.root)
+
+    async def drive():
+        async with mcp.Client(server) as client:
+
+            async def pages(name, **arguments):
+                found, offset = [], arguments.pop("offset", None)
+                while not found or offset:
+                    result = await client.call_tool(name, arguments | {"offset": offset})
+                    assert len(result.content[0].text) < 50_000
+                    found.append(result.structured_content)
+                    offset = found[-1].get("next_offset")
+                return found
+
+            assert "summary=true" in client.instructions and "next_offset" in client.instructions
+            (summary,) = await pages("status", id=many.plan_id, summary=True)
+            assert (summary["states"], summary["subplans"][0]["name"]) == ({"merged": 1999, "errored": 1}, "7")
+            listed = await pages("status", id=many.plan_id, offset=0)
+            assert [sub["name"] for page in listed for sub in page["subplans"]] == list(map(str, range(2000)))
+            assert (await pages("diff", id=patched.id, summary=True))[0]["count"] == 201
+            return "".join(page["patch"] for page in await pages("diff", id=patched.id, offset=0))
+
+    assert asyncio.run(drive()) == repo.project.diff(patched.id).decode()
