@@ -3,9 +3,8 @@
 Only the names in `__all__` are public. Each is imported on first use, so that a command loads only what it needs.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING
-
+# Not typing's: until the command line has taken over Ctrl-C, each import is a chance of a traceback.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from eventplan.actors.strategist import StrategizeResult, StrategyDecision
     from eventplan.core.chain import Event
@@ -90,6 +89,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
+    from importlib import import_module
+
     for module, names in _HOMES.items():
         if name in names.split():
             return globals().setdefault(name, getattr(import_module(f"eventplan.{module}"), name))

@@ -96,6 +96,16 @@ class Project:
         store, plan_id = self._find(plan_id)
         return store, store.load_with_files(plan_id, at)
 
+    def _loaded(self, plan: Plan | StrPath) -> Plan:
+        """A relative path counts from the current folder if the file is there, and else from the project's root."""
+        from eventplan.core.plan import Plan
+
+        if isinstance(plan, str | os.PathLike):
+            return Plan.load(plan if os.path.exists(plan) else self.root / plan)
+        if not isinstance(plan, Plan):
+            raise ValidationError(f"a {type(plan).__name__} is not a plan", "pass a Plan, or a plan file's path.")
+        return plan
+
     def _layout(self, plan: PlanState) -> Layout:
         from eventplan.sandbox.layout import Layout
 
@@ -141,11 +151,11 @@ class Project:
 
         return Plan.model_json_schema()
 
-    def validate(self, plan: Plan) -> builtins.list[SubplanStatus]:
+    def validate(self, plan: Plan | StrPath) -> builtins.list[SubplanStatus]:
         """Check a plan and return its subplans, in the plan's order. Runs nothing."""
         from eventplan.engine.executor import expand
 
-        definitions = enumerate(expand(plan, self.root, self.store))
+        definitions = enumerate(expand(self._loaded(plan), self.root, self.store))
         return [
             SubplanStatus(name, index=n, needs=needs, work=describe_work(spec))
             for n, (name, needs, spec) in definitions
@@ -163,19 +173,19 @@ class Project:
     # Driving
 
     def run(
-        self, plan: Plan, *, apply: bool = False, on_event: OnEvent | None = None, workers: object = None
+        self, plan: Plan | StrPath, *, apply: bool = False, on_event: OnEvent | None = None, workers: object = None
     ) -> PlanStatus:
-        """Strategize, execute, merge and check. With `apply`, a plan that passes is applied."""
+        """Strategize, execute, merge and check a plan or a plan file. With `apply`, one that passes is applied."""
         from eventplan.engine import launch
 
-        draft = launch.draft(plan, self.root, self.store)
+        draft = launch.draft(self._loaded(plan), self.root, self.store)
         return launch.start(draft, self.root, lambda: self._open(create=True, writing=True), apply, on_event, workers)
 
     def fork(
         self,
         plan_id: str | None = None,
         *,
-        plan: Plan | None = None,
+        plan: Plan | StrPath | None = None,
         from_subplan: str | None = None,
         apply: bool = False,
         on_event: OnEvent | None = None,
@@ -185,7 +195,7 @@ class Project:
         from eventplan.engine import launch
 
         store, old = self._with_files(plan_id)
-        draft = launch.draft_fork(store, old, plan, from_subplan, self.root)
+        draft = launch.draft_fork(store, old, None if plan is None else self._loaded(plan), from_subplan, self.root)
         return launch.start(draft, self.root, lambda: store, apply, on_event, workers)
 
     def resume(

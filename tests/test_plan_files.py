@@ -167,3 +167,11 @@ def test_a_bad_or_endless_spawn_fails_its_subplan(repo):
     status = repo.run({"bad": 'echo "oops =" > "$EVENTPLAN_SPAWN"', "endless": 'cp again.toml "$EVENTPLAN_SPAWN"'})
     assert subplan(status, "bad").error.startswith("ValidationError: EVENTPLAN_SPAWN")
     assert "32 levels" in status.subplans[-1].error
+
+
+def test_a_project_takes_a_plan_files_path(repo):
+    repo.write({"plan.toml": '[subplans.a]\nrun = "touch made"\n'})
+    assert [sub.name for sub in repo.project.validate(repo / "plan.toml")] == ["a"]
+    repo.project.run("plan.toml", apply=True)
+    assert (repo / "made").exists()
+    assert repo.project.fork(plan="plan.toml").subplans[0].cached

@@ -4,6 +4,9 @@ import os
 import pty
 import re
 import subprocess
+import sys
+
+import pytest
 
 from tests.support import EVENTPLAN, after
 
@@ -51,3 +54,31 @@ def test_output_and_names_cannot_drive_the_terminal(repo):
         assert r"\x1b]0;" in shown, arguments
         assert "\x1b]0;" not in shown and "\x1b[2J" not in shown and "\x07" not in shown, arguments
     assert "\x1b]0;title" in repo.cli("logs", "--subplan", "a").stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "kind"),
+    [
+        (["status"], 1, "PlanError"),
+        (["run", "missing.toml"], 2, "ValidationError"),
+        (["run", "--no-such-flag"], 2, "ValidationError"),
+        (["-C", "nowhere", "list"], 2, "ValidationError"),
+        (["import", "a.txt"], 1, "StoreError"),
+    ],
+)
+def test_a_refusal_is_json_on_request(repo, arguments, code, kind):
+    error = repo.json(*arguments, code=code)["error"]
+    assert (error["type"], bool(error["message"]), bool(error["hint"])) == (kind, True, True)
+
+
+@pytest.mark.parametrize("module", ["typer", "sqlite3", "pydantic", "eventplan.project"])
+def test_ctrl_c_while_modules_load_prints_no_traceback(repo, module):
+    script = f"""if True:
+        import os, runpy, signal, sys
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        sys.addaudithook(lambda event, args: event == "import" and args[0] == {module!r} and os.kill(os.getpid(), 2))
+        runpy.run_module("eventplan", run_name="__main__")
+    """
+    command = [sys.executable, "-c", script, "run", "-c", "true"]
+    done = subprocess.run(command, cwd=repo.root, capture_output=True, text=True)
+    assert (done.returncode, "Traceback" in done.stderr) == (130, False)

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import re
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -78,10 +79,10 @@ def project() -> Project:
     return here
 
 
-def as_typed(command: str) -> str:
-    return command.replace(
-        "eventplan", shlex.join(["eventplan", *(word for pair in _chosen.items() for word in pair)]), 1
-    )
+def as_typed(text: str) -> str:
+    """Add the global options to a command, or to each command that a hint quotes."""
+    program = shlex.join(["eventplan", *(word for pair in _chosen.items() for word in pair)])
+    return re.sub(r"(^|`)eventplan (?!-C |--store )", lambda match: f"{match[1]}{program} ", text)
 
 
 def load_plan(path: Path | None) -> "Plan":

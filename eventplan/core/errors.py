@@ -52,6 +52,11 @@ class MergeConflictError(EventplanError):
         self.conflicts = list(conflicts)
 
 
+def public_name(error: EventplanError) -> str:
+    """The name of the nearest class that programs can import."""
+    return next(kind.__name__ for kind in type(error).__mro__ if kind.__module__ == __name__)
+
+
 PERMANENT = ("ConfigurationError", "ValidationError")
 
 
