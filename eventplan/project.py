@@ -39,7 +39,8 @@ StrPath = str | os.PathLike[str]
 
 
 class Project:
-    """The git checkout around a folder, else that folder. A `plan_id` may be a unique prefix, or None for the latest.
+    """The git checkout around a folder, else that folder. A `plan_id` may be a unique prefix, or None for this
+    checkout's latest plan.
 
     Methods that drive a plan return its status, also when it failed; they raise only when they could not act.
     `workers` is None for this machine, "dask", "dask://HOST:PORT", or a `distributed.Client`.
@@ -73,13 +74,13 @@ class Project:
         if self._opened is None:
             if not create and not self._has_store():
                 raise no_plans()
-            self._opened = Store(EventLog(self.store))
+            self._opened = Store(EventLog(self.store), self.root)
         for summary in self._opened.plans(state="apply.processing"):
             if not summary.live:
                 from eventplan.engine.apply import recover
 
                 try:
-                    outcome = recover(self._opened, self.root, summary.id)
+                    outcome = recover(self._opened, summary.id)
                 except EventplanError as error:
                     if writing:
                         raise
@@ -272,7 +273,7 @@ class Project:
     # Reading
 
     def list(self, *, limit: int | None = None) -> builtins.list[PlanSummary]:
-        """The plans, newest first."""
+        """The store's plans, newest first, each with the `checkout` that it is from."""
         return self._open().plans(limit) if self._has_store() else []
 
     def status(self, plan_id: str | None = None, *, at: int | None = None) -> PlanStatus:

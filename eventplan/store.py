@@ -1,18 +1,20 @@
 """A store: the log, the trees, and the files by which processes that share them keep out of each other's way."""
 
 import json
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from hashlib import sha256
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from eventplan.core.chain import Event, link
 from eventplan.core.errors import PlanError, StoreError, ValidationError
 from eventplan.core.lifecycles import IllegalMoveError
 from eventplan.core.state import PlanState
+from eventplan.log.checkouts import Checkout
 from eventplan.log.eventlog import EventLog, to_event
 from eventplan.log.locks import Lock, is_held
 
@@ -20,13 +22,26 @@ if TYPE_CHECKING:
     from eventplan.trees.trees import Trees
 
 
-class PlanSummary(NamedTuple):
+class _Summary(NamedTuple):
     id: str
     name: str
     phase: str
     state: str
     created_at: str
     live: bool
+
+
+class PlanSummary(_Summary):
+    """`checkout` is the folder that the plan is from, if it recorded one. It is no item, as programs unpack six."""
+
+    checkout: str | None = None
+
+    def _asdict(self) -> dict[str, Any]:
+        return {**super()._asdict(), "checkout": self.checkout}
+
+
+_ORIGINS = "coalesce(i.checkout, p.checkout), coalesce(i.folder, p.folder)"
+_PLANS = "plans p LEFT JOIN imports i ON i.plan_id = p.id"
 
 
 class BrokenHistoryError(StoreError):
@@ -45,9 +60,11 @@ def short_hash(text: object) -> str:
 
 
 class Store:
-    def __init__(self, log: EventLog) -> None:
+    def __init__(self, log: EventLog, root: Path | None = None) -> None:
+        """`root` is the checkout that the store is used from."""
         self.log = log
         self.folder = log.folder
+        self.checkout = Checkout(root, self.folder) if root and self.folder else None
 
     @cached_property
     def trees(self) -> "Trees":
@@ -70,12 +87,35 @@ class Store:
     def plans(self, limit: int | None = None, state: str | None = None) -> list[PlanSummary]:
         """The newest first."""
         where, parameters = ("WHERE state = ?", [state]) if state else ("", [])
-        sql = f"SELECT id, name, state, created_at FROM plans {where} ORDER BY position DESC LIMIT ?"
-        summaries = []
-        for plan_id, name, both, created_at in self.log._projected(sql, [*parameters, limit or -1]):
+        sql = f"SELECT id, name, state, created_at, {_ORIGINS} FROM {_PLANS} {where} ORDER BY position DESC LIMIT ?"
+        summaries, is_here = [], cache(self._is_here)
+        for plan_id, name, both, created_at, token, folder in self.log._projected(sql, [*parameters, limit or -1]):
             phase, _, state = str(both).partition(".")
             summaries.append(PlanSummary(plan_id, name, phase, state, created_at, self.is_live(plan_id)))
+            if folder:
+                moved = self.checkout and is_here(token, folder) and self.checkout.root
+                summaries[-1].checkout = os.fsdecode(moved or folder)
         return summaries
+
+    def _is_here(self, token: str | None, folder: bytes | None) -> bool:
+        return self.checkout is None or self.checkout.is_(token, os.fsdecode(folder) if folder else None)
+
+    def _latest(self) -> str:
+        sql = f"SELECT id, {_ORIGINS}, max(position) FROM {_PLANS} GROUP BY 2, 3 ORDER BY 4 DESC"
+        rows = self.log._projected(sql)
+        for plan_id, token, folder, _ in rows:
+            if self._is_here(token, folder):
+                return str(plan_id)
+        if rows:
+            hint = "start one with `eventplan run`, or give another checkout's plan by its id from `eventplan list`."
+            raise PlanError("no plans yet in this checkout", hint)
+        raise no_plans()
+
+    def adopt(self, plan_id: str) -> None:
+        """Make an imported plan this checkout's."""
+        if self.checkout:
+            row = plan_id, self.checkout.claim(), os.fsencode(self.checkout.root)
+            self.log._query("INSERT OR REPLACE INTO imports VALUES (?, ?, ?)", row)
 
     def has(self, plan_id: str) -> bool:
         return bool(self.log._query("SELECT 1 FROM events WHERE plan_id = ? LIMIT 1", (plan_id,)))
@@ -86,11 +126,9 @@ class Store:
         return self.log._query(sql, (plan_id,)) == [("plan_collected",)]
 
     def resolve(self, prefix: str | None) -> str:
-        """The plan that an id or a unique prefix names; the latest plan for None."""
+        """The plan that an id or a unique prefix names; this checkout's latest plan for None."""
         if prefix is None:
-            if latest := self.plans(limit=1):
-                return latest[0].id
-            raise no_plans()
+            return self._latest()
         if prefix and prefix.isprintable() and self.has(prefix):
             return prefix
         sql = "SELECT (SELECT min(plan_id) FROM events WHERE plan_id >= ?1 AND plan_id < ?2), "
@@ -149,7 +187,7 @@ class Store:
     def objects_named(self, event: Event, seen: set[str]) -> Iterator[str]:
         """The objects that an event needs, less those in `seen`, to which they are added."""
         data = event.data
-        for key in ("base", "tree"):
+        for key in ("base", "tree", "committed"):
             if data.get(key):
                 yield from self.trees.reachable(data[key], seen)
         entries = [entry for key in ("changes", "before", "after") for entry in data.get(key, {}).values()]

@@ -29,3 +29,10 @@ def m001_events(db: Database) -> None:
             "BEGIN SELECT RAISE(ABORT, 'the event log is append-only'); END"
         )
     db.execute("PRAGMA user_version = 1")
+
+
+@migrations()
+def m002_imports(db: Database) -> None:
+    """An imported plan belongs to the checkout that imported it. That is no event, so its chain stays as it came."""
+    db.create_table("imports", {"plan_id": str, "checkout": str, "folder": str}, pk="plan_id")
+    db.execute("PRAGMA user_version = 2")

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import stat
 import subprocess
@@ -179,6 +180,18 @@ class Repo:
         )
         assert "Traceback" not in done.stderr, done.stderr
         assert code in (None, done.returncode), done.stdout + done.stderr
+        return done
+
+    def follow(self, printed, code=0):
+        """Type the first command that a hint quotes, or that is named as the next, exactly as it was printed."""
+        found = re.search(r"^Hint: .*?`((?:eventplan|git) [^`]*)`|(?:Next|To take it back): (.*)$", printed, re.M)
+        assert found, printed
+        return self.type(found[1] or found[2], code)
+
+    def type(self, line, code=0):
+        line = f'eventplan() {{ {shlex.join(EVENTPLAN)} "$@"; }}; {line}'
+        done = subprocess.run(line, shell=True, cwd=self.root, capture_output=True, text=True)
+        assert code in (None, done.returncode) and "Traceback" not in done.stderr, line + done.stdout + done.stderr
         return done
 
     def json(self, *arguments, code=0):

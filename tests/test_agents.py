@@ -186,7 +186,9 @@ def test_mcp_answers_come_as_summaries_and_pages(repo):
         many = execute(
             lambda s: SubplanOutput(error="Odd: x" if s.name == "7" else None), map(str, range(2000)), log=log
         )
-    server = mcp.StdioServerParameters(command=sys.executable, args=[*EVENTPLAN[1:], "mcp"], cwd=repo.root)
+    server = mcp.StdioServerParameters(
+        command=sys.executable, args=[*EVENTPLAN[1:], "mcp"], cwd=repo.root, env=dict(os.environ)
+    )
 
     async def drive():
         async with mcp.Client(server) as client:

@@ -82,6 +82,7 @@ def copy_plan(source: Store, plan_id: str, target: Store) -> None:
         seen: set[str] = set()
         for name in (name for event, _ in batch for name in source.objects_named(event, seen)):
             target.trees.objects.put_packed(name, source.trees.objects.packed(name))
+        target.adopt(plan_id)
         if batch:
             target.trees.objects.flush()
             target.log._append(batch)

@@ -26,7 +26,7 @@ app = typer.Typer(
 )
 
 PlanId = Annotated[
-    str | None, typer.Argument(metavar="ID", help="A plan's id or a unique prefix. Default: the latest plan.")
+    str | None, typer.Argument(metavar="ID", help="A plan's id or a unique prefix. Default: this checkout's latest.")
 ]
 PlanFile = Annotated[Path | None, typer.Argument(metavar="PLAN", help="The plan file. Default: eventplan.toml.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

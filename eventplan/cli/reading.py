@@ -16,14 +16,20 @@ def list_plans(
     limit: Annotated[int, typer.Option(metavar="N", min=0, help="How many to show; 0 for all.")] = 50,
     as_json: Json = False,
 ) -> None:
-    """List the plans, newest first."""
+    """List the plans, newest first, and the checkout that each is from."""
     found = project().list(limit=limit and limit + 1)
     plans = found[: limit or None]
     if as_json:
         say_json([plan._asdict() for plan in plans])
     elif plans:
         rows = [
-            [p.id, p.created_at[:19] + "Z", describe_state(p.phase, p.state, p.live), one_line(p.name, 60)]
+            [
+                p.id,
+                p.created_at[:19] + "Z",
+                describe_state(p.phase, p.state, p.live),
+                one_line(p.name, 60),
+                one_line(p.checkout or "", 500),
+            ]
             for p in plans
         ]
         say("\n".join(columns(rows)))

@@ -24,7 +24,7 @@ class Data(BaseModel):
 
 
 class PlanCreated(Data):
-    """The plan's settings, the tree it starts from, and who started it."""
+    """The plan's settings, the tree it starts from, and who started it, in which checkout and at which commit."""
 
     name: str
     settings: Record
@@ -32,6 +32,11 @@ class PlanCreated(Data):
     user: str
     fork: Record | None = None
     proposal: Record | None = None
+    checkout: str | None = None
+    folder: str | None = None
+    commit: str | None = None
+    # `base` without the user's uncommitted edits.
+    committed: str | None = None
 
 
 class StrategizeStarted(Data):
@@ -154,6 +159,7 @@ class _Journal(Data):
     # The project's folder, from the store's: linked worktrees share one store.
     root: str
     user: str
+    checkout: str | None = None
 
 
 class ApplyStarted(_Journal):
@@ -175,11 +181,13 @@ class ApplyErrored(Data):
 
 
 class UndoStarted(_Journal):
-    """The journal of an undo."""
+    """The journal of an undo. `reverses` is the version of its `apply_started`."""
+
+    reverses: int | None = None
 
 
 class UndoComplete(Data):
-    """The last apply is reversed."""
+    """The apply is reversed."""
 
 
 class UndoErrored(Data):

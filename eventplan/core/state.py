@@ -146,6 +146,11 @@ class PlanState:
     def conflicts(self) -> list[Record]:
         return [item for sub in self.having("conflicted") for item in sub.conflicts or ()]
 
+    def being_undone(self) -> Event:
+        assert self.journal is not None
+        version = self.journal.data.get("reverses") or self.applies[-1].version
+        return {event.version: event for event in self.applies}[version]
+
     def apply(self, event: Event) -> None:
         kind = event.type
         if event.subplan is None:
@@ -213,7 +218,7 @@ def _fold_plan(plan: PlanState, event: Event) -> None:
                 plan.applies.append(plan.journal)
             plan.journal = None
         case "undo_complete":
-            plan.applies.pop()
+            plan.applies.remove(plan.being_undone())
             plan.journal = None
         case "plan_collected":
             plan.collected = True

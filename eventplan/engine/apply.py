@@ -1,6 +1,7 @@
 """Apply and undo. The event that starts each is its journal, so any later command can finish it or roll it back."""
 
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from eventplan.core.status import conflicts_of, is_whole, next_command
 from eventplan.engine.branch import create_branch, make_commits
 from eventplan.engine.session import Session, current_user, open_session
 from eventplan.engine.userfiles import Journal, UserFiles
+from eventplan.log.checkouts import Checkout
 from eventplan.log.location import default_store
 from eventplan.log.locks import Lock
 from eventplan.sandbox.layout import Layout
@@ -31,13 +33,21 @@ def _exclusive(store: Store, plan: PlanState, root: Path) -> Iterator[UserFiles]
 
 
 def _fields(session: Session, root: Path, journal: Journal) -> Record:
-    return {**vars(journal), "user": current_user(), "root": os.path.relpath(root, session.store.folder)}
+    store = session.store
+    assert store.checkout is not None
+    where = {"root": os.path.relpath(root, store.folder), "checkout": store.checkout.claim()}
+    return {**vars(journal), "user": current_user(), **where}
 
 
-def _root_of(store: Store, journal: Event, root: Path) -> Path:
-    assert store.folder is not None
-    recorded: Path = (store.folder / journal.data["root"]).resolve()
-    return recorded if recorded.is_dir() else root
+def _checkout_of(store: Store, journal: Event) -> Checkout | None:
+    """Where a journal was written. None if that checkout is gone, or is on another machine."""
+    assert store.checkout is not None and store.folder is not None
+    place = journal.data.get("checkout"), (store.folder / journal.data["root"]).resolve()
+    return store.checkout if store.checkout.is_(*place) else store.checkout.other(*place)
+
+
+def _applies_here(session: Session) -> list[Event]:
+    return [event for event in session.state.applies if _checkout_of(session.store, event) is session.store.checkout]
 
 
 def _reversed(data: Record) -> Diff:
@@ -50,7 +60,8 @@ def apply(session: Session, root: Path, branch: str | None, partial: bool) -> No
         hint = f"run `{next_command(plan, False)}`."
         raise MergeConflictError(f"cannot apply plan {plan.id}: it has conflicts", hint)
     session.require("apply_started", "apply")
-    tree, applied = trees.write(plan.tree, plan.pending), plan.applies[-1].data["tree"] if plan.applies else None
+    here = _applies_here(session)
+    tree, applied = trees.write(plan.tree, plan.pending), here[-1].data["tree"] if here else None
     if branch in plan.branches or (branch is None and applied == tree):
         return
     if not is_whole(plan) and not partial:
@@ -80,16 +91,16 @@ def undo(session: Session, root: Path) -> None:
             f"plan {plan.id} is not applied, so there is nothing to undo", "`eventplan list` shows the plans."
         )
     session.require("undo_started", "undo")
-    last = plan.applies[-1]
-    if (there := _root_of(store, last, root)) != root and default_store(there) == store.folder:
-        raise PlanError(
-            f"plan {plan.id} was applied in another worktree", f"run `eventplan -C {there} undo {plan.id}`."
-        )
+    last = (_applies_here(session) or plan.applies)[-1]
+    if (there := _checkout_of(store, last)) and there is not store.checkout:
+        options = ["-C", str(there.root)] + ["--store", str(store.folder)] * (default_store(there.root) != store.folder)
+        hint = f"run `eventplan {shlex.join(options)} undo {plan.id}`."
+        raise PlanError(f"plan {plan.id} was applied in another checkout", hint)
     with _exclusive(store, plan, root) as files:
         journal = _work_out(
             files, store.trees.write(last.data["tree"], last.data["after"]), _reversed(last.data), "undo"
         )
-        session.commit(ev.UndoStarted(**_fields(session, root, journal)))
+        session.commit(ev.UndoStarted(reverses=last.version, **_fields(session, root, journal)))
         _carry_out(session, files)
 
 
@@ -109,7 +120,7 @@ def _work_out(files: UserFiles, base: str, wanted: Diff, doing: str) -> Journal:
 def _restoring(plan: PlanState) -> tuple[dict[str, int], list[str]]:
     """The permissions and folders that going forward must bring back: an undo's, from its apply."""
     assert plan.journal is not None
-    data = plan.applies[-1].data if plan.journal.type == "undo_started" else {"permissions": {}, "folders": []}
+    data = plan.being_undone().data if plan.journal.type == "undo_started" else {"permissions": {}, "folders": []}
     return data["permissions"], data["folders"]
 
 
@@ -163,13 +174,14 @@ def _finish_branch(session: Session, root: Path) -> str | None:
     return error
 
 
-def recover(store: Store, root: Path, plan_id: str) -> str | None:
+def recover(store: Store, plan_id: str) -> str | None:
     """Finish an apply or undo whose process died, or roll it back if the user's edits since collide. Says which."""
     with open_session(store, plan_id) as session:
         plan = session.state
-        if (journal := plan.journal) is None:
+        # A checkout that has moved settles its own, when it is next used.
+        if (journal := plan.journal) is None or (checkout := _checkout_of(store, journal)) is None:
             return None
-        data, root = journal.data, _root_of(store, journal, root)
+        data, root = journal.data, checkout.root
         if data.get("branch"):
             _finish_branch(session, root)
         else:

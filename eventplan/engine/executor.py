@@ -22,7 +22,6 @@ from eventplan.engine.services import SubplanExecutionService
 from eventplan.engine.session import Session, current_user, new_plan_id, open_session
 from eventplan.log.eventlog import EventLog
 from eventplan.log.location import find_root, find_store
-from eventplan.log.locks import Lock
 from eventplan.log.subscribers import OnEvent
 from eventplan.sandbox.layout import Layout
 from eventplan.store import Store
@@ -58,7 +57,7 @@ class PlanLifecycleService:
     def __init__(self, root: str | os.PathLike[str] = ".", log: EventLog | None = None) -> None:
         """The plans of the project around `root`, in its own store unless `log` is another."""
         self._root = find_root(root)
-        self._store = Store(log or EventLog(find_store(self._root)))
+        self._store = Store(log or EventLog(find_store(self._root)), self._root)
         if self._store.folder is None:
             raise ValidationError("a project's log needs a folder", "sandboxes cannot read a log in memory.")
 
@@ -90,10 +89,10 @@ class PlanLifecycleService:
     def _create(
         self, session: Session, name: str, settings: Record, definitions: list[Definition], **more: Any
     ) -> None:
+        assert self._store.checkout is not None
         if "base" not in more:
-            # Shared, against an apply's exclusive lock: the base is never half of someone's result.
-            with Lock.take(self._root, shared=True):
-                more["base"] = self._layout(settings).snapshot(session.store)
+            more |= self._layout(settings).origin(session.store)._asdict()
+        more |= {"checkout": self._store.checkout.claim(), "folder": str(self._root)}
         phases.create(session, ev.PlanCreated(name=name, settings=settings, user=current_user(), **more), definitions)
 
 

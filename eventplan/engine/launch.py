@@ -60,7 +60,8 @@ def draft_fork(store: Store, old: PlanState, plan: Plan | None, from_subplan: st
             raise ValidationError("a fork cannot change [resources]", "start afresh with `eventplan run`.")
     if from_subplan and not any(is_within(name, from_subplan) for name, _, _ in new.definitions):
         old.select(from_subplan)
-    new.created |= {"base": old.base, "fork": {"plan": old.id, "from": from_subplan}}
+    new.created |= {key: old.created.get(key) for key in ("base", "commit", "committed")}
+    new.created |= {"fork": {"plan": old.id, "from": from_subplan}}
     return new
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from eventplan.core.errors import StoreError
 from eventplan.log.locks import Lock
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BUSY_SECONDS = 30.0
 
 

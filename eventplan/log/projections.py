@@ -1,5 +1,6 @@
 """Tables derived from the log. Each can be dropped and rebuilt, and commits its rows with its position."""
 
+import os
 import sqlite3
 from collections.abc import Iterable
 from typing import ClassVar
@@ -39,6 +40,11 @@ def feed(db: sqlite3.Connection, projection: Projection, events: Iterable[Event]
         db.execute("UPDATE projection_positions SET position = ? WHERE name = ?", (event.position, projection.name))
 
 
+def as_column(path: str | None) -> bytes | None:
+    """A path need not be valid UTF-8, as SQLite's text must."""
+    return None if path is None else os.fsencode(path)
+
+
 class BuiltIn(Projection):
     """Kept in log.db, in a table of its name, and in the same transaction as the events that it wants."""
 
@@ -58,6 +64,7 @@ class Plans(BuiltIn):
 
     name = "plans"
     columns = "position INTEGER PRIMARY KEY, id TEXT UNIQUE, name TEXT, state TEXT, created_at TEXT, version INTEGER"
+    columns += ", checkout TEXT, folder TEXT"
     types = frozenset(row[0] for row in PLAN_TABLE)
 
     def create(self, db: sqlite3.Connection) -> None:
@@ -68,7 +75,8 @@ class Plans(BuiltIn):
         if event.type == "plan_created":
             name = str(event.data.get("name")).encode(errors="replace").decode()
             row = (event.position, event.plan_id, name, PLAN["new", event.type], event.at, event.version)
-            db.execute("INSERT OR REPLACE INTO plans VALUES (?, ?, ?, ?, ?, ?)", row)
+            origin = event.data.get("checkout"), as_column(event.data.get("folder"))
+            db.execute("INSERT OR REPLACE INTO plans VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*row, *origin))
             return
         found = db.execute("SELECT state FROM plans WHERE id = ?", (event.plan_id,)).fetchone()
         state = PLAN[found[0] if found else "new", event.type]

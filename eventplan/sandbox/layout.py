@@ -1,17 +1,29 @@
 """A plan's resources on this machine: their graph, their boundaries, and a snapshot of them all."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from eventplan.core.errors import NoSandboxBoundaryError, ValidationError, did_you_mean
+from eventplan.core.errors import EventplanError, NoSandboxBoundaryError, PlanError, ValidationError, did_you_mean
 from eventplan.core.state import RESOURCES, Record, split_path
+from eventplan.log.locks import Lock
 from eventplan.sandbox.boundary import Resource, compute_sandbox_domains
 from eventplan.sandbox.pool import cache_folder
 from eventplan.store import Store, short_hash
+from eventplan.trees.commits import commit_named, without_edits
 from eventplan.trees.snapshot import Snapshots, is_checkout
 
 PROJECT = "project"
+_MAX_SNAPSHOTS = 5
+
+
+class Origin(NamedTuple):
+    base: str
+    commit: str | None
+    # `base` without the user's uncommitted edits.
+    committed: str | None
 
 
 @dataclass(frozen=True)
@@ -61,6 +73,25 @@ class Layout:
 
     def snapshot(self, store: Store) -> str:
         return store.trees.join({boundary.name: boundary.snapshots(store).take() for boundary in self.boundaries})
+
+    def origin(self, store: Store) -> Origin:
+        """Snapshot the project, at a commit that stayed HEAD all the while."""
+        # Shared, against an apply's exclusive lock: the base is never half of someone's result.
+        with Lock.take(self.root, shared=True):
+            for _ in range(_MAX_SNAPSHOTS):
+                head = commit_named(self.root, "HEAD")
+                base = self.snapshot(store)
+                committed = None
+                with suppress(EventplanError):  # a broken filter need only stop a branch, not a run
+                    committed = head and self.without_edits(store, head, base)
+                if commit_named(self.root, "HEAD") == head:
+                    return Origin(base, head, committed)
+        raise PlanError("HEAD keeps moving", "let the git command that is running finish, then try again.")
+
+    def without_edits(self, store: Store, head: str, snapshot: str) -> str:
+        trees = store.trees
+        clean = without_edits(trees, self.root, head, trees.split(snapshot, None), self.boundaries[0].excluded)
+        return trees.graft(clean, RESOURCES, trees.subtree(snapshot, RESOURCES))
 
     def locate(self, path: str) -> tuple[Path, str]:
         """The real folder that a path of the plan's tree belongs to, and the path within it."""

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from eventplan.core.errors import ConfigurationError
 from eventplan.core.state import RESOURCES, Changes
+from eventplan.gitfolders import common_git_folder
 from eventplan.trees.disk import is_racy, lstat, signature, store_file
 from eventplan.trees.git import git, make_repository, split
 from eventplan.trees.trees import EMPTY, Trees, parents_of
@@ -36,20 +37,25 @@ def _ls_files(root: Path, *options: str) -> bytes:
         return git(root, f"--git-dir={scratch}", "--work-tree=.", "ls-files", "-z", "--exclude-standard", *options)
 
 
-def _without(paths: list[str], excluded: Sequence[str]) -> list[str]:
+def without(paths: list[str], excluded: Sequence[str]) -> list[str]:
     prefixes = tuple(f"{path}/" for path in (RESOURCES, *excluded))
     return [path for path in paths if not f"{path}/".startswith(prefixes)]
+
+
+def _is_nested(root: Path, path: str) -> bool:
+    """Whether a folder is a repository whose files are the project's. Another worktree of the project's own is not."""
+    return is_checkout(root / path) and common_git_folder(root / path) != common_git_folder(root)
 
 
 def list_files(root: Path, excluded: Sequence[str] = ()) -> list[str]:
     """Every file that a snapshot would hold, those of submodules and nested repositories too."""
     found = []
-    for path in _without(split(_ls_files(root, "--cached", "--others")), excluded):
+    for path in without(split(_ls_files(root, "--cached", "--others")), excluded):
         path = path.rstrip("/")
         if (info := lstat(f"{root}/{path}")) and not stat.S_ISDIR(info.st_mode):
             found.append(path)
-        elif is_checkout(root / path):
-            found += _without([f"{path}/{inner}" for inner in list_files(root / path)], excluded)
+        elif _is_nested(root, path):
+            found += without([f"{path}/{inner}" for inner in list_files(root / path)], excluded)
     return found
 
 
@@ -61,7 +67,7 @@ def list_ignored(root: Path, nested: Sequence[str], excluded: Sequence[str]) -> 
         paths += [prefix + path.rstrip("/") for path in listed]
     # git also lists a folder that is not ignored itself, when all that is in it is.
     holders = {parent for path in paths for parent in parents_of(path)}
-    return _without([path for path in paths if path not in holders], excluded)
+    return without([path for path in paths if path not in holders], excluded)
 
 
 class Snapshots:
@@ -96,7 +102,7 @@ class Snapshots:
             return tree
         known = {path: old for path, old in zip(old_paths, old_signatures, strict=True) if path not in stale}
         try:
-            changes, signatures, nested = self._read(_without(split(listing), self._excluded), known, started_ns)
+            changes, signatures, nested = self._read(without(split(listing), self._excluded), known, started_ns)
         except PermissionError as error:
             raise ConfigurationError(f"cannot read {error.filename}", "make it readable, or ignore it.") from None
         tree = self._trees.write(tree, dict.fromkeys(path for path in old_paths if path not in signatures) | changes)
@@ -139,11 +145,11 @@ class Snapshots:
             # The index may still list files under a folder that has since become a link.
             if info is None or any(map(is_link, parents_of(path))):
                 continue
-            if stat.S_ISDIR(info.st_mode) and is_checkout(self._root / path):
+            if stat.S_ISDIR(info.st_mode) and _is_nested(self._root, path):
                 nested.append(path)
                 signatures[path] = _RACY
                 inner = split(_ls_files(self._root / path, "--cached", "--others"))
-                listed += _without([f"{path}/{name}" for name in inner], self._excluded)
+                listed += without([f"{path}/{name}" for name in inner], self._excluded)
             else:
                 changes[path] = store_file(self._trees, f"{self._root}/{path}", info)
         return changes, signatures, nested
