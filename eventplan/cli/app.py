@@ -82,6 +82,8 @@ def project() -> Project:
 def as_typed(text: str) -> str:
     """Add the global options to a command, or to each command that a hint quotes."""
     program = shlex.join(["eventplan", *(word for pair in _chosen.items() for word in pair)])
+    if "-C" in _chosen:
+        text = re.sub(r"(^|`)git (?=push |branch |add -f )", lambda m: f"{m[0]}-C {shlex.quote(_chosen['-C'])} ", text)
     return re.sub(r"(^|`)eventplan (?!-C |--store )", lambda match: f"{match[1]}{program} ", text)
 
 

@@ -172,11 +172,12 @@ def apply(
         say_json(status)
     elif not again:
         say(f"Made the branch {branch} from plan {status.id}." if branch else f"Applied plan {status.id}.")
-        show_files("Changed files", here.changes(status.id).files)
+        show_files("Changed files", status_files := here.changes(status.id).files)
         if status.changeset_id is None:
             say("\nThis is the part that merged. It has not passed the plan's checks.", "yellow")
-        if not branch:
-            show_next(status)
+        if branch and not status_files:
+            say("The branch has no commit of its own.")
+        show_next(status)
 
 
 @app.command()

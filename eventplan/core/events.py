@@ -168,6 +168,7 @@ class ApplyStarted(_Journal):
     tree: str
     branch: str | None = None
     commit: str | None = None
+    remote: str | None = None
 
 
 class ApplyComplete(Data):

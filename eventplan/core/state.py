@@ -110,7 +110,7 @@ class PlanState:
     changeset_id: str | None = None
     journal: Event | None = None
     applies: list[Event] = field(default_factory=list)
-    branches: list[str] = field(default_factory=list)
+    branches: dict[str, Event] = field(default_factory=dict)
     cancelling: bool = False
     collected: bool = False
 
@@ -213,7 +213,8 @@ def _fold_plan(plan: PlanState, event: Event) -> None:
             plan.error, plan.journal = None, event
         case "apply_complete" if plan.journal:
             if branch := plan.journal.data["branch"]:
-                plan.branches.append(branch)
+                plan.branches.pop(branch, None)
+                plan.branches[branch] = plan.journal
             else:
                 plan.applies.append(plan.journal)
             plan.journal = None

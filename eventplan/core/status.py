@@ -145,6 +145,10 @@ def conflicts_of(records: list[Record]) -> list[Conflict]:
     ]
 
 
+def places(conflicts: list[Conflict]) -> str:
+    return ", ".join(f"{c.path}:{c.hunks[0]['line']}" if c.hunks else f"{c.path} ({c.kind})" for c in conflicts[:10])
+
+
 def subplan_status(sub: Subplan, index: int) -> SubplanStatus:
     return SubplanStatus(
         subplan_id=sub.name,
@@ -196,6 +200,9 @@ def next_command(plan: PlanState, live: bool) -> str | None:
         # A retry cannot mend a check that fails on what was written; an edited plan can.
         broken_check = any(check["error"] for check in plan.checks.values())
         return f"eventplan fork {plan.id} --plan eventplan.toml" if broken_check else f"eventplan retry {plan.id}"
+    last = max([*plan.applies, *plan.branches.values()], key=lambda event: event.version, default=None)
+    if last and last.data["branch"] and last.data["tree"] == plan.tree:
+        return shlex.join(["git", "push", "-u", last.data.get("remote") or "origin", last.data["branch"]])
     if is_applied(plan):
         return f"eventplan undo {plan.id}"
     return f"eventplan apply {plan.id}"
@@ -255,7 +262,7 @@ def plan_status(plan: PlanState, live: bool = False) -> PlanStatus:
         changeset_id=plan.changeset_id,
         tool_calls_count=len(plan.tool_calls) + sum(len(sub.tool_calls) for sub in subplans),
         sandbox_refs=list(plan.sandboxes.values()),
-        branches=plan.branches,
+        branches=list(plan.branches),
         warnings=plan.warnings,
         collected=plan.collected,
     )

@@ -10,8 +10,8 @@ from eventplan.core import events as ev
 from eventplan.core.chain import Event
 from eventplan.core.errors import EventplanError, MergeConflictError, PlanError
 from eventplan.core.state import Changes, PlanState, Record
-from eventplan.core.status import conflicts_of, is_whole, next_command
-from eventplan.engine.branch import create_branch, make_commits
+from eventplan.core.status import conflicts_of, is_whole, next_command, places
+from eventplan.engine.branch import check_name, create_branch, make_commits, push_remote
 from eventplan.engine.session import Session, current_user, open_session
 from eventplan.engine.userfiles import Journal, UserFiles
 from eventplan.log.checkouts import Checkout
@@ -19,6 +19,7 @@ from eventplan.log.location import default_store
 from eventplan.log.locks import Lock
 from eventplan.sandbox.layout import Layout
 from eventplan.store import Store
+from eventplan.trees.git import run_git
 from eventplan.trees.trees import Diff
 
 
@@ -54,6 +55,15 @@ def _reversed(data: Record) -> Diff:
     return {path: (entry, data["before"][path]) for path, entry in data["after"].items()}
 
 
+def _has_branch(plan: PlanState, root: Path, branch: str, tree: str) -> bool:
+    """Whether the plan made this branch of this tree, and the branch still holds those commits."""
+    check_name(root, branch)
+    made = plan.branches.get(branch)
+    if made is None or made.data["tree"] != tree:
+        return False
+    return not run_git(root, "merge-base", "--is-ancestor", made.data["commit"], f"refs/heads/{branch}").returncode
+
+
 def apply(session: Session, root: Path, branch: str | None, partial: bool) -> None:
     plan, trees = session.state, session.store.trees
     if plan.state == "execute.conflicted":
@@ -62,14 +72,15 @@ def apply(session: Session, root: Path, branch: str | None, partial: bool) -> No
     session.require("apply_started", "apply")
     here = _applies_here(session)
     tree, applied = trees.write(plan.tree, plan.pending), here[-1].data["tree"] if here else None
-    if branch in plan.branches or (branch is None and applied == tree):
+    if applied == tree if branch is None else _has_branch(plan, root, branch, tree):
         return
     if not is_whole(plan) and not partial:
         hint = f"run `{next_command(plan, False)}`, or take what merged, unchecked, with `eventplan apply --partial`."
         raise PlanError(f"cannot apply plan {plan.id}: {plan.error or 'it did not complete'}", hint)
     if branch is not None:
-        commit = make_commits(root, trees, plan, branch)
-        session.commit(ev.ApplyStarted(tree=tree, branch=branch, commit=commit, **_fields(session, root, Journal())))
+        commit = make_commits(session.store, Layout(root, plan.settings, session.store.folder), plan, branch)
+        fields = _fields(session, root, Journal())
+        session.commit(ev.ApplyStarted(tree=tree, branch=branch, commit=commit, remote=push_remote(root), **fields))
         if error := _finish_branch(session, root):
             raise PlanError(error, "choose another name.")
         return
@@ -83,9 +94,8 @@ def apply(session: Session, root: Path, branch: str | None, partial: bool) -> No
 def undo(session: Session, root: Path) -> None:
     plan, store = session.state, session.store
     if not plan.applies and plan.branches:
-        raise PlanError(
-            f"plan {plan.id} made a branch, and changed no files", f"run `git branch -D {plan.branches[-1]}`."
-        )
+        hint = f"run `git branch -D {shlex.quote(list(plan.branches)[-1])}`."
+        raise PlanError(f"plan {plan.id} made a branch, and changed no files", hint)
     if not plan.applies:
         raise PlanError(
             f"plan {plan.id} is not applied, so there is nothing to undo", "`eventplan list` shows the plans."
@@ -108,12 +118,11 @@ def _work_out(files: UserFiles, base: str, wanted: Diff, doing: str) -> Journal:
     journal, collisions = files.work_out(base, wanted)
     if collisions:
         conflicts = conflicts_of(collisions)
-        places = ", ".join(
-            f"{c.path}:{c.hunks[0]['line']}" if c.hunks else f"{c.path} ({c.kind})" for c in conflicts[:10]
-        )
         other = ", or use `apply --branch NAME`" if doing == "apply" else ""
         hint = f"nothing was changed. Move those edits aside and {doing} again{other}."
-        raise MergeConflictError(f"cannot {doing}: your own edits collide with it in {places}", hint, conflicts)
+        raise MergeConflictError(
+            f"cannot {doing}: your own edits collide with it in {places(conflicts)}", hint, conflicts
+        )
     return journal
 
 
