@@ -195,9 +195,11 @@ class Project:
         """Start a new plan from an old one's base, reusing each result whose definition and input are unchanged."""
         from eventplan.engine import launch
 
-        store, old = self._with_files(plan_id)
-        draft = launch.draft_fork(store, old, None if plan is None else self._loaded(plan), from_subplan, self.root)
-        return launch.start(draft, self.root, lambda: store, apply, on_event, workers)
+        with self._open().using_objects():
+            store, old = self._with_files(plan_id)
+            edited = None if plan is None else self._loaded(plan)
+            draft = launch.draft_fork(store, old, edited, from_subplan, self.root)
+            return launch.start(draft, self.root, lambda: store, apply, on_event, workers)
 
     def resume(
         self, plan_id: str | None = None, *, on_event: OnEvent | None = None, workers: object = None
@@ -265,10 +267,11 @@ class Project:
         from eventplan.engine.interactive import run_in_terminal
         from eventplan.trees.changeset import work_of
 
-        store, plan = self._with_files(plan_id)
-        tree = work_of(store.trees, plan, plan.find(subplan) if subplan else None).tree
-        argv = [*command] or [os.environ.get("SHELL") or "/bin/sh"]
-        return run_in_terminal(store, self._layout(plan), plan, tree, argv)[0]
+        with self._open().using_objects():
+            store, plan = self._with_files(plan_id)
+            tree = work_of(store.trees, plan, plan.find(subplan) if subplan else None).tree
+            argv = [*command] or [os.environ.get("SHELL") or "/bin/sh"]
+            return run_in_terminal(store, self._layout(plan), plan, tree, argv)[0]
 
     # Reading
 
@@ -363,7 +366,8 @@ class Project:
         """Write a plan, with its trees and output, as one file."""
         from eventplan.audit.archive import export
 
-        export(*self._find(plan_id), Path(output))
+        with self._open().using_objects():
+            export(*self._find(plan_id), Path(output))
 
     def import_(self, path: StrPath) -> PlanStatus:
         """Verify an export, then add it to the store. Runs nothing."""

@@ -2,18 +2,18 @@
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from eventplan.core import events as ev
 from eventplan.core.chain import Event
 from eventplan.core.errors import EventplanError, MergeConflictError, PlanError
-from eventplan.core.state import Changes, PlanState, Record
-from eventplan.core.status import conflicts_of, is_whole, next_command, places
+from eventplan.core.state import PlanState, Record
+from eventplan.core.status import conflicts_of, display_path, is_whole, next_command, places
 from eventplan.engine.branch import check_name, create_branch, make_commits, push_remote
 from eventplan.engine.session import Session, current_user, open_session
-from eventplan.engine.userfiles import Journal, UserFiles
+from eventplan.engine.userfiles import CollisionError, Journal, UserFiles
 from eventplan.log.checkouts import Checkout
 from eventplan.log.location import default_store
 from eventplan.log.locks import Lock
@@ -86,7 +86,7 @@ def apply(session: Session, root: Path, branch: str | None, partial: bool) -> No
         return
     with _exclusive(session.store, plan, root) as files:
         base = applied or plan.base
-        journal = _work_out(files, base, trees.diff(base, tree), "apply")
+        journal = _work_out(files, base, trees.diff(base, tree), "apply", plan.id)
         session.commit(ev.ApplyStarted(tree=tree, **_fields(session, root, journal)))
         _carry_out(session, files)
 
@@ -107,22 +107,23 @@ def undo(session: Session, root: Path) -> None:
         hint = f"run `eventplan {shlex.join(options)} undo {plan.id}`."
         raise PlanError(f"plan {plan.id} was applied in another checkout", hint)
     with _exclusive(store, plan, root) as files:
-        journal = _work_out(
-            files, store.trees.write(last.data["tree"], last.data["after"]), _reversed(last.data), "undo"
-        )
+        base = store.trees.write(last.data["tree"], last.data["after"])
+        journal = _work_out(files, base, _reversed(last.data), "undo", plan.id)
         session.commit(ev.UndoStarted(reverses=last.version, **_fields(session, root, journal)))
         _carry_out(session, files)
 
 
-def _work_out(files: UserFiles, base: str, wanted: Diff, doing: str) -> Journal:
+def _collided(collisions: list[Record], doing: str, plan_id: str) -> MergeConflictError:
+    conflicts = conflicts_of(collisions)
+    hint = f"nothing was changed. Move those edits aside, then run `eventplan {doing} {shlex.quote(plan_id)}`."
+    hint += " Or add `--branch NAME`, and merge that with git." if doing == "apply" else ""
+    return MergeConflictError(f"cannot {doing}: your own edits collide with it in {places(conflicts)}", hint, conflicts)
+
+
+def _work_out(files: UserFiles, base: str, wanted: Diff, doing: str, plan_id: str) -> Journal:
     journal, collisions = files.work_out(base, wanted)
     if collisions:
-        conflicts = conflicts_of(collisions)
-        other = ", or use `apply --branch NAME`" if doing == "apply" else ""
-        hint = f"nothing was changed. Move those edits aside and {doing} again{other}."
-        raise MergeConflictError(
-            f"cannot {doing}: your own edits collide with it in {places(conflicts)}", hint, conflicts
-        )
+        raise _collided(collisions, doing, plan_id)
     return journal
 
 
@@ -141,15 +142,24 @@ def _end(session: Session, error: str | None) -> None:
         session.commit(ev.ApplyErrored(error=error) if error else ev.ApplyComplete())
 
 
-def _carry_out(session: Session, files: UserFiles, after: Changes | None = None) -> None:
+def _carry_out(session: Session, files: UserFiles, rest: Journal | None = None) -> None:
+    """Write the journal's change, or after a crash the `rest` of it."""
     plan = session.state
     assert plan.journal is not None
     data, (permissions, folders) = plan.journal.data, _restoring(plan)
+    doing = plan.journal.type.removesuffix("_started")
+    before, after = (rest.before, rest.after) if rest else (data["before"], data["after"])
     try:
-        files.write(data["after"] if after is None else after, permissions, folders)
+        files.write(before, after, permissions, folders)
         files.prune([path for path, entry in data["after"].items() if entry is None], folders)
+    except CollisionError as collision:
+        why = f"rolled back: {display_path(collision.record['path'])} was edited meanwhile"
+        _roll_back(session, files, why, after.keys() - collision.written)
+        if rest is None:
+            raise _collided([collision.record], doing, plan.id) from None
+        return
     except (OSError, EventplanError, KeyboardInterrupt) as error:
-        _roll_back(session, files, f"rolled back: {error or 'interrupted'}")
+        _roll_back(session, files, f"rolled back: {str(error) or 'interrupted'}")
         if isinstance(error, KeyboardInterrupt):
             raise
         raise PlanError(
@@ -158,20 +168,26 @@ def _carry_out(session: Session, files: UserFiles, after: Changes | None = None)
     _end(session, None)
 
 
-def _roll_back(session: Session, files: UserFiles, why: str) -> None:
+def _roll_back(session: Session, files: UserFiles, why: str, unwritten: Collection[str] = ()) -> None:
     plan = session.state
     assert plan.journal is not None
     data = plan.journal.data
-    files.remove_drafts(data["after"])
-    base, wanted = session.store.trees.write(plan.tree, data["after"]), _reversed(data)
-    while True:
+    files.tidy(data["before"], data["after"])
+    base = session.store.trees.write(plan.tree, data["after"])
+    wanted = {path: pair for path, pair in _reversed(data).items() if path not in unwritten}
+    while wanted:
         journal, collisions = files.work_out(base, wanted)
         if not collisions:
-            break
+            try:
+                files.write(journal.before, journal.after, data["permissions"], data["folders"])
+                break
+            except CollisionError as collision:
+                files.tidy(journal.before, journal.after)
+                collisions = [collision.record]
+                wanted = {path: pair for path, pair in wanted.items() if path not in collision.written}
         # A file that the user has edited since is theirs.
         theirs = {path for item in collisions for path in (item["path"], *item["related"])} & wanted.keys()
         wanted = {path: pair for path, pair in wanted.items() if theirs and path not in theirs}
-    files.write(journal.after, data["permissions"], data["folders"])
     files.prune([path for path, entry in data["before"].items() if entry is None], data["folders"])
     _end(session, why)
 
@@ -195,12 +211,12 @@ def recover(store: Store, plan_id: str) -> str | None:
             _finish_branch(session, root)
         else:
             with _exclusive(store, plan, root) as files:
-                files.remove_drafts(data["after"])
+                files.tidy(data["before"], data["after"])
                 wanted = {path: (old, new) for path, (new, old) in _reversed(data).items()}
                 rest, collisions = files.work_out(store.trees.write(plan.tree, data["before"]), wanted)
                 if collisions:
                     _roll_back(session, files, f"rolled back: {collisions[0]['path']} was edited after the crash")
                 else:
-                    _carry_out(session, files, rest.after)
+                    _carry_out(session, files, rest)
     what = f"the interrupted {journal.type.removesuffix('_started')} of plan {plan_id}"
     return f"Rolled back {what} ({plan.error.removeprefix('rolled back: ')})." if plan.error else f"Finished {what}."

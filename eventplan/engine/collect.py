@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from eventplan.core import events as ev
 from eventplan.core.errors import PlanError
 from eventplan.core.lifecycles import PLAN
+from eventplan.core.state import PlanState
 from eventplan.engine.session import current_user, open_session
 from eventplan.log.locks import Lock
 from eventplan.sandbox.pool import cache_folder, sweep
@@ -27,7 +28,10 @@ class Collection:
 def _is_due(store: Store, plan_id: str, cutoff: datetime, unapplied: bool) -> bool:
     if store.is_live(plan_id) or store.is_collected(plan_id):
         return False
-    plan = store.load(plan_id)
+    return _is_old(store.load(plan_id), cutoff, unapplied)
+
+
+def _is_old(plan: PlanState, cutoff: datetime, unapplied: bool) -> bool:
     applied = plan.state == "apply.complete"
     old = datetime.fromisoformat(plan.updated_at) <= cutoff
     return old and (applied or unapplied) and PLAN.allows(plan.state, "plan_collected")
@@ -53,6 +57,8 @@ def collect(store: Store, older_than_days: float, unapplied: bool, dry_run: bool
         for plan_id in list(going):
             try:
                 with open_session(store, plan_id) as session:
+                    if not _is_old(session.state, cutoff, unapplied):
+                        raise PlanError
                     session.require("plan_collected", "collect")
                     session.emit(ev.PlanCollected(user=current_user()))
             except PlanError:  # someone took it up meanwhile

@@ -1,5 +1,6 @@
 """The only code that writes to the user's files: work out a change against them as they are now, then make it."""
 
+import errno
 import os
 import stat
 from contextlib import suppress
@@ -7,14 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from eventplan.core.state import Changes, Pending, Record
+from eventplan.engine.swap import EditedError, draft_of, put_back, replace
 from eventplan.sandbox.layout import Layout
 from eventplan.store import Store
-from eventplan.trees.disk import lstat, store_file, write_file
+from eventplan.trees.disk import entry_at, lstat, store_file, write_file
 from eventplan.trees.merge import Merger
-from eventplan.trees.objects import Objects, sync
-from eventplan.trees.trees import EXECUTABLE, LINK, Diff, Trees, mode_of, parents_of
-
-_DRAFT = ".eventplan-draft"
+from eventplan.trees.objects import sync
+from eventplan.trees.trees import EXECUTABLE, LINK, Diff, mode_of, parents_of
 
 
 @dataclass
@@ -28,11 +28,11 @@ class Journal:
     folders: list[str] = field(default_factory=list)
 
 
-class _Hashing(Objects):
-    """Names a file without keeping it: what stands in a plan's way may be an ignored file."""
+class CollisionError(Exception):
+    """The user changed a file between the look at it and the write. `written` are the paths changed before that."""
 
-    def _hold(self, name: str, packed: bytes) -> None:
-        pass
+    def __init__(self, record: Record, written: list[str]) -> None:
+        self.record, self.written = record, written
 
 
 class UserFiles:
@@ -57,30 +57,32 @@ class UserFiles:
         """Never through a link: a path below one does not exist."""
         return None if self._blocking_parent(path) else lstat(self._real(path))
 
-    def _entry(self, path: str, trees: Trees) -> str | None:
+    def _kept(self, path: str) -> str | None:
         info = self._stat(path)
-        return info and store_file(trees, str(self._real(path)), info)
+        return info and store_file(self._trees, str(self._real(path)), info)
 
     def work_out(self, base: str, wanted: Diff) -> tuple[Journal, list[Record]]:
         """Merge `wanted`, a change to the tree `base`, onto the files. Returns the journal, or the collisions."""
-        hashing = Trees(_Hashing(None))
-        current = {path: self._entry(path, hashing) for path in wanted}
+        # Only named, not kept: what stands in a plan's way may be an ignored file.
+        current = {path: entry_at(self._real(path)) if self._stat(path) else None for path in wanted}
         wanted = {path: pair for path, pair in wanted.items() if current[path] != pair[1]}
         edited = [path for path, (old, _) in wanted.items() if current[path] != old]
         if created := [path for path in edited if wanted[path][0] is None]:
             return Journal(), [_collision(path, "already exists") for path in created]
         after: Changes = {path: new for path, (_, new) in wanted.items()}
+        ours = base
         if edited:
             # A file that is gone may have been renamed, which only a whole snapshot can show.
             ours = self._layout.snapshot(self._store) if any(current[path] is None for path in edited) else base
-            now = Pending({path: self._entry(path, self._trees) for path in edited})
-            merge = Merger(self._trees).merge(ours, now, base, wanted)
+            current |= {path: self._kept(path) for path in edited}
+            merge = Merger(self._trees).merge(ours, Pending(current), base, wanted)
             if merge.conflicts:
                 return Journal(), merge.conflicts
             after = merge.changes
         if blocked := [path for path, entry in after.items() if entry and self._is_blocked(path, after)]:
             return Journal(), [_collision(path, "file/folder") for path in blocked]
-        journal = Journal({path: self._entry(path, self._trees) for path in after}, after)
+        # What the merge saw, never a second look: the write is refused if a file is anything else by then.
+        journal = Journal({p: current[p] if p in current else self._trees.file(ours, p) for p in after}, after)
         journal.permissions = {
             p: stat.S_IMODE(info.st_mode) for p in after if (info := self._stat(p)) and stat.S_ISREG(info.st_mode)
         }
@@ -99,23 +101,39 @@ class UserFiles:
         staying = [item for item in inside if after.get(f"{path}/{item.relative_to(real)}", "stays") is not None]
         return bool(staying) or not stat.S_ISDIR(info.st_mode)
 
-    def write(self, after: Changes, permissions: dict[str, int], kept_folders: list[str]) -> None:
+    def write(self, before: Changes, after: Changes, permissions: dict[str, int], kept_folders: list[str]) -> None:
         """Each file changes in one step, so after a crash it is either as it was or as it should be."""
-        touched: set[Path] = set()
-        for path in [path for path, entry in after.items() if entry is None]:
-            if (info := self._stat(path)) and not stat.S_ISDIR(info.st_mode):
-                os.unlink(self._real(path))
-        self.prune([path for path, entry in after.items() if entry is None], kept_folders)
+        deleted = [path for path, entry in after.items() if entry is None]
+        written: list[str] = []
+        for path in deleted:
+            self._change(path, before[path], None, None, written)
+        self.prune(deleted, kept_folders)
         for path, entry in after.items():
-            touched.update(self._real(parent) for parent in self._parents(path))
-            touched.add(self._layout.locate(path)[0])
             if entry is not None:
-                self._write_file(self._real(path), entry, permissions.get(path))
-        for folder in touched:
+                self._change(path, before[path], entry, permissions.get(path), written)
+        roots = {self._layout.locate(path)[0] for path in after}
+        for folder in roots.union(map(self._real, {parent for path in after for parent in self._parents(path)})):
             if folder.is_dir():
                 sync(folder)
 
-    def _write_file(self, real: Path, entry: str, permissions: int | None) -> None:
+    def _change(self, path: str, old: str | None, new: str | None, permissions: int | None, written: list[str]) -> None:
+        real = self._real(path)
+        try:
+            if self._blocking_parent(path):
+                raise EditedError("file/folder")
+            if new:
+                self._write_file(real, old, new, permissions)
+            else:
+                replace(real, old, None)
+        except EditedError as error:
+            raise CollisionError(_collision(path, error.kind), written) from None
+        except OSError as error:
+            if error.errno in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR, errno.ENOENT):
+                raise CollisionError(_collision(path, "file/folder"), written) from None
+            raise
+        written.append(path)
+
+    def _write_file(self, real: Path, expected: str | None, entry: str, permissions: int | None) -> None:
         info = lstat(real)
         if info and stat.S_ISDIR(info.st_mode):
             for folder, _, _ in os.walk(real, topdown=False):
@@ -125,7 +143,7 @@ class UserFiles:
         if permissions is not None and bool(permissions & stat.S_IXUSR) != (mode_of(entry) == EXECUTABLE):
             permissions = permissions & ~0o111 | ((permissions & 0o444) >> 2 if mode_of(entry) == EXECUTABLE else 0)
         real.parent.mkdir(parents=True, exist_ok=True)
-        draft = real.with_name(_DRAFT)
+        draft = draft_of(real)
         draft.unlink(missing_ok=True)
         write_file(self._trees, str(draft), entry, permissions)
         if mode_of(entry) != LINK:
@@ -133,12 +151,15 @@ class UserFiles:
                 with suppress(PermissionError):
                     os.chown(draft, info.st_uid, info.st_gid)
             sync(draft)
-        os.replace(draft, real)
+        replace(real, expected, entry)
 
-    def remove_drafts(self, paths: Changes) -> None:
-        for draft in {f"{path.rpartition('/')[0]}/{_DRAFT}".lstrip("/") for path in paths}:
-            if self._stat(draft):
-                os.unlink(self._real(draft))
+    def tidy(self, before: Changes, after: Changes) -> None:
+        """Clear up after a write that was cut short."""
+        for path, entry in after.items():
+            if not self._blocking_parent(path):
+                put_back(self._real(path), entry, before[path])
+                if lstat(draft := draft_of(self._real(path))):
+                    os.unlink(draft)
 
     def prune(self, deleted: list[str], kept_folders: list[str]) -> None:
         """Remove the folders that deletions have left empty."""

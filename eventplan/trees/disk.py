@@ -5,9 +5,11 @@ import shutil
 import stat
 import time
 from contextlib import suppress
+from hashlib import sha1
 from pathlib import Path
 
 from eventplan.core.errors import ValidationError
+from eventplan.trees.objects import hash_object
 from eventplan.trees.trees import EXECUTABLE, FILE, LINK, Trees, hash_of, mode_of
 
 
@@ -36,6 +38,19 @@ def store_file(trees: Trees, path: str, info: os.stat_result) -> str | None:
         return None
     with open(path, "rb") as file:
         return f"{EXECUTABLE if info.st_mode & stat.S_IXUSR else FILE} {trees.objects.put_file(file)}"
+
+
+def entry_at(path: str | Path) -> str | None:
+    """What `store_file` would return, without keeping the file."""
+    if (info := lstat(path)) is None or not (stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode)):
+        return None
+    if stat.S_ISLNK(info.st_mode):
+        return f"{LINK} {hash_object('blob', os.readlink(os.fsencode(path)))}"
+    digest = sha1(b"blob %d\0" % info.st_size, usedforsecurity=False)
+    with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
+        while chunk := file.read(1 << 16):
+            digest.update(chunk)
+    return f"{EXECUTABLE if info.st_mode & stat.S_IXUSR else FILE} {digest.hexdigest()}"
 
 
 def write_file(trees: Trees, path: str, entry: str, permissions: int | None = None) -> None:
