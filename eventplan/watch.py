@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 # MODIFY, ATTRIB, CLOSE_WRITE (which catches writes through mmap), MOVED_FROM, MOVED_TO, CREATE, DELETE.
 _CHANGES = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200
+_NAME_LOST = 0x40 | 0x200
 _ONLY_FOLDERS, _DONT_FOLLOW, _OVERFLOW = 0x1000000, 0x2000000, 0x4000
 _HEADER = struct.Struct("iIII")
 
@@ -18,6 +19,8 @@ class Watcher:
 
     def __init__(self, root: str) -> None:
         self._root = root
+        # Whether the last drain saw a name removed or moved away.
+        self.lost_a_name = False
         self._folders: dict[int, str] = {}
         # These calls are short, and giving up the GIL for each costs more than the call.
         self._libc = ctypes.PyDLL(None)
@@ -44,7 +47,7 @@ class Watcher:
         """The paths touched since the last call, or None if they are not known."""
         if self._descriptor < 0:
             return None
-        touched, complete = set[str](), True
+        touched, complete, self.lost_a_name = set[str](), True, False
         while True:
             try:
                 data = os.read(self._descriptor, 1 << 16)
@@ -56,7 +59,9 @@ class Watcher:
                 offset += _HEADER.size + size
                 complete = complete and not mask & _OVERFLOW
                 if size and watch in self._folders:
-                    touched.add(self._folders[watch] + os.fsdecode(data[offset - size : offset].rstrip(b"\0")))
+                    path = self._folders[watch] + os.fsdecode(data[offset - size : offset].rstrip(b"\0"))
+                    touched.add(path)
+                    self.lost_a_name |= bool(mask & _NAME_LOST)
 
     def close(self) -> None:
         if self._descriptor >= 0:

@@ -13,6 +13,7 @@ import pytest
 from tests.support import ROOT, need
 
 NOBODY = 65534
+SUITES = "tests/test_repositories.py", "tests/test_sandbox_fidelity.py"
 # Root's own Python is often in a folder that no one else can enter.
 PYTHON = f"/usr/bin/python{sys.version_info.major}.{sys.version_info.minor}"
 
@@ -33,7 +34,7 @@ def test_the_sandboxes_without_root(variants):
             shutil.copy(ROOT / file, home)
         subprocess.run(["chown", "-R", f"{NOBODY}:{NOBODY}", home], check=True)
         done = subprocess.run(
-            [home / "venv/bin/python", "-m", "pytest", "-q", "tests/test_repositories.py", "-k", variants],
+            [home / "venv/bin/python", "-m", "pytest", "-q", *SUITES, "-k", variants],
             cwd=home,
             env={"PATH": "/usr/bin:/bin", "HOME": name, "TMPDIR": name, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
             | {key: os.environ[key] for key in ("EVENTPLAN_TESTS",) if key in os.environ},

@@ -1,6 +1,8 @@
 """One attempt in a sandbox: run its command, call or agent; read back what it wrote; run its own checks."""
 
 import json
+import os
+import shlex
 import signal
 import sys
 from collections.abc import Callable
@@ -8,7 +10,7 @@ from pathlib import Path
 
 from eventplan.actors.job import Job
 from eventplan.actors.masking import Masker
-from eventplan.core.errors import SandboxError, describe, failure
+from eventplan.core.errors import SandboxError, ValidationError, describe, failure
 from eventplan.core.globs import forbidden
 from eventplan.core.plan import MAX_FILE_BYTES
 from eventplan.core.state import Record
@@ -53,6 +55,9 @@ class AttemptRun:
         self._env = environment_for(job.env)
         self._masker = Masker(self._env.get(name, "") for name in job.secrets)
         self._noted_error: str | None = None
+        # A mount that the command said it could not remove.
+        self._busy: str | None = None
+        self._last_printed = b""
 
     def perform(self) -> Ended:
         job = self._job
@@ -62,10 +67,15 @@ class AttemptRun:
                 if not self._stopper.requested:
                     self._tell(Began(job.key))
                     self._work(workspace, ended)
-        except SandboxError as error:
+        except (SandboxError, ValidationError) as error:
             ended.error, ended.tree = describe(error), None
         if rest := self._masker.finish():
             self._on_output(rest)
+        if ended.error and self._busy:
+            ended.error += (
+                f"\nHint: {self._busy} is ignored and large, so it is mounted into the sandbox, and cannot be removed "
+                f"or renamed there. Empty it instead, as `find {shlex.quote(self._busy)} -mindepth 1 -delete` does."
+            )
         ended.error = self._masker.mask(ended.error)
         return ended
 
@@ -114,9 +124,14 @@ class AttemptRun:
         return command
 
     def _command(self, argv: list[str], cwd: str = ".") -> Command:
-        return Command(
-            argv, self._env, cwd, lambda data: self._on_output(self._masker.feed(data)), stopper=self._stopper
-        )
+        return Command(argv, self._env, cwd, self._printed, stopper=self._stopper)
+
+    def _printed(self, data: bytes) -> None:
+        self._on_output(self._masker.feed(data))
+        recent, self._last_printed = self._last_printed + data, data[-500:]
+        if b"resource busy" in recent:
+            mounted = (path for site in self._sandboxes.sites for path in site.mounted)
+            self._busy = next((path for path in mounted if os.fsencode(os.path.basename(path)) in recent), self._busy)
 
     def _note(self, note: Record) -> None:
         if not isinstance(note, dict) or "kind" not in note:

@@ -64,8 +64,9 @@ class PlanLifecycleService:
     def create_plan(self, plan: Plan) -> str:
         """Snapshot the project, log the plan, and return its id. It needs no subplans if an actor does its work."""
         definitions = expand(plan, self._root, self._store.folder) if plan.subplans else []
+        settings = phases.settings_of(plan)
         with open_session(self._store, new_plan_id()) as session:
-            self._create(session, plan.name, phases.settings_of(plan), definitions, proposal=plan._proposal)
+            self._create(session, plan.name, settings, self._layout(settings), definitions, proposal=plan._proposal)
         return session.plan_id
 
     def get_plan(self, plan_id: str) -> PlanStatus:
@@ -87,11 +88,11 @@ class PlanLifecycleService:
         return Layout(self._root, settings, self._store.folder)
 
     def _create(
-        self, session: Session, name: str, settings: Record, definitions: list[Definition], **more: Any
+        self, session: Session, name: str, settings: Record, layout: Layout, definitions: list[Definition], **more: Any
     ) -> None:
         assert self._store.checkout is not None
         if "base" not in more:
-            more |= self._layout(settings).origin(session.store)._asdict()
+            more |= layout.origin(session.store)._asdict()
         more |= {"checkout": self._store.checkout.claim(), "folder": str(self._root)}
         phases.create(session, ev.PlanCreated(name=name, settings=settings, user=current_user(), **more), definitions)
 
@@ -131,12 +132,12 @@ class PlanExecutor:
             session, lambda: actor(plan_status(plan, True)) if actor else strategist.strategize(plan.settings)
         )
 
-    def _execute(self, session: Session, client: Any = None) -> None:
+    def _execute(self, session: Session, client: Any = None, layout: Layout | None = None) -> None:
         plan = session.state
         if any(not sub.spec for sub in plan.subplans.values()):
             hint = "call execute_all again with this log and plan_id."
             raise PlanError(f"plan {plan.id} runs a Python executor, which only its own program has", hint)
-        layout = self._lifecycle._layout(plan.settings)
+        layout = layout or self._lifecycle._layout(plan.settings)
         local = LocalWorkers(layout, self._sandbox_root)
         if self._execute_actor:
             runner = Runner(session, local)

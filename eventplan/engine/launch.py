@@ -78,8 +78,8 @@ def start(
             with Sandboxes(store.trees, "probe-") as sandboxes:
                 check_overlays(layout, sandboxes.namespace_obstacle(layout))
         with open_session(store, new_plan_id(), on_event) as session:
-            _lifecycle(store, root)._create(session, new.name, new.settings, new.definitions, **new.created)
-            carry_on(session, root, client)
+            _lifecycle(store, root)._create(session, new.name, new.settings, layout, new.definitions, **new.created)
+            carry_on(session, root, client, layout)
             if then_apply and is_whole(session.state):
                 apply(session, root, None, partial=False)
     return plan_status(session.state)
@@ -89,13 +89,13 @@ def _lifecycle(store: Store, root: Path) -> PlanLifecycleService:
     return PlanLifecycleService(root, store.log)
 
 
-def carry_on(session: Session, root: Path, client: Any) -> None:
+def carry_on(session: Session, root: Path, client: Any, layout: Layout | None = None) -> None:
     """Take a plan from wherever it stands to the end of its execute phase."""
     executor = PlanExecutor(_lifecycle(session.store, root))
     if session.state.state in TO_STRATEGIZE:
         executor._strategize(session)
     if session.state.state in TO_EXECUTE:
-        executor._execute(session, client)
+        executor._execute(session, client, layout)
 
 
 def preflight(definitions: list[Definition], client: Any) -> None:

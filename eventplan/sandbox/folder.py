@@ -5,17 +5,21 @@ import os
 import shutil
 import stat
 import sys
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from eventplan.core.errors import SandboxError
+from eventplan.sandbox.index import Index
+from eventplan.sandbox.site import Site
 from eventplan.trees.disk import is_racy, lstat, remove, signature, write_file
 from eventplan.trees.trees import EMPTY, Trees, parents_of
 from eventplan.watch import Watcher
 
 # By number: fcntl names it only from Python 3.12, and many builds of Python lack os.copy_file_range.
 _FICLONE = 0x40049409
+_SETTLING_SECONDS = 0.005
 
 
 @dataclass
@@ -26,8 +30,11 @@ class Manifest:
     folders: set[str] = field(default_factory=lambda: {""})
     # Files that are no part of the tree: where each was copied from, or "" if `setup` made it.
     extras: dict[str, str] = field(default_factory=dict)
-    # Identifies the `setup` whose work is in place.
+    # Identifies the `setup` whose work is in place; "" once some of that work is gone.
     setup: str | None = None
+    # The modification times that files were given, and the rows of git's index.
+    times: dict[str, int] = field(default_factory=dict)
+    index: dict[bytes, bytes] = field(default_factory=dict)
 
 
 @dataclass
@@ -49,14 +56,18 @@ def copy_file(source: str, target: str) -> None:
 
 
 class Folder:
-    def __init__(self, trees: Trees, root: str, manifest: Manifest, watched: bool = True) -> None:
-        self._trees, self.root, self.manifest = trees, root, manifest
+    def __init__(self, trees: Trees, root: str, manifest: Manifest, site: Site, watched: bool = True) -> None:
+        self._trees, self.root, self.manifest, self._site = trees, root, manifest, site
+        self.index = Index(manifest.index)
+        # Whether a copy of an ignored file had to make way for a file of a tree.
+        self.displaced = False
         os.makedirs(root, exist_ok=True)
         self._inode = os.lstat(root).st_ino
         self._watcher = Watcher(root)
         if not watched:
             self._watcher.close()
         self._touched: set[str] | None = None
+        self._watched: set[str] = set()
         self._survey: Survey | None = None
 
     def close(self) -> None:
@@ -75,17 +86,24 @@ class Folder:
         if self._survey is None:
             touched = self._watcher.drain()
             self._touched = None if touched is None or self._touched is None else self._touched | touched - {".git"}
-            self._survey = (self._touched is not None and self._look_at(self._touched)) or self._scan()
+            # A write through a second name is reported for that name alone. It may be gone again by now, or with no
+            # namespace it may lie outside.
+            trusted = self._site.namespace and not self._watcher.lost_a_name
+            self._survey = (trusted and self._touched is not None and self._look_at(self._touched)) or self._scan()
         return self._survey
 
+    def is_being_emptied(self) -> bool:
+        """Whether files are still going, although the command and all that it started have ended."""
+        return bool(self.survey().gone and self._watcher.wait(_SETTLING_SECONDS) and self._watcher.lost_a_name)
+
     def _look_at(self, touched: set[str]) -> Survey | None:
-        """None if the touched paths do not tell the whole story: a known folder changed, or a file has two names."""
+        """None if the touched paths do not tell the whole story: a folder changed, or a file has two names."""
         survey = Survey()
         if not touched.isdisjoint(self.manifest.folders):
             return None
         for path in touched:
             info = lstat(f"{self.root}/{path}")
-            if info and info.st_nlink > 1 and not stat.S_ISDIR(info.st_mode):
+            if info and (info.st_nlink > 1 or stat.S_ISDIR(info.st_mode)):
                 return None
             if path in self.manifest.files:
                 (survey.changed if info and not stat.S_ISDIR(info.st_mode) else survey.gone).add(path)
@@ -113,9 +131,12 @@ class Folder:
                     continue
                 survey.new.add(path)
         survey.new.discard(".git")
+        # A folder that was touched may be a new one of the same name.
+        same = self._watched if self._touched is not None and self._touched.isdisjoint(folders) else set()
+        self._watcher.add(set(folders) - same)
+        self._watched = set(folders)
         survey.gone = files.keys() - seen
         self.manifest.folders = set(folders)
-        self._watcher.add(folders)
         return survey
 
     def restore(self) -> None:
@@ -131,7 +152,7 @@ class Folder:
             elif source:
                 self.carry(path, source)
             else:
-                manifest.setup = None
+                manifest.setup = ""
         self.settle()
 
     def settle(self) -> None:
@@ -143,21 +164,42 @@ class Folder:
         """Go from the tree that the folder holds to another. Files that `template` holds are copied from it."""
         diff = self._trees.diff(self.manifest.tree, tree)
         self.drop([path for path, (old, _) in diff.items() if old])
-        written = []
         for path, (_, entry) in diff.items():
             if entry:
                 shared = template and self._trees.file(template.manifest.tree, path) == entry
-                written.append((path, self._write(path, entry, template.root if template and shared else None)))
-        for path, info in written:
-            self.manifest.files[path] = None if is_racy(info) else signature(info)
+                self._write(path, entry, template.root if template and shared else None)
         self.manifest.tree = tree
+
+    def set_times(self) -> None:
+        """Give the files of the base, which the folder holds, the times that the user's have now."""
+        given, wanted = self.manifest.times, self._site.times
+        for path, _ in wanted.items() - given.items() if wanted != given else ():
+            if entry := self._trees.file(self.manifest.tree, path):
+                self._note(path, entry, wanted[path])
+
+    def _note(self, path: str, entry: str, mtime_ns: int | None) -> None:
+        if mtime_ns is None:
+            self.manifest.times.pop(path, None)
+        else:
+            os.utime(f"{self.root}/{path}", ns=(time.time_ns(), mtime_ns), follow_symlinks=False)
+            self.manifest.times[path] = mtime_ns
+        info = os.lstat(f"{self.root}/{path}")
+        # A write gives a file the time of the moment, so one with an older time cannot be written unseen.
+        self.manifest.files[path] = None if is_racy(info.st_mtime_ns) else signature(info)
+        self.index.set(path, entry, info)
 
     def drop(self, paths: Iterable[str]) -> None:
         """Remove known files, and the folders that this leaves empty."""
         for path in list(paths):
             os.unlink(f"{self.root}/{path}")
             del self.manifest.files[path]
-            self.manifest.extras.pop(path, None)
+            self.manifest.times.pop(path, None)
+            if (source := self.manifest.extras.pop(path, None)) is None:
+                self.index.drop(path)
+            elif source:
+                self.displaced = True
+            else:
+                self.manifest.setup = ""
             for parent in parents_of(path):
                 try:
                     os.rmdir(f"{self.root}/{parent}")
@@ -165,14 +207,14 @@ class Folder:
                     break
                 self.manifest.folders.discard(parent)
 
-    def _write(self, path: str, entry: str, template: str | None = None) -> os.stat_result:
+    def _write(self, path: str, entry: str, template: str | None = None) -> None:
         self._make_room(path)
         if template:
             copy_file(f"{template}/{path}", f"{self.root}/{path}")
         else:
             write_file(self._trees, f"{self.root}/{path}", entry)
-        self.manifest.files[path] = None
-        return os.lstat(f"{self.root}/{path}")
+        site = self._site
+        self._note(path, entry, site.times.get(path) if entry == self._trees.file(site.base, path) else None)
 
     def _make_room(self, path: str) -> None:
         """The tree's own files win over extras that stand in their way."""
@@ -204,7 +246,9 @@ class Folder:
                 open(f"{self.root}/{path}", "x").close()
             else:
                 copy_file(source, f"{self.root}/{path}")
-            self.manifest.files[path], self.manifest.extras[path] = None, source
+            info = os.lstat(f"{self.root}/{path}")
+            self.manifest.files[path] = None if is_racy(info.st_mtime_ns) else signature(info)
+            self.manifest.extras[path] = source
 
     def keep_setup(self, identity: str) -> None:
         """Keep what `setup` made as extras. What it did to the tree's own files is undone."""

@@ -13,7 +13,7 @@ from eventplan.sandbox.boundary import Resource, compute_sandbox_domains
 from eventplan.sandbox.pool import cache_folder
 from eventplan.store import Store, short_hash
 from eventplan.trees.commits import commit_named, without_edits
-from eventplan.trees.snapshot import Snapshots, is_checkout
+from eventplan.trees.snapshot import Snapshot, Snapshots, is_checkout
 
 PROJECT = "project"
 _MAX_SNAPSHOTS = 5
@@ -51,6 +51,7 @@ class Boundary:
 class Layout:
     def __init__(self, root: Path, settings: Record, store_folder: Path | None) -> None:
         self.root = root
+        self._latest: dict[str | None, Snapshot] = {}
         self.registry = _registry(root, settings["sandbox"], settings["resources"])
         domains = compute_sandbox_domains(self.registry.values(), self.registry)
         if orphans := domains.pop(None, None):
@@ -72,7 +73,14 @@ class Layout:
             self.boundaries.append(Boundary(self.registry[name], own, [str(p.relative_to(own)) for p in inside]))
 
     def snapshot(self, store: Store) -> str:
-        return store.trees.join({boundary.name: boundary.snapshots(store).take() for boundary in self.boundaries})
+        self._latest = {boundary.name: boundary.snapshots(store).take() for boundary in self.boundaries}
+        return store.trees.join({name: snapshot.tree for name, snapshot in self._latest.items()})
+
+    def latest(self, store: Store, boundary: Boundary) -> Snapshot:
+        """A boundary as this command last saw it."""
+        if not self._latest:
+            self.snapshot(store)
+        return self._latest[boundary.name]
 
     def origin(self, store: Store) -> Origin:
         """Snapshot the project, at a commit that stayed HEAD all the while."""

@@ -10,17 +10,13 @@ from eventplan.core.errors import ConfigurationError, EventplanError, NoSandboxB
 from eventplan.sandbox.boundary import BoundaryCache, Registry, Resource
 from eventplan.sandbox.pool import Pool, cache_folder, sweep
 from eventplan.sandbox.repository import History, Repositories
-from eventplan.sandbox.site import Site
+from eventplan.sandbox.site import Site, file_times
 from eventplan.sandbox.strategies import FolderSandbox, OverlaySandbox, RunSetup, Sandbox
 from eventplan.store import short_hash
 from eventplan.trees.disk import remove
 from eventplan.trees.objects import Objects
-from eventplan.trees.snapshot import PLAIN_EXCLUDES, Snapshots, is_checkout
+from eventplan.trees.snapshot import Snapshots, is_checkout
 from eventplan.trees.trees import EMPTY, Trees
-
-
-def history_of(root: Path) -> History:
-    return History.of(root) if is_checkout(root) else History(excludes=PLAIN_EXCLUDES)
 
 
 class SandboxFactory:
@@ -46,8 +42,9 @@ class SandboxFactory:
         own = self._home / "trees" / short_hash(root)
         own.mkdir(parents=True, exist_ok=True)
         trees = Trees(Objects(own))
-        base = Snapshots(trees, root, own / "snapshot").take()
-        site = Site(resource.id, root, resource.strategy, base, history_of(root), is_checkout(root))
+        base = (snapshot := Snapshots(trees, root, own / "snapshot").take()).tree
+        site = Site(resource.id, root, resource.strategy, base, History.of(root), is_checkout(root))
+        site.times = file_times(trees, base, snapshot)
         sandbox = self._sites.setdefault(f"\0{root}{base}", _SiteFactory(site, trees, self._home)).take()
         sandbox.prepare(base, lambda _: None)
         sandbox.enter()
@@ -83,13 +80,15 @@ class _SiteFactory:
         self.site, self._trees = site, trees
         self.idle: list[Sandbox] = []
         self._pool = Pool(home, trees.objects.repository.parent, site.root)
-        self._repositories = Repositories(trees, site.history, self._pool.folder) if site.is_checkout else None
+        self._repositories = Repositories(site.history) if site.is_checkout else None
         self._shared: FolderSandbox | None = None
         self._mutex = threading.Lock()
 
     def take(self) -> Sandbox:
         try:
-            return self.idle.pop()
+            while not (sandbox := self.idle.pop()).is_intact():
+                sandbox.discard()
+            return sandbox
         except IndexError:
             if self.site.strategy == "overlay":
                 slot, _ = self._pool.claim(reuse=False)
@@ -108,14 +107,18 @@ class _SiteFactory:
     def _base_folder(self, run_setup: RunSetup | None) -> FolderSandbox:
         """The one folder of the base that overlays lie on, and that copies are made from."""
         with self._mutex:
+            if self._shared and not self._shared.is_intact():
+                self._shared.discard()
+                self._shared = None
             if self._shared is None:
                 site = self.site
                 if run_setup is None:
-                    site = Site(site.name, site.root, site.strategy, site.base, site.history, False)
+                    site = Site(site.name, site.root, site.strategy, site.base, site.history, False, times=site.times)
                 shared = self._folder(site=site)
                 try:
                     shared._fill(site.base, run_setup or (lambda _: None))
                     remove(shared.path / ".git")
+                    shared.folder.index.rows()  # settled now, as several threads will read it
                 except BaseException:
                     shared.discard()
                     raise

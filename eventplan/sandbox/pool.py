@@ -13,6 +13,7 @@ from eventplan.trees.disk import remove
 
 IDLE_SANDBOXES = max(os.cpu_count() or 1, 4) + 1
 IDLE_DAYS = 14
+_CANARY_NAMES = 200
 
 
 def cache_folder() -> Path:
@@ -28,12 +29,32 @@ class Slot:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._lock = Lock.take(folder, wait=False)
+        self._canary: Path | None = None
+
+    def guard(self) -> None:
+        """Leave a file that a cleaner of the cache takes before it reaches the project's: listed first, and oldest.
+
+        Without it, files that a cleaner has removed so far would look like the attempt's own deletions.
+        """
+        self._canary = self._canary or next(self.folder.glob("canary*"), self.folder / "canary")
+        if not self._canary.exists():
+            self._canary.touch()
+            os.utime(self._canary, (0, 0))
+        (self.folder / "files").mkdir(exist_ok=True)
+        for number in range(_CANARY_NAMES):
+            if next(name for name in os.listdir(self.folder) if name in ("files", self._canary.name)) != "files":
+                break
+            self._canary = self._canary.rename(self.folder / f"canary{number}")
+
+    def is_intact(self) -> bool:
+        return self._canary is not None and self._canary.exists()
 
     def take_manifest(self) -> Manifest | None:
         """A slot has a manifest only while it is clean and idle, so a dead run's slot has none."""
         path = self.folder / "manifest"
         try:
-            manifest = Manifest(*marshal.loads(path.read_bytes()))
+            values = marshal.loads(path.read_bytes())
+            manifest = Manifest(**values)
         except (OSError, ValueError, EOFError, TypeError):
             return None
         path.unlink()
@@ -42,7 +63,7 @@ class Slot:
     def put_back(self, manifest: Manifest) -> None:
         if manifest.setup:
             (self.folder / "set-up").touch()
-        (self.folder / "manifest").write_bytes(marshal.dumps(tuple(vars(manifest).values())))
+        (self.folder / "manifest").write_bytes(marshal.dumps(vars(manifest)))
         self._lock.release()
 
     def discard(self) -> None:

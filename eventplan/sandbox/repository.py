@@ -1,123 +1,165 @@
-"""A sandbox's own git repository. It borrows the user's history, and has no way to write to it."""
+"""A sandbox's own git repository. It has the user's history, refs and config, and no way to write to any of them."""
 
 import os
-import threading
-from contextlib import suppress
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
+from eventplan.gitfolders import common_git_folder
+from eventplan.sandbox.index import Index
 from eventplan.trees.collisions import commit_object
 from eventplan.trees.disk import remove
 from eventplan.trees.git import git, run_git, split
 from eventplan.trees.objects import Objects
-from eventplan.trees.trees import Trees
+from eventplan.trees.snapshot import PLAIN_EXCLUDES, is_checkout
 
+# For files that are not the user's commit. The user's branch must stay where it is, for `git diff main`.
+OWN_BRANCH = "eventplan-sandbox"
 # Trees hold the files as they are on disk, so git must not convert them a second time.
 _RAW = "* -text -eol -filter -ident -working-tree-encoding\n"
-_KEPT_INDEXES = 8
+_NO_PUSH = "/dev/null/a-sandbox-cannot-push"
+# These describe the user's own repository and checkout, or could lead a write there.
+_NOT_COPIED = re.compile(r"core\.(repositoryformatversion|bare|worktree)|(extensions|include(if)?)\..*|.*\.pushurl")
+_TURNED_OFF = {
+    "core.hookspath": os.devnull,
+    **dict.fromkeys(("core.fsmonitor", "core.splitindex", "core.sparsecheckout", "commit.gpgsign"), "false"),
+}
+
+Setting = tuple[str, str]
 
 
 @dataclass(frozen=True)
 class History:
     """What a sandbox's repository takes from the user's."""
 
-    name: str = "eventplan"
-    email: str = "eventplan@localhost"
+    identity: tuple[Setting, ...] = (("user.name", "eventplan"), ("user.email", "eventplan@localhost"))
     excludes: str = ""
+    attributes: str = ""
+    config: tuple[Setting, ...] = ()
     objects: str | None = None
     head: str | None = None
     head_tree: str | None = None
-    branch: str = "refs/heads/eventplan"
+    # `head` as it is checked out.
+    head_files: str | None = None
+    # Where HEAD points when the files are `head_files`: a ref, or None for the commit itself.
+    branch: str | None = f"refs/heads/{OWN_BRANCH}"
     refs: bytes = b""
+    symbolic_refs: dict[str, str] = field(default_factory=dict)
     shallow: bytes = b""
 
     @classmethod
-    def of(cls, root: Path) -> Self:
-        keys = r"^(user\.(name|email)|core\.excludesfile)$"
-        config = dict(
-            row.partition("\n")[::2] for row in split(run_git(root, "config", "-z", "--get-regexp", keys).stdout)
-        )
-        asked = ["--path-format=absolute", "--git-common-dir", "--show-object-format", "--revs-only"]
-        answer = run_git(root, "rev-parse", *asked, "HEAD", "HEAD^{tree}", "--symbolic-full-name", "HEAD").stdout
-        common, algorithm, *head = os.fsdecode(answer).splitlines()
+    def of(cls, root: Path, commit: str | None = None, files: str | None = None) -> Self:
+        """`commit` is where the plan started, and `files` is that commit as it was checked out."""
+        settings = _settings(root)
+        effective = dict(settings)
         default = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", "ignore")
-        ignores = root / Path(config.get("core.excludesfile", default)).expanduser(), Path(common, "info", "exclude")
-        excludes = "".join(f"{os.fsdecode(_read(path))}\n" for path in ignores)
-        who = config.get("user.name", cls.name), config.get("user.email", cls.email)
-        if algorithm != "sha1" or len(head) < 3:
-            return cls(*who, excludes)
-        kinds = "refs/heads", "refs/tags", "refs/remotes"
-        refs = git(root, "for-each-ref", "--format=%(objectname) %(refname)", *kinds)
-        branch = head[2] if head[2].startswith("refs/heads/") else "HEAD"
-        return cls(*who, excludes, f"{common}/objects", head[0], head[1], branch, refs, _read(Path(common, "shallow")))
+        excludes = _text(root / Path(effective.get("core.excludesfile", default)).expanduser())
+        if not is_checkout(root) or (common := common_git_folder(root)) is None:
+            return cls(excludes=excludes + PLAIN_EXCLUDES)
+        identity = tuple((key, effective.get(key, value)) for key, value in cls.identity)
+        excludes += _text(common / "info/exclude")
+        history = cls(identity, excludes, _text(common / "info/attributes"), _config(settings))
+        asked = "--show-object-format", "--revs-only", "HEAD", "HEAD^{tree}", "--symbolic-full-name", "HEAD"
+        algorithm, *now = os.fsdecode(run_git(root, "rev-parse", *asked).stdout).splitlines()
+        if algorithm != "sha1" or len(now) < 3:
+            return history
+        head, tree, branch = now
+        if commit not in (None, head) and (then := run_git(root, "rev-parse", f"{commit}^{{tree}}")).returncode == 0:
+            head, tree, branch = commit or "", then.stdout.decode().strip(), "HEAD"
+        listed = git(root, "for-each-ref", "--format=%(objectname) %(refname) %(symref)").splitlines()
+        refs = [row.split(b" ") for row in listed if b" refs/stash " not in row]
+        return replace(
+            history,
+            objects=f"{common}/objects",
+            head=head,
+            head_tree=tree,
+            head_files=files if files and head == commit else tree,
+            branch=None if branch == "HEAD" else branch,
+            refs=b"".join(b"%s %s\n" % (name, ref) for name, ref, target in refs if not target),
+            symbolic_refs={os.fsdecode(ref): os.fsdecode(target) for _, ref, target in refs if target},
+            shallow=(common / "shallow").read_bytes() if (common / "shallow").is_file() else b"",
+        )
+
+    def portable(self) -> "History":
+        """What can go to another machine: no path of this one, and no credential."""
+        return History(self.identity, self.excludes, self.attributes)
 
 
-def _read(path: Path) -> bytes:
-    return path.read_bytes() if path.is_file() else b""
+def _text(path: Path) -> str:
+    return os.fsdecode(path.read_bytes()) + "\n" if path.is_file() else ""
+
+
+def _settings(folder: Path) -> list[Setting]:
+    rows = (row.partition("\n") for row in split(run_git(folder, "config", "-z", "--list").stdout))
+    return [(key, value if has_value else "true") for key, has_value, value in rows]
+
+
+def _config(settings: list[Setting]) -> tuple[Setting, ...]:
+    """What git sees in the user's checkout and would not see elsewhere: its own config, and conditional includes."""
+    own = list(settings)
+    for setting in _settings(Path("/")):
+        if setting in own:
+            own.remove(setting)
+    keys = dict(settings)
+    remotes = [key.removesuffix(".url") for key in keys if re.fullmatch(r"remote\..+\.url", key)]
+    return (
+        *(setting for setting in own if not _NOT_COPIED.fullmatch(setting[0])),
+        *((f"{remote}.pushurl", _NO_PUSH) for remote in remotes),
+        *((key, value) for key, value in _TURNED_OFF.items() if key in keys),
+    )
 
 
 def _quoted(value: str) -> str:
-    return '"' + value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", " ") + '"'
+    return '"' + value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+
+def _config_text(history: History) -> str:
+    defaults = ("core.repositoryformatversion", "0"), ("gc.auto", "0"), ("maintenance.auto", "false")
+    tracking = f"branch.{(history.branch or '').removeprefix('refs/heads/')}."
+    upstream = [(key.replace(tracking, f"branch.{OWN_BRANCH}."), v) for key, v in history.config if tracking in key]
+    lines = []
+    for key, value in (*defaults, *history.identity, *history.config, *upstream):
+        section, _, rest = key.partition(".")
+        middle, dot, name = rest.rpartition(".")
+        lines.append(f"[{section}{' ' + _quoted(middle) if dot else ''}]\n{name} = {_quoted(value)}")
+    return "\n".join(lines)
 
 
 class Repositories:
     """Makes a `.git` whose HEAD is the tree that a subplan starts from, so `git diff` shows its own work alone."""
 
-    def __init__(self, trees: Trees, history: History, indexes: Path) -> None:
-        self._trees, self._history, self._indexes = trees, history, indexes
-        self._mutex = threading.Lock()
+    def __init__(self, history: History) -> None:
+        self._history, self._config = history, _config_text(history)
 
-    def create(self, folder: Path, tree: str, alternates: list[str]) -> None:
+    def create(self, folder: Path, tree: str, index: Index, alternates: list[str]) -> None:
         history = self._history
         remove(folder)
-        for name in ("objects/info", "refs", "info"):
+        for name in ("objects/info", "refs/heads", "info"):
             os.makedirs(f"{folder}/{name}")
-        head = history.head
-        if head is None or tree != history.head_tree:
+        refs = {ref: f"ref: {target}" for ref, target in history.symbolic_refs.items()}
+        if history.head_files not in (None, history.head_tree):
+            # Or every file with a filter or with CRLF would differ from the user's branch.
+            refs[f"refs/replace/{history.head_tree}"] = history.head_files or ""
+        if history.head and tree == history.head_files:
+            refs["HEAD"] = f"ref: {history.branch}" if history.branch else history.head
+        else:
             objects = Objects(folder, durable=False)
-            head = objects.put("commit", commit_object(tree, head, "The files that this subplan started from"))
+            commit = commit_object(tree, history.head, "The files that this subplan started from")
+            refs |= {"HEAD": f"ref: refs/heads/{OWN_BRANCH}", f"refs/heads/{OWN_BRANCH}": objects.put("commit", commit)}
             objects.flush()
+        for ref in refs:
+            if os.path.dirname(ref) not in ("", "refs/heads"):
+                (folder / ref).parent.mkdir(parents=True, exist_ok=True)
         files = {
-            "HEAD": head if history.branch == "HEAD" else f"ref: {history.branch}",
             "objects/info/alternates": "\n".join(alternates),
-            "info/attributes": _RAW,
+            "info/attributes": history.attributes + _RAW,
             "info/exclude": history.excludes,
-            "config": f"[core]\nrepositoryformatversion = 0\nhooksPath = {os.devnull}\nfsmonitor = false\n"
-            f"[user]\nname = {_quoted(history.name)}\nemail = {_quoted(history.email)}\n"
-            "[gc]\nauto = 0\n[maintenance]\nauto = false\n[commit]\ngpgSign = false",
+            "config": self._config,
         }
-        if history.branch != "HEAD":
-            os.makedirs((folder / history.branch).parent)
-            files[history.branch] = head
-        written = {name: os.fsencode(f"{text}\n") for name, text in files.items()}
+        written = {name: os.fsencode(f"{text}\n") for name, text in (files | refs).items()}
         for name, content in (written | {"packed-refs": history.refs, "shallow": history.shallow}).items():
             if content:
                 with open(f"{folder}/{name}", "wb", buffering=0) as file:
                     file.write(content)
-        self._link_index(tree, folder / "index")
-
-    def _link_index(self, tree: str, target: Path) -> None:
-        """git replaces an index and never writes in place, so sandboxes of one tree can share one file."""
-        repository = self._trees.objects.repository
-        assert repository is not None
-        with self._mutex:
-            with suppress(FileNotFoundError):
-                return os.link(self._indexes / f"{tree}.index", target)
-            self._trees.objects.flush()
-            git(
-                target.parent,
-                f"--git-dir={target.parent}",
-                "read-tree",
-                tree,
-                env=self._reading(repository),
-                hermetic=True,
-            )
-            with suppress(OSError):  # another run keeps the same folder
-                for old in sorted(self._indexes.glob("*.index"), key=os.path.getmtime)[:-_KEPT_INDEXES]:
-                    old.unlink()
-                os.link(target, self._indexes / f"{tree}.index")
-
-    @staticmethod
-    def _reading(repository: Path) -> dict[str, str]:
-        return {"GIT_OBJECT_DIRECTORY": str(repository / "objects")}
+        index.write(folder / "index")

@@ -3,6 +3,7 @@
 import os
 import stat
 import tempfile
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -12,9 +13,11 @@ from eventplan.core.globs import matcher
 from eventplan.sandbox.processes import Command, Mount, Supervisor
 from eventplan.sandbox.repository import History
 from eventplan.trees.disk import lstat, remove
+from eventplan.trees.snapshot import Snapshot
+from eventplan.trees.trees import MAX_FOLDER_DEPTH, Trees
 
-# An ignored folder within both limits is copied, and so can be removed or renamed. A larger one is mounted.
-COPIED_FILES, COPIED_BYTES = 200, 4 << 20
+# What is ignored is copied within these limits, and so can be removed or renamed. What is larger is mounted.
+COPIED_FILES, COPIED_FOLDER_BYTES, COPIED_BYTES = 200, 32 << 20, 256 << 20
 
 
 @dataclass
@@ -30,32 +33,48 @@ class Site:
     # Ignored files to copy in, each with its source, and ignored paths to mount copy-on-write.
     carried: dict[str, str] = field(default_factory=dict)
     mounted: list[str] = field(default_factory=list)
+    empty_folders: list[str] = field(default_factory=list)
+    # The modification time of each file of the base, in nanoseconds. Tools such as make go by it.
+    times: dict[str, int] = field(default_factory=dict)
     setup: str | None = None
     # Changes whenever `setup` must run again.
     setup_identity: str = ""
 
 
-def _walk(root: Path, path: str) -> Iterator[tuple[str, int]]:
-    """The files and links under a path, with their sizes."""
-    info = lstat(root / path)
-    # Bytecode is keyed on its source's mtime, which a sandbox's copy does not share.
-    if info is None or os.path.basename(path) == "__pycache__":
-        return
-    if stat.S_ISLNK(info.st_mode) or (stat.S_ISREG(info.st_mode) and os.access(root / path, os.R_OK)):
-        yield path, info.st_size
-    elif stat.S_ISDIR(info.st_mode) and os.access(root / path, os.R_OK | os.X_OK):
-        for name in os.listdir(root / path):
-            yield from _walk(root, f"{path}/{name}")
+def file_times(trees: Trees, base: str, now: Snapshot) -> dict[str, int]:
+    """The user's own times. A file that the user has changed since counts as new, as their targets are not its."""
+    times = dict(zip(now.paths, now.times, strict=True))
+    return times | dict.fromkeys(trees.diff(base, now.tree), time.time_ns())
+
+
+def _walk(root: Path, top: str) -> Iterator[tuple[str, int | None]]:
+    """The files and links under a path, with their sizes, and the empty folders, with None."""
+    stack = [top]
+    while stack:
+        # Bytecode is made again when it is needed, and is most of what there would be to copy.
+        if os.path.basename(path := stack.pop()) == "__pycache__" or (info := lstat(f"{root}/{path}")) is None:
+            continue
+        if stat.S_ISLNK(info.st_mode) or (stat.S_ISREG(info.st_mode) and os.access(root / path, os.R_OK)):
+            yield path, info.st_size
+        elif stat.S_ISDIR(info.st_mode) and os.access(root / path, os.R_OK | os.X_OK):
+            names = os.listdir(root / path) if path.count("/") < MAX_FOLDER_DEPTH - 1 else []
+            stack += [f"{path}/{name}" for name in names]
+            if not names:
+                yield path, None
 
 
 def show_ignored(site: Site, ignored: list[str]) -> None:
     """In a namespace, every ignored file shows through."""
-    for path in ignored:
-        files = dict(islice(_walk(site.root, path), COPIED_FILES + 1))
-        if len(files) > COPIED_FILES or sum(files.values()) > COPIED_BYTES:
+    found = {path: dict(islice(_walk(site.root, path), COPIED_FILES + 1)) for path in ignored}
+    sizes, room = {path: sum(filter(None, files.values())) for path, files in found.items()}, COPIED_BYTES
+    for path in sorted(found, key=sizes.__getitem__):
+        files = found[path]
+        if len(files) > COPIED_FILES or sizes[path] > (room if path in files else min(room, COPIED_FOLDER_BYTES)):
             site.mounted.append(path)
         else:
-            site.carried |= {name: str(site.root / name) for name in files}
+            room -= sizes[path]
+            site.carried |= {name: str(site.root / name) for name, size in files.items() if size is not None}
+            site.empty_folders += [name for name, size in files.items() if size is None]
 
 
 def include_ignored(site: Site, ignored: list[str], patterns: list[str] | None) -> None:
@@ -64,7 +83,7 @@ def include_ignored(site: Site, ignored: list[str], patterns: list[str] | None) 
         patterns = listing.read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines()
     if patterns:
         wanted = matcher(patterns)
-        names = (name for path in ignored for name, _ in _walk(site.root, path))
+        names = (name for path in ignored for name, size in _walk(site.root, path) if size is not None)
         site.carried |= {name: str(site.root / name) for name in names if wanted(name)}
 
 

@@ -8,18 +8,18 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from eventplan.core.errors import SandboxError
-from eventplan.core.state import RESOURCES, Changes
+from eventplan.core.state import Changes
 from eventplan.sandbox.folder import Folder, Manifest
+from eventplan.sandbox.index import Index
+from eventplan.sandbox.newfiles import NewFiles
 from eventplan.sandbox.pool import Slot
 from eventplan.sandbox.processes import Mount
 from eventplan.sandbox.repository import Repositories
 from eventplan.sandbox.site import Site
-from eventplan.trees.disk import lstat, open_up, remove, store_file, write_file
-from eventplan.trees.git import make_repository, run_git, split
+from eventplan.trees.disk import lstat, remove, signature, store_file, write_file
 from eventplan.trees.trees import EMPTY, Trees, hash_of, is_folder, parents_of
 
 RunSetup = Callable[["Sandbox"], None]
-_MAX_PATHSPECS = 200
 
 
 class Sandbox(ABC):
@@ -34,6 +34,8 @@ class Sandbox(ABC):
         # What `setup` wrote into mounted ignored folders.
         self._layer = slot.folder / "layer"
         self._in_setup = False
+        self._index_signature = 0
+        slot.guard()
 
     @property
     def seen_at(self) -> Path:
@@ -45,6 +47,19 @@ class Sandbox(ABC):
         remove(self._scratch)
         self._fill(tree, run_setup)
         self._start_repository(tree)
+
+    def is_intact(self) -> bool:
+        return self._slot.is_intact()
+
+    def require_intact(self) -> None:
+        if not self.is_intact():
+            raise self._vanished()
+
+    def _vanished(self) -> SandboxError:
+        return SandboxError(f"the sandbox at {self.path} vanished", "if something cleaned the cache, retry.")
+
+    @abstractmethod
+    def _index(self) -> Index: ...
 
     @abstractmethod
     def _fill(self, tree: str, run_setup: RunSetup) -> None: ...
@@ -65,7 +80,8 @@ class Sandbox(ABC):
         """The files as they are now, less the ignored ones."""
         tree = self._changed_tree()
         if tree == EMPTY != self._tree and self._repositories and not (self.path / ".git").exists():
-            raise SandboxError(f"the sandbox at {self.path} vanished")
+            raise self._vanished()
+        self.require_intact()
         return tree
 
     def _borrowed(self) -> dict[str, str]:
@@ -80,7 +96,9 @@ class Sandbox(ABC):
     def _start_repository(self, tree: str) -> None:
         self._tree = tree
         if self._repositories:
-            self._repositories.create(self.path / ".git", tree, list(self._borrowed()))
+            self._trees.objects.flush()
+            self._repositories.create(self.path / ".git", tree, self._index(), list(self._borrowed()))
+            self._index_signature = signature(os.lstat(self.path / ".git/index"))
 
     def _overlay(self, target: Path, upper: Path, *lowers: Path) -> Mount:
         # A volatile overlay cannot use a work folder twice.
@@ -110,31 +128,31 @@ class Sandbox(ABC):
             os.chmod(f"{self.path}/{path}", info.st_mode | stat.S_IRUSR)
         return store_file(self._trees, f"{self.path}/{path}", info)
 
-    def _store_new(self, roots: Collection[str]) -> Changes:
-        """Store the files at or under new paths, less those that the sandbox's .gitignore files rule out."""
-        wanted = {root for root in roots if root != RESOURCES and os.path.basename(root).lower() != ".git"}
-        if not wanted:
-            return {}
-        rules = self._scratch / "rules"
-        make_repository(rules)
-        (rules / "info" / "exclude").write_bytes(os.fsencode(self.site.history.excludes))
-        command = ["--literal-pathspecs", f"--git-dir={rules}", "--work-tree=.", "ls-files", "-z", "--others"]
-        command += ["--exclude-standard", "--", *(wanted if len(wanted) <= _MAX_PATHSPECS else ())]
-        opened = False
-        while True:
-            done = run_git(self.path, *command, hermetic=True)
-            if done.returncode:
-                raise SandboxError(f"cannot list the new files in {self.path}: {os.fsdecode(done.stderr)}")
-            paths = [path for path in split(done.stdout) if not wanted.isdisjoint([path, *parents_of(path)])]
-            if b"Permission denied" in done.stderr and not opened:
-                open_up(self.path)
-                opened = True
-            elif repositories := [path for path in paths if path.endswith("/")]:
-                # git does not look inside a repository that the subplan made, but its files are edits like any other.
-                for path in repositories:
-                    remove(self.path / path / ".git")
-            else:
-                return {path: entry for path in paths if (entry := self._store(path))}
+    def _with_new(self, changes: Changes, roots: Collection[str]) -> Changes:
+        """Add to the changes of known files those new ones, at or under `roots`, that git would track."""
+        finder = NewFiles(self.path, self._scratch / "rules", self.site.history.excludes)
+        deleted = {p: old for p, new in changes.items() if new is None and (old := self._trees.file(self._tree, p))}
+        paths = finder.unignored(roots) + finder.moved(roots, deleted)
+        added: Changes = {path: entry for path in paths if (entry := self._store(path))}
+        index = lstat(self.path / ".git/index") if self._repositories else None
+        if index and signature(index) != self._index_signature:
+            for path in finder.forced(self.path / ".git/index"):
+                if not self._trees.file(self._tree, path) and (entry := self._store_ignored(path)):
+                    added[path] = entry
+        return changes | added
+
+    def _store_ignored(self, path: str) -> str | None:
+        """It is in the topmost of the folders that are laid over each other."""
+        mounted = not set(self.site.mounted).isdisjoint([path, *parents_of(path)])
+        for layer in [self._scratch / "upper", self._layer, self.site.root] if mounted else self._layers():
+            if any(os.path.islink(layer / parent) for parent in parents_of(path)):
+                break
+            if info := lstat(layer / path):
+                return store_file(self._trees, str(layer / path), info)
+        return None
+
+    def _layers(self) -> list[Path]:
+        return [self.path]
 
 
 class FolderSandbox(Sandbox):
@@ -150,7 +168,7 @@ class FolderSandbox(Sandbox):
         watched: bool = True,
     ) -> None:
         super().__init__(site, trees, claim[0], repositories)
-        self.folder = Folder(trees, str(self.path), claim[1], watched)
+        self.folder = Folder(trees, str(self.path), claim[1], site, watched)
         self._template = template
         self._furnished = False
 
@@ -161,9 +179,12 @@ class FolderSandbox(Sandbox):
             folder.drop(folder.manifest.extras)
             remove(self._layer)
             folder.manifest.setup, self._furnished = None, False
-        if not self._furnished:
+        if folder.displaced or not self._furnished:
             self._furnish(run_setup)
         folder.check_out(tree, self._template)
+        for path in site.empty_folders:
+            if folder.is_free(path):
+                folder.make_folder(path)
         for path in site.mounted:
             if not (site.root / path).is_dir():
                 folder.carry(path, os.devnull)
@@ -174,9 +195,10 @@ class FolderSandbox(Sandbox):
     def _furnish(self, run_setup: RunSetup) -> None:
         folder, site = self.folder, self.site
         folder.check_out(site.base, self._template)
+        folder.set_times()
         for path, source in site.carried.items():
             folder.carry(path, source)
-        self._furnished = True
+        self._furnished, folder.displaced = True, False
         if site.setup and folder.manifest.setup is None:
             for path in site.mounted:
                 if (site.root / path).is_dir() and folder.is_free(path):
@@ -194,6 +216,9 @@ class FolderSandbox(Sandbox):
         self.folder.hand_over()
         return super().enter()
 
+    def _index(self) -> Index:
+        return self.folder.index
+
     def _cover(self) -> Mount:
         return "bind", str(self.site.root), str(self.path)
 
@@ -201,9 +226,12 @@ class FolderSandbox(Sandbox):
         survey, extras = self.folder.survey(), self.folder.manifest.extras
         changes: Changes = dict.fromkeys(survey.gone - extras.keys())
         changes |= {path: self._store(path) for path in survey.changed - extras.keys()}
-        # An ignored file that was rewritten counts if the subplan has also stopped ignoring it.
-        rewritten = [path for path in survey.changed if extras.get(path) and self._differs(path, extras[path])]
-        return self._trees.write(self._tree, changes | self._store_new([*survey.new, *rewritten]))
+        # A file that `setup` made, or a copy of an ignored one, counts if it was rewritten and is not ignored now.
+        rewritten = [path for path in survey.changed & extras.keys() if self._differs(path, extras[path])]
+        changes = self._with_new(changes, [*survey.new, *rewritten])
+        if self.folder.is_being_emptied():
+            raise self._vanished()
+        return self._trees.write(self._tree, changes)
 
     def _differs(self, path: str, source: str) -> bool:
         ours, theirs = lstat(f"{self.path}/{path}"), lstat(source)
@@ -216,10 +244,12 @@ class FolderSandbox(Sandbox):
         folder.close()
         folder.drop(path for path, source in folder.manifest.extras.items() if source)
         folder.check_out(self.site.base)
-        for path in self.site.mounted:
-            if path in folder.manifest.folders and not os.listdir(self.path / path):
-                os.rmdir(self.path / path)
-                folder.manifest.folders.remove(path)
+        for path in [*self.site.mounted, *self.site.empty_folders]:
+            for empty in (path, *parents_of(path)):
+                if empty in folder.manifest.folders and not os.listdir(self.path / empty):
+                    os.rmdir(self.path / empty)
+                    folder.manifest.folders.remove(empty)
+        folder.manifest.index = folder.index.rows()
         remove(self.path / ".git")
         remove(self._scratch)
         self._slot.put_back(folder.manifest)
@@ -248,6 +278,24 @@ class OverlaySandbox(Sandbox):
         self._layer = self._lower._layer
         remove(self.path)
         self._write_difference(self.site.base, tree, str(self.path))
+        self._slot.guard()
+
+    def is_intact(self) -> bool:
+        return super().is_intact() and self._lower.is_intact()
+
+    def _layers(self) -> list[Path]:
+        return [self.path, self._lower.path]
+
+    def _index(self) -> Index:
+        if not (diff := self._trees.diff(self.site.base, self._tree)):
+            return self._lower.folder.index
+        index = Index(dict(self._lower.folder.index.rows()))
+        for path, (_, entry) in diff.items():
+            if entry:
+                index.set(path, entry, os.lstat(f"{self.path}/{path}"))
+            else:
+                index.drop(path)
+        return index
 
     def _write_difference(self, old: str, new: str, folder: str) -> None:
         os.mkdir(folder)
@@ -265,16 +313,17 @@ class OverlaySandbox(Sandbox):
 
     def _changed_tree(self) -> str:
         if not self.path.is_dir() or not self._lower.path.is_dir():
-            raise SandboxError(f"the sandbox at {self.path} vanished")
+            raise self._vanished()
         changes: Changes = {}
         new: list[str] = []
         self._read_upper("", changes, new)
         # git reads the rules from the upper folder, which lacks those that did not change.
-        for folder in {"", *(f"{parent}/" for path in new for parent in parents_of(path))}:
+        for folder in {"", *(f"{parent}/" for path in (*new, *changes) for parent in parents_of(path))}:
             rules = f"{folder}.gitignore"
-            if rules not in changes and lstat(self._lower.path / rules) and not lstat(self.path / rules):
+            missing = rules not in changes and (self.path / folder).is_dir() and not lstat(self.path / rules)
+            if missing and lstat(self._lower.path / rules):
                 shutil.copy2(self._lower.path / rules, self.path / rules, follow_symlinks=False)
-        return self._trees.write(self.site.base, changes | self._store_new(new))
+        return self._trees.write(self.site.base, self._with_new(changes, new))
 
     def _read_upper(self, prefix: str, changes: Changes, new: list[str]) -> None:
         trees, base, lower = self._trees, self.site.base, self._lower.folder.manifest
@@ -291,7 +340,7 @@ class OverlaySandbox(Sandbox):
                 self._read_upper(f"{path}/", changes, new)
             elif not is_dir and trees.file(self._tree, path):
                 changes[path] = self._store(path)
-            elif (is_dir or child.is_symlink() or child.is_file()) and lower.extras.get(path) != "":
+            elif is_dir or child.is_symlink() or child.is_file():
                 new.append(path)
 
     def close(self) -> None:

@@ -7,27 +7,29 @@ from dataclasses import replace
 from typing import Self
 
 from eventplan.core.errors import ConfigurationError, SandboxError
-from eventplan.core.state import Record, split_path
+from eventplan.core.state import PlanState, split_path
 from eventplan.sandbox.boundary import Registry
 from eventplan.sandbox.layout import PROJECT, Layout
-from eventplan.sandbox.manager import SandboxFactory, SandboxManager, history_of
+from eventplan.sandbox.manager import SandboxFactory, SandboxManager
 from eventplan.sandbox.processes import Command, Exit, Supervisor
-from eventplan.sandbox.site import Site, editable_installs, include_ignored, show_ignored, why_no_namespace
+from eventplan.sandbox.repository import History
+from eventplan.sandbox.site import Site, editable_installs, file_times, include_ignored, show_ignored, why_no_namespace
 from eventplan.sandbox.strategies import Sandbox
 from eventplan.store import Store, short_hash
 from eventplan.trees.snapshot import is_checkout, list_ignored
 from eventplan.trees.trees import Trees
 
 
-def describe_sites(
-    layout: Layout, store: Store, settings: Record, base: str, namespace: bool
-) -> tuple[list[Site], list[str]]:
+def describe_sites(layout: Layout, store: Store, plan: PlanState, namespace: bool) -> tuple[list[Site], list[str]]:
     """Each boundary as a site, and warnings about what its sandboxes cannot do."""
-    sites, warnings = [], []
+    sites, warnings, settings = [], [], plan.settings
     for boundary in layout.boundaries:
-        root, tree = boundary.root, store.trees.split(base, boundary.name)
-        site = Site(boundary.name, root, boundary.strategy, tree, history_of(root), is_checkout(root), namespace)
-        ignored = list_ignored(root, boundary.snapshots(store).nested_repositories(), boundary.excluded)
+        root, tree, now = boundary.root, store.trees.split(plan.base, boundary.name), layout.latest(store, boundary)
+        commit, files = (None if boundary.name else plan.created.get(key) for key in ("commit", "committed"))
+        history = History.of(root, commit, files and store.trees.split(files, None))
+        site = Site(boundary.name, root, boundary.strategy, tree, history, is_checkout(root), namespace)
+        site.times = file_times(store.trees, tree, now)
+        ignored = list_ignored(root, now.nested, boundary.excluded)
         if namespace:
             show_ignored(site, ignored)
         else:
@@ -107,6 +109,8 @@ class Sandboxes:
                 if name != PROJECT
             }
             yield Workspace(self, sandboxes, locations)
+            for sandbox in sandboxes:
+                sandbox.require_intact()  # or a check may have passed on half the files
             broken = False
         finally:
             self._manager.release(user, broken)

@@ -1,8 +1,10 @@
 """Single files, between a tree and the disk. Nothing here follows a link."""
 
+import errno
 import os
 import shutil
 import stat
+import subprocess
 import time
 from contextlib import suppress
 from hashlib import sha1
@@ -24,10 +26,10 @@ def signature(info: os.stat_result) -> int:
     return hash((info.st_mtime_ns, info.st_ctime_ns, info.st_size, info.st_ino, info.st_mode))
 
 
-def is_racy(info: os.stat_result, since_ns: int | None = None) -> bool:
-    """Whether the file could still be written again within the same tick of its file system's clock."""
-    tick_ns = 20_000_000 if info.st_ctime_ns % 1_000_000_000 else 2_000_000_000
-    return info.st_ctime_ns > (since_ns or time.time_ns()) - tick_ns
+def is_racy(stamp_ns: int, since_ns: int | None = None) -> bool:
+    """Whether a file with this time could still be written again within the same tick of its file system's clock."""
+    tick_ns = 20_000_000 if stamp_ns % 1_000_000_000 else 2_000_000_000
+    return stamp_ns > (since_ns or time.time_ns()) - tick_ns
 
 
 def store_file(trees: Trees, path: str, info: os.stat_result) -> str | None:
@@ -79,10 +81,12 @@ def write_tree(trees: Trees, tree: str, folder: Path) -> None:
 
 def open_up(folder: str | Path) -> None:
     """Give the owner full access to a folder and to the folders in it."""
-    os.chmod(folder, 0o755)
-    with os.scandir(folder) as children:
-        for child in [child for child in children if child.is_dir(follow_symlinks=False)]:
-            open_up(child.path)
+    stack = [folder]
+    while stack:
+        with suppress(OSError):  # whoever needed it open will say so
+            os.chmod(path := stack.pop(), 0o755)
+            with os.scandir(path) as children:
+                stack += [child.path for child in children if child.is_dir(follow_symlinks=False)]
 
 
 def remove(path: str | Path) -> None:
@@ -92,7 +96,9 @@ def remove(path: str | Path) -> None:
     if not stat.S_ISDIR(info.st_mode):
         os.unlink(path)
         return
-    with suppress(PermissionError):
+    with suppress(OSError, RecursionError):
         return shutil.rmtree(path)
     open_up(path)
-    shutil.rmtree(path)
+    # Unlike rmtree, it copes with any depth.
+    if (done := subprocess.run(["rm", "-rf", "--", path], capture_output=True)).returncode:
+        raise OSError(errno.EIO, os.fsdecode(done.stderr).strip()[-200:], str(path))

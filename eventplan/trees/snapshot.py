@@ -8,8 +8,10 @@ import time
 import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from eventplan.core.errors import ConfigurationError
 from eventplan.core.state import RESOURCES, Changes
@@ -22,6 +24,7 @@ from eventplan.trees.trees import EMPTY, Trees, parents_of
 PLAIN_EXCLUDES = "__pycache__/\n"
 # Signatures for a listed file that is not there, and for one that must be read again whatever its stat data.
 _ABSENT, _RACY = 0, 1
+_Seen = dict[str, tuple[int, int]]
 
 
 def is_checkout(folder: Path) -> bool:
@@ -70,52 +73,60 @@ def list_ignored(root: Path, nested: Sequence[str], excluded: Sequence[str]) -> 
     return without([path for path in paths if path not in holders], excluded)
 
 
+class Snapshot(NamedTuple):
+    tree: str = EMPTY
+    # What git listed, then the files, with the signature and the time of each.
+    listing: bytes = b""
+    paths: Sequence[str] = ()
+    signatures: Sequence[int] = ()
+    times: Sequence[int] = ()
+    nested: Sequence[str] = ()
+
+
 class Snapshots:
     """Takes snapshots of one folder, reading only the files whose stat data changed since the last one."""
 
     def __init__(self, trees: Trees, root: Path, memo: Path, excluded: Sequence[str] = ()) -> None:
         self._trees, self._root, self._memo, self._excluded = trees, root, memo, excluded
 
-    def _load(self) -> tuple[str, bytes, list[str], list[int], list[str]]:
-        """The last tree; git's listing then; the files and their signatures; the nested repositories."""
+    def _load(self) -> Snapshot:
         try:
             raw = self._memo.read_bytes()
             if raw[:4] == _checksum(raw[4:]):
-                tree, listing, paths, signatures, nested = marshal.loads(raw[4:])
+                tree, listing, paths, signatures, times, nested = marshal.loads(raw[4:])
                 if tree in self._trees.objects:
-                    return tree, listing, split(paths), signatures, nested
+                    return Snapshot(tree, listing, split(paths), signatures, times, nested)
         except (OSError, ValueError, EOFError):
             pass  # it only saves time
-        return EMPTY, b"", [], [], []
+        return Snapshot()
 
-    def nested_repositories(self) -> list[str]:
-        return [path for path in self._load()[4] if is_checkout(self._root / path)]
-
-    def take(self) -> str:
+    def take(self) -> Snapshot:
         started_ns = time.time_ns()
         with ThreadPoolExecutor(1) as pool:
             pending = pool.submit(_ls_files, self._root, "--cached", "--others")
-            tree, old_listing, old_paths, old_signatures, nested = self._load()
-            stale = self._stale(old_paths, old_signatures)
+            old = self._load()
+            stale = self._stale(old.paths, old.signatures)
             listing = pending.result()
-        if listing == old_listing and not stale and not nested and tree != EMPTY:
-            return tree
-        known = {path: old for path, old in zip(old_paths, old_signatures, strict=True) if path not in stale}
+        if listing == old.listing and not stale and not old.nested and old.tree != EMPTY:
+            return old
+        rows = zip(old.paths, old.signatures, old.times, strict=True)
+        known = {path: (mark, mtime) for path, mark, mtime in rows if path not in stale}
         try:
-            changes, signatures, nested = self._read(without(split(listing), self._excluded), known, started_ns)
+            changes, seen, nested = self._read(without(split(listing), self._excluded), known, started_ns)
         except PermissionError as error:
             raise ConfigurationError(f"cannot read {error.filename}", "make it readable, or ignore it.") from None
-        tree = self._trees.write(tree, dict.fromkeys(path for path in old_paths if path not in signatures) | changes)
+        tree = self._trees.write(old.tree, dict.fromkeys(path for path in old.paths if path not in seen) | changes)
         self._trees.objects.flush()
-        paths = os.fsencode("".join(f"{path}\0" for path in signatures))
-        raw = marshal.dumps((tree, listing, paths, list(signatures.values()), nested))
+        signatures, times = ([pair[column] for pair in seen.values()] for column in (0, 1))
+        paths = os.fsencode("".join(f"{path}\0" for path in seen))
+        raw = marshal.dumps((tree, listing, paths, signatures, times, nested))
         self._memo.parent.mkdir(exist_ok=True)
         draft = self._memo.with_suffix(f".{os.urandom(4).hex()}")
         draft.write_bytes(_checksum(raw) + raw)
         os.replace(draft, self._memo)
-        return tree
+        return Snapshot(tree, listing, list(seen), signatures, times, nested)
 
-    def _stale(self, paths: list[str], signatures: list[int]) -> set[str]:
+    def _stale(self, paths: Sequence[str], signatures: Sequence[int]) -> set[str]:
         stale = set()
         root = os.open(self._root, os.O_RDONLY)
         try:
@@ -130,29 +141,31 @@ class Snapshots:
             os.close(root)
         return stale
 
-    def _read(self, listed: list[str], known: dict[str, int], since: int) -> tuple[Changes, dict[str, int], list[str]]:
+    def _read(self, listed: list[str], known: _Seen, since: int) -> tuple[Changes, _Seen, list[str]]:
         changes: Changes = {}
-        signatures, nested = {}, []
+        seen, nested = {}, []
         is_link = cache(lambda folder: os.path.islink(f"{self._root}/{folder}"))
         for path in listed:  # grows as nested repositories are found
             if path in known:
-                signatures[path] = known[path]
+                seen[path] = known[path]
                 continue
             path = path.rstrip("/")
-            info = lstat(f"{self._root}/{path}")
-            signatures[path] = _ABSENT if info is None else _RACY if is_racy(info, since) else signature(info)
-            changes[path] = None
+            changes[path], seen[path] = None, (_ABSENT, 0)
+            if (info := lstat(f"{self._root}/{path}")) is None:
+                continue
+            seen[path] = _RACY if is_racy(info.st_ctime_ns, since) else signature(info), info.st_mtime_ns
             # The index may still list files under a folder that has since become a link.
-            if info is None or any(map(is_link, parents_of(path))):
+            if any(map(is_link, parents_of(path))):
                 continue
             if stat.S_ISDIR(info.st_mode) and _is_nested(self._root, path):
                 nested.append(path)
-                signatures[path] = _RACY
+                seen[path] = _RACY, 0
                 inner = split(_ls_files(self._root / path, "--cached", "--others"))
                 listed += without([f"{path}/{name}" for name in inner], self._excluded)
             else:
-                changes[path] = store_file(self._trees, f"{self._root}/{path}", info)
-        return changes, signatures, nested
+                with suppress(FileNotFoundError):  # an editor's temporary file, say
+                    changes[path] = store_file(self._trees, f"{self._root}/{path}", info)
+        return changes, seen, nested
 
 
 def _checksum(raw: bytes) -> bytes:

@@ -12,6 +12,7 @@ from eventplan.trees.objects import Objects
 
 EMPTY = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 FILE, EXECUTABLE, LINK, FOLDER = "100644", "100755", "120000", "40000"
+MAX_FOLDER_DEPTH = 256
 
 Diff = dict[str, tuple[str | None, str | None]]
 _ROW = re.compile(rb"([0-7]+) ([^\0]*)\0(.{20})", re.DOTALL)
@@ -43,6 +44,11 @@ def check_path(path: str) -> str:
     if not isinstance(path, str) or not all(map(_is_safe, path.split("/"))):
         raise ValidationError(f"{path!r} is not a path inside the project", 'write it like "src/app.py".')
     return path
+
+
+def too_deep(path: str) -> ValidationError:
+    message = f"{path[:60]}… is past the limit of {MAX_FOLDER_DEPTH} folders deep, or the system's longest path"
+    return ValidationError(message, "flatten it, or ignore it in .gitignore.")
 
 
 class Trees:
@@ -104,6 +110,12 @@ class Trees:
 
     def write(self, tree: str, changes: Changes) -> str:
         """The tree with these changes. A folder that is left empty goes."""
+        for path in changes:
+            if path.count("/") > MAX_FOLDER_DEPTH:
+                raise too_deep(path)
+        return self._write(tree, changes)
+
+    def _write(self, tree: str, changes: Changes) -> str:
         if not changes:
             return tree
         entries = dict(self.entries(tree))
@@ -118,7 +130,7 @@ class Trees:
                 entries.pop(name, None)
         for name, inner in below.items():
             if changes.get(name) is None:
-                subtree = self.write(self.subtree(tree, name), inner)
+                subtree = self._write(self.subtree(tree, name), inner)
                 if subtree != EMPTY:
                     entries[name] = f"{FOLDER} {subtree}"
                 elif is_folder(entries.get(name)):

@@ -21,7 +21,6 @@ from eventplan.core.state import PlanState
 from eventplan.core.stimuli import Began, Ended
 from eventplan.sandbox.layout import Layout
 from eventplan.sandbox.processes import Stopper
-from eventplan.sandbox.repository import History
 from eventplan.sandbox.workspace import describe_sites
 from eventplan.trees.disk import store_file
 from eventplan.trees.objects import Objects
@@ -116,15 +115,14 @@ class DaskWorkers(SandboxedWorkers):
     def _connect(self, plan: PlanState, after_crash: bool) -> list[ev.Data]:
         if after_crash:
             self._client.run(dask_node.release, self._marker, True, on_error="ignore")
-        sites, _ = describe_sites(self._layout, self._store, plan.settings, plan.base, namespace=False)
+        sites, _ = describe_sites(self._layout, self._store, plan, namespace=False)
         included = []
         for site in sites:
             files = {
                 path: store_file(self._included, source, os.lstat(source)) for path, source in site.carried.items()
             }
             included.append(self._included.write(EMPTY, files))
-            site.carried = {}
-            site.history = History(site.history.name, site.history.email, site.history.excludes)
+            site.carried, site.times, site.history = {}, {}, site.history.portable()
             # A worker has no project folder for an overlay to appear at.
             site.strategy = "copy_on_write" if site.strategy == "overlay" else site.strategy
         self._run = dask_node.Run(self._marker, sites, self._layout.registry, included)

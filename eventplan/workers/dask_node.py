@@ -166,7 +166,11 @@ class _Task:
             for number, (site, tree) in enumerate(zip(run.sites, run.included, strict=True)):
                 folder = node.folder / run.marker / str(number)
                 write_tree(node.trees, tree, folder)
-                sites.append(replace(site, carried={path: str(folder / path) for path, _ in node.trees.files(tree)}))
+                carried = {path: str(folder / path) for path, _ in node.trees.files(tree)}
+                for file in carried.values():
+                    # Times do not travel, and a target that may be stale must not pass for up to date.
+                    os.utime(file, (1, 1), follow_symlinks=False)
+                sites.append(replace(site, carried=carried))
             node.runs[run.marker] = Sandboxes(node.trees, run.marker, node.folder / "cache")
             node.runs[run.marker].use(sites, run.registry)
         return node.runs[run.marker]

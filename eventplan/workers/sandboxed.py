@@ -28,7 +28,7 @@ def open_sandboxes(store: Store, layout: Layout, plan: PlanState, sandboxes: San
     """Set up `sandboxes` for a plan on this machine, and return warnings."""
     obstacle = sandboxes.namespace_obstacle(layout)
     check_overlays(layout, obstacle)
-    sites, warnings = describe_sites(layout, store, plan.settings, plan.base, obstacle is None)
+    sites, warnings = describe_sites(layout, store, plan, obstacle is None)
     sandboxes.use(sites, layout.registry)
     return warnings
 
