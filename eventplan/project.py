@@ -373,8 +373,8 @@ class Project:
         """Verify an export, then add it to the store. Runs nothing."""
         from eventplan.audit.archive import copy_plan, read_verified
 
-        source, plan_id = read_verified(Path(path))
-        copy_plan(source, plan_id, self._open(create=True))
+        with read_verified(Path(path)) as (source, plan_id):
+            copy_plan(source, plan_id, self._open(create=True))
         return self.status(plan_id)
 
     def gc(self, *, older_than_days: float = 30, unapplied: bool = False, dry_run: bool = False) -> Collection:

@@ -184,12 +184,14 @@ class Store:
             raise PlanError(f"`gc` has freed the files and output of plan {plan_id}", "its status and events remain.")
         return self.load(plan_id, at)
 
+    def trees_named(self, event: Event) -> list[str]:
+        return [event.data[key] for key in ("base", "tree", "committed") if event.data.get(key)]
+
     def objects_named(self, event: Event, seen: set[str]) -> Iterator[str]:
         """The objects that an event needs, less those in `seen`, to which they are added."""
         data = event.data
-        for key in ("base", "tree", "committed"):
-            if data.get(key):
-                yield from self.trees.reachable(data[key], seen)
+        for tree in self.trees_named(event):
+            yield from self.trees.reachable(tree, seen)
         entries = [entry for key in ("changes", "before", "after") for entry in data.get(key, {}).values()]
         for name in (data.get("output"), data.get("spawn"), *(entry and entry[-40:] for entry in entries)):
             if name and name not in seen:

@@ -2,8 +2,11 @@
 
 import json
 import os
+import tempfile
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from eventplan.audit.verify import verify
@@ -12,6 +15,11 @@ from eventplan.core.errors import PlanError, StoreError, ValidationError
 from eventplan.log.database import FORMAT_VERSION
 from eventplan.log.eventlog import EventLog, Row, to_event
 from eventplan.store import Store
+from eventplan.trees.objects import CHUNK_BYTES
+from eventplan.trees.trees import EMPTY, Trees, hash_of, is_folder
+
+MAX_PIECE_BYTES = 64 << 20
+MAX_FILES = 5_000_000
 
 
 def export(store: Store, plan_id: str, target: Path) -> None:
@@ -27,29 +35,72 @@ def export(store: Store, plan_id: str, target: Path) -> None:
             )
             archive.writestr("events.jsonl", "".join(f"{json.dumps(row[1:])}\n" for row in rows), zipfile.ZIP_DEFLATED)
             for name in (name for row in rows for name in store.objects_named(to_event(row), seen)):
-                archive.writestr(f"objects/{name}", store.trees.objects.packed(name))
+                with archive.open(f"objects/{name}", "w", force_zip64=True) as member:
+                    member.writelines(store.trees.objects.packed_chunks(name))
         os.replace(draft, target)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def read_verified(source: Path) -> tuple[Store, str]:
-    """An export as a store in memory, once it has verified."""
-    store, hint = Store(EventLog()), "nothing was imported. Export the plan again."
+@contextmanager
+def read_verified(source: Path) -> Iterator[tuple[Store, str]]:
+    """An export as a temporary store, once it has verified."""
+    with tempfile.TemporaryDirectory(prefix="eventplan-import-") as folder, EventLog(folder) as log:
+        store = Store(log)
+        yield store, _verified(source, store)
+
+
+def _rows(archive: zipfile.ZipFile) -> Iterator[Row]:
+    with archive.open("events.jsonl") as lines:
+        while line := lines.readline(MAX_PIECE_BYTES + 1):
+            if len(line) > MAX_PIECE_BYTES:
+                raise StoreError("an event is past the limit of 64 MiB")
+            yield (0, *json.loads(line))
+
+
+def _count_files(trees: Trees, tree: str, known: dict[str, int]) -> int:
+    """A few folders that each hold the next one twice make billions of files."""
+    if tree not in known:
+        if trees.objects.size(tree) > MAX_PIECE_BYTES:
+            raise StoreError("a folder's listing is past the limit of 64 MiB")
+        entries = trees.entries(tree).values()
+        known[tree] = sum(_count_files(trees, hash_of(e), known) + 1 if is_folder(e) else 1 for e in entries)
+    if known[tree] > MAX_FILES:
+        raise StoreError(f"a tree is past the limit of {MAX_FILES:,} files")
+    return known[tree]
+
+
+def _unpack(archive: zipfile.ZipFile, store: Store, plan_id: str) -> None:
+    """Piece by piece, since a small archive can hold any amount."""
+    for name in archive.namelist():
+        if name.startswith("objects/"):
+            with archive.open(name) as member:
+                store.trees.objects.put_packed_file(name.removeprefix("objects/"), member)
+    store.trees.objects.flush()
+    batch, size, counts = [], 0, {EMPTY: 0}
+    for row in _rows(archive):
+        if row[1] != plan_id:
+            raise StoreError("its events are not those of its plan")
+        batch.append((event := to_event(row), row[7]))
+        for tree in store.trees_named(event):
+            _count_files(store.trees, tree, counts)
+        if (size := size + len(row[7]) + 200) > CHUNK_BYTES:
+            store.log._append(batch)
+            batch, size = [], 0
+    if batch:
+        store.log._append(batch)
+
+
+def _verified(source: Path, store: Store) -> str:
+    hint = "nothing was imported. Export the plan again."
     try:
-        with zipfile.ZipFile(source) as archive:
-            manifest = json.loads(archive.read("manifest.json"))
+        with zipfile.ZipFile(source) as archive, archive.open("manifest.json") as file:
+            manifest = json.loads(file.read(1 << 16))
             if manifest["format"] > FORMAT_VERSION:
                 raise StoreError(f"its format, {manifest['format']}, is newer than this eventplan's; upgrade eventplan")
-            plan_id = manifest["plan"]
-            rows: list[Row] = [(0, *json.loads(line)) for line in archive.read("events.jsonl").splitlines()]
-            for name in archive.namelist():
-                if name.startswith("objects/"):
-                    store.trees.objects.put_packed(name.removeprefix("objects/"), archive.read(name))
-        if {row[1] for row in rows} != {plan_id}:
-            raise StoreError("its events are not those of its plan")
-        store.log._append([(to_event(row), row[7]) for row in rows])
-        result = verify(store, plan_id, manifest["head"])
+            plan_id: str = manifest["plan"]
+            _unpack(archive, store, plan_id)
+        result = verify(store, plan_id, str(manifest["head"]))
     except OSError as error:
         raise ValidationError(f"cannot read {source}: {error.strerror}", "check the path.") from None
     except (
@@ -60,6 +111,7 @@ def read_verified(source: Path) -> tuple[Store, str]:
         LookupError,
         ValueError,
         TypeError,
+        AttributeError,
         StoreError,
     ) as error:
         raise StoreError(f"{source} is not a sound eventplan export: {error}", hint) from None
@@ -68,7 +120,7 @@ def read_verified(source: Path) -> tuple[Store, str]:
     # The next command would finish that apply, on this machine's files.
     if store.load(plan_id).journal:
         raise StoreError(f"{source} ends in the middle of an apply", hint)
-    return store, plan_id
+    return plan_id
 
 
 def copy_plan(source: Store, plan_id: str, target: Store) -> None:
@@ -81,7 +133,8 @@ def copy_plan(source: Store, plan_id: str, target: Store) -> None:
         batch: list[tuple[Event, str]] = [(to_event(row), row[7]) for row in rows[len(known) :]]
         seen: set[str] = set()
         for name in (name for event, _ in batch for name in source.objects_named(event, seen)):
-            target.trees.objects.put_packed(name, source.trees.objects.packed(name))
+            with open(source.trees.objects.path(name), "rb") as file:
+                target.trees.objects.put_packed_file(name, file)
         target.adopt(plan_id)
         if batch:
             target.trees.objects.flush()

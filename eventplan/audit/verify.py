@@ -100,23 +100,27 @@ def _check_objects(store: Store, event: Event, seen: set[str]) -> None:
             pass
 
 
-def _check_merge(store: Store, plan: PlanState, event: Event) -> None:
+def _check_merge(store: Store, plan: PlanState, event: Event, limited: bool = True) -> None:
     """Do again, from the state just before an event, the merge that it records."""
     data, trees = event.data, store.trees
     if event.type == "merge_complete" and data["tool_calls"] is None:
         recorded, redone = data["tree"], trees.write(plan.tree, plan.pending)
     elif event.type in ("subplan_started", "subplan_reused"):
         recorded = data["tree" if event.type == "subplan_started" else "base"]
-        redone = start_tree(plan, Merger(trees, plan.settings["merge"]), plan.subplans[event.subplan or ""]) or ""
+        redone = (
+            start_tree(plan, Merger(trees, plan.settings["merge"], limited), plan.subplans[event.subplan or ""]) or ""
+        )
     elif event.type in ("subplan_merged", "subplan_conflicted") and data.get("resolution") != "edit":
         result = plan.subplans[event.subplan or ""].result
         assert result is not None
-        merge = Merger(trees, plan.settings["merge"]).merge_output(
+        merge = Merger(trees, plan.settings["merge"], limited).merge_output(
             plan.tree, plan.pending, result, data.get("resolution")
         )
         recorded = repr((sorted(data.get("changes", {}).items()), [item["path"] for item in data.get("conflicts", [])]))
         redone = repr((sorted(merge.changes.items()), [item["path"] for item in merge.conflicts]))
     else:
         return
-    if recorded != redone:
+    if recorded != redone and limited and "checkout" not in plan.created:
+        _check_merge(store, plan, event, limited=False)
+    elif recorded != redone:
         raise StoreError("doing its merge again gives another result")

@@ -10,6 +10,7 @@ from eventplan.core.status import describe_work
 from eventplan.sandbox.layout import Layout
 from eventplan.store import Store
 from eventplan.trees.patches import renamed_from, trace_line
+from eventplan.trees.trees import MAX_TEXT_BYTES
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Provenance:
 def read_line_file(file: Path, line: int) -> bytes:
     """A file's content, if it has such a line."""
     try:
+        if file.stat().st_size > MAX_TEXT_BYTES:
+            raise ValidationError(f"{file} is past the limit of 100 MiB", "`eventplan diff` names it.")
         content = file.read_bytes()
     except OSError as error:
         raise ValidationError(f"cannot read {file}: {error.strerror}", "write it as FILE:LINE.") from None
@@ -71,7 +74,7 @@ def _in_plan(
     applied = plan.applies[-1] if plan.applies and not plan.branches else None
     subs = [sub for sub in plan.in_merge_order() if applied is None or sub.merged < applied.version]
     tree = applied.data["tree"] if applied else trees.write(plan.tree, plan.pending)
-    written = {name: new for name, (_, new) in trees.diff(plan.base, tree).items() if new}
+    written = {name: new for name, (_, new) in trees.diff(plan.base, tree).items() if new and not trees.is_huge(new)}
     if path not in written:  # the user may have renamed it since
         names = [name for name in written if not split_path(name)[0] and not os.path.lexists(layout.root / name)]
         gone = {name: trees.read(written[name]) for name in names}
@@ -85,7 +88,7 @@ def _in_plan(
     def content_before(index: int, name: str) -> bytes | None:
         earlier = [changes[name] for _, changes in steps[:index] if name in changes]
         entry = earlier[-1] if earlier else trees.file(plan.base, name)
-        return trees.read(entry) if entry else None
+        return trees.read(entry) if entry and not trees.is_huge(entry) else None
 
     for index, (sub, changes) in reversed(list(enumerate(steps))):
         if line is None or path not in changes:

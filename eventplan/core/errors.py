@@ -20,6 +20,10 @@ class ValidationError(EventplanError, ValueError):
     exit_code = 2
 
 
+class TooLargeError(ValidationError):
+    """A plan has too many subplans, or too many levels of them."""
+
+
 class ConfigurationError(EventplanError):
     """The machine lacks something that the plan needs. An attempt that fails this way is not retried."""
 
@@ -54,7 +58,7 @@ class MergeConflictError(EventplanError):
 
 def public_name(error: EventplanError) -> str:
     """The name of the nearest class that programs can import."""
-    return next(kind.__name__ for kind in type(error).__mro__ if kind.__module__ == __name__)
+    return next(kind.__name__ for kind in type(error).__mro__ if kind.__module__ == __name__ and kind != TooLargeError)
 
 
 PERMANENT = ("ConfigurationError", "ValidationError")

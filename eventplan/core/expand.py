@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from eventplan.core import planfile
-from eventplan.core.errors import ValidationError, did_you_mean
+from eventplan.core.errors import TooLargeError, ValidationError, did_you_mean
 from eventplan.core.globs import match_glob
 from eventplan.core.graph import in_plan_order
 from eventplan.core.plan import MAX_DEPENDENCIES, MAX_DEPTH, MAX_SUBPLANS, Invariant, Plan, SubplanEntry
@@ -46,17 +46,36 @@ class Expander:
         agents: Record | None = None,
     ) -> None:
         self._root, self._load = root, cache(load)
-        self._files = cache(lambda: list(list_files()))
+        files = cache(lambda: list(list_files()))
+        self._glob = cache(lambda glob: match_glob(glob, files()))
         self._agents = agents or {}
         self._count = self._edges = 0
 
     def expand(self, plan: Plan, parent: Definition | None = None) -> list[Definition]:
         """The plan's subplans in the plan's order. With `parent`, as subplans that it spawned."""
+        if self._size(plan, {}) > MAX_SUBPLANS:
+            raise planfile.too_many_subplans(str(plan._path or "the plan"))
         if parent is None:
             return self._plan(plan, "", {}, (), nested=False)
         inherited: Record = {k: v for k, v in parent.spec.items() if k in ("env", "secrets", "writes", "protect")}
         inherited["depth"] = parent.spec.get("depth", 0) + 1
         return self._plan(plan, f"{parent.name}/", inherited, (), nested=True)
+
+    def _nested_path(self, plan: Plan, name: str) -> Path:
+        return Path(os.path.normpath((plan._path.parent if plan._path else self._root) / name))
+
+    def _size(self, plan: Plan, known: dict[Path, int], depth: int = 0) -> int:
+        """How many subplans there would be. A few files that include each other twice make millions."""
+        total = 0
+        for name, entry in plan.subplans.items():
+            each = 1
+            if entry.plan is not None and depth <= MAX_DEPTH:
+                if (file := (path := self._nested_path(plan, entry.plan)).resolve()) not in known:
+                    known[file] = 0  # a plan that includes itself is refused later, by name
+                    known[file] = self._size(self._load(path), known, depth + 1)
+                each = known[file]
+            total += each * len(self._items(entry, f"{plan._path or 'the plan'}: subplans.{name}.foreach"))
+        return total
 
     def _plan(
         self, plan: Plan, prefix: str, inherited: Record, outer: tuple[Path, ...], nested: bool
@@ -64,7 +83,7 @@ class Expander:
         source = str(plan._path or "the plan")
         outer = (*outer, plan._path.resolve()) if plan._path else outer
         if inherited.get("depth", 0) > MAX_DEPTH:
-            raise ValidationError(f"{source}: nested past the limit of {MAX_DEPTH} levels", "flatten the plan.")
+            raise TooLargeError(f"{source}: nested past the limit of {MAX_DEPTH} levels", "flatten the plan.")
         if nested:
             inherited = _inherit(inherited, _nested_settings(plan, source))
         groups: dict[str, list[Definition]] = {}
@@ -89,7 +108,7 @@ class Expander:
         source = str(plan._path or "the plan")
         if entry.plan is None:
             return [self._counted(own, source)]
-        path = Path(os.path.normpath((plan._path.parent if plan._path else self._root) / entry.plan))
+        path = self._nested_path(plan, entry.plan)
         if path.resolve() in outer:
             chain = " -> ".join(os.path.relpath(step, self._root) for step in (*outer, path))
             raise ValidationError(f"{source}: a plan includes itself: {chain}", "remove one of these `plan` keys.")
@@ -122,7 +141,7 @@ class Expander:
             return [None]
         if isinstance(entry.foreach, list):
             return entry.foreach
-        if items := match_glob(entry.foreach, self._files()):
+        if items := self._glob(entry.foreach):
             return items
         hint = "the glob is relative to the project's root, and ignored files do not count."
         raise ValidationError(f'{where}: "{entry.foreach}" matches nothing', hint)

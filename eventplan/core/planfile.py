@@ -8,7 +8,7 @@ from typing import Any
 
 import pydantic
 
-from eventplan.core.errors import ValidationError, did_you_mean
+from eventplan.core.errors import TooLargeError, ValidationError, did_you_mean
 from eventplan.core.plan import MAX_FILE_BYTES, MAX_SUBPLANS, AgentEntry, Invariant, Plan, ResourceEntry, SubplanEntry
 
 _TABLES: dict[object, type[pydantic.BaseModel]] = {
@@ -92,7 +92,7 @@ def validate(data: Any, source: str) -> Plan:
 
 
 def too_many_subplans(source: str) -> ValidationError:
-    return ValidationError(f"{source}: more than the limit of {MAX_SUBPLANS:,} subplans", "split the plan.")
+    return TooLargeError(f"{source}: more than the limit of {MAX_SUBPLANS:,} subplans", "split the plan.")
 
 
 def _keys_present(data: Any, location: tuple[int | str, ...]) -> list[int | str]:

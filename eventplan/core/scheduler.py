@@ -187,6 +187,8 @@ class Scheduler:
             self._cut_short(sub, stopped or "lost", ending)
         elif ended.error is not None:
             self._fail(sub, ended.error, ending)
+            if ended.runaway:
+                self._end_lineage(sub)
         else:
             self._complete(sub, ended)
 
@@ -238,6 +240,14 @@ class Scheduler:
                     self._unmet[dependent] += 1
                 self._line.queued(child)
                 self._offer(child)
+
+    def _end_lineage(self, failed: Subplan) -> None:
+        """All that one subplan went on to spawn would each run to the same limit, and there may be billions."""
+        for sub in self._plan.having("queued", "processing"):
+            if sub.rank[0] == failed.rank[0] and sub.state in ("queued", "processing"):
+                self._cancel(sub, "cancelled: spawning passed a limit", failed)
+                if sub.state == "cancelled":
+                    self._spread_failure(sub)
 
     def _spread_failure(self, failed: Subplan) -> None:
         stack = [failed]

@@ -45,6 +45,8 @@ class Ended:
     lost: bool = False
     spawn: str | None = None
     spawned: tuple[Definition, ...] = ()
+    # What it spawned passed a limit.
+    runaway: bool = False
     reuse_key: str | None = None
     source: Record | None = None
 

@@ -138,7 +138,7 @@ def _edit(session: Session, layout: Layout, sub: Subplan) -> Changes:
     changes = {path: new for path, (_, new) in trees.diff(merged, edited).items()}
     for path in changes:
         now, ours, theirs = (trees.file(tree, path) for tree in (edited, merged, sub.result.tree))
-        counts = [len(_MARKER.findall(trees.read(entry))) if entry else 0 for entry in (now, ours, theirs)]
+        counts = [len(_MARKER.findall(trees.read(e))) if e and not trees.is_huge(e) else 0 for e in (now, ours, theirs)]
         if counts[0] > max(counts[1:]):
             raise MergeConflictError(f"{display_path(path)} still has conflict markers", again)
     return changes

@@ -6,7 +6,7 @@ from pathlib import Path
 from eventplan.actors.job import Job
 from eventplan.actors.prompt import MAX_QUOTED_CHARS, compose
 from eventplan.core import planfile
-from eventplan.core.errors import ValidationError, describe
+from eventplan.core.errors import TooLargeError, ValidationError, describe
 from eventplan.core.expand import Expander
 from eventplan.core.plan import MAX_SUBPLANS, Plan
 from eventplan.core.state import PlanState, Record, Subplan
@@ -75,4 +75,4 @@ def read_spawn(plan: PlanState, trees: Trees, sub: Subplan, ended: Ended) -> Non
             raise planfile.too_many_subplans("EVENTPLAN_SPAWN")
         ended.spawned = tuple(definitions)
     except ValidationError as error:
-        ended.error = describe(error).replace(f"{root}/", "")
+        ended.error, ended.runaway = describe(error).replace(f"{root}/", ""), isinstance(error, TooLargeError)

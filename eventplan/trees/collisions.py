@@ -4,6 +4,7 @@ import os
 import re
 import tempfile
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -11,8 +12,8 @@ from eventplan.core.errors import ConfigurationError, EventplanError
 from eventplan.core.state import Changes, Record
 from eventplan.core.stimuli import Merge
 from eventplan.trees.git import make_repository, run_git, split
-from eventplan.trees.objects import Objects
-from eventplan.trees.trees import EMPTY, LINK, Trees, hash_of, mode_of
+from eventplan.trees.objects import Objects, hash_object
+from eventplan.trees.trees import EMPTY, LINK, Trees, hash_of, mode_of, stand_in
 
 # "markers" keeps both sides of each collision, for a person to edit.
 Favor = Literal["ours", "theirs", "markers"]
@@ -35,9 +36,15 @@ def commit_object(tree: str, parent: str | None, message: str) -> bytes:
     return f"tree {tree}\n{parents}author {who}\ncommitter {who}\n\n{message}\n".encode()
 
 
-def merge_with_git(trees: Trees, sides: Sides, attributes: dict[str, bytes], favor: Favor | None) -> Merge:
+def merge_with_git(
+    trees: Trees, sides: Sides, attributes: dict[str, bytes], favor: Favor | None, limited: bool
+) -> Merge:
+    huge = {e: stand_in(e) for side in sides for e in side.values() if e and limited and trees.is_huge(e)}
+    small = {entry: f"{mode_of(entry)} {hash_object('blob', content)}" for entry, content in huge.items()}
+    originals = {hash_of(small[entry]): hash_of(entry) for entry in huge}
+    sides = Sides(*({path: entry and small.get(entry, entry) for path, entry in side.items()} for side in sides))
     with tempfile.TemporaryDirectory(prefix="eventplan-merge-") as folder:
-        scratch = _Scratch(Path(folder), trees, sides, attributes)
+        scratch = _Scratch(Path(folder), trees, sides, attributes, huge.values())
         merged, conflicted = scratch.merge()
         moved = [path for path, old in sides.base.items() if old and None in (sides.ours[path], sides.theirs[path])]
         related = [path for path in moved if sides.base[path] not in (sides.ours[path], sides.theirs[path])]
@@ -57,8 +64,10 @@ def merge_with_git(trees: Trees, sides: Sides, attributes: dict[str, bytes], fav
             return Merge(conflicts=records)
         changes = {path: merged.get(path) for path in sorted(merged.keys() | sides.ours.keys())}
         changes = {path: entry for path, entry in changes.items() if entry != sides.ours.get(path)}
-        for entry in filter(None, changes.values()):
-            if hash_of(entry) not in trees.objects:
+        for path, entry in changes.items():
+            if entry and hash_of(entry) in originals:
+                changes[path] = f"{mode_of(entry)} {originals[hash_of(entry)]}"
+            elif entry and hash_of(entry) not in trees.objects:
                 trees.blob(scratch.trees.read(entry))
         return Merge(changes, discarded=records)
 
@@ -77,11 +86,14 @@ def _kind(path: str, stages: dict[str, str], merged: Changes, sides: Sides) -> s
 
 
 class _Scratch:
-    def __init__(self, folder: Path, trees: Trees, sides: Sides, attributes: dict[str, bytes]) -> None:
+    def __init__(
+        self, folder: Path, trees: Trees, sides: Sides, attributes: dict[str, bytes], stand_ins: Iterable[bytes]
+    ) -> None:
         self._folder = folder
         make_repository(folder / ".git")
         self.trees = Trees(objects := Objects(folder / ".git", durable=False))
-        for name in {hash_of(entry) for side in sides for entry in side.values() if entry}:
+        made = {objects.put("blob", content) for content in stand_ins}
+        for name in {hash_of(entry) for side in sides for entry in side.values() if entry} - made:
             objects.put_packed(name, trees.objects.packed(name))
         for path, content in attributes.items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)

@@ -7,8 +7,9 @@ from eventplan.trees.trees import Diff, Trees, parents_of
 
 
 class Merger:
-    def __init__(self, trees: Trees, strategy: str = "git_three_way") -> None:
-        self._trees, self._strategy = trees, strategy
+    def __init__(self, trees: Trees, strategy: str = "git_three_way", limited: bool = True) -> None:
+        """`limited` is false only to redo a merge from a format 1 log, where files of any size merged by lines."""
+        self._trees, self._strategy, self._limited = trees, strategy, limited
 
     def write(self, tree: str, pending: Changes) -> str:
         return self._trees.write(tree, pending)
@@ -51,7 +52,7 @@ class Merger:
             {path: ours.file(path) for path in paths},
             {path: theirs[path][1] if path in theirs else before[path] for path in paths},
         )
-        merge = merge_with_git(self._trees, sides, ours.attributes(paths), favor)
+        merge = merge_with_git(self._trees, sides, ours.attributes(paths), favor, self._limited)
         if not merge.conflicts:
             merge.changes |= {path: entry for path, entry in changes.items() if path not in paths}
         return merge
@@ -75,7 +76,9 @@ class _Ours:
     def attributes(self, paths: set[str]) -> dict[str, bytes]:
         folders = {"", *(f"{parent}/" for path in paths for parent in parents_of(path))}
         entries = {f"{folder}.gitattributes": self.file(f"{folder}.gitattributes") for folder in folders}
-        return {path: self._trees.read(entry) for path, entry in entries.items() if entry}
+        return {
+            path: self._trees.read(entry) for path, entry in entries.items() if entry and not self._trees.is_huge(entry)
+        }
 
 
 def _last_wins(ours: _Ours, theirs: Diff, collided: list[str], blockers: set[str]) -> Merge:

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from functools import partial
 from hashlib import sha1
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
@@ -75,6 +76,24 @@ class Objects:
             pass
         if name not in self:
             self._hold(name, packed)
+
+    def put_packed_file(self, name: str, file: IO[bytes]) -> None:
+        """The same from an open file, in flat memory."""
+        if len(start := file.read(CHUNK_BYTES)) < CHUNK_BYTES:
+            return self.put_packed(name, start)
+
+        def copied() -> Iterator[bytes]:
+            for piece in chain([start], iter(partial(file.read, CHUNK_BYTES), b"")):
+                draft.write(piece)
+                yield piece
+
+        try:
+            with self._draft() as draft:
+                for _ in _inflate(name, copied()):
+                    pass
+            self._install({name: draft.name})
+        finally:
+            Path(draft.name).unlink(missing_ok=True)
 
     def _hold(self, name: str, packed: bytes) -> None:
         self._held[name] = packed
@@ -144,9 +163,9 @@ class Objects:
                 sync(folder)
 
     def packed(self, name: str) -> bytes:
-        return b"".join(self._packed_chunks(name))
+        return b"".join(self.packed_chunks(name))
 
-    def _packed_chunks(self, name: str) -> Iterator[bytes]:
+    def packed_chunks(self, name: str) -> Iterator[bytes]:
         if (held := self._held.get(name)) is not None:
             yield held
             return
@@ -159,7 +178,15 @@ class Objects:
 
     def chunks(self, name: str) -> Iterator[bytes]:
         """An object's content. Raises StoreError at the end if it does not match its name."""
-        return _inflate(name, self._packed_chunks(name))
+        return _inflate(name, self.packed_chunks(name))
+
+    def size(self, name: str) -> int:
+        """From the object's header alone."""
+        try:
+            header = zlib.decompressobj().decompress(next(self.packed_chunks(name), b""), 32)
+            return int(header.partition(b" ")[2].partition(b"\0")[0])
+        except (zlib.error, ValueError):
+            raise _damaged(name) from None
 
     def get(self, name: str) -> bytes:
         return b"".join(self.chunks(name))
@@ -175,6 +202,8 @@ def _inflate(name: str, packed: Iterable[bytes]) -> Iterator[bytes]:
     digest, unpacker, in_header = sha1(usedforsecurity=False), zlib.decompressobj(), True
     try:
         for piece in packed:
+            if unpacker.eof:
+                raise _damaged(name)
             while chunk := unpacker.decompress(piece, CHUNK_BYTES):
                 piece = unpacker.unconsumed_tail
                 digest.update(chunk)
@@ -184,4 +213,8 @@ def _inflate(name: str, packed: Iterable[bytes]) -> Iterator[bytes]:
     except zlib.error:
         sound = False
     if not sound:
-        raise StoreError(f"object {name} is damaged", "`eventplan verify` names the event that needs it.")
+        raise _damaged(name)
+
+
+def _damaged(name: str) -> StoreError:
+    return StoreError(f"object {name} is damaged", "`eventplan verify` names the event that needs it.")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from eventplan.trees.git import git, run_git, split
 from eventplan.trees.objects import Objects
-from eventplan.trees.trees import EMPTY, Trees
+from eventplan.trees.trees import EMPTY, Trees, mode_of, stand_in
 
 
 class Hunk(NamedTuple):
@@ -24,8 +24,19 @@ def _git(trees: Trees, *arguments: str) -> bytes:
 
 
 def patch(trees: Trees, old: str, new: str) -> bytes:
-    """A patch that `git apply` takes, binary files included."""
-    return b"" if old == new else _git(trees, "diff-tree", "-r", "-p", "--binary", "-M", old, new)
+    """A patch that `git apply` takes, binary files included. A huge file is only named, and then git refuses it."""
+    huge = {path: pair for path, pair in trees.diff(old, new).items() if any(map(trees.is_huge, pair))}
+    old, new = (trees.write(tree, dict.fromkeys(huge)) for tree in (old, new))
+    text = b"" if old == new else _git(trees, "diff-tree", "-r", "-p", "--binary", "-M", old, new)
+    if not huge:
+        return text
+    with tempfile.TemporaryDirectory() as folder:
+        small = Trees(Objects(Path(folder), durable=False))
+        sides = (
+            {p: e and small.blob(stand_in(e), mode_of(e)) for p, e in zip(huge, side, strict=True)}
+            for side in zip(*huge.values(), strict=True)
+        )
+        return text + _git(small, "diff-tree", "-r", "-p", "-M100%", *(small.write(EMPTY, side) for side in sides))
 
 
 def renamed_from(candidates: dict[str, bytes], content: bytes) -> str | None:

@@ -13,6 +13,8 @@ from eventplan.trees.objects import Objects
 EMPTY = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 FILE, EXECUTABLE, LINK, FOLDER = "100644", "100755", "120000", "40000"
 MAX_FOLDER_DEPTH = 256
+# Past this a file is never read whole: git needs several times its size in memory to compare it.
+MAX_TEXT_BYTES = 100 << 20
 
 Diff = dict[str, tuple[str | None, str | None]]
 _ROW = re.compile(rb"([0-7]+) ([^\0]*)\0(.{20})", re.DOTALL)
@@ -28,6 +30,11 @@ def mode_of(entry: str) -> str:
 
 def hash_of(entry: str) -> str:
     return entry[-40:]
+
+
+def stand_in(entry: str) -> bytes:
+    """What git is given for a huge file: a binary one, equal to another only if the two files are."""
+    return b"\0" + hash_of(entry).encode()
 
 
 def parents_of(path: str) -> Iterator[str]:
@@ -89,6 +96,9 @@ class Trees:
 
     def read(self, entry: str) -> bytes:
         return self.objects.get(hash_of(entry))
+
+    def is_huge(self, entry: str | None) -> bool:
+        return entry is not None and self.objects.size(hash_of(entry)) > MAX_TEXT_BYTES
 
     def blob(self, content: bytes, mode: str = FILE) -> str:
         return f"{mode} {self.objects.put('blob', content)}"
