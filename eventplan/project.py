@@ -154,9 +154,10 @@ class Project:
 
     def validate(self, plan: Plan | StrPath) -> builtins.list[SubplanStatus]:
         """Check a plan and return its subplans, in the plan's order. Runs nothing."""
-        from eventplan.engine.executor import expand
+        from eventplan.engine.executor import expander
 
-        definitions = enumerate(expand(self._loaded(plan), self.root, self.store))
+        plan = self._loaded(plan)
+        definitions = enumerate(expander(plan, self.root, self.store).expand(plan))
         return [
             SubplanStatus(name, index=n, needs=needs, work=describe_work(spec))
             for n, (name, needs, spec) in definitions

@@ -217,7 +217,7 @@ class Store:
     @contextmanager
     def driving(self, plan_id: str) -> Iterator[None]:
         """Be the plan's only writer."""
-        busy = PlanError(f"plan {plan_id} is being run by another process", "wait for it, or `eventplan cancel` it.")
+        busy = PlanError(f"plan {plan_id} is being run by another process", "wait, or run `eventplan cancel`.")
         if self.folder is None:
             driven, token = self.log._memory.setdefault("driven", {}), object()
             if driven.setdefault(plan_id, token) is not token:

@@ -96,6 +96,8 @@ class AttemptRun:
             ended.tree = workspace.capture()
         if ended.error is None and (job.protect or "writes" in job.spec):
             ended.error = forbidden(trees.diff(job.tree, ended.tree), job.protect, job.spec.get("writes", []))
+        if "checks" in job.spec:
+            ended.warnings = tuple(workspace.caveats(job.tree))
         for check in job.spec.get("checks", []):
             if ended.error is None:
                 code, error = workspace.run(self._command(shell(check), job.spec.get("cwd", ".")))

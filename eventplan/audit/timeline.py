@@ -55,8 +55,10 @@ def _words(event: Event) -> str:
             return f"strategized: {count(len(data['decisions']), 'decision')}"
         case "sandbox_chosen":
             return f"{data['boundary']} uses {data['strategy']}, {'in a' if data['namespace'] else 'with no'} namespace"
-        case "warning_raised":
+        case "warning_raised" | "plan_file_edited":
             return f"warning: {data['message']}"
+        case "merge_complete" if data.get("warning"):
+            return f"warning: {data['warning']}"
         case "subplan_started" | "attempt_raced":
             return f"attempt {data['attempt']} started"
         case "subplan_completed":
@@ -79,7 +81,8 @@ def _words(event: Event) -> str:
         case "agent_reported":
             return f"{data['kind']} " + " ".join(f"{key}={value}" for key, value in data["detail"].items())
         case "check_complete":
-            return f"check {'failed' if data['error'] else 'passed'}: {data['command']}"
+            warnings = "".join(f" (warning: {text})" for text in data.get("warnings") or ())
+            return f"check {'failed' if data['error'] else 'passed'}: {data['command']}{warnings}"
         case "culprits_found":
             return "it fails on the base too" if data["failed_on_base"] else f"culprits: {', '.join(data['culprits'])}"
         case "conflict_resolved":

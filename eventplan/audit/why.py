@@ -1,7 +1,7 @@
 """Who wrote a line: follow it back from the user's file through each applied plan's merges."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from eventplan.core.errors import PlanError, ValidationError
@@ -27,6 +27,8 @@ class Provenance:
     checks: list[str]
     reused_from: str | None = None
     resolved_by_hand: bool = False
+    # What weakens the verdict of those checks.
+    warnings: list[str] = field(default_factory=list)
 
 
 def read_line_file(file: Path, line: int) -> bytes:
@@ -112,13 +114,14 @@ def _moved(old: bytes, new: bytes, line: int) -> int | None:
 
 def _provenance(store: Store, plan: PlanState, sub: Subplan | None) -> Provenance:
     name, passed = plan.created["name"], [command for command, check in plan.checks.items() if not check["error"]]
+    warnings = list(dict.fromkeys(text for check in plan.checks.values() for text in check.get("warnings") or ()))
     if sub is None:
-        return Provenance(plan.id, name, None, None, None, plan.user, plan.created_at, passed)
+        return Provenance(plan.id, name, None, None, None, plan.user, plan.created_at, passed, warnings=warnings)
     events = list(store.log.events(plan.id))
     ended, by_hand = events[sub.ended - 1], events[sub.merged - 1].data["resolution"] == "edit"
     user = [event.data["user"] for event in events[: sub.ended] if "user" in event.data][-1]
     work, checks = describe_work(sub.spec), [*sub.spec.get("checks", []), *passed]
     source = sub.source and sub.source["plan"]
     return Provenance(
-        plan.id, name, sub.name, ended.data["attempt"], work, user, ended.at, checks, source or None, by_hand
+        plan.id, name, sub.name, ended.data["attempt"], work, user, ended.at, checks, source or None, by_hand, warnings
     )

@@ -81,6 +81,7 @@ def why(
         ["ran", found.work or ""],
         ["by", f"{found.user} at {found.at}"],
         ["checks", "; ".join(found.checks) or "none passed"],
+        *(["warning", warning] for warning in found.warnings),
     ]
     say("\n".join(columns(rows)))
     if found.resolved_by_hand:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from eventplan.cli.app import Apply, Json, PlanFile, PlanId, Subplan, Workers, app, load_plan, project
-from eventplan.cli.render import conclude, show_files, show_next, show_status
+from eventplan.cli.render import conclude, show_checks, show_files, show_next, show_status, show_warnings
 from eventplan.cli.terminal import say, say_json
 from eventplan.core.errors import ValidationError
 from eventplan.core.status import PlanStatus
@@ -31,8 +31,7 @@ def _with_flags(plan: "Plan", flags: dict[str, Any], checks: list[str]) -> "Plan
     from eventplan.core import planfile
 
     flags = {key: value for key, value in flags.items() if value is not None}
-    given = planfile.validate({**flags, "checks": checks}, "the command line")
-    return plan.model_copy(update={**{key: getattr(given, key) for key in flags}, "checks": [*plan.checks, *checks]})
+    return planfile.with_overrides(plan, {**flags, "checks": checks})
 
 
 def _confirm(plan: "Plan", save: Path | None, yes: bool) -> None:
@@ -165,6 +164,7 @@ def apply(
     """Merge a plan's result onto your files, all or nothing."""
     here = project()
     before = here.status(plan_id)
+    show_warnings(before, err=as_json)
     status = here.apply(before.id, branch=branch, partial=partial)
     if again := status.version == before.version:
         say(f"Plan {status.id} is already applied; nothing changed.", err=as_json)
@@ -172,10 +172,11 @@ def apply(
         say_json(status)
     elif not again:
         say(f"Made the branch {branch} from plan {status.id}." if branch else f"Applied plan {status.id}.")
-        show_files("Changed files", status_files := here.changes(status.id).files)
+        show_checks(status)
+        show_files("Changed files", here.changes(status.id).files)
         if status.changeset_id is None:
             say("\nThis is the part that merged. It has not passed the plan's checks.", "yellow")
-        if branch and not status_files:
+        if branch and not status.changed:
             say("The branch has no commit of its own.")
         show_next(status)
 

@@ -21,7 +21,15 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.live import Live
 
-_QUIET = ("strategize", "execute", "subplan_queued", "sandbox_chosen", "merge_complete", "agent_reported")
+_QUIET = (
+    "plan_created",
+    "strategize",
+    "execute",
+    "subplan_queued",
+    "sandbox_chosen",
+    "merge_complete",
+    "agent_reported",
+)
 _URGENCY = {"processing": 0, "errored": 1, "conflicted": 1, "queued": 2}
 
 
@@ -36,8 +44,8 @@ def progress(project: Project) -> Iterator[OnEvent]:
             say(f"Plan {event.plan_id}", err=True)
         if table:
             table.show(event)
-        elif not event.type.startswith(_QUIET) and event.type != "plan_created":
-            say(one_line(narrate(event), 300), err=True)
+        elif event.data.get("warning") or not event.type.startswith(_QUIET):
+            say(one_line(as_typed(narrate(event)), 600), err=True)
 
     try:
         try:

@@ -55,7 +55,7 @@ def show_event(event: Event, as_json: bool) -> None:
         return say_json(event.to_json())
     from eventplan.audit.timeline import narrate
 
-    say(f"{event.version:>5}  {event.at[11:23]}  {event.type:<20}  {one_line(narrate(event), 200)}")
+    say(f"{event.version:>5}  {event.at[11:23]}  {event.type:<20}  {one_line(narrate(event), 600)}")
 
 
 @app.command()

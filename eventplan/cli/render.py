@@ -88,7 +88,24 @@ def _check_line(check: Check) -> str:
     return f"✗ failed: {check.command}" + (f" ({blame})" if blame else "")
 
 
+def show_warnings(status: PlanStatus, err: bool = False) -> None:
+    """Those that belong to no check."""
+    for warning in status.warnings:
+        if not any(warning in check.warnings for check in status.checks):
+            say(f"Warning: {as_typed(warning)}\n", "yellow", err=err)
+
+
+def show_checks(status: PlanStatus) -> None:
+    if status.checks:
+        say("\nChecks", "bold")
+    for check in status.checks:
+        say(f"  {_check_line(check)}", "red" if not check.passed else "yellow" if check.warnings else "green")
+        for warning in check.warnings:
+            say(f"    Warning: {warning}", "yellow")
+
+
 def show_status(status: PlanStatus) -> None:
+    show_warnings(status)
     say(f"{one_line(status.name)} ({status.id})", "bold")
     say(
         describe_state(status.phase, status.state, status.live) + (f": {status.error}" if status.error else ""),
@@ -98,10 +115,7 @@ def show_status(status: PlanStatus) -> None:
     show_subplans(status)
     show_conflicts("Conflicts", status.conflicts)
     show_conflicts("Discarded by the merge", status.discarded)
-    if status.checks:
-        say("\nChecks", "bold")
-    for check in status.checks:
-        say(f"  {_check_line(check)}", "green" if check.passed else "red")
+    show_checks(status)
     if status.definition_of_done.strip() and status.decisions:
         say("\nDefinition of done", "bold")
         for decision in status.decisions:
@@ -110,8 +124,6 @@ def show_status(status: PlanStatus) -> None:
         say("\nInvariants", "bold")
     for item in status.invariants:
         say(f"  {'[advisory]' if item['enforcement'] == 'advisory' else _VERDICTS[item['verdict']]} {item['text']}")
-    for warning in status.warnings:
-        say(f"\nWarning: {warning}", "yellow")
 
 
 def show_next(status: PlanStatus) -> None:

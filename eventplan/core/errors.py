@@ -1,7 +1,9 @@
 """Errors that users can act on. Each says what was refused, and its hint says what to do next."""
 
+import re
+import shlex
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 
 class EventplanError(Exception):
@@ -12,6 +14,13 @@ class EventplanError(Exception):
     def __init__(self, message: str = "", hint: str | None = None) -> None:
         super().__init__(message)
         self.hint = hint
+
+    def about(self, plan_id: str) -> Self:
+        """Give the hint's commands the plan's id. Without it they would act on whichever plan is the latest."""
+        if self.hint:
+            commands = "`eventplan (resume|verify|status|cancel)(?=`| --)"
+            self.hint = re.sub(commands, lambda match: f"{match[0]} {shlex.quote(plan_id)}", self.hint)
+        return self
 
 
 class ValidationError(EventplanError, ValueError):

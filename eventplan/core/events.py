@@ -37,6 +37,10 @@ class PlanCreated(Data):
     commit: str | None = None
     # `base` without the user's uncommitted edits.
     committed: str | None = None
+    plan_file: str | None = None
+    # The SHA-256 of that file and of those that it includes, and the settings that flags overrode.
+    plan_digests: dict[str, str] | None = None
+    overrides: Record | None = None
 
 
 class StrategizeStarted(Data):
@@ -89,20 +93,29 @@ class WarningRaised(Data):
     message: str
 
 
+class PlanFileEdited(Data):
+    """The plan's file no longer says what the plan does."""
+
+    message: str
+
+
 class MergeComplete(Data):
     """Everything that can merge has merged, into this tree."""
 
     tree: str
     tool_calls: list[Record] | None = None
+    changed: list[str] | None = None
+    warning: str | None = None
 
 
 class CheckComplete(Data):
-    """One check ran on the merged tree."""
+    """One check ran on the merged tree. `warnings` weaken its verdict."""
 
     command: str
     tree: str
     error: str | None
     output: str | None
+    warnings: list[str] | None = None
 
 
 class CulpritsFound(Data):

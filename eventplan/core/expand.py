@@ -50,6 +50,8 @@ class Expander:
         self._glob = cache(lambda glob: match_glob(glob, files()))
         self._agents = agents or {}
         self._count = self._edges = 0
+        # Of each plan file that was read, by its absolute path.
+        self.digests: dict[str, str] = {}
 
     def expand(self, plan: Plan, parent: Definition | None = None) -> list[Definition]:
         """The plan's subplans in the plan's order. With `parent`, as subplans that it spawned."""
@@ -82,6 +84,8 @@ class Expander:
     ) -> list[Definition]:
         source = str(plan._path or "the plan")
         outer = (*outer, plan._path.resolve()) if plan._path else outer
+        if plan._path and plan._digest:
+            self.digests[os.path.abspath(plan._path)] = plan._digest
         if inherited.get("depth", 0) > MAX_DEPTH:
             raise TooLargeError(f"{source}: nested past the limit of {MAX_DEPTH} levels", "flatten the plan.")
         if nested:

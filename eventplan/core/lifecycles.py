@@ -44,6 +44,7 @@ PLAN_TABLE: Table = (
     ("cancel_requested", "execute.processing", "="),
     ("sandbox_chosen", "execute.processing", "="),
     ("warning_raised", "execute.processing", "="),
+    ("plan_file_edited", "execute.processing", "="),
     ("merge_complete", "execute.processing", "="),
     ("check_complete", "execute.processing", "="),
     ("culprits_found", "execute.processing", "="),

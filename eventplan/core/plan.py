@@ -132,6 +132,9 @@ class Plan(SubplanConfig):
     subplans: dict[str, SubplanEntry] = {}
 
     _path: Path | None = PrivateAttr(default=None)
+    # The SHA-256 of the file that it was read from, and the settings that flags then overrode.
+    _digest: str | None = PrivateAttr(default=None)
+    _overrides: dict[str, Any] | None = PrivateAttr(default=None)
     # Set when a model wrote the plan: the goal, the model and its answer.
     _proposal: dict[str, Any] | None = PrivateAttr(default=None)
 

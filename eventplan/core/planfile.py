@@ -3,6 +3,7 @@
 import json
 import tomllib
 from collections import Counter
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,19 @@ def load(path: Path) -> Plan:
     except OSError as error:
         hint = "check the path, or write a starter plan with `eventplan init`."
         raise ValidationError(f"{path}: cannot read the plan: {error.strerror}", hint) from None
-    return parse(raw, path)
+    plan = parse(raw, path)
+    # A pipe cannot be read again.
+    plan._digest = sha256(raw).hexdigest() if path.is_file() else None
+    return plan
+
+
+def with_overrides(plan: Plan, overrides: dict[str, Any]) -> Plan:
+    """The plan with other settings, and with further `checks`."""
+    given = validate(overrides, "the command line")
+    update = {key: getattr(given, key) for key in overrides} | {"checks": [*plan.checks, *given.checks]}
+    plan = plan.model_copy(update=update)
+    plan._overrides = overrides
+    return plan
 
 
 def parse(raw: bytes, path: Path) -> Plan:

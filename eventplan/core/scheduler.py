@@ -230,6 +230,9 @@ class Scheduler:
         else:
             self._emit(sub, ev.SubplanCompleted(attempt=ended.key.attempt, worker=ended.worker, **fields))
         self._line.completed(sub)
+        for warning in ended.warnings:
+            if warning not in self._plan.warnings:
+                self._recorder.emit(ev.WarningRaised(message=warning))
         for name, needs, spec in ended.spawned:
             if name not in self._plan.subplans:
                 queued = ev.SubplanQueued(needs=needs or [sub.name], spec=spec, parent=sub.name)

@@ -106,6 +106,9 @@ class PlanState:
     checks: dict[str, Record] = field(default_factory=dict)
     sandboxes: dict[str, Record] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    file_edited: bool = False
+    # The last `merge_complete`, until more is merged.
+    merged: Record = field(default_factory=dict)
     tool_calls: list[Record] = field(default_factory=list)
     changeset_id: str | None = None
     journal: Event | None = None
@@ -195,7 +198,11 @@ def _fold_plan(plan: PlanState, event: Event) -> None:
             plan.sandboxes[data["boundary"]] = data
         case "warning_raised":
             plan.warnings.append(data["message"])
+        case "plan_file_edited":
+            plan.file_edited = True
+            plan.warnings.append(data["message"])
         case "merge_complete":
+            plan.merged = data
             plan.tree, plan.pending, plan.tool_calls = data["tree"], Pending(), data["tool_calls"] or []
         case "check_complete":
             plan.checks[data["command"]] = dict(data)
@@ -317,7 +324,7 @@ def _retried(plan: PlanState, sub: Subplan, event: Event) -> None:
 def _merged(plan: PlanState, sub: Subplan, event: Event) -> None:
     sub.merged, sub.conflicts = event.version, None
     if changes := event.data["changes"]:
-        sub.changes = changes
+        sub.changes, plan.merged = changes, {}
         plan.pending.add(changes)
     plan.discarded += event.data["discarded"]
 

@@ -59,6 +59,7 @@ class Check:
     minimal: bool
     error: str | None
     output: str | None
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(slots=True)
@@ -92,6 +93,8 @@ class PlanStatus:
     branches: list[str]
     warnings: list[str]
     collected: bool
+    ok: bool = False
+    changed: list[str] = field(default_factory=list)
 
     def to_json(self) -> Record:
         record: Record = to_json(self)
@@ -186,26 +189,44 @@ def needs_runner(phase: str, state: str) -> bool:
     return state in ("queued", "processing") or (phase, state) == ("strategize", "complete")
 
 
+def command(name: str, plan: PlanState, *options: str) -> str:
+    """A command on a plan, as it can be typed."""
+    return shlex.join(["eventplan", name, plan.id, *options])
+
+
+def fork_command(plan: PlanState) -> str:
+    return command("fork", plan, "--plan", plan.created["plan_file"])
+
+
 def next_command(plan: PlanState, live: bool) -> str | None:
     phase, _, state = plan.state.partition(".")
+    file = plan.created.get("plan_file")
     if plan.collected:
-        return "eventplan run"
+        return file and shlex.join(["eventplan", "run", file])
     if live:
-        return f"eventplan events {plan.id} --follow"
+        return command("events", plan, "--follow")
+    if any(not sub.spec for sub in plan.subplans.values()):
+        return None  # only the program that has its executor can carry it on
     if needs_runner(phase, state):
-        return f"eventplan resume {plan.id}"
+        return command("resume", plan)
     if state == "conflicted":
-        return f"eventplan resolve {plan.id} --rerun"
+        return command("resolve", plan, "--rerun")
     if (state in FAILED and phase != "apply") or not is_whole(plan):
         # A retry cannot mend a check that fails on what was written; an edited plan can.
         broken_check = any(check["error"] for check in plan.checks.values())
-        return f"eventplan fork {plan.id} --plan eventplan.toml" if broken_check else f"eventplan retry {plan.id}"
+        return fork_command(plan) if file and (broken_check or plan.file_edited) else command("retry", plan)
     last = max([*plan.applies, *plan.branches.values()], key=lambda event: event.version, default=None)
     if last and last.data["branch"] and last.data["tree"] == plan.tree:
         return shlex.join(["git", "push", "-u", last.data.get("remote") or "origin", last.data["branch"]])
     if is_applied(plan):
-        return f"eventplan undo {plan.id}"
-    return f"eventplan apply {plan.id}"
+        return command("undo", plan)
+    return command("apply", plan)
+
+
+def _changed(plan: PlanState) -> list[str]:
+    if (changed := plan.merged.get("changed")) is not None:
+        return list(changed)
+    return sorted({display_path(path) for sub in plan.subplans.values() for path in sub.changes or ()})
 
 
 def _verdict(plan: PlanState, commands: list[str]) -> str:
@@ -234,9 +255,11 @@ def plan_status(plan: PlanState, live: bool = False) -> PlanStatus:
             item.get("minimal", True),
             item["error"],
             item["output"],
+            item.get("warnings") or [],
         )
         for command, item in plan.checks.items()
     ]
+    warnings = [plan.merged.get("warning"), *plan.warnings, *(text for check in checks for text in check.warnings)]
     return PlanStatus(
         id=plan.id,
         name=plan.created["name"],
@@ -263,6 +286,8 @@ def plan_status(plan: PlanState, live: bool = False) -> PlanStatus:
         tool_calls_count=len(plan.tool_calls) + sum(len(sub.tool_calls) for sub in subplans),
         sandbox_refs=list(plan.sandboxes.values()),
         branches=list(plan.branches),
-        warnings=plan.warnings,
+        warnings=[warning for warning in dict.fromkeys(warnings) if warning],
+        ok=is_whole(plan) and state in ("complete", "undone"),
+        changed=_changed(plan),
         collected=plan.collected,
     )

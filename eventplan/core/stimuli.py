@@ -47,6 +47,8 @@ class Ended:
     spawned: tuple[Definition, ...] = ()
     # What it spawned passed a limit.
     runaway: bool = False
+    # What weakens the verdict of its checks.
+    warnings: tuple[str, ...] = ()
     reuse_key: str | None = None
     source: Record | None = None
 

@@ -1,5 +1,6 @@
 """Apply and undo. The event that starts each is its journal, so any later command can finish it or roll it back."""
 
+import logging
 import os
 import shlex
 from collections.abc import Collection, Iterator
@@ -9,8 +10,8 @@ from pathlib import Path
 from eventplan.core import events as ev
 from eventplan.core.chain import Event
 from eventplan.core.errors import EventplanError, MergeConflictError, PlanError
-from eventplan.core.state import PlanState, Record
-from eventplan.core.status import conflicts_of, display_path, is_whole, next_command, places
+from eventplan.core.state import PlanState, Record, split_path
+from eventplan.core.status import command, conflicts_of, display_path, is_whole, next_command, places
 from eventplan.engine.branch import check_name, create_branch, make_commits, push_remote
 from eventplan.engine.session import Session, current_user, open_session
 from eventplan.engine.userfiles import CollisionError, Journal, UserFiles
@@ -19,7 +20,7 @@ from eventplan.log.location import default_store
 from eventplan.log.locks import Lock
 from eventplan.sandbox.layout import Layout
 from eventplan.store import Store
-from eventplan.trees.git import run_git
+from eventplan.trees.git import run_git, split
 from eventplan.trees.trees import Diff
 
 
@@ -67,7 +68,7 @@ def _has_branch(plan: PlanState, root: Path, branch: str, tree: str) -> bool:
 def apply(session: Session, root: Path, branch: str | None, partial: bool) -> None:
     plan, trees = session.state, session.store.trees
     if plan.state == "execute.conflicted":
-        hint = f"run `{next_command(plan, False)}`."
+        hint = f"run `{next_command(plan, False) or command('status', plan)}`."
         raise MergeConflictError(f"cannot apply plan {plan.id}: it has conflicts", hint)
     session.require("apply_started", "apply")
     here = _applies_here(session)
@@ -75,7 +76,9 @@ def apply(session: Session, root: Path, branch: str | None, partial: bool) -> No
     if applied == tree if branch is None else _has_branch(plan, root, branch, tree):
         return
     if not is_whole(plan) and not partial:
-        hint = f"run `{next_command(plan, False)}`, or take what merged, unchecked, with `eventplan apply --partial`."
+        rest = command("apply", plan, "--partial", *(["--branch", branch] if branch else []))
+        first = next_command(plan, False) or command("status", plan)
+        hint = f"run `{first}`, or take what merged, unchecked, with `{rest}`."
         raise PlanError(f"cannot apply plan {plan.id}: {plan.error or 'it did not complete'}", hint)
     if branch is not None:
         commit = make_commits(session.store, Layout(root, plan.settings, session.store.folder), plan, branch)
@@ -89,6 +92,15 @@ def apply(session: Session, root: Path, branch: str | None, partial: bool) -> No
         journal = _work_out(files, base, trees.diff(base, tree), "apply", plan.id)
         session.commit(ev.ApplyStarted(tree=tree, **_fields(session, root, journal)))
         _carry_out(session, files)
+    _name_ignored(root, [path for path, entry in journal.before.items() if entry is None and not split_path(path)[0]])
+
+
+def _name_ignored(root: Path, added: list[str]) -> None:
+    """A file that a subplan added by force is not in the user's index, so their next commit would miss it."""
+    listing = os.fsencode("".join(f"./{path}\0" for path in added))
+    if added and (ignored := split(run_git(root, "check-ignore", "-z", "--stdin", stdin=listing).stdout)):
+        add = shlex.join(["git", "add", "-f", "--", *(os.path.relpath(root / path) for path in ignored)])
+        logging.getLogger("eventplan").warning("git ignores some of the new files. To track them, run `%s`.", add)
 
 
 def undo(session: Session, root: Path) -> None:

@@ -10,7 +10,7 @@ from eventplan.core.lifecycles import PLAN
 from eventplan.core.merge_line import attribute_in, relatives
 from eventplan.core.scheduler import stale_after_rerun
 from eventplan.core.state import FAILED, Changes, PlanState, Subplan
-from eventplan.core.status import display_path, is_whole
+from eventplan.core.status import command, display_path, is_whole
 from eventplan.engine import phases
 from eventplan.engine.interactive import editor, run_in_terminal
 from eventplan.engine.session import Session, current_user, open_session
@@ -60,7 +60,7 @@ def queue_retry(session: Session, group: str | None) -> None:
     plan = session.state
     session.require("plan_retried", "retry")
     if is_whole(plan):
-        raise PlanError(f"nothing in plan {plan.id} failed", "`eventplan fork --from SUBPLAN` runs one again.")
+        raise PlanError(f"nothing in plan {plan.id} failed", f"`{command('status', plan)}` says what is next.")
     chosen = {sub.name for sub in _to_retry(plan, group)}
     session.emit(ev.PlanRetried())
     for sub in plan.in_plan_order():
@@ -79,12 +79,14 @@ def _to_retry(plan: PlanState, group: str | None) -> list[Subplan]:
         return plan.having(*FAILED, "conflicted")
     subs = [sub for sub in plan.select(group) if sub.state in (*FAILED, "conflicted")]
     if not subs:
-        raise PlanError(f'cannot retry subplan "{group}": it did not fail', f"run `eventplan fork --from {group}`.")
+        raise PlanError(
+            f'cannot retry subplan "{group}": it did not fail', f"run `{command('fork', plan, '--from', group)}`."
+        )
     names = {sub.name for sub in subs}
     for need in sorted(relatives(plan, subs, "needs").values(), key=lambda need: need.rank):
         if need.state in FAILED and need.name not in names:
             message = f'cannot retry subplan "{group}": its dependency "{need.name}" failed (event {need.ended})'
-            raise PlanError(message, f"run `eventplan retry --subplan {need.name}`.")
+            raise PlanError(message, f"run `{command('retry', plan, '--subplan', need.name)}`.")
     return [*subs, *relatives(plan, subs, "dependents").values()]
 
 
@@ -132,7 +134,7 @@ def _edit(session: Session, layout: Layout, sub: Subplan) -> Changes:
         # The editor's name is the user's own shell text, and may hold options. The paths are arguments.
         argv = ["/bin/sh", "-c", f'{editor()} "$@"', "sh"]
         code, edited = run_in_terminal(session.store, layout, plan, marked, argv, paths)
-    again = f"nothing was changed. Run `eventplan resolve {plan.id} --edit` again."
+    again = f"nothing was changed. Run `{command('resolve', plan, '--edit')}` again."
     if code:
         raise MergeConflictError(f"the editor ended with exit code {code}", again)
     changes = {path: new for path, (_, new) in trees.diff(merged, edited).items()}

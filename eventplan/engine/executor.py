@@ -17,6 +17,7 @@ from eventplan.core.status import PlanStatus, plan_status
 from eventplan.core.stimuli import Definition
 from eventplan.engine import phases
 from eventplan.engine.interactive import open_workspace
+from eventplan.engine.notices import merge_complete
 from eventplan.engine.runner import Runner
 from eventplan.engine.services import SubplanExecutionService
 from eventplan.engine.session import Session, current_user, new_plan_id, open_session
@@ -44,13 +45,13 @@ class ExecuteResult:
         return self.changeset.id
 
 
-def expand(plan: Plan, root: Path, store_folder: Path | None) -> list[Definition]:
-    """Check a plan against a project, and write out its subplans. Changes nothing."""
+def expander(plan: Plan, root: Path, store_folder: Path | None) -> Expander:
+    """Check a plan's resources against a project. Changes nothing."""
     try:
         layout = Layout(root, phases.settings_of(plan), store_folder)
     except ValidationError as error:
         raise type(error)(f"{plan._path or 'the plan'}: {error}", error.hint) from None
-    return Expander(root, lambda: list_files(root, layout.boundaries[0].excluded)).expand(plan)
+    return Expander(root, lambda: list_files(root, layout.boundaries[0].excluded))
 
 
 class PlanLifecycleService:
@@ -63,7 +64,7 @@ class PlanLifecycleService:
 
     def create_plan(self, plan: Plan) -> str:
         """Snapshot the project, log the plan, and return its id. It needs no subplans if an actor does its work."""
-        definitions = expand(plan, self._root, self._store.folder) if plan.subplans else []
+        definitions = expander(plan, self._root, self._store.folder).expand(plan) if plan.subplans else []
         settings = phases.settings_of(plan)
         with open_session(self._store, new_plan_id()) as session:
             self._create(session, plan.name, settings, self._layout(settings), definitions, proposal=plan._proposal)
@@ -162,6 +163,6 @@ class PlanExecutor:
                     raise ValidationError("an execute actor cannot work in an overlay", 'use sandbox = "auto".')
                 workspace.project.enter()
                 calls = list(self._execute_actor(plan_status(plan, True), workspace.project.path) or ())
-                session.emit(ev.MergeComplete(tree=workspace.capture(), tool_calls=calls))
+                session.emit(merge_complete(session.store.trees, plan.base, workspace.capture(), calls))
         except Exception as error:
             session.emit(ev.ExecuteErrored(error=describe(error)))

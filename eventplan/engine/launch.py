@@ -1,6 +1,7 @@
 """From a plan, or an old plan to fork, to a run: check it, find its workers, log it, and drive it."""
 
 import importlib.util
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,11 +12,12 @@ from eventplan.core.errors import ValidationError, missing_extra
 from eventplan.core.expand import Expander
 from eventplan.core.lifecycles import TO_EXECUTE, TO_STRATEGIZE
 from eventplan.core.plan import Plan
+from eventplan.core.planfile import with_overrides
 from eventplan.core.state import PlanState, Record, is_within
 from eventplan.core.status import PlanStatus, is_whole, plan_status
 from eventplan.core.stimuli import Definition
 from eventplan.engine.apply import apply
-from eventplan.engine.executor import PlanExecutor, PlanLifecycleService, expand
+from eventplan.engine.executor import PlanExecutor, PlanLifecycleService, expander
 from eventplan.engine.phases import settings_of
 from eventplan.engine.session import Session, new_plan_id, open_session
 from eventplan.log.subscribers import OnEvent
@@ -38,12 +40,17 @@ class Draft:
 
 
 def draft(plan: Plan, root: Path, store_folder: Path) -> Draft:
-    return _draft(plan, expand(plan, root, store_folder))
+    return _draft(plan, expander(plan, root, store_folder))
 
 
-def _draft(plan: Plan, definitions: list[Definition]) -> Draft:
-    unset = "max_parallel" not in plan.model_fields_set
-    return Draft(plan.name, settings_of(plan), definitions, unset, {"proposal": plan._proposal})
+def _file_of(plan: Plan) -> str | None:
+    return os.path.abspath(plan._path) if plan._path and plan._digest else None
+
+
+def _draft(plan: Plan, expander: Expander) -> Draft:
+    definitions, unset = expander.expand(plan), "max_parallel" not in plan.model_fields_set
+    created: Record = {"proposal": plan._proposal, "plan_file": _file_of(plan), "overrides": plan._overrides}
+    return Draft(plan.name, settings_of(plan), definitions, unset, created | {"plan_digests": expander.digests})
 
 
 def draft_fork(store: Store, old: PlanState, plan: Plan | None, from_subplan: str | None, root: Path) -> Draft:
@@ -52,10 +59,14 @@ def draft_fork(store: Store, old: PlanState, plan: Plan | None, from_subplan: st
         own = [sub for sub in old.in_plan_order() if sub.parent is None]
         names = {sub.name for sub in own}
         definitions = [Definition(sub.name, [need for need in sub.needs if need in names], sub.spec) for sub in own]
-        new = Draft(old.created["name"], old.settings, definitions)
+        kept = {key: old.created.get(key) for key in ("plan_file", "plan_digests", "overrides")}
+        new = Draft(old.created["name"], old.settings, definitions, created=kept)
     else:
         files = Files(store.trees, store.trees.split(old.base, None))
-        new = _draft(plan, Expander(root, lambda: files).expand(plan))
+        # Or a check that was given as a flag would silently be gone.
+        if old.created.get("overrides") and _file_of(plan) == old.created["plan_file"] is not None:
+            plan = with_overrides(plan, old.created["overrides"])
+        new = _draft(plan, Expander(root, lambda: files))
         if new.settings["resources"] != old.settings["resources"]:
             raise ValidationError("a fork cannot change [resources]", "start afresh with `eventplan run`.")
     if from_subplan and not any(is_within(name, from_subplan) for name, _, _ in new.definitions):

@@ -14,6 +14,7 @@ from eventplan.core.plan import Plan
 from eventplan.core.state import FAILED, Record
 from eventplan.core.stimuli import Definition, Merging
 from eventplan.engine.jobs import protected
+from eventplan.engine.notices import edited_plan_file
 from eventplan.engine.runner import PlanCancelledError, Runner
 from eventplan.engine.session import Session, current_user
 from eventplan.trees.changeset import changeset_id
@@ -63,6 +64,7 @@ def execute(runner: Runner, merging: Merging, act: Callable[[], None]) -> None:
         for data in [
             (ev.PlanResumed if resumed else ev.ExecuteStarted)(user=current_user(), pid=os.getpid()),
             *described,
+            *edited_plan_file(plan),
         ]:
             session.emit(data)
         act()
@@ -118,7 +120,11 @@ def _check(runner: Runner, merging: Merging, command: str) -> bool:
     session.commit()
     if plan.checks.get(command, {}).get("tree") != plan.tree:
         ended = runner.run_check(command, plan.tree)
-        session.commit(ev.CheckComplete(command=command, tree=plan.tree, error=ended.error, output=ended.output))
+        session.commit(
+            ev.CheckComplete(
+                command=command, tree=plan.tree, error=ended.error, output=ended.output, warnings=list(ended.warnings)
+            )
+        )
     record = plan.checks[command]
     if record["error"] and "culprits" not in record:
         names, on_base, minimal, runs = find_culprits(plan, merging, lambda t: bool(runner.run_check(command, t).error))

@@ -20,6 +20,7 @@ from eventplan.core.scheduler import Scheduler
 from eventplan.core.state import Subplan
 from eventplan.core.stimuli import Began, Cancel, Ended, Interrupt, Key, Launch, Merging, Stimulus
 from eventplan.engine.jobs import job_for, plain_job, read_spawn
+from eventplan.engine.notices import merge_complete
 from eventplan.engine.reuse import Reuser
 from eventplan.engine.session import Session
 from eventplan.workers.base import Workers
@@ -99,7 +100,7 @@ class Runner:
                 stimuli = self._wait(scheduler.wake_at)
         if scheduler.interrupted:
             raise KeyboardInterrupt
-        session.emit(ev.MergeComplete(tree=merging.write(self._plan.tree, self._plan.pending)))
+        session.emit(merge_complete(self._trees, self._plan.base, merging.write(self._plan.tree, self._plan.pending)))
 
     def run_check(self, command: str, tree: str) -> Ended:
         """Run one command on a tree, keeping none of what it writes."""

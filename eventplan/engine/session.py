@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache
 
-from eventplan.core.errors import PlanError
+from eventplan.core.errors import EventplanError, PlanError
 from eventplan.core.events import Data
 from eventplan.core.lifecycles import PLAN
 from eventplan.core.recorder import Recorder
 from eventplan.core.state import PlanState
-from eventplan.core.status import is_whole, next_command
+from eventplan.core.status import command, is_whole, next_command
 from eventplan.log.database import store_error
 from eventplan.log.subscribers import OnEvent, subscribed
 from eventplan.store import Store
@@ -70,7 +70,7 @@ class Session:
         if not PLAN.allows(plan.state, event):
             phase, _, state = plan.state.partition(".")
             # Who asks to cancel or resolve a finished plan is not asking to change their files.
-            hint = f"run `{f'eventplan status {plan.id}' if is_whole(plan) else next_command(plan, live=False)}`."
+            hint = f"run `{(not is_whole(plan) and next_command(plan, live=False)) or command('status', plan)}`."
             raise PlanError(f"cannot {doing} plan {plan.id}: it is {state} in the {phase} phase", hint)
 
 
@@ -85,4 +85,7 @@ def open_session(store: Store, plan_id: str, on_event: OnEvent | None = None) ->
             if folder := store.live_folder(plan_id):
                 remove(folder)
     except OSError as error:
-        raise store_error(error.filename or store.folder, error) from error
+        raise store_error(error.filename or store.folder, error).about(plan_id) from error
+    except EventplanError as error:
+        error.about(plan_id)
+        raise

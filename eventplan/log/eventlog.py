@@ -33,7 +33,8 @@ def to_event(row: Row) -> Event:
     try:
         return Event(position, plan_id, version, kind, subplan, at, cause, _decode(text)[0], digest)
     except (ValueError, TypeError):
-        raise StoreError(f"event {version} of plan {plan_id} is damaged", "run `eventplan verify`.") from None
+        damaged = StoreError(f"event {version} of plan {plan_id} is damaged", "run `eventplan verify`.")
+        raise damaged.about(str(plan_id)) from None
 
 
 class EventLog:

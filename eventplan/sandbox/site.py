@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from eventplan.core.globs import matcher
+from eventplan.sandbox.caveats import Environments
 from eventplan.sandbox.processes import Command, Mount, Supervisor
 from eventplan.sandbox.repository import History
 from eventplan.trees.disk import lstat, remove
@@ -36,6 +37,9 @@ class Site:
     empty_folders: list[str] = field(default_factory=list)
     # The modification time of each file of the base, in nanoseconds. Tools such as make go by it.
     times: dict[str, int] = field(default_factory=dict)
+    environments: Environments = field(default_factory=dict)
+    # What weakens the verdict of any check that runs here.
+    caveats: list[str] = field(default_factory=list)
     setup: str | None = None
     # Changes whenever `setup` must run again.
     setup_identity: str = ""
@@ -108,15 +112,3 @@ def why_no_namespace(roots: list[Path], home: Path, supervisor: Supervisor) -> s
         return (error or f"exit code {code}").removeprefix("SandboxError: ") if code else None
     finally:
         remove(scratch)
-
-
-def editable_installs(root: Path, ignored: list[str]) -> list[Path]:
-    """Virtual environments that would import the project from its own folder, not from a sandbox."""
-    candidates = [root / path for path in ignored] + [Path(os.environ.get("VIRTUAL_ENV") or os.devnull)]
-    found = []
-    for environment in dict.fromkeys(path for path in candidates if os.path.isfile(path / "pyvenv.cfg")):
-        packages = "lib/*/site-packages/"
-        pointers = [*environment.glob(f"{packages}*.pth"), *environment.glob(f"{packages}__editable__*.py")]
-        if any(os.fsencode(root) in pointer.read_bytes() for pointer in pointers):
-            found.append(environment)
-    return found

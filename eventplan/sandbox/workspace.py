@@ -9,11 +9,12 @@ from typing import Self
 from eventplan.core.errors import ConfigurationError, SandboxError
 from eventplan.core.state import PlanState, split_path
 from eventplan.sandbox.boundary import Registry
+from eventplan.sandbox.caveats import editable_installs, environments, stale_environments
 from eventplan.sandbox.layout import PROJECT, Layout
 from eventplan.sandbox.manager import SandboxFactory, SandboxManager
 from eventplan.sandbox.processes import Command, Exit, Supervisor
 from eventplan.sandbox.repository import History
-from eventplan.sandbox.site import Site, editable_installs, file_times, include_ignored, show_ignored, why_no_namespace
+from eventplan.sandbox.site import Site, file_times, include_ignored, show_ignored, why_no_namespace
 from eventplan.sandbox.strategies import Sandbox
 from eventplan.store import Store, short_hash
 from eventplan.trees.snapshot import is_checkout, list_ignored
@@ -34,11 +35,9 @@ def describe_sites(layout: Layout, store: Store, plan: PlanState, namespace: boo
             show_ignored(site, ignored)
         else:
             include_ignored(site, ignored, settings["include"])
-            warnings += [
-                f"{environment} has an editable install of the project. Without a mount namespace, a command that "
-                "uses it imports your own files, not the sandbox's. Make an environment with `setup` instead."
-                for environment in editable_installs(root, ignored)
-            ]
+            site.caveats = editable_installs(root, ignored, settings["checks"])
+            warnings += site.caveats
+        site.environments = environments(root, ignored, boundary.name is None and bool(settings["setup"]))
         if boundary.name is None and settings["setup"]:
             site.setup = settings["setup"]
             site.setup_identity = short_hash((site.setup, tree, settings["env"], namespace, site.mounted))
@@ -143,6 +142,14 @@ class Workspace:
         with self._owner.supervisor(interactive) as supervisor:
             command = replace(command, env=command.env | variables)
             return supervisor.run(command, str(self.project.seen_at), mounts or None)
+
+    def caveats(self, tree: str) -> list[str]:
+        """Why a check that starts from this tree may pass here, and fail on a fresh checkout."""
+        trees, found = self._owner.trees, []
+        for site in self._owner.sites:
+            changed = list(trees.diff(site.base, trees.split(tree, site.name))) if site.environments else []
+            found += [*site.caveats, *stale_environments(site.environments, changed)]
+        return found
 
     def locate(self, path: str) -> str:
         """Where a command finds a path of the plan's tree."""

@@ -149,9 +149,10 @@ function drawPlanDetails(status, chosen, choose) {
   const judged = (text, verdict) => item(verdict, text, faint(verdicts[verdict]));
   return el("div", {},
     section("Error", status.error ? [item("failed", status.error)] : []),
-    section("Warnings", status.warnings.map((text) => item("conflicted", text))),
+    section("Warnings", status.warnings.filter((text) => !status.checks.some((check) => check.warnings.includes(text))).map((text) => item("conflicted", text))),
     section("Checks", status.checks.map((check) =>
-      choice(check.command, chosen, choose, check.passed ? "verified" : "failed", el("code", {}, check.command), faint(check.passed ? "passed" : blame(check) || "failed")))),
+      choice(check.command, chosen, choose, check.passed ? "verified" : "failed", el("code", {}, check.command), faint(check.passed ? "passed" : blame(check) || "failed"),
+        ...check.warnings.map((text) => faint(`Warning: ${text}`))))),
     section("Definition of done", status.decisions.map((decision) => judged(decision.text, decision.verdict))),
     section("Invariants", status.invariants.map((rule) => judged(rule.text, rule.enforcement === "advisory" ? "advisory" : rule.verdict))),
     section("Sandboxes", status.sandbox_refs.map((ref) =>

@@ -93,11 +93,13 @@ def _markdown(status: PlanStatus, files: dict[str, str], verifies: bool) -> str:
         cells = sub.name, sub.state, "reused" if sub.cached else str(sub.attempt), sub.work[:200], sub.error or ""
         lines.append(f"| {' | '.join(map(_text, cells))} |")
     sections = {
+        "Warnings": [text for text in status.warnings if not any(text in check.warnings for check in status.checks)],
         "Conflicts": [f"{item.path}, between {' and '.join(item.subplans)}" for item in status.conflicts],
         "Discarded by the merge": [f"{item.path}, between {' and '.join(item.subplans)}" for item in status.discarded],
         "Checks": [
             f"{'passed' if check.passed else 'failed'} - {check.command}"
             + (f" (culprits {', '.join(check.culprits)})" if check.culprits else "")
+            + "".join(f". Warning: {warning}" for warning in check.warnings)
             for check in status.checks
         ],
         "Definition of done": [f"{item['verdict']} - {item['text']}" for item in status.decisions],

@@ -3,6 +3,7 @@
 import logging
 import os
 import pickle
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -123,6 +124,8 @@ class DaskWorkers(SandboxedWorkers):
             }
             included.append(self._included.write(EMPTY, files))
             site.carried, site.times, site.history = {}, {}, site.history.portable()
+            if site.is_checkout and any(re.search(r"\bgit\b", check) for check in plan.settings["checks"]):
+                site.caveats.append("On a cluster, git sees only the files: none of your history, refs or config.")
             # A worker has no project folder for an overlay to appear at.
             site.strategy = "copy_on_write" if site.strategy == "overlay" else site.strategy
         self._run = dask_node.Run(self._marker, sites, self._layout.registry, included)
