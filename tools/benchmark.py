@@ -25,6 +25,7 @@ SUITES = {
     "replay": reading.replay,
     "startup": reading.startup,
     "follow": reading.follow,
+    "chain": sandboxes.chain,
     "worktrees": sandboxes.worktrees,
     "overlay": sandboxes.overlay,
     "snapshot": sandboxes.snapshot,

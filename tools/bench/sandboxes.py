@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 import time
 from functools import partial
 
@@ -20,6 +21,16 @@ xargs -P {PARALLEL} -L 1 sh -ec '
   rm -rf "$WORK/$0"
   flock "$WORK/lock" sh -c "git worktree prune && git branch -qD w$0"' < "$WORK/list"
 """
+# The best that a script can do: a worktree for each worker, kept from run to run.
+REUSING = f"""set -e
+seq 0 {PARALLEL - 1} | xargs -P {PARALLEL} -L 1 sh -ec '
+  [ -d "$WORK/kept$0" ] || flock "$WORK/lock" git worktree add -q --detach "$WORK/kept$0" base
+  awk "NR % {PARALLEL} == $0" "$WORK/list" | while read -r number path; do
+    (cd "$WORK/kept$0" && git reset -q --hard base && echo "# edited" >> "$path" && git commit -qam "$number")
+    flock "$WORK/merging" git merge -q --no-edit "$(git -C "$WORK/kept$0" rev-parse HEAD)"
+  done'
+"""
+SCRIPTS = {"a new worktree for each": SCRIPT, "four reused worktrees": REUSING}
 
 
 def git(folder, *arguments):
@@ -56,7 +67,7 @@ def generated(bench, count):
 
 
 def worktrees(bench):
-    projects = {name: django(bench) for name in ("git worktree script", "eventplan, auto", "eventplan, overlay")}
+    projects = {name: django(bench) for name in (*SCRIPTS, "eventplan, auto", "eventplan, overlay")}
     files = git(projects["eventplan, auto"], "ls-files").splitlines()
     edited = [path for path in files if path.endswith(".py") and " " not in path][::50][:50]
     work = bench.folder()
@@ -67,21 +78,36 @@ def worktrees(bench):
     def timed(name):
         folder = projects[name]
         command = [*EVENTPLAN, "run", work / "plan.json", "--apply", "--sandbox", name.split()[-1]]
-        elapsed = seconds(command if "eventplan" in name else ["env", f"WORK={work}", "sh", "-c", SCRIPT], folder)
+        elapsed = seconds(
+            command if "eventplan" in name else ["env", f"WORK={work}", "sh", "-c", SCRIPTS[name]], folder
+        )
         assert git(folder, "diff", "--name-only", "base").splitlines() == edited
         git(folder, "reset", "--hard", "base")
         return elapsed
 
-    first = {name: Samples([timed(name)]) for name in projects if "eventplan" in name}
+    first = {name: Samples([timed(name)]) for name in list(projects)[1:]}
     samples = bench.take_turns({name: partial(timed, name) for name in projects}, min(bench.repeats, 3))
-    script, auto, over = (values.median for values in samples.values())
+    script, reusing, auto, over = (values.median for values in samples.values())
     title = f"50 one-file edits on Django ({len(files):,} files), {PARALLEL} at a time, merged and applied"
-    result = f"auto {script / auto:.1f}x; overlay {script / over:.1f}x"
-    bench.row(title, samples, "s", result, "8x; 15x", script / auto >= 8 and script / over >= 15)
-    bench.row(
-        "The same, the first time in a project", first, "s", "; ".join(f"{script / s[0]:.1f}x" for s in first.values())
-    )
+    result = f"against reused worktrees: auto {reusing / auto:.1f}x, overlay {reusing / over:.1f}x; "
+    result += f"against new ones: {script / auto:.1f}x, {script / over:.1f}x"
+    bench.row(title, samples, "s", result, "8x and 15x against new ones", script / auto >= 8 and script / over >= 15)
+    by_hand, *ours = (values[0] for values in first.values())
+    ratios = "; ".join(f"{by_hand / one:.1f}x" for one in ours)
+    bench.row("The same, the first time in a project", first, "s", ratios)
     bench.panels.append(("50 one-file edits on Django: seconds, less is better", "s", samples))
+
+
+def chain(bench):
+    """What a plan file costs: each step is a process, in a sandbox."""
+    count, plan, folder = 500, bench.folder() / "plan.json", generated(bench, 10)
+    subplans = {str(n): {"run": "true", "needs": [str(n - 1)] if n else []} for n in range(count)}
+    plan.write_text(json.dumps({"subplans": subplans}))
+    loop = f"import subprocess\nfor _ in range({count}): subprocess.run('true', shell=True)"
+    commands = {"a bare subprocess loop": [sys.executable, "-c", loop], "eventplan": [*EVENTPLAN, "run", plan]}
+    samples = bench.take_turns({name: lambda c=c: count / seconds(c, folder) for name, c in commands.items()})
+    bare, ours = (values.median for values in samples.values())
+    bench.row(f"A plan file's chain of {count} `true` commands", samples, "/s", f"{bare / ours:.1f}x as slow")
 
 
 def overlay(bench):
