@@ -1,4 +1,4 @@
-from eventplan.cli import main
+from eventplan.frontends.cli import main
 
 if __name__ == "__main__":
     main()

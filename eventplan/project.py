@@ -14,26 +14,26 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from eventplan.core.errors import EventplanError, ValidationError, missing_extra
-from eventplan.core.state import PlanState, Record
-from eventplan.core.status import PlanStatus, SubplanStatus, describe_work, plan_status
-from eventplan.log.eventlog import EventLog
-from eventplan.log.location import find_root, find_store
-from eventplan.store import PlanSummary, Store, no_plans
+from eventplan.domain.errors import EventplanError, ValidationError, missing_extra
+from eventplan.domain.state import PlanState, Record
+from eventplan.store.location import find_root, find_store
+from eventplan.store.log import EventLog
+from eventplan.store.store import PlanSummary, Store, no_plans
+from eventplan.views.status import PlanStatus, SubplanStatus, describe_work, plan_status
 
 if TYPE_CHECKING:
-    from eventplan.audit.following import EventStream
-    from eventplan.audit.verify import Verification
-    from eventplan.audit.why import Provenance
-    from eventplan.core.plan import Plan
     from eventplan.engine.collect import Collection
     from eventplan.engine.doctor import Finding
     from eventplan.engine.interactive import Rerun
     from eventplan.engine.session import Session
-    from eventplan.log.projections import Projection
-    from eventplan.log.subscribers import OnEvent
+    from eventplan.plan.schema import Plan
     from eventplan.sandbox.layout import Layout
-    from eventplan.trees.changeset import ChangeSet
+    from eventplan.store.projections import Projection
+    from eventplan.store.subscribers import OnEvent
+    from eventplan.views.changeset import ChangeSet
+    from eventplan.views.following import EventStream
+    from eventplan.views.verify import Verification
+    from eventplan.views.why import Provenance
 
 StrPath = str | os.PathLike[str]
 
@@ -77,7 +77,7 @@ class Project:
             self._opened = Store(EventLog(self.store), self.root)
         for summary in self._opened.plans(state="apply.processing"):
             if not summary.live:
-                from eventplan.engine.apply import recover
+                from eventplan.delivery.apply import recover
 
                 try:
                     outcome = recover(self._opened, summary.id)
@@ -99,7 +99,7 @@ class Project:
 
     def _loaded(self, plan: Plan | StrPath) -> Plan:
         """A relative path counts from the current folder if the file is there, and else from the project's root."""
-        from eventplan.core.plan import Plan
+        from eventplan.plan.schema import Plan
 
         if isinstance(plan, str | os.PathLike):
             return Plan.load(plan if os.path.exists(plan) else self.root / plan)
@@ -133,14 +133,14 @@ class Project:
 
     def init(self, path: StrPath | None = None) -> Path:
         """Write a starter plan, by default as eventplan.toml in the project's root."""
-        from eventplan.engine.samples import write_starter
+        from eventplan.samples import write_starter
 
         return write_starter(Path(path) if path else self.root / "eventplan.toml")
 
     @classmethod
     def demo(cls, folder: StrPath | None = None) -> Self:
         """Make a small sample project, with a plan in its eventplan.toml."""
-        from eventplan.engine.samples import write_demo
+        from eventplan.samples import write_demo
 
         root = write_demo(Path(folder) if folder else None)
         return cls(root, store=root / ".git" / "eventplan")
@@ -148,13 +148,13 @@ class Project:
     @staticmethod
     def schema() -> Record:
         """The JSON Schema of a plan file."""
-        from eventplan.core.plan import Plan
+        from eventplan.plan.schema import Plan
 
         return Plan.model_json_schema()
 
     def validate(self, plan: Plan | StrPath) -> builtins.list[SubplanStatus]:
         """Check a plan and return its subplans, in the plan's order. Runs nothing."""
-        from eventplan.engine.executor import expander
+        from eventplan.services.phases import expander
 
         plan = self._loaded(plan)
         definitions = enumerate(expander(plan, self.root, self.store).expand(plan))
@@ -168,7 +168,7 @@ class Project:
         if not find_spec("pydantic_ai"):
             raise missing_extra("agents", "A model as strategist")
         from eventplan.actors.model_strategist import propose
-        from eventplan.trees.snapshot import list_files
+        from eventplan.vcs.snapshot import list_files
 
         return propose(goal, model, self.root, list_files(self.root), self.validate)
 
@@ -249,7 +249,7 @@ class Project:
 
     def apply(self, plan_id: str | None = None, *, branch: str | None = None, partial: bool = False) -> PlanStatus:
         """Merge the result onto the files as they are now, all or nothing. A second apply changes nothing."""
-        from eventplan.engine.apply import apply
+        from eventplan.delivery.apply import apply
 
         with self._session(plan_id) as session:
             apply(session, self.root, branch, partial)
@@ -257,7 +257,7 @@ class Project:
 
     def undo(self, plan_id: str | None = None) -> PlanStatus:
         """Reverse an apply, keeping later edits."""
-        from eventplan.engine.apply import undo
+        from eventplan.delivery.apply import undo
 
         with self._session(plan_id) as session:
             undo(session, self.root)
@@ -266,7 +266,7 @@ class Project:
     def shell(self, plan_id: str | None = None, *, subplan: str | None = None, command: Sequence[str] = ()) -> int:
         """Run a shell, or `command`, in a throwaway sandbox of the result or a subplan's. Returns its exit code."""
         from eventplan.engine.interactive import run_in_terminal
-        from eventplan.trees.changeset import work_of
+        from eventplan.views.changeset import work_of
 
         with self._open().using_objects():
             store, plan = self._with_files(plan_id)
@@ -288,19 +288,19 @@ class Project:
 
     def events(self, plan_id: str | None = None, *, after: int = 0, follow: bool = False) -> EventStream:
         """A plan's events past a position, for `for` or `async for`. With `follow`, until its runner stops."""
-        from eventplan.audit.following import EventStream
+        from eventplan.views.following import EventStream
 
         return EventStream(*self._find(plan_id), after, follow)
 
     def logs(self, plan_id: str | None = None, *, subplan: str | None = None, follow: bool = False) -> Iterator[bytes]:
         """What the attempts and checks printed, in pieces."""
-        from eventplan.audit.streams import logs
+        from eventplan.views.output import logs
 
         return logs(*self._with_files(plan_id), subplan, follow)
 
     def changes(self, plan_id: str | None = None, *, subplan: str | None = None, at: int | None = None) -> ChangeSet:
         """The files that have merged, or that one subplan changed, and the tool calls that changed them."""
-        from eventplan.trees.changeset import changeset
+        from eventplan.views.changeset import changeset
 
         store, plan = self._with_files(plan_id, at)
         return changeset(store.trees, plan, plan.find(subplan) if subplan else None)
@@ -314,8 +314,8 @@ class Project:
         resource: str | None = None,
     ) -> bytes:
         """The same as a patch that `git apply` takes: for the project, or for one of its other resources."""
-        from eventplan.trees.changeset import work_of
-        from eventplan.trees.patches import patch
+        from eventplan.vcs.patches import patch
+        from eventplan.views.changeset import work_of
 
         store, plan = self._with_files(plan_id, at)
         if resource is not None and resource not in plan.settings["resources"]:
@@ -338,7 +338,7 @@ class Project:
         on_event: OnEvent | None = None,
     ) -> PlanStatus:
         """Walk a plan's events up to `at`, checking each. `checkout` gets the merged files of that moment."""
-        from eventplan.audit.timeline import replay
+        from eventplan.views.timeline import replay
 
         return plan_status(replay(*self._find(plan_id), at, Path(checkout) if checkout else None, on_event))
 
@@ -351,13 +351,13 @@ class Project:
 
     def verify(self, plan_id: str | None = None, *, head: str | None = None) -> Verification:
         """Check a plan's whole record. `head` is a hash, kept elsewhere, that its chain must pass through."""
-        from eventplan.audit.verify import read_head, verify
+        from eventplan.views.verify import read_head, verify
 
         return verify(*self._find(plan_id), None if head is None else read_head(head))
 
     def why(self, path: StrPath, line: int) -> Provenance | None:
         """Which subplan wrote a line of a file as it is now; None if no plan did. `path` counts from the root."""
-        from eventplan.audit.why import read_line_file, why
+        from eventplan.views.why import read_line_file, why
 
         file = (self.root / path).resolve()
         content = read_line_file(file, line)
@@ -365,14 +365,14 @@ class Project:
 
     def export(self, plan_id: str | None = None, *, output: StrPath) -> None:
         """Write a plan, with its trees and output, as one file."""
-        from eventplan.audit.archive import export
+        from eventplan.store.archive import export
 
         with self._open().using_objects():
             export(*self._find(plan_id), Path(output))
 
     def import_(self, path: StrPath) -> PlanStatus:
         """Verify an export, then add it to the store. Runs nothing."""
-        from eventplan.audit.archive import copy_plan, read_verified
+        from eventplan.store.archive import copy_plan, read_verified
 
         with read_verified(Path(path)) as (source, plan_id):
             copy_plan(source, plan_id, self._open(create=True))
@@ -396,7 +396,7 @@ class Project:
 
     def report(self, plan_id: str | None = None, *, format: str = "html") -> str:
         """A plan as one self-contained HTML page, or as a "markdown" summary."""
-        from eventplan.web.report import render
+        from eventplan.views.report import render
 
         if format not in ("html", "markdown"):
             raise ValidationError(f'unknown format "{format}"', "use html or markdown.")
@@ -406,7 +406,7 @@ class Project:
         """Serve the web page on loopback until interrupted. `on_ready` gets its address, with the token."""
         if not (find_spec("starlette") and find_spec("uvicorn")):
             raise missing_extra("web", "The web page")
-        from eventplan.web.server import serve
+        from eventplan.frontends.web.server import serve
 
         serve(self, port, on_ready)
 
@@ -414,6 +414,6 @@ class Project:
         """Serve the Model Context Protocol on stdin and stdout."""
         if not find_spec("mcp"):
             raise missing_extra("agents", "The MCP server")
-        from eventplan.mcp.server import serve
+        from eventplan.frontends.mcp.server import serve
 
         serve(self, allow_apply)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from eventplan import EventplanError, Project
 from eventplan.engine import launch  # noqa: F401 - loaded once, before the forks
-from eventplan.trees.merge import Merger
+from eventplan.vcs.merge.merger import Merger
 from eventplan.workers.sandboxed import SandboxedWorkers
 from tests.support import LINES, Repo, edit, make_plan
 

@@ -11,11 +11,11 @@ import pytest
 from hypothesis import event, given, settings
 from hypothesis import strategies as st
 
-from eventplan.core.state import Output, Pending
-from eventplan.trees.disk import remove, write_tree
-from eventplan.trees.merge import Merger
-from eventplan.trees.objects import Objects
-from eventplan.trees.trees import EMPTY, EXECUTABLE, FILE, LINK, Trees
+from eventplan.domain.state import Output, Pending
+from eventplan.vcs.disk import remove, write_tree
+from eventplan.vcs.merge.merger import Merger
+from eventplan.vcs.objects import Objects
+from eventplan.vcs.trees import EMPTY, EXECUTABLE, FILE, LINK, Trees
 from tests.support import LONG, Repo, need
 
 PATHS = ["a", "b", "c", "d/a", "d/b", "d", "e/f/g", "a/x"]

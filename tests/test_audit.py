@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 from eventplan import EventLog, PlanError, Project, Projection, StoreError, SubplanOutput
 from eventplan.actors.masking import Masker
-from eventplan.core.chain import encode, link
-from eventplan.core.recorder import Recorder
-from eventplan.core.status import plan_status
+from eventplan.domain.chain import encode, link
+from eventplan.domain.recorder import Recorder
+from eventplan.views.status import plan_status
 from tests.support import LINES, Repo, after, edit, execute, listing, make_plan, subplan, wait_for
 
 RICH = {
@@ -131,7 +131,7 @@ def test_tampering_with_any_one_event_is_caught_and_named(repo, rich, tmp_path):
             tamper(store, statement)
             with Project(repo.root, store=store) as project, pytest.MonkeyPatch.context() as patch:
                 # The merges are sound; doing them again hundreds of times would only be slow.
-                patch.setattr("eventplan.audit.verify._check_merge", lambda *_: None)
+                patch.setattr("eventplan.views.verify._check_merge", lambda *_: None)
                 result = project.verify(rich.id)
             assert (result.ok, result.version) == (False, named), statement
             assert f"event {named} " in result.problem

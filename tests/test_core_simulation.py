@@ -10,16 +10,16 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from eventplan import Plan
-from eventplan.core import events as ev
-from eventplan.core.lifecycles import SUBPLAN_TABLE
-from eventplan.core.recorder import Recorder
-from eventplan.core.scheduler import Scheduler
-from eventplan.core.state import PlanState
-from eventplan.core.stimuli import Began, Cancel, Definition, Ended, Interrupt, Launch
+from eventplan.domain import events as ev
+from eventplan.domain.commands import Began, Cancel, Definition, Ended, Interrupt, Launch
+from eventplan.domain.decide.scheduler import Scheduler
+from eventplan.domain.machines import SUBPLAN_TABLE
+from eventplan.domain.recorder import Recorder
+from eventplan.domain.state import PlanState
 from eventplan.engine.phases import settings_of
-from eventplan.trees.merge import Merger
-from eventplan.trees.objects import Objects
-from eventplan.trees.trees import EMPTY, Trees
+from eventplan.vcs.merge.merger import Merger
+from eventplan.vcs.objects import Objects
+from eventplan.vcs.trees import EMPTY, Trees
 from tests.support import LONG
 
 LEGAL = {(source, event): target for event, sources, target in SUBPLAN_TABLE for source in sources.split()}

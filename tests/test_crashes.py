@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from eventplan import EventLog, PlanError, StoreError
-from eventplan.log.database import FORMAT_VERSION
+from eventplan.store.database import FORMAT_VERSION
 from tests.support import EVENTPLAN, ROOT, Repo, after, edit, is_running, need, pid_in, states, subplan, wait_for
 from tests.sweeps import sweep_once
 
@@ -157,8 +157,8 @@ def crash_in_apply(repo, command):
     """Die once the first of the user's files has been written."""
     script = """
         import os
-        from eventplan.cli import main
-        from eventplan.engine.userfiles import UserFiles
+        from eventplan.frontends.cli import main
+        from eventplan.delivery.userfiles import UserFiles
         write = UserFiles._write_file
         UserFiles._write_file = lambda *arguments: (write(*arguments), os.kill(os.getpid(), 9))
         main()
@@ -217,7 +217,7 @@ def test_a_missing_or_unreadable_log_is_an_error(repo):
 
 def test_a_locked_log_says_so(repo, monkeypatch):
     repo.cli("run", "-c", "true")
-    monkeypatch.setattr("eventplan.log.database.BUSY_SECONDS", 0.1)
+    monkeypatch.setattr("eventplan.store.database.BUSY_SECONDS", 0.1)
     other = sqlite3.connect(repo.project.store / "log.db", isolation_level=None)
     other.execute("BEGIN EXCLUSIVE")
     with pytest.raises(StoreError, match="locked"):

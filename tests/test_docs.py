@@ -11,7 +11,7 @@ import pytest
 
 import eventplan
 from eventplan import Plan, Project
-from eventplan.core import plan as shapes
+from eventplan.plan import schema as shapes
 from tests.support import ROOT, Repo, code_blocks
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

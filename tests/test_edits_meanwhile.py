@@ -128,7 +128,7 @@ def test_a_file_that_is_open_for_writing_is_left_alone(repo):
 
 
 def test_a_file_system_without_an_exchange(repo, tmp_path, monkeypatch):
-    monkeypatch.setattr("eventplan.engine.swap._renameat2", None)
+    monkeypatch.setattr("eventplan.delivery.swap._renameat2", None)
     for number, copy in copies(repo, tmp_path, "apply"):
         if not at_step(number, copy.root, lambda copy=copy: append(copy / "a.txt"), copy.project.apply):
             break

@@ -41,7 +41,7 @@ def test_an_installed_copy_runs_the_demo(clone, tmp_path, source):
     if source == "wheel":
         pip("wheel", "--no-deps", "-w", tmp_path, clone)
         wanted = next(tmp_path.glob("*.whl"))
-        shipped = {"eventplan/migrations/__init__.py", "eventplan/web/page.js", "eventplan/py.typed"}
+        shipped = {"eventplan/migrations/__init__.py", "eventplan/views/page/page.js", "eventplan/py.typed"}
         assert shipped <= set(zipfile.ZipFile(wanted).namelist())
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
     pip("--python", tmp_path / "venv/bin/python", "install", "--no-compile", wanted)
@@ -62,4 +62,3 @@ def test_an_installed_copy_runs_the_demo(clone, tmp_path, source):
 
 def test_every_public_name_can_be_imported():
     assert [getattr(eventplan, name).__name__ for name in eventplan.__all__] == eventplan.__all__
-    assert sorted(" ".join(eventplan._HOMES.values()).split()) == sorted(eventplan.__all__)

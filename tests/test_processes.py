@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from eventplan import PlanError
-from eventplan.log import output
+from eventplan.store import output
 from tests.support import EVENTPLAN, after, is_running, pid_in, states, subplan, wait_for
 
 SLEEP = "sh -c 'echo $$ >> \"$OUT/pids\"; exec sleep 100'"

@@ -34,7 +34,8 @@ SURFACE = """if True:
                     found += [f"{label}({place}: {item.name})"] * (item.kind == item.POSITIONAL_OR_KEYWORD)
                     found += [f"{label}({item.name} is optional)"] * (item.default is not item.empty)
     import contextlib, io, re, sys
-    from eventplan.cli import main
+    import runpy
+    def main(): runpy.run_module("eventplan", run_name="__main__")
     def usage(*words):
         sys.argv[1:] = [*words, "--help"]
         with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(SystemExit):

@@ -7,8 +7,8 @@ from pathlib import Path
 import typer
 
 import eventplan
-from eventplan.core.events import MODELS
-from eventplan.core.lifecycles import PLAN_TABLE, SUBPLAN_TABLE
+from eventplan.domain.events import MODELS
+from eventplan.domain.machines import PLAN_TABLE, SUBPLAN_TABLE
 
 DOCS = Path(__file__).parents[1] / "docs"
 _PART = re.compile(r"(<!-- generated: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -31,8 +31,8 @@ def _option(parameter):
 
 
 def commands():
-    from eventplan.cli import planning, driving, reading, auditing, serving  # noqa: F401, I001 - in the order of --help
-    from eventplan.cli.app import app
+    from eventplan.frontends.cli import planning, driving, reading, auditing, serving  # noqa: F401, I001 - in the order of --help
+    from eventplan.frontends.cli.app import app
 
     group = typer.main.get_command(app)
     parts = [_table(["Before any command", "Meaning"], map(_option, group.params))]

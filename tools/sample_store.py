@@ -10,7 +10,7 @@ from unittest import mock
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from eventplan.log.database import FORMAT_VERSION
+from eventplan.store.database import FORMAT_VERSION
 from tests.support import ROOT, Repo, edit
 
 target = ROOT / f"tests/stores/format-{FORMAT_VERSION}.tar.gz"

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from eventplan.actors.job import Job
 from eventplan.actors.masking import Masker
-from eventplan.core.errors import SandboxError, ValidationError, describe, failure
-from eventplan.core.globs import forbidden
-from eventplan.core.plan import MAX_FILE_BYTES
-from eventplan.core.state import Record
-from eventplan.core.stimuli import Began, Ended, Reported
+from eventplan.domain.commands import Began, Ended, Reported
+from eventplan.domain.errors import SandboxError, ValidationError, describe, failure
+from eventplan.domain.patterns import forbidden
+from eventplan.domain.state import Record
+from eventplan.plan.schema import MAX_FILE_BYTES
 from eventplan.sandbox.processes import Command, Exit, Stopper
 from eventplan.sandbox.workspace import Sandboxes, Workspace
-from eventplan.trees.git import clean_environment
+from eventplan.vcs.git import clean_environment
 
 _HERE = Path(__file__).parent
 _NOT_INHERITED = ("EVENTPLAN_STORE", "EVENTPLAN_ITEM", "EVENTPLAN_SPAWN")

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from eventplan.core.state import Record
-from eventplan.core.stimuli import Key
+from eventplan.domain.commands import Key
+from eventplan.domain.state import Record
 
 
 @dataclass(slots=True)

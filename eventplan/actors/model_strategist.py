@@ -8,9 +8,9 @@ from pydantic import BaseModel, Field
 from pydantic_ai import Agent, ModelRetry, UsageLimits
 from pydantic_ai.exceptions import AgentRunError, UnexpectedModelBehavior, UserError
 
-from eventplan.core import planfile
-from eventplan.core.errors import ConfigurationError, PlanError, ValidationError
-from eventplan.core.plan import Plan
+from eventplan.domain.errors import ConfigurationError, PlanError, ValidationError
+from eventplan.plan import loading
+from eventplan.plan.schema import Plan
 
 MAX_CORRECTIONS = 3
 MAX_REQUESTS = 40
@@ -53,7 +53,7 @@ def _as_plan(goal: str, answer: Answer) -> Plan:
         raise ValidationError("two subplans have the same name")
     done = "".join(f"- {' '.join(line.split())}\n" for line in answer.decisions)
     data = {"name": goal, "definition_of_done": done, "checks": answer.checks, "subplans": subplans}
-    return planfile.validate(data, "the plan")
+    return loading.validate(data, "the plan")
 
 
 def propose(goal: str, model: str, root: Path, files: list[str], validate: Callable[[Plan], object]) -> Plan:

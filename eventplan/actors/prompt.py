@@ -1,6 +1,6 @@
 """What an agent is told."""
 
-from eventplan.core.state import PlanState, Record
+from eventplan.domain.state import PlanState, Record
 
 MAX_QUOTED_CHARS = 20_000
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from eventplan.core.errors import ValidationError
-from eventplan.core.state import Record
+from eventplan.domain.errors import ValidationError
+from eventplan.domain.state import Record
 
 _BULLET = re.compile(r"^\s*(?:[-*+•]|\d+[.)])(?:\s+|$)(?:\[[ xX]\]\s+)?")
 

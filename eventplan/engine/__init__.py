@@ -1,1 +1,1 @@
-"""Commits what the core decides, then performs its effects."""
+"""The one loop: it commits what the domain decides, and performs the effects."""

@@ -4,15 +4,15 @@ import os
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from eventplan.core import events as ev
-from eventplan.core.errors import PlanError
-from eventplan.core.lifecycles import PLAN
-from eventplan.core.state import PlanState
+from eventplan.domain import events as ev
+from eventplan.domain.errors import PlanError
+from eventplan.domain.machines import PLAN
+from eventplan.domain.state import PlanState
 from eventplan.engine.session import current_user, open_session
-from eventplan.log.locks import Lock
 from eventplan.sandbox.pool import cache_folder, sweep
-from eventplan.store import Store
-from eventplan.trees.disk import remove
+from eventplan.store.locks import Lock
+from eventplan.store.store import Store
+from eventplan.vcs.disk import remove
 
 
 @dataclass(frozen=True)

@@ -4,20 +4,20 @@ import re
 import time
 from typing import Literal
 
-from eventplan.core import events as ev
-from eventplan.core.errors import MergeConflictError, PlanError, ValidationError
-from eventplan.core.lifecycles import PLAN
-from eventplan.core.merge_line import attribute_in, relatives
-from eventplan.core.scheduler import stale_after_rerun
-from eventplan.core.state import FAILED, Changes, PlanState, Subplan
-from eventplan.core.status import command, display_path, is_whole
+from eventplan.domain import events as ev
+from eventplan.domain.decide.merge_line import attribute_in, relatives
+from eventplan.domain.decide.scheduler import stale_after_rerun
+from eventplan.domain.errors import MergeConflictError, PlanError, ValidationError
+from eventplan.domain.machines import PLAN
+from eventplan.domain.state import FAILED, Changes, PlanState, Subplan
 from eventplan.engine import phases
 from eventplan.engine.interactive import editor, run_in_terminal
 from eventplan.engine.session import Session, current_user, open_session
 from eventplan.sandbox.layout import Layout
 from eventplan.sandbox.processes import end_marked
-from eventplan.store import Store
-from eventplan.trees.merge import Merger
+from eventplan.store.store import Store
+from eventplan.vcs.merge.merger import Merger
+from eventplan.views.status import command, display_path, is_whole
 from eventplan.workers.sandboxed import marker_of
 
 _MARKER = re.compile(rb"^(?:<{7} ours|>{7} theirs)\r?$", re.MULTILINE)

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from eventplan.core.errors import EventplanError
+from eventplan.domain.errors import EventplanError
 from eventplan.sandbox.layout import Layout
 from eventplan.sandbox.workspace import Sandboxes
-from eventplan.trees.git import git
-from eventplan.trees.objects import Objects
-from eventplan.trees.snapshot import is_checkout
-from eventplan.trees.trees import Trees
+from eventplan.vcs.git import git
+from eventplan.vcs.objects import Objects
+from eventplan.vcs.snapshot import is_checkout
+from eventplan.vcs.trees import Trees
 
 _EXTRAS = {"agents": "acp", "web": "starlette", "dask": "distributed", "otel": "opentelemetry"}
 

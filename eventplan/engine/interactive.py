@@ -10,16 +10,16 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 
 from eventplan.actors.attempt import AttemptRun, environment_for
-from eventplan.core.errors import ConfigurationError
-from eventplan.core.state import PlanState, Subplan
-from eventplan.core.status import display_path
-from eventplan.core.stimuli import Began, Ended, Key, Stimulus
+from eventplan.domain.commands import Began, Ended, Key, Stimulus
+from eventplan.domain.errors import ConfigurationError
+from eventplan.domain.state import PlanState, Subplan
 from eventplan.engine.jobs import plain_job
 from eventplan.sandbox.layout import Layout
 from eventplan.sandbox.processes import Command, Stopper
 from eventplan.sandbox.workspace import Sandboxes, Workspace
-from eventplan.store import Store
-from eventplan.trees.disk import remove
+from eventplan.store.store import Store
+from eventplan.vcs.disk import remove
+from eventplan.views.status import display_path
 from eventplan.workers.sandboxed import LocalWorkers
 
 

@@ -5,15 +5,15 @@ from pathlib import Path
 
 from eventplan.actors.job import Job
 from eventplan.actors.prompt import MAX_QUOTED_CHARS, compose
-from eventplan.core import planfile
-from eventplan.core.errors import TooLargeError, ValidationError, describe
-from eventplan.core.expand import Expander
-from eventplan.core.plan import MAX_SUBPLANS, Plan
-from eventplan.core.state import PlanState, Record, Subplan
-from eventplan.core.stimuli import Definition, Ended, Key
-from eventplan.log.output import read_tail
-from eventplan.trees.patches import patch
-from eventplan.trees.trees import Files, Trees
+from eventplan.domain.commands import Definition, Ended, Key
+from eventplan.domain.errors import TooLargeError, ValidationError, describe
+from eventplan.domain.state import PlanState, Record, Subplan
+from eventplan.plan import loading
+from eventplan.plan.expansion import Expander
+from eventplan.plan.schema import MAX_SUBPLANS, Plan
+from eventplan.store.output import read_tail
+from eventplan.vcs.patches import patch
+from eventplan.vcs.trees import Files, Trees
 
 
 def protected(plan: PlanState) -> list[list[str]]:
@@ -58,12 +58,12 @@ def read_spawn(plan: PlanState, trees: Trees, sub: Subplan, ended: Ended) -> Non
     def load(path: Path) -> Plan:
         if (name := os.path.relpath(path, root)) not in files:
             raise ValidationError(f"EVENTPLAN_SPAWN: there is no plan at {name}")
-        return planfile.parse(files[name], path)
+        return loading.parse(files[name], path)
 
     try:
         if not (raw := trees.objects.get(ended.spawn)).strip():
             return
-        spawned = planfile.parse_either(raw, Path("EVENTPLAN_SPAWN"))
+        spawned = loading.parse_either(raw, Path("EVENTPLAN_SPAWN"))
         spawned._path = root / "EVENTPLAN_SPAWN"
         expander = Expander(root, lambda: files, load, plan.settings["agents"])
         definitions = expander.expand(spawned, Definition(sub.name, sub.needs, sub.spec))
@@ -72,7 +72,7 @@ def read_spawn(plan: PlanState, trees: Trees, sub: Subplan, ended: Ended) -> Non
             if known and (known.parent, known.spec) != (sub.name, spec):
                 raise ValidationError(f'EVENTPLAN_SPAWN: the plan already has another subplan named "{name}"')
         if len(plan.subplans) + len(definitions) > MAX_SUBPLANS:
-            raise planfile.too_many_subplans("EVENTPLAN_SPAWN")
+            raise loading.too_many_subplans("EVENTPLAN_SPAWN")
         ended.spawned = tuple(definitions)
     except ValidationError as error:
         ended.error, ended.runaway = describe(error).replace(f"{root}/", ""), isinstance(error, TooLargeError)

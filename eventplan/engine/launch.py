@@ -8,23 +8,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from eventplan.core.errors import ValidationError, missing_extra
-from eventplan.core.expand import Expander
-from eventplan.core.lifecycles import TO_EXECUTE, TO_STRATEGIZE
-from eventplan.core.plan import Plan
-from eventplan.core.planfile import with_overrides
-from eventplan.core.state import PlanState, Record, is_within
-from eventplan.core.status import PlanStatus, is_whole, plan_status
-from eventplan.core.stimuli import Definition
-from eventplan.engine.apply import apply
-from eventplan.engine.executor import PlanExecutor, PlanLifecycleService, expander
+from eventplan.delivery.apply import apply
+from eventplan.domain.commands import Definition
+from eventplan.domain.errors import ValidationError, missing_extra
+from eventplan.domain.machines import TO_EXECUTE, TO_STRATEGIZE
+from eventplan.domain.state import PlanState, Record, is_within
 from eventplan.engine.phases import settings_of
 from eventplan.engine.session import Session, new_plan_id, open_session
-from eventplan.log.subscribers import OnEvent
+from eventplan.plan.expansion import Expander
+from eventplan.plan.loading import with_overrides
+from eventplan.plan.schema import Plan
 from eventplan.sandbox.layout import Layout
 from eventplan.sandbox.workspace import Sandboxes, check_overlays
-from eventplan.store import Store
-from eventplan.trees.trees import Files
+from eventplan.services.phases import PlanExecutor, PlanLifecycleService, expander
+from eventplan.store.store import Store
+from eventplan.store.subscribers import OnEvent
+from eventplan.vcs.trees import Files
+from eventplan.views.status import PlanStatus, is_whole, plan_status
 
 
 @dataclass

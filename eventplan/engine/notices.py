@@ -5,10 +5,10 @@ from hashlib import sha256
 from itertools import islice
 from pathlib import Path
 
-from eventplan.core import events as ev
-from eventplan.core.state import PlanState, Record
-from eventplan.core.status import display_path, fork_command
-from eventplan.trees.trees import Diff, Trees
+from eventplan.domain import events as ev
+from eventplan.domain.state import PlanState, Record
+from eventplan.vcs.trees import Diff, Trees
+from eventplan.views.status import display_path, fork_command
 
 
 def merge_complete(trees: Trees, base: str, tree: str, tool_calls: list[Record] | None = None) -> ev.MergeComplete:

@@ -5,19 +5,19 @@ from collections.abc import Callable
 from dataclasses import asdict
 
 from eventplan.actors.strategist import StrategizeResult, invariant_records
-from eventplan.core import events as ev
-from eventplan.core.culprits import find_culprits
-from eventplan.core.errors import PlanError, describe
-from eventplan.core.expand import checks_of
-from eventplan.core.globs import forbidden
-from eventplan.core.plan import Plan
-from eventplan.core.state import FAILED, Record
-from eventplan.core.stimuli import Definition, Merging
+from eventplan.domain import events as ev
+from eventplan.domain.commands import Definition, Merging
+from eventplan.domain.decide.culprits import find_culprits
+from eventplan.domain.errors import PlanError, describe
+from eventplan.domain.patterns import forbidden
+from eventplan.domain.state import FAILED, Record
 from eventplan.engine.jobs import protected
 from eventplan.engine.notices import edited_plan_file
 from eventplan.engine.runner import PlanCancelledError, Runner
 from eventplan.engine.session import Session, current_user
-from eventplan.trees.changeset import changeset_id
+from eventplan.plan.expansion import checks_of
+from eventplan.plan.schema import Plan
+from eventplan.views.changeset import changeset_id
 
 
 def settings_of(plan: Plan) -> Record:

@@ -2,15 +2,15 @@
 
 from hashlib import sha256
 
-from eventplan.core.chain import Event, encode
-from eventplan.core.globs import matcher
-from eventplan.core.merge_line import combine
-from eventplan.core.state import Output, PlanState, Subplan, is_within
-from eventplan.core.stimuli import Ended, Key
+from eventplan.domain.chain import Event, encode
+from eventplan.domain.commands import Ended, Key
+from eventplan.domain.decide.merge_line import combine
+from eventplan.domain.patterns import matcher
+from eventplan.domain.state import Output, PlanState, Subplan, is_within
 from eventplan.engine.jobs import protected
-from eventplan.log.eventlog import to_event
-from eventplan.store import Store
-from eventplan.trees.merge import Merger
+from eventplan.store.log import to_event
+from eventplan.store.store import Store
+from eventplan.vcs.merge.merger import Merger
 
 # These decide when and how often a subplan runs, not what it writes.
 _SCHEDULING = ("max_retries", "timeout_seconds", "attempts_in_parallel", "worker_resources", "depth")

@@ -14,11 +14,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from eventplan.actors.job import Job
-from eventplan.core import events as ev
-from eventplan.core.errors import missing_extra
-from eventplan.core.scheduler import Scheduler
-from eventplan.core.state import Subplan
-from eventplan.core.stimuli import Began, Cancel, Ended, Interrupt, Key, Launch, Merging, Stimulus
+from eventplan.domain import events as ev
+from eventplan.domain.commands import Began, Cancel, Ended, Interrupt, Key, Launch, Merging, Stimulus
+from eventplan.domain.decide.scheduler import Scheduler
+from eventplan.domain.errors import missing_extra
+from eventplan.domain.state import Subplan
 from eventplan.engine.jobs import job_for, plain_job, read_spawn
 from eventplan.engine.notices import merge_complete
 from eventplan.engine.reuse import Reuser

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache
 
-from eventplan.core.errors import EventplanError, PlanError
-from eventplan.core.events import Data
-from eventplan.core.lifecycles import PLAN
-from eventplan.core.recorder import Recorder
-from eventplan.core.state import PlanState
-from eventplan.core.status import command, is_whole, next_command
-from eventplan.log.database import store_error
-from eventplan.log.subscribers import OnEvent, subscribed
-from eventplan.store import Store
-from eventplan.trees.disk import remove
+from eventplan.domain.errors import EventplanError, PlanError
+from eventplan.domain.events import Data
+from eventplan.domain.machines import PLAN
+from eventplan.domain.recorder import Recorder
+from eventplan.domain.state import PlanState
+from eventplan.store.database import store_error
+from eventplan.store.store import Store
+from eventplan.store.subscribers import OnEvent, subscribed
+from eventplan.vcs.disk import remove
+from eventplan.views.status import command, is_whole, next_command
 
 
 @cache

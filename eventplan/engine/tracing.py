@@ -7,8 +7,8 @@ from opentelemetry import trace
 from opentelemetry.propagate import extract, inject
 
 from eventplan.actors.job import Job
-from eventplan.core.state import PlanState
-from eventplan.core.stimuli import Ended, Key
+from eventplan.domain.commands import Ended, Key
+from eventplan.domain.state import PlanState
 
 
 class Tracing:

@@ -10,12 +10,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from eventplan.core.errors import SandboxError
+from eventplan.domain.errors import SandboxError
 from eventplan.sandbox.index import Index
 from eventplan.sandbox.site import Site
-from eventplan.trees.disk import is_racy, lstat, remove, signature, write_file
-from eventplan.trees.trees import EMPTY, Trees, parents_of
-from eventplan.watch import Watcher
+from eventplan.vcs.disk import is_racy, lstat, remove, signature, write_file
+from eventplan.vcs.trees import EMPTY, Trees, parents_of
+from eventplan.vcs.watch import Watcher
 
 # By number: fcntl names it only from Python 3.12, and many builds of Python lack os.copy_file_range.
 _FICLONE = 0x40049409

@@ -9,7 +9,7 @@ import struct
 from hashlib import sha1
 from pathlib import Path
 
-from eventplan.trees.trees import hash_of, mode_of
+from eventplan.vcs.trees import hash_of, mode_of
 
 _ROW = struct.Struct(">10I20sH")
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from eventplan.core.errors import EventplanError, NoSandboxBoundaryError, PlanError, ValidationError, did_you_mean
-from eventplan.core.state import RESOURCES, Record, split_path
-from eventplan.log.locks import Lock
+from eventplan.domain.errors import EventplanError, NoSandboxBoundaryError, PlanError, ValidationError, did_you_mean
+from eventplan.domain.state import RESOURCES, Record, split_path
 from eventplan.sandbox.boundary import Resource, compute_sandbox_domains
 from eventplan.sandbox.pool import cache_folder
-from eventplan.store import Store, short_hash
-from eventplan.trees.commits import commit_named, without_edits
-from eventplan.trees.snapshot import Snapshot, Snapshots, is_checkout
+from eventplan.store.locks import Lock
+from eventplan.store.store import Store, short_hash
+from eventplan.vcs.commits import commit_named, without_edits
+from eventplan.vcs.snapshot import Snapshot, Snapshots, is_checkout
 
 PROJECT = "project"
 _MAX_SNAPSHOTS = 5

@@ -6,17 +6,17 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from eventplan.core.errors import ConfigurationError, EventplanError, NoSandboxBoundaryError
+from eventplan.domain.errors import ConfigurationError, EventplanError, NoSandboxBoundaryError
 from eventplan.sandbox.boundary import BoundaryCache, Registry, Resource
 from eventplan.sandbox.pool import Pool, cache_folder, sweep
 from eventplan.sandbox.repository import History, Repositories
 from eventplan.sandbox.site import Site, file_times
 from eventplan.sandbox.strategies import FolderSandbox, OverlaySandbox, RunSetup, Sandbox
-from eventplan.store import short_hash
-from eventplan.trees.disk import remove
-from eventplan.trees.objects import Objects
-from eventplan.trees.snapshot import Snapshots, is_checkout
-from eventplan.trees.trees import EMPTY, Trees
+from eventplan.store.store import short_hash
+from eventplan.vcs.disk import remove
+from eventplan.vcs.objects import Objects
+from eventplan.vcs.snapshot import Snapshots, is_checkout
+from eventplan.vcs.trees import EMPTY, Trees
 
 
 class SandboxFactory:

@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import Path
 
-from eventplan.core.errors import SandboxError
-from eventplan.core.state import RESOURCES
-from eventplan.trees.disk import entry_at, open_up, remove
-from eventplan.trees.git import make_repository, run_git, split
-from eventplan.trees.trees import parents_of, too_deep
+from eventplan.domain.errors import SandboxError
+from eventplan.domain.state import RESOURCES
+from eventplan.vcs.disk import entry_at, open_up, remove
+from eventplan.vcs.git import make_repository, run_git, split
+from eventplan.vcs.trees import parents_of, too_deep
 
 _MAX_PATHSPECS = 200
 

@@ -6,10 +6,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from eventplan.log.locks import Lock
 from eventplan.sandbox.folder import Manifest
-from eventplan.store import short_hash
-from eventplan.trees.disk import remove
+from eventplan.store.locks import Lock
+from eventplan.store.store import short_hash
+from eventplan.vcs.disk import remove
 
 IDLE_SANDBOXES = max(os.cpu_count() or 1, 4) + 1
 IDLE_DAYS = 14

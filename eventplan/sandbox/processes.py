@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from eventplan.core.state import Record
+from eventplan.domain.state import Record
 from eventplan.sandbox import supervisor
 from eventplan.sandbox.supervisor import MARKER
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from eventplan.gitfolders import common_git_folder
 from eventplan.sandbox.index import Index
-from eventplan.trees.collisions import commit_object
-from eventplan.trees.disk import remove
-from eventplan.trees.git import git, run_git, split
-from eventplan.trees.objects import Objects
-from eventplan.trees.snapshot import PLAIN_EXCLUDES, is_checkout
+from eventplan.vcs.disk import remove
+from eventplan.vcs.git import git, run_git, split
+from eventplan.vcs.gitfolders import common_git_folder
+from eventplan.vcs.merge.lines import commit_object
+from eventplan.vcs.objects import Objects
+from eventplan.vcs.snapshot import PLAIN_EXCLUDES, is_checkout
 
 # For files that are not the user's commit. The user's branch must stay where it is, for `git diff main`.
 OWN_BRANCH = "eventplan-sandbox"

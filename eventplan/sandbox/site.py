@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from eventplan.core.globs import matcher
+from eventplan.domain.patterns import matcher
 from eventplan.sandbox.caveats import Environments
 from eventplan.sandbox.processes import Command, Mount, Supervisor
 from eventplan.sandbox.repository import History
-from eventplan.trees.disk import lstat, remove
-from eventplan.trees.snapshot import Snapshot
-from eventplan.trees.trees import MAX_FOLDER_DEPTH, Trees
+from eventplan.vcs.disk import lstat, remove
+from eventplan.vcs.snapshot import Snapshot
+from eventplan.vcs.trees import MAX_FOLDER_DEPTH, Trees
 
 # What is ignored is copied within these limits, and so can be removed or renamed. What is larger is mounted.
 COPIED_FILES, COPIED_FOLDER_BYTES, COPIED_BYTES = 200, 32 << 20, 256 << 20

@@ -7,8 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from eventplan.core.errors import SandboxError
-from eventplan.core.state import Changes
+from eventplan.domain.errors import SandboxError
+from eventplan.domain.state import Changes
 from eventplan.sandbox.folder import Folder, Manifest
 from eventplan.sandbox.index import Index
 from eventplan.sandbox.newfiles import NewFiles
@@ -16,8 +16,8 @@ from eventplan.sandbox.pool import Slot
 from eventplan.sandbox.processes import Mount
 from eventplan.sandbox.repository import Repositories
 from eventplan.sandbox.site import Site
-from eventplan.trees.disk import lstat, remove, signature, store_file, write_file
-from eventplan.trees.trees import EMPTY, Trees, hash_of, is_folder, parents_of
+from eventplan.vcs.disk import lstat, remove, signature, store_file, write_file
+from eventplan.vcs.trees import EMPTY, Trees, hash_of, is_folder, parents_of
 
 RunSetup = Callable[["Sandbox"], None]
 

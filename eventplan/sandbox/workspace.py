@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Self
 
-from eventplan.core.errors import ConfigurationError, SandboxError
-from eventplan.core.state import PlanState, split_path
+from eventplan.domain.errors import ConfigurationError, SandboxError
+from eventplan.domain.state import PlanState, split_path
 from eventplan.sandbox.boundary import Registry
 from eventplan.sandbox.caveats import editable_installs, environments, stale_environments
 from eventplan.sandbox.layout import PROJECT, Layout
@@ -16,9 +16,9 @@ from eventplan.sandbox.processes import Command, Exit, Supervisor
 from eventplan.sandbox.repository import History
 from eventplan.sandbox.site import Site, file_times, include_ignored, show_ignored, why_no_namespace
 from eventplan.sandbox.strategies import Sandbox
-from eventplan.store import Store, short_hash
-from eventplan.trees.snapshot import is_checkout, list_ignored
-from eventplan.trees.trees import Trees
+from eventplan.store.store import Store, short_hash
+from eventplan.vcs.snapshot import is_checkout, list_ignored
+from eventplan.vcs.trees import Trees
 
 
 def describe_sites(layout: Layout, store: Store, plan: PlanState, namespace: bool) -> tuple[list[Site], list[str]]:

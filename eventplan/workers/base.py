@@ -6,10 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from eventplan.actors.job import Job
-from eventplan.core.events import Data
-from eventplan.core.state import PlanState
-from eventplan.core.stimuli import Key, Stimulus
-from eventplan.store import Store
+from eventplan.domain.commands import Key, Stimulus
+from eventplan.domain.events import Data
+from eventplan.domain.state import PlanState
+from eventplan.store.store import Store
 
 # An exception means that the store failed: the run stops, and can be resumed.
 Tell = Callable[[Stimulus | BaseException], object]

@@ -16,16 +16,16 @@ from typing import Any
 import distributed
 
 from eventplan.actors.job import Job
-from eventplan.core import events as ev
-from eventplan.core.errors import ConfigurationError, StoreError, describe
-from eventplan.core.state import PlanState
-from eventplan.core.stimuli import Began, Ended
+from eventplan.domain import events as ev
+from eventplan.domain.commands import Began, Ended
+from eventplan.domain.errors import ConfigurationError, StoreError, describe
+from eventplan.domain.state import PlanState
 from eventplan.sandbox.layout import Layout
 from eventplan.sandbox.processes import Stopper
 from eventplan.sandbox.workspace import describe_sites
-from eventplan.trees.disk import store_file
-from eventplan.trees.objects import Objects
-from eventplan.trees.trees import EMPTY, Trees
+from eventplan.vcs.disk import store_file
+from eventplan.vcs.objects import Objects
+from eventplan.vcs.trees import EMPTY, Trees
 from eventplan.workers import dask_node
 from eventplan.workers.sandboxed import SandboxedWorkers, chosen
 

@@ -15,14 +15,14 @@ import distributed
 
 from eventplan.actors.attempt import AttemptRun
 from eventplan.actors.job import Job
-from eventplan.core.stimuli import Began, Ended, Reported
+from eventplan.domain.commands import Began, Ended, Reported
 from eventplan.sandbox.boundary import Registry
 from eventplan.sandbox.processes import Stopper, end_marked
 from eventplan.sandbox.site import Site
 from eventplan.sandbox.workspace import Sandboxes
-from eventplan.trees.disk import remove, write_tree
-from eventplan.trees.objects import Objects
-from eventplan.trees.trees import EMPTY, Trees, hash_of, is_folder
+from eventplan.vcs.disk import remove, write_tree
+from eventplan.vcs.objects import Objects
+from eventplan.vcs.trees import EMPTY, Trees, hash_of, is_folder
 
 BATCH_BYTES = 8 << 20
 _ABANDONED_SECONDS = 600

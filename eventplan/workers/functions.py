@@ -8,13 +8,13 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from eventplan.actors.job import Job
-from eventplan.core.errors import ValidationError, describe
-from eventplan.core.events import Data
-from eventplan.core.state import Changes, PlanState
-from eventplan.core.status import SubplanStatus, failed_attempts
-from eventplan.core.stimuli import Began, Ended, Key
-from eventplan.store import Store
-from eventplan.trees.trees import FILE, Files, Trees, check_path, mode_of, parents_of
+from eventplan.domain.commands import Began, Ended, Key
+from eventplan.domain.errors import ValidationError, describe
+from eventplan.domain.events import Data
+from eventplan.domain.state import Changes, PlanState
+from eventplan.store.store import Store
+from eventplan.vcs.trees import FILE, Files, Trees, check_path, mode_of, parents_of
+from eventplan.views.status import SubplanStatus, failed_attempts
 from eventplan.workers.base import Tell, Threads, Workers
 
 if TYPE_CHECKING:

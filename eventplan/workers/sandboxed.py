@@ -7,15 +7,15 @@ from functools import partial
 
 from eventplan.actors.attempt import AttemptRun
 from eventplan.actors.job import Job
-from eventplan.core import events as ev
-from eventplan.core.state import PlanState
-from eventplan.core.stimuli import Ended, Key
-from eventplan.log.output import OutputFile
+from eventplan.domain import events as ev
+from eventplan.domain.commands import Ended, Key
+from eventplan.domain.state import PlanState
 from eventplan.sandbox.layout import PROJECT, Layout
 from eventplan.sandbox.processes import Stopper, end_marked
 from eventplan.sandbox.site import Site
 from eventplan.sandbox.workspace import Sandboxes, check_overlays, describe_sites
-from eventplan.store import Store, short_hash
+from eventplan.store.output import OutputFile
+from eventplan.store.store import Store, short_hash
 from eventplan.workers.base import Tell, Threads, Workers
 
 

@@ -1,1 +1,0 @@
-"""Questions about past runs. Nothing here appends to the log."""

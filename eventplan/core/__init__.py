@@ -1,1 +1,0 @@
-"""Plans, events, lifecycles and scheduling. Nothing here starts a process or writes a file."""

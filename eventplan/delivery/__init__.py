@@ -1,0 +1,1 @@
+"""Landing a result: in the user's files or on a branch."""

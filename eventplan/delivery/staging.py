@@ -1,0 +1,98 @@
+"""Committing files of the store as `git add` and `git commit` would, without touching the user's index or files."""
+
+import os
+import shlex
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Self
+
+from eventplan.domain.errors import PlanError
+from eventplan.domain.state import Changes
+from eventplan.vcs.commits import SCRATCH_INDEX
+from eventplan.vcs.disk import remove, write_tree
+from eventplan.vcs.git import git, run_git, split
+from eventplan.vcs.trees import EMPTY, EXECUTABLE, FILE, Trees, mode_of, parents_of
+
+_ANONYMOUS = {"NAME": "eventplan", "EMAIL": "eventplan@localhost"}
+
+
+def _filter_settings(root: Path) -> list[str]:
+    """Each clean filter, run in the checkout as git would. One that fails must not let its file through unfiltered."""
+    rows = split(run_git(root, "config", "-z", "--get-regexp", r"^filter\..*\.(clean|process)$").stdout)
+    # git reads % in a filter's command.
+    enter = f"unset GIT_INDEX_FILE GIT_WORK_TREE; cd {shlex.quote(str(root)).replace('%', '%%')}"
+    settings = []
+    for key, command in dict(row.partition("\n")[::2] for row in rows).items():
+        if command:
+            prefix = enter if key.endswith("clean") else enter.replace("%%", "%")
+            settings += [f"{key}={prefix} || exit; {command}", f"{key.rpartition('.')[0]}.required=true"]
+    return settings
+
+
+class Staging:
+    """Stages a scratch folder into a scratch index. `head` is the last commit so far."""
+
+    def __init__(self, root: Path, trees: Trees, head: str | None, files: str, result: tuple[str, str]) -> None:
+        """`files` is `head` as checked out. `result` is the plan's base and tree, whose attributes count."""
+        self._root, self._trees, self.head, self._files, self._result = root, trees, head, files, result
+        self._scratch = Path(tempfile.mkdtemp(prefix="eventplan-branch-"))
+        self._folder = self._scratch / "files"
+
+    def __enter__(self) -> Self:
+        root = self._root
+        self._folder.mkdir()
+        self._env = {"GIT_DIR": os.fsdecode(git(root, "rev-parse", "--absolute-git-dir")).removesuffix("\n")}
+        self._env |= {"GIT_WORK_TREE": str(self._folder), "GIT_INDEX_FILE": str(self._scratch / "index")}
+        for role in ("AUTHOR", "COMMITTER"):
+            if run_git(root, "var", f"GIT_{role}_IDENT").returncode:
+                self._env |= {f"GIT_{role}_{key}": value for key, value in _ANONYMOUS.items()}
+        settings = ["core.safecrlf=false", "core.ignoreStat=false", *_filter_settings(root)]
+        self._options = [*SCRATCH_INDEX, *(word for setting in settings for word in ("-c", setting))]
+        self._git("read-tree", self.head or "--empty")
+        self._tree = self._git("write-tree")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        remove(self._scratch)
+
+    def _git(self, *arguments: str, stdin: bytes = b"") -> str:
+        done = run_git(self._folder, *self._options, *arguments, stdin=stdin, env=self._env)
+        if done.returncode:
+            hint = "no branch was made. `git add` or `git commit` would meet the same; mend that, then try again."
+            raise PlanError(f"git cannot commit the result: {os.fsdecode(done.stderr).strip()}", hint)
+        return os.fsdecode(done.stdout).strip()
+
+    def _update(self, paths: Iterable[str], *options: str) -> None:
+        if listing := "".join(f"{path}\0" for path in paths):
+            self._git("update-index", *options, "-z", "--stdin", stdin=os.fsencode(listing))
+
+    def _attributes(self, path: str) -> bytes | None:
+        """The plan's own version if it changed the file; else the user's, as `git add` would read it now."""
+        before, after = (self._trees.file(tree, path) for tree in self._result)
+        if before == after and (self._root / path).is_file():
+            return (self._root / path).read_bytes()
+        return self._trees.read(after) if after else None
+
+    def commit(self, changes: Changes, message: str) -> None:
+        """Make a commit, unless git finds nothing changed."""
+        trees = self._trees
+        remove(self._folder)
+        self._folder.mkdir()
+        write_tree(trees, trees.write(EMPTY, changes), self._folder)
+        for folder in {"", *(f"{parent}/" for path in changes for parent in parents_of(path))}:
+            target = self._folder / folder / ".gitattributes"
+            if target.parent.is_dir() and not target.parent.is_symlink() and not os.path.lexists(target):
+                target.write_bytes(self._attributes(f"{folder}.gitattributes") or b"")
+        present = {path: mode_of(entry) for path, entry in changes.items() if entry}
+        self._update(changes.keys() - present.keys(), "--force-remove")
+        self._update(present, "--add", "--replace")
+        # Under core.fileMode=false git takes no mode from a file, but one that a subplan set is meant.
+        before = {path: mode_of(entry) if (entry := trees.file(self._files, path)) else FILE for path in present}
+        for mode, flag in ((EXECUTABLE, "--chmod=+x"), (FILE, "--chmod=-x")):
+            self._update((path for path in present if present[path] == mode != before[path]), flag)
+        self._files = trees.write(self._files, changes)
+        earlier, self._tree = self._tree, self._git("write-tree")
+        if earlier != self._tree:
+            parent = ["-p", self.head] if self.head else []
+            self.head = self._git("commit-tree", self._tree, *parent, stdin=os.fsencode(message))

@@ -1,0 +1,124 @@
+"""Replacing one file only if it is what was expected, although its owner may save it at any instant.
+
+No look beforehand can be sure of that. So the old file is first moved out of reach, in one step, and is examined there.
+"""
+
+import ctypes
+import errno
+import fcntl
+import os
+import signal
+import sys
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+
+from eventplan.vcs.disk import entry_at, lstat
+
+_AT_FDCWD, _NO_REPLACE, _EXCHANGE = -100, 1, 2
+_renameat2 = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
+
+
+class EditedError(Exception):
+    """The file is not what was expected, and was left as its owner has it."""
+
+    def __init__(self, kind: str = "edited meanwhile") -> None:
+        self.kind = kind
+
+
+def draft_of(real: Path) -> Path:
+    return real.with_name(".eventplan-draft")
+
+
+def aside_of(real: Path) -> Path:
+    """Where a file stands while it is examined. After a crash, the name tells whose it was."""
+    return real.with_name(f".eventplan-{sha256(os.fsencode(real.name)).hexdigest()[:16]}")
+
+
+def _rename(source: Path, target: Path, flag: int) -> bool:
+    """False where the system or the file system has no such rename."""
+    if _renameat2 is None:
+        return False
+    if _renameat2(_AT_FDCWD, bytes(source), _AT_FDCWD, bytes(target), flag) == 0:
+        return True
+    if (number := ctypes.get_errno()) in (errno.EINVAL, errno.ENOSYS):
+        return False
+    raise OSError(number, os.strerror(number), str(target))
+
+
+def _move_if_free(source: Path, target: Path) -> bool:
+    try:
+        if not _rename(source, target, _NO_REPLACE):
+            os.link(source, target, follow_symlinks=False)
+            os.unlink(source)
+    except FileExistsError:
+        return False
+    return True
+
+
+def _has_writer(path: Path) -> bool:
+    """Whether a program holds the file open for writing. What it wrote next would go to a file that is gone."""
+    if sys.platform != "linux" or path.is_symlink():
+        return False
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        # Breaking a lease sends a signal, and this one is ignored by default.
+        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except OSError as error:
+        return error.errno == errno.EAGAIN
+    finally:
+        os.close(descriptor)
+    return False
+
+
+def _require(path: Path, expected: str) -> None:
+    if lstat(path) and _has_writer(path):
+        raise EditedError("open for writing in another program")
+    if entry_at(path) != expected:
+        raise EditedError
+
+
+def replace(real: Path, expected: str | None, entry: str | None) -> None:
+    """Put the draft, which holds `entry`, in the place of `expected`. None stands for no file."""
+    draft, aside = draft_of(real), aside_of(real)
+    if expected is None:
+        if entry and not _move_if_free(draft, real):
+            raise EditedError("already exists")
+        return
+    _require(real, expected)
+    try:
+        if entry is None:
+            os.rename(real, aside)
+        else:
+            os.rename(draft, aside)
+            if not _rename(aside, real, _EXCHANGE):
+                os.rename(aside, draft)
+                os.rename(real, aside)
+                if not _move_if_free(draft, real):
+                    raise EditedError
+        _require(aside, expected)
+    except (FileNotFoundError, EditedError) as error:
+        put_back(real, entry)
+        raise error if isinstance(error, EditedError) else EditedError() from None
+    os.unlink(aside)
+
+
+def put_back(real: Path, ours: str | None, stored: str | None = None) -> None:
+    """Deal with a file that was left aside. Only `ours` and `stored`, which the store holds, are ever thrown away."""
+    aside = aside_of(real)
+    if lstat(aside) is None:
+        return
+    if ours is None or entry_at(aside) != ours:
+        if _move_if_free(aside, real):
+            return
+        if ours and entry_at(real) == ours and entry_at(aside) != stored:
+            with suppress(FileNotFoundError):
+                if not _rename(aside, real, _EXCHANGE):
+                    return os.replace(aside, real)
+    if (left := entry_at(aside)) and left in (ours, stored) and not _has_writer(aside):
+        return os.unlink(aside)
+    # It was saved twice, once on each side of the swap. Both stay.
+    number = 1
+    while not _move_if_free(aside, real.with_name(f"{real.name[:200]}.eventplan-saved-{number}")):
+        number += 1

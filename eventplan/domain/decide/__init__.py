@@ -1,0 +1,1 @@
+"""Everything that is decided: commands go in, and events and effects come out."""

@@ -1,0 +1,33 @@
+"""Driving a plan on a thread, for servers that must answer before it ends."""
+
+import logging
+import queue
+import threading
+from collections.abc import Callable
+
+from eventplan.views.status import PlanStatus
+
+
+def in_background(drive: Callable[..., PlanStatus]) -> tuple[str, threading.Thread]:
+    """Call `drive(on_event=...)`. Returns the plan's id at its first event, or raises what refused it before that."""
+    first: queue.SimpleQueue[str | Exception] = queue.SimpleQueue()
+    started = threading.Event()
+
+    def announce(outcome: str | Exception) -> None:
+        if not started.is_set():
+            started.set()
+            first.put(outcome)
+        elif isinstance(outcome, Exception):
+            logging.getLogger("eventplan").warning("A run stopped, and can be resumed: %s", outcome)
+
+    def work() -> None:
+        try:
+            announce(drive(on_event=lambda event: announce(event.plan_id)).id)
+        except Exception as error:
+            announce(error)
+
+    thread = threading.Thread(target=work, name="eventplan-run", daemon=True)
+    thread.start()
+    if isinstance(outcome := first.get(), Exception):
+        raise outcome
+    return outcome, thread

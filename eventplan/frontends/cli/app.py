@@ -1,0 +1,94 @@
+"""The command group, and the options that commands share."""
+
+import atexit
+import os
+import re
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from eventplan.domain.errors import ValidationError
+from eventplan.frontends.cli.terminal import say
+from eventplan.project import Project
+
+if TYPE_CHECKING:
+    from eventplan.plan.schema import Plan
+
+app = typer.Typer(
+    help="Split one change among sandboxed workers; merge, check, apply and audit the result.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+PlanId = Annotated[
+    str | None, typer.Argument(metavar="ID", help="A plan's id or a unique prefix. Default: this checkout's latest.")
+]
+PlanFile = Annotated[Path | None, typer.Argument(metavar="PLAN", help="The plan file. Default: eventplan.toml.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Subplan = Annotated[str | None, typer.Option(metavar="NAME", help="Only this subplan.")]
+At = Annotated[int | None, typer.Option(metavar="VERSION", help="As it was just after this event.")]
+Follow = Annotated[bool, typer.Option("--follow", "-f", help="Keep going until the plan's runner stops.")]
+Apply = Annotated[bool, typer.Option("--apply", help="Apply the result if the plan passes.")]
+Workers = Annotated[
+    str | None, typer.Option(metavar="WHERE", help="dask://HOST:PORT, or dask for a local cluster. Default: here.")
+]
+
+# The global options as they were typed, so that a suggested command works from the same place.
+_chosen: dict[str, str] = {}
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        say(f"eventplan {version('eventplan')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    folder: Annotated[str | None, typer.Option("-C", metavar="DIR", help="Run as if started in DIR.")] = None,
+    store: Annotated[str | None, typer.Option(metavar="DIR", help="The store. Also EVENTPLAN_STORE.")] = None,
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    _chosen.clear()
+    if folder is not None:
+        work_in(folder)
+    if store is not None:
+        _chosen["--store"] = store
+
+
+def work_in(folder: str, store: str | None = None) -> None:
+    try:
+        os.chdir(folder)
+    except OSError as error:
+        raise ValidationError(f"cannot work in {folder}: {error.strerror}", "check the path after -C.") from None
+    _chosen.clear()
+    _chosen.update({"-C": folder, **({"--store": store} if store else {})})
+
+
+def project() -> Project:
+    here = Project(".", store=_chosen.get("--store"))
+    # Closing folds the WAL into log.db, so that the file is whole by itself.
+    atexit.register(here.close)
+    return here
+
+
+def as_typed(text: str) -> str:
+    """Add the global options to a command, or to each command that a hint quotes."""
+    program = shlex.join(["eventplan", *(word for pair in _chosen.items() for word in pair)])
+    if "-C" in _chosen:
+        text = re.sub(r"(^|`)git (?=push |branch |add -f )", lambda m: f"{m[0]}-C {shlex.quote(_chosen['-C'])} ", text)
+    return re.sub(r"(^|`)eventplan (?!-C |--store )", lambda match: f"{match[1]}{program} ", text)
+
+
+def load_plan(path: Path | None) -> "Plan":
+    from eventplan.plan.schema import Plan
+
+    default = Path("eventplan.toml")
+    return Plan.load(path or (default if default.exists() else os.path.relpath(project().root / default)))

@@ -1,0 +1,132 @@
+"""Commands that examine, move or trim the record."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from eventplan.domain.errors import ValidationError
+from eventplan.frontends.cli.app import At, Json, PlanId, app, project
+from eventplan.frontends.cli.reading import show_event
+from eventplan.frontends.cli.terminal import columns, complain, one_line, say, say_json
+
+
+@app.command()
+def replay(
+    plan_id: PlanId = None,
+    at: At = None,
+    checkout: Annotated[Path | None, typer.Option(metavar="DIR", help="Write that moment's merged files here.")] = None,
+    rerun: Annotated[bool, typer.Option("--rerun", help="Run the recorded commands again, and compare.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Walk a run as a timeline, checking every transition."""
+    here, quiet = project(), as_json or rerun or checkout
+    status = here.replay(plan_id, at=at, checkout=checkout, on_event=None if quiet else lambda e: show_event(e, False))
+    if checkout:
+        say(f"Wrote the merged files as of event {status.version} to {checkout}", err=True)
+    if not rerun:
+        return say_json(status) if as_json else say(f"At event {status.version}: {status.phase} {status.state}")
+    results = here.rerun(status.id, at=at)
+    if as_json:
+        say_json(results)
+    else:
+        words = {True: "same", False: "different", None: "not run"}
+        say(
+            "\n".join(
+                columns([[r.subplan, words[r.same], one_line(r.note or ", ".join(r.differences))] for r in results])
+            )
+        )
+    raise typer.Exit(int(any(result.same is False for result in results)))
+
+
+@app.command()
+def verify(
+    plan_id: PlanId = None,
+    head: Annotated[
+        str | None, typer.Option(metavar="HASH", help="A hash, kept elsewhere, that the chain must hold.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Check a plan's chain, transitions, files and merges."""
+    result = project().verify(plan_id, head=head)
+    if as_json:
+        say_json(result)
+    elif result.ok:
+        say(f"Plan {result.plan_id} verifies: {result.events} events, head {result.head}", "green")
+    if result.projections_rebuilt:
+        say("The projections were damaged, and have been rebuilt from the log.", err=True)
+    if result.problem:
+        complain(result.problem, "restore the store from a copy, or import an export into a new one.")
+        raise typer.Exit(1)
+
+
+@app.command()
+def why(
+    place: Annotated[str, typer.Argument(metavar="FILE:LINE", help="A line of a file as it is now.")],
+    as_json: Json = False,
+) -> None:
+    """Say which plan and subplan wrote a line."""
+    path, _, line = place.rpartition(":")
+    if not path or not line.isdecimal():
+        raise ValidationError(f'"{place}" is not a file and a line', "write it like src/app.py:12.")
+    found = project().why(Path(path).absolute(), int(line))
+    if as_json:
+        return say_json(found)
+    if found is None:
+        return say(f"No plan wrote {place}.")
+    how = f"reused from plan {found.reused_from}" if found.reused_from else f"attempt {found.attempt}"
+    rows = [
+        ["plan", f"{one_line(found.plan_name)} ({found.plan_id})"],
+        ["subplan", f"{found.subplan}, {how}" if found.subplan else "none: an execute actor"],
+        ["ran", found.work or ""],
+        ["by", f"{found.user} at {found.at}"],
+        ["checks", "; ".join(found.checks) or "none passed"],
+        *(["warning", warning] for warning in found.warnings),
+    ]
+    say("\n".join(columns(rows)))
+    if found.resolved_by_hand:
+        say("Its merge was resolved in an editor, so the line may have been typed there.")
+
+
+@app.command()
+def export(
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")],
+    plan_id: PlanId = None,
+) -> None:
+    """Write a plan, with its trees and output, as one file."""
+    project().export(plan_id, output=output)
+    say(f"Wrote {output}", err=True)
+
+
+@app.command("import")
+def import_plan(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="An export.")], as_json: Json = False
+) -> None:
+    """Verify an export and add it to the store. Runs nothing."""
+    status = project().import_(file)
+    return say_json(status) if as_json else say(f"Plan {status.id} verifies, and is in the store.")
+
+
+@app.command()
+def gc(
+    older_than_days: Annotated[
+        float, typer.Option(metavar="N", min=0, max=36500, help="Only plans idle for this long.")
+    ] = 30,
+    unapplied: Annotated[bool, typer.Option("--unapplied", help="Also plans that were never applied.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do it. Without this, only say what would go.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Free the trees and output of old plans, and idle sandboxes."""
+    here = project()
+    result = here.gc(older_than_days=older_than_days, unapplied=unapplied, dry_run=True)
+    say(f"To go: {result.bytes:,} bytes, the idle sandboxes, and the files and output of these plans:", err=as_json)
+    say("\n".join(f"  {plan_id}" for plan_id in result.plans) or "  (none)", err=as_json)
+    outcome = "Nothing was freed. Add --yes to free them; their events stay."
+    if yes:
+        result = here.gc(older_than_days=older_than_days, unapplied=unapplied)
+        outcome = (
+            f"Freed {result.bytes:,} bytes." if result.freed else "A plan is running; the next gc frees the space."
+        )
+    say(outcome, err=as_json)
+    if as_json:
+        say_json(result)

@@ -1,0 +1,203 @@
+"""Commands that run a plan or change the user's files."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from eventplan.domain.errors import ValidationError
+from eventplan.frontends.cli.app import Apply, Json, PlanFile, PlanId, Subplan, Workers, app, load_plan, project
+from eventplan.frontends.cli.render import conclude, show_checks, show_files, show_next, show_status, show_warnings
+from eventplan.frontends.cli.terminal import say, say_json
+from eventplan.project import Project
+from eventplan.views.status import PlanStatus
+
+if TYPE_CHECKING:
+    from eventplan.plan.schema import Plan
+
+
+def _drive(method: Callable[..., PlanStatus], as_json: bool, *arguments: object, **options: object) -> None:
+    from eventplan.frontends.cli.progress import progress
+
+    here = project()
+    with progress(here) as on_event:
+        status = method(here, *arguments, on_event=on_event, **options)
+    conclude(here, status, as_json)
+
+
+def _with_flags(plan: "Plan", flags: dict[str, Any], checks: list[str]) -> "Plan":
+    from eventplan.plan import loading
+
+    flags = {key: value for key, value in flags.items() if value is not None}
+    return loading.with_overrides(plan, {**flags, "checks": checks})
+
+
+def _confirm(plan: "Plan", save: Path | None, yes: bool) -> None:
+    from eventplan.plan import loading
+
+    say(f"The model proposes:\n\n{loading.dump(plan, Path('plan.toml'))}", err=True)
+    if save:
+        with save.open("x", encoding="utf-8") as file:
+            file.write(loading.dump(plan, save))
+        say(f"Saved as {save}", err=True)
+    if not yes:
+        say("Run it? [y/N]", "bold", err=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            say("Nothing ran. --yes runs a plan without asking.", err=True)
+            raise typer.Exit(1)
+
+
+def _setting(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
+
+
+@app.command()
+def run(
+    plan: PlanFile = None,
+    commands: Annotated[
+        list[str] | None,
+        typer.Option("--command", "-c", metavar="CMD", help="A subplan, in place of a file. Repeat it."),
+    ] = None,
+    check: Annotated[list[str] | None, _setting("CMD", "A further check on the merged result. Repeat it.")] = None,
+    apply: Apply = False,
+    mode: Annotated[str | None, _setting("NAME", "dependency_ordered, sequential or parallel.")] = None,
+    max_parallel: Annotated[int | None, _setting("N", "How many subplans run at once.")] = None,
+    merge: Annotated[
+        str | None, _setting("NAME", "git_three_way, sequential_apply, fail_on_conflict or last_wins.")
+    ] = None,
+    on_conflict: Annotated[str | None, _setting("WHAT", "stop or rerun.")] = None,
+    sandbox: Annotated[str | None, _setting("NAME", "auto, git_worktree, copy_on_write or overlay.")] = None,
+    fail_fast: Annotated[bool | None, typer.Option(help="Cancel the rest when one subplan fails.")] = None,
+    max_retries: Annotated[int | None, _setting("N", "Further attempts after a failure.")] = None,
+    timeout_seconds: Annotated[float | None, _setting("S", "The time that each attempt gets.")] = None,
+    name: Annotated[str | None, _setting("TEXT", "The plan's name.")] = None,
+    setup: Annotated[str | None, _setting("CMD", "Prepares each sandbox once.")] = None,
+    goal: Annotated[str | None, _setting("TEXT", "Have a model write the plan for this goal.")] = None,
+    model: Annotated[str | None, _setting("NAME", "The model for --goal, as PROVIDER:NAME.")] = None,
+    save: Annotated[Path | None, _setting("FILE", "Save the model's plan as a plan file.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Run the model's plan without asking.")] = False,
+    workers: Workers = None,
+    as_json: Json = False,
+) -> None:
+    """Strategize, execute, merge and check a plan. Flags override its settings."""
+    from eventplan.plan import loading
+
+    if sum(source is not None for source in (plan, commands, goal)) > 1:
+        raise ValidationError("a plan comes from one place", "give a plan file, or -c, or --goal.")
+    if (goal is None) != (model is None) or (save and not goal):
+        raise ValidationError("--goal and --model go together, and --save needs both", "add what is missing.")
+    if save and save.exists():
+        raise ValidationError(f"{save} already exists", "save to a new file.")
+    if goal is not None and model is not None:
+        loaded = project().propose(goal, model)
+    elif commands:
+        subplans = {str(number): {"run": command} for number, command in enumerate(commands, 1)}
+        loaded = loading.validate({"name": "; ".join(commands)[:60], "subplans": subplans}, "the command line")
+    else:
+        loaded = load_plan(plan)
+    flags = {"mode": mode, "max_parallel": max_parallel, "merge": merge, "on_conflict": on_conflict, "name": name}
+    flags |= {"sandbox": sandbox, "fail_fast": fail_fast, "max_retries": max_retries, "setup": setup}
+    loaded = _with_flags(loaded, {**flags, "timeout_seconds": timeout_seconds}, check or [])
+    if goal is not None:
+        _confirm(loaded, save, yes)
+    _drive(Project.run, as_json, loaded, apply=apply, workers=workers)
+
+
+@app.command()
+def resume(plan_id: PlanId = None, workers: Workers = None, as_json: Json = False) -> None:
+    """Carry on with a plan whose runner stopped."""
+    _drive(Project.resume, as_json, plan_id, workers=workers)
+
+
+@app.command()
+def retry(plan_id: PlanId = None, subplan: Subplan = None, workers: Workers = None, as_json: Json = False) -> None:
+    """Run the failed and cancelled subplans again."""
+    _drive(Project.retry, as_json, plan_id, subplan=subplan, workers=workers)
+
+
+@app.command()
+def resolve(
+    plan_id: PlanId = None,
+    rerun: Annotated[bool, typer.Option("--rerun", help="Run them again on top of what has merged.")] = False,
+    take: Annotated[str | None, _setting("SUBPLAN", "Keep this subplan's lines where they collide.")] = None,
+    edit: Annotated[bool, typer.Option("--edit", help="Open the files in $VISUAL or $EDITOR, in a sandbox.")] = False,
+    workers: Workers = None,
+    as_json: Json = False,
+) -> None:
+    """Resolve conflicts, and carry the plan on."""
+    _drive(Project.resolve, as_json, plan_id, rerun=rerun, take=take, edit=edit, workers=workers)
+
+
+@app.command()
+def fork(
+    plan_id: PlanId = None,
+    plan: Annotated[Path | None, _setting("PLAN", "An edited plan file.")] = None,
+    from_subplan: Annotated[str | None, typer.Option("--from", metavar="SUBPLAN", help="Run this one again.")] = None,
+    apply: Apply = False,
+    workers: Workers = None,
+    as_json: Json = False,
+) -> None:
+    """Start a new plan from an old one, reusing what is unchanged."""
+    loaded = load_plan(plan) if plan else None
+    _drive(Project.fork, as_json, plan_id, plan=loaded, from_subplan=from_subplan, apply=apply, workers=workers)
+
+
+@app.command()
+def cancel(plan_id: PlanId = None, subplan: Subplan = None, as_json: Json = False) -> None:
+    """Stop a plan or a subplan, from any terminal."""
+    status = project().cancel(plan_id, subplan=subplan)
+    if as_json:
+        return say_json(status)
+    show_status(status)
+    show_next(status)
+
+
+@app.command()
+def apply(
+    plan_id: PlanId = None,
+    branch: Annotated[str | None, _setting("NAME", "Leave the files alone; make a commit for each subplan.")] = None,
+    partial: Annotated[bool, typer.Option("--partial", help="Take what merged from a plan that failed.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Merge a plan's result onto your files, all or nothing."""
+    here = project()
+    before = here.status(plan_id)
+    show_warnings(before, err=as_json)
+    status = here.apply(before.id, branch=branch, partial=partial)
+    if again := status.version == before.version:
+        say(f"Plan {status.id} is already applied; nothing changed.", err=as_json)
+    if as_json:
+        say_json(status)
+    elif not again:
+        say(f"Made the branch {branch} from plan {status.id}." if branch else f"Applied plan {status.id}.")
+        show_checks(status)
+        show_files("Changed files", here.changes(status.id).files)
+        if status.changeset_id is None:
+            say("\nThis is the part that merged. It has not passed the plan's checks.", "yellow")
+        if branch and not status.changed:
+            say("The branch has no commit of its own.")
+        show_next(status)
+
+
+@app.command()
+def undo(plan_id: PlanId = None, as_json: Json = False) -> None:
+    """Reverse an apply, keeping your later edits."""
+    status = project().undo(plan_id)
+    if as_json:
+        return say_json(status)
+    say(f"Undid plan {status.id}.")
+
+
+@app.command()
+def shell(
+    plan_id: PlanId = None,
+    subplan: Annotated[str | None, _setting("NAME", "What this subplan left, even if it failed.")] = None,
+    command: Annotated[str | None, typer.Option("--command", "-c", metavar="CMD", help="Run this and leave.")] = None,
+) -> None:
+    """Open a throwaway sandbox of the merged result."""
+    if command is None:
+        say("This is a sandbox. Whatever you change in it is thrown away when you exit.", err=True)
+    code = project().shell(plan_id, subplan=subplan, command=["/bin/sh", "-c", command] if command else ())
+    raise typer.Exit(code if code >= 0 else 128 - code)

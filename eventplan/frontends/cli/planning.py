@@ -1,0 +1,74 @@
+"""Commands that make or check a plan."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from eventplan.frontends.cli.app import Json, PlanFile, app, as_typed, load_plan, project, work_in
+from eventplan.frontends.cli.render import conclude
+from eventplan.frontends.cli.terminal import columns, one_line, say, say_json
+from eventplan.project import Project
+from eventplan.views.status import SubplanStatus
+
+
+@app.command()
+def demo(
+    folder: Annotated[
+        Path | None, typer.Argument(metavar="DIR", help="A new folder. Default: a temporary one.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Make a small sample project and run its plan."""
+    from eventplan.frontends.cli.progress import progress
+
+    sample = Project.demo(folder)
+    say(f"Made a sample project in {sample.root}", err=True)
+    work_in(str(sample.root), None if Project(sample.root).store == sample.store else str(sample.store))
+    here = project()
+    with progress(here) as on_event:
+        status = here.run(load_plan(None), on_event=on_event)
+    conclude(here, status, as_json)
+
+
+@app.command()
+def init() -> None:
+    """Write a starter plan."""
+    say(f"Wrote {project().init()}\nNext: {as_typed('eventplan run')}")
+
+
+def show_graph(subplans: list[SubplanStatus]) -> list[str]:
+    rows = [
+        [sub.name, one_line(f"after {', '.join(sub.needs)}", 60) if sub.needs else "", one_line(sub.work)]
+        for sub in subplans
+    ]
+    return [f"  {line}" for line in columns(rows)]
+
+
+@app.command()
+def validate(plan: PlanFile = None, as_json: Json = False) -> None:
+    """Check a plan and show its graph. Runs nothing."""
+    loaded = load_plan(plan)
+    subplans = project().validate(loaded)
+    if as_json:
+        rows = [{"name": sub.name, "needs": sub.needs, "work": sub.work} for sub in subplans]
+        return say_json({"name": loaded.name, "subplans": rows, "checks": loaded.checks})
+    say(f"{one_line(loaded.name)}: a valid plan, in {loaded.mode} mode", "bold")
+    say("\n".join([*show_graph(subplans), *(f"  check: {check}" for check in loaded.checks)]))
+
+
+@app.command()
+def schema(as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True) -> None:
+    """Print the JSON Schema of a plan file."""
+    say_json(Project.schema(), indent=2)
+
+
+@app.command()
+def doctor(as_json: Json = False) -> None:
+    """Say what this machine can do, and why."""
+    findings = project().doctor()
+    if as_json:
+        say_json(findings)
+    else:
+        say("\n".join(columns([["✓" if item.ok else "✗", item.topic, item.detail] for item in findings])))
+    raise typer.Exit(0 if all(item.ok for item in findings) else 1)

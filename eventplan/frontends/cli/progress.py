@@ -1,0 +1,121 @@
+"""A run as it happens, on stderr: a live table in a terminal, plain lines in a pipe."""
+
+import shutil
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from eventplan.domain.chain import Event
+from eventplan.domain.state import PlanState, Subplan
+from eventplan.frontends.cli.app import as_typed
+from eventplan.frontends.cli.render import seconds_of
+from eventplan.frontends.cli.terminal import LOOKS, one_line, say
+from eventplan.project import Project
+from eventplan.store.output import live_tail
+from eventplan.store.subscribers import OnEvent
+from eventplan.views.timeline import narrate
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+    from rich.live import Live
+
+_QUIET = (
+    "plan_created",
+    "strategize",
+    "execute",
+    "subplan_queued",
+    "sandbox_chosen",
+    "merge_complete",
+    "agent_reported",
+)
+_URGENCY = {"processing": 0, "errored": 1, "conflicted": 1, "queued": 2}
+
+
+@contextmanager
+def progress(project: Project) -> Iterator[OnEvent]:
+    table = _Table(project) if sys.stderr.isatty() else None
+    seen: list[str] = []
+
+    def on_event(event: Event) -> None:
+        if not seen:
+            seen.append(event.plan_id)
+            say(f"Plan {event.plan_id}", err=True)
+        if table:
+            table.show(event)
+        elif event.data.get("warning") or not event.type.startswith(_QUIET):
+            say(one_line(as_typed(narrate(event)), 600), err=True)
+
+    try:
+        try:
+            yield on_event
+        finally:
+            if table:
+                table.close()
+    except KeyboardInterrupt:
+        say(f"Interrupted. Next: {as_typed(f'eventplan resume {seen[0]}')}" if seen else "Interrupted.", err=True)
+        raise SystemExit(130) from None
+
+
+class _Table:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._plan = PlanState()
+        self._mutex = threading.RLock()
+        self._live: Live | None = None
+
+    def show(self, event: Event) -> None:
+        with self._mutex:
+            if self._plan.version == 0:
+                self._store = self._project._open()
+                self._plan = self._store.load(event.plan_id, event.version)
+            else:
+                self._plan.apply(event)
+        if self._live is None:
+            from rich.console import Console
+            from rich.live import Live
+
+            console = Console(stderr=True)
+            self._live = Live(console=console, get_renderable=self._draw, transient=True, refresh_per_second=8)
+            self._live.start()
+
+    def close(self) -> None:
+        if self._live:
+            with suppress(OSError):
+                self._live.stop()
+
+    def _draw(self) -> "RenderableType":
+        from rich.console import Group
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+        from rich.text import Text
+
+        table = Table(box=None, expand=True, pad_edge=False, header_style="dim")
+        for title in ("subplan", "state", "attempt", "time"):
+            table.add_column(title, no_wrap=True, max_width=40)
+        table.add_column("last output", no_wrap=True, ratio=1, style="dim")
+        with self._mutex:
+            subs = self._plan.in_plan_order()
+            room = max(shutil.get_terminal_size().lines - 5, 3)
+            shown = sorted(sorted(subs, key=lambda sub: _URGENCY.get(sub.state, 3))[:room], key=lambda sub: sub.rank)
+            for sub in shown:
+                mark, colour = LOOKS[sub.state]
+                time = f"{seconds_of(sub.attempts[-1]):.1f} s" if sub.attempts else ""
+                cells = str(len(sub.attempts) or ""), time, self._last_line(sub)
+                table.add_row(Text(one_line(sub.name)), Text(f"{mark} {sub.state}", colour), *map(Text, cells))
+            done = sum(bool(sub.ended) for sub in subs)
+            waiting = [check for check in self._plan.settings["checks"] if check not in self._plan.checks]
+            failing = any(check["error"] and "culprits" not in check for check in self._plan.checks.values())
+        doing = "finding the culprits" if failing else f"checking: {one_line(waiting[0], 50)}" if waiting else ""
+        footer = Table.grid(padding=(0, 1))
+        footer.add_row(
+            ProgressBar(len(subs) or 1, done, width=30), Text(f"{done}/{len(subs)}  {doing * (done == len(subs))}")
+        )
+        return Group(table, footer)
+
+    def _last_line(self, sub: Subplan) -> str:
+        if sub.error or not sub.attempts:
+            return one_line(sub.error or "")
+        tail = live_tail(self._store.live_output(self._plan.id, sub.name, len(sub.attempts)), 500)
+        return one_line((tail.decode(errors="replace").strip().splitlines() or [""])[-1])

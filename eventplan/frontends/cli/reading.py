@@ -1,0 +1,107 @@
+"""Commands that show plans."""
+
+from typing import Annotated
+
+import typer
+
+from eventplan.domain.chain import Event
+from eventplan.frontends.cli.app import At, Follow, Json, PlanId, Subplan, app, as_typed, project
+from eventplan.frontends.cli.render import describe_state, show_conflicts, show_next, show_status
+from eventplan.frontends.cli.terminal import columns, one_line, pour, say, say_json
+from eventplan.views.status import to_json
+
+
+@app.command("list")
+def list_plans(
+    limit: Annotated[int, typer.Option(metavar="N", min=0, help="How many to show; 0 for all.")] = 50,
+    as_json: Json = False,
+) -> None:
+    """List the plans, newest first, and the checkout that each is from."""
+    found = project().list(limit=limit and limit + 1)
+    plans = found[: limit or None]
+    if as_json:
+        say_json([plan._asdict() for plan in plans])
+    elif plans:
+        rows = [
+            [
+                p.id,
+                p.created_at[:19] + "Z",
+                describe_state(p.phase, p.state, p.live),
+                one_line(p.name, 60),
+                one_line(p.checkout or "", 500),
+            ]
+            for p in plans
+        ]
+        say("\n".join(columns(rows)))
+    else:
+        say(f"No plans yet. Next: {as_typed('eventplan run')}", err=True)
+    if len(found) > len(plans):
+        say("There are older plans; --limit 0 shows all.", err=True)
+
+
+@app.command()
+def status(plan_id: PlanId = None, at: At = None, as_json: Json = False) -> None:
+    """Show where a plan stands, and what to type next."""
+    found = project().status(plan_id, at=at)
+    if as_json:
+        return say_json(found)
+    show_status(found)
+    if at is None:
+        show_next(found)
+
+
+def show_event(event: Event, as_json: bool) -> None:
+    if as_json:
+        return say_json(event.to_json())
+    from eventplan.views.timeline import narrate
+
+    say(f"{event.version:>5}  {event.at[11:23]}  {event.type:<20}  {one_line(narrate(event), 600)}")
+
+
+@app.command()
+def events(
+    plan_id: PlanId = None,
+    follow: Follow = False,
+    after: Annotated[
+        int, typer.Option(metavar="POSITION", min=0, max=2**62, help="Only events past this position.")
+    ] = 0,
+    as_json: Json = False,
+) -> None:
+    """Print a plan's events, one a line."""
+    for event in project().events(plan_id, after=after, follow=follow):
+        show_event(event, as_json)
+
+
+@app.command()
+def logs(plan_id: PlanId = None, subplan: Subplan = None, follow: Follow = False, as_json: Json = False) -> None:
+    """Print what the subplans and checks printed."""
+    chunks = project().logs(plan_id, subplan=subplan, follow=follow)
+    if not as_json:
+        return pour(chunks)
+    import codecs
+
+    for text in codecs.iterdecode(chunks, "utf-8", "surrogateescape"):
+        say_json({"text": text})
+
+
+@app.command()
+def diff(
+    plan_id: PlanId = None,
+    subplan: Subplan = None,
+    at: At = None,
+    resource: Annotated[str | None, typer.Option(metavar="NAME", help="Another resource than the project.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Print the changes as a patch that `git apply` takes."""
+    here = project()
+    found = here.status(plan_id, at=at)
+    patch = here.diff(found.id, subplan=subplan, at=at, resource=resource)
+    if as_json:
+        changes = to_json(here.changes(found.id, subplan=subplan, at=at))
+        return say_json(
+            {**changes, "patch": patch.decode(errors="surrogateescape"), "conflicts": to_json(found.conflicts)}
+        )
+    pour([patch])
+    show_conflicts("Conflicts, left out of the merged result", found.conflicts, err=True)
+    if resource is None and len(found.sandbox_refs) > 1:
+        say("The plan has other resources; --resource NAME prints their patches.", err=True)

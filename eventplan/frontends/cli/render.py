@@ -1,0 +1,171 @@
+"""A plan's status, for people."""
+
+from datetime import UTC, datetime
+
+from eventplan.domain.state import Attempt
+from eventplan.frontends.cli.app import as_typed
+from eventplan.frontends.cli.terminal import LOOKS, columns, one_line, say, say_json
+from eventplan.project import Project
+from eventplan.views.status import Check, Conflict, PlanStatus, SubplanStatus, needs_runner
+
+_LISTED_FILES, _LISTED_FAILURES, _TAIL_LINES = 40, 5, 15
+_VERDICTS = {"verified": "[verified]", "unverified": "[not verified]", "failed": "[failed]"}
+
+
+def seconds_of(attempt: Attempt) -> float:
+    end = datetime.fromisoformat(attempt.ended_at) if attempt.ended_at else datetime.now(UTC)
+    return max((end - datetime.fromisoformat(attempt.started_at)).total_seconds(), 0)
+
+
+def describe_state(phase: str, state: str, live: bool) -> str:
+    if needs_runner(phase, state):
+        return f"{phase} {state}, " + ("running" if live else "not running (its runner stopped)")
+    return f"{phase} {state}"
+
+
+def _subplan_cells(sub: SubplanStatus, live: bool) -> list[str]:
+    last = sub.attempts[-1] if sub.attempts else None
+    time = f"{seconds_of(last):.1f} s" if last and (last.ended_at or live) else ""
+    tries = "reused" if sub.cached else f"attempt {sub.attempt}" if sub.attempt else ""
+    return [
+        f"{LOOKS[sub.state][0]} {sub.state}",
+        tries,
+        time,
+        one_line((sub.error or "").split("\n")[0], 140),
+    ]
+
+
+def show_subplans(status: PlanStatus) -> None:
+    """As a tree: the subplans of a nested or spawned plan stand under it."""
+    rows, styles, opened = [], [], set()
+    for sub in sorted(status.subplans, key=lambda sub: sub.index):
+        *groups, leaf = _levels(sub.name)
+        for depth in range(len(groups)):
+            if (group := "/".join(groups[: depth + 1])) not in opened:
+                opened.add(group)
+                rows.append(["  " * depth + f"{groups[depth]}/", "", "", "", ""])
+                styles.append("dim")
+        opened.add(sub.name)
+        rows.append(["  " * len(groups) + leaf, *_subplan_cells(sub, status.live)])
+        styles.append(LOOKS[sub.state][1])
+    for line, style in zip(columns(rows), styles, strict=True):
+        say(f"  {line}", style)
+
+
+def _levels(name: str) -> list[str]:
+    """Split at the slashes that are not inside a `foreach` item."""
+    levels, depth = [""], 0
+    for char in name:
+        depth += (char == "[") - (char == "]")
+        if char == "/" and depth <= 0:
+            levels.append("")
+        else:
+            levels[-1] += char
+    return levels
+
+
+def show_conflicts(title: str, conflicts: list[Conflict], err: bool = False) -> None:
+    if conflicts:
+        say(f"\n{title}", "bold", err=err)
+    for conflict in conflicts[:_LISTED_FILES]:
+        *earlier, later = conflict.subplans or ["the plan"]
+        ours = ", ".join(earlier) or "merged so far"
+        say(f"  {one_line(conflict.path, 500)} ({conflict.kind}): {ours} against {later}", "yellow", err=err)
+        for hunk in conflict.hunks[:3]:
+            say(f"    line {hunk['line']}", "dim", err=err)
+            for who, side in ((ours, "ours"), (later, "theirs")):
+                for line in hunk[side].splitlines()[:6] or ["(no lines)"]:
+                    say(f"      {who} | {line[:160]}", err=err)
+    if len(conflicts) > _LISTED_FILES:
+        say(f"  and {len(conflicts) - _LISTED_FILES} more; `status --json` lists them all", err=err)
+
+
+def _check_line(check: Check) -> str:
+    if check.passed:
+        return f"✓ passed: {check.command}"
+    blame = "it already fails on the base" if check.failed_on_base else f"culprits: {', '.join(check.culprits)}"
+    blame = blame + ("" if check.minimal else "; perhaps fewer") if check.culprits or check.failed_on_base else ""
+    return f"✗ failed: {check.command}" + (f" ({blame})" if blame else "")
+
+
+def show_warnings(status: PlanStatus, err: bool = False) -> None:
+    """Those that belong to no check."""
+    for warning in status.warnings:
+        if not any(warning in check.warnings for check in status.checks):
+            say(f"Warning: {as_typed(warning)}\n", "yellow", err=err)
+
+
+def show_checks(status: PlanStatus) -> None:
+    if status.checks:
+        say("\nChecks", "bold")
+    for check in status.checks:
+        say(f"  {_check_line(check)}", "red" if not check.passed else "yellow" if check.warnings else "green")
+        for warning in check.warnings:
+            say(f"    Warning: {warning}", "yellow")
+
+
+def show_status(status: PlanStatus) -> None:
+    show_warnings(status)
+    say(f"{one_line(status.name)} ({status.id})", "bold")
+    say(
+        describe_state(status.phase, status.state, status.live) + (f": {status.error}" if status.error else ""),
+        LOOKS[status.state][1],
+    )
+    say()
+    show_subplans(status)
+    show_conflicts("Conflicts", status.conflicts)
+    show_conflicts("Discarded by the merge", status.discarded)
+    show_checks(status)
+    if status.definition_of_done.strip() and status.decisions:
+        say("\nDefinition of done", "bold")
+        for decision in status.decisions:
+            say(f"  {_VERDICTS[decision['verdict']]} {decision['text']}")
+    if status.invariants:
+        say("\nInvariants", "bold")
+    for item in status.invariants:
+        say(f"  {'[advisory]' if item['enforcement'] == 'advisory' else _VERDICTS[item['verdict']]} {item['text']}")
+
+
+def show_next(status: PlanStatus) -> None:
+    if status.next:
+        done = status.next.startswith("eventplan undo")
+        say(f"\n{'To take it back' if done else 'Next'}: {as_typed(status.next)}", "bold")
+
+
+def show_files(title: str, files: dict[str, str]) -> None:
+    say(f"\n{title}" if files else "\nNo files changed", "bold")
+    for path, kind in list(files.items())[:_LISTED_FILES]:
+        say(f"  {kind:8}  {one_line(path, 500)}")
+    if len(files) > _LISTED_FILES:
+        say(f"  and {len(files) - _LISTED_FILES} more")
+
+
+def _show_failures(project: Project, status: PlanStatus) -> None:
+    from eventplan.views.output import tail
+
+    failed = [(sub.name, sub.error, sub.attempts[-1].output) for sub in status.subplans if sub.state == "errored"]
+    failed += [(check.command, None, check.output) for check in status.checks if not check.passed]
+    for name, error, output in failed[:_LISTED_FAILURES]:
+        lines = tail(project._open(), status.id, None, output, 4000).decode(errors="replace").splitlines()
+        if lines or "\n" in (error or "") or len(error or "") > 140:
+            say(f"\nLast output of {one_line(name)}", "bold")
+            for line in [*lines[-_TAIL_LINES:], *(error or "").splitlines()]:
+                say(f"  {line}")
+
+
+def conclude(project: Project, status: PlanStatus, as_json: bool) -> None:
+    """Print how a run ended, and exit with its code."""
+    code = 3 if status.conflicts else 0 if status.state in ("complete", "undone") else 1
+    try:
+        if as_json:
+            say_json(status)
+        else:
+            show_status(status)
+            applied = (status.phase, status.state) == ("apply", "complete")
+            if not status.collected:
+                show_files("Applied" if applied else "Changed files (not applied)", project.changes(status.id).files)
+                _show_failures(project, status)
+            show_next(status)
+    except SystemExit:
+        pass  # a reader that leaves early does not change how the plan ended
+    raise SystemExit(code)

@@ -1,0 +1,165 @@
+"""The tools that an agent gets. Each is one call on `Project`."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Callable
+from functools import partial, wraps
+from itertools import accumulate, islice
+from typing import Any
+
+from mcp.server import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
+
+from eventplan.domain.errors import EventplanError, ValidationError
+from eventplan.frontends.background import in_background
+from eventplan.plan import loading
+from eventplan.plan.schema import Plan
+from eventplan.project import Project
+from eventplan.views.status import to_json
+
+Answer = dict[str, Any]
+_INSTRUCTIONS = """\
+eventplan runs the parts of a change in sandboxes, merges them and checks the result. The user's files do not
+change until it is applied. Give a plan as `path` to a file, or as TOML `text`:
+
+checks = ["pytest -q"]
+on_conflict = "rerun"
+[subplans.imports]
+run = "ruff check --select I --fix ."
+[subplans.format]
+run = "ruff format ."
+needs = ["imports"]
+
+Call run, then status with summary=true until `live` is false; `ok` says whether the plan passed. Then call diff
+with summary=true for the changed files, and with offset=0 for the patch. status with offset=0 lists the subplans.
+These answers come in pages: while one has a `next_offset`, pass that as `offset` to get more. With neither
+`summary` nor `offset`, an answer is whole, and may be too long for you."""
+# Clients refuse answers past about 25,000 tokens, and each answer is sent twice: as text and as data.
+PAGE_CHARS = 24_000
+_SUMMARY_ITEMS = 20
+
+
+def _page(items: list[Any], offset: int, limit: int | None) -> tuple[list[Any], int | None]:
+    """The items from `offset`: `limit` of them, or else as many as fit. Then the next offset, if there are more."""
+    if offset < 0 or (limit is not None and limit < 1):
+        raise ValidationError("`offset` cannot be negative, and `limit` must be at least 1")
+    rest = items[offset:]
+    if limit is None:
+        sizes = accumulate(len(json.dumps(item)) for item in rest)
+        limit = next((count or 1 for count, size in enumerate(sizes) if size > PAGE_CHARS), len(rest))
+    return rest[:limit], offset + limit if limit < len(rest) else None
+
+
+def _summary(status: Answer) -> Answer:
+    """Counts in place of long lists, of which only the start is kept."""
+    subplans = status["subplans"]
+    counts = {key: len(value) for key, value in status.items() if isinstance(value, list)}
+    troubled = [sub for sub in subplans if sub["state"] in ("errored", "conflicted")]
+    short = status | {
+        "subplans": [{"name": s["name"], "state": s["state"], "error": (s["error"] or "")[:300]} for s in troubled],
+        "conflicts": [item | {"hunks": []} for item in status["conflicts"]],
+        "discarded": [item | {"hunks": []} for item in status["discarded"]],
+    }
+    short |= {key: short[key][:_SUMMARY_ITEMS] for key in counts}
+    return short | {"counts": counts, "states": Counter(sub["state"] for sub in subplans)}
+
+
+class _Tools:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+
+    def _plan(self, path: str | None, text: str | None) -> Plan:
+        if path and text:
+            raise ValidationError("give `path` or `text`, not both")
+        if text is None:
+            return Plan.load(self._project.root / (path or "eventplan.toml"))
+        return loading.parse_either(text.encode(), self._project.root / "text")
+
+    def validate(self, path: str | None = None, text: str | None = None) -> Answer:
+        """Check a plan and list its subplans. Runs nothing. The default is the project's eventplan.toml."""
+        subplans = self._project.validate(self._plan(path, text))
+        return {"subplans": [{"name": sub.name, "needs": sub.needs, "work": sub.work} for sub in subplans]}
+
+    def run(
+        self, path: str | None = None, text: str | None = None, wait_seconds: float = 0, summary: bool = False
+    ) -> Answer:
+        """Start a plan, and return its status, with its id, at once or after at most wait_seconds."""
+        plan_id, thread = in_background(partial(self._project.run, self._plan(path, text)))
+        thread.join(min(max(wait_seconds, 0), 600))
+        return self.status(plan_id, summary)
+
+    def status(
+        self, id: str | None = None, summary: bool = False, offset: int | None = None, limit: int | None = None
+    ) -> Answer:
+        """A plan's subplans, conflicts and checks. It is running while `live` is true. Default: the latest plan.
+
+        `summary` gives counts, and only the subplans in trouble. `offset` or `limit` gives a page of the subplans.
+        """
+        status = self._project.status(id).to_json()
+        if offset is None and limit is None:
+            return _summary(status) if summary else status
+        subplans, following = _page(sorted(status["subplans"], key=lambda sub: sub["index"]), offset or 0, limit)
+        return _summary(status) | {"subplans": subplans, "next_offset": following}
+
+    def events(self, id: str | None = None, after: int = 0, limit: int = 200) -> Answer:
+        """A plan's events past the position `after`. Pass the last position to get the next ones."""
+        return {"events": [event.to_json() for event in islice(self._project.events(id, after=after), max(limit, 0))]}
+
+    def diff(
+        self,
+        id: str | None = None,
+        subplan: str | None = None,
+        summary: bool = False,
+        offset: int | None = None,
+        limit: int | None = None,
+    ) -> Answer:
+        """What has merged, or what one subplan changed, as a patch.
+
+        `summary` gives a page of the changed files instead. `offset` or `limit` gives a page of the patch's lines.
+        """
+        plan_id = self._project.status(id).id
+        files = self._project.changes(plan_id, subplan=subplan).files
+        if summary:
+            listed, following = _page(list(files.items()), offset or 0, limit)
+            return {"files": dict(listed), "count": len(files), "next_offset": following}
+        patch = self._project.diff(plan_id, subplan=subplan).decode(errors="replace")
+        if offset is None and limit is None:
+            return {"files": files, "patch": patch}
+        # A line of a minified file can be longer than a page.
+        lines, following = _page(re.findall(r"[^\n]{1,2000}\n?|\n", patch), offset or 0, limit)
+        return {"patch": "".join(lines), "next_offset": following}
+
+    def cancel(self, id: str | None = None, subplan: str | None = None) -> Answer:
+        """Stop a plan, or one of its subplans."""
+        return self._project.cancel(id, subplan=subplan).to_json()
+
+    def why(self, file: str, line: int) -> Answer:
+        """Which plan and subplan wrote a line of a file; null if none did. The path counts from the project's root."""
+        return {"written_by": to_json(self._project.why(file, line))}
+
+    def apply(self, id: str | None = None, branch: str | None = None) -> Answer:
+        """Merge a plan's result onto the user's files, or with `branch` commit it there instead."""
+        return self._project.apply(id, branch=branch).to_json()
+
+
+def _served(tool: Callable[..., Answer]) -> Callable[..., Answer]:
+    @wraps(tool)
+    def call(**arguments: Any) -> Answer:
+        try:
+            # The protocol is strict UTF-8, which a file's name need not be.
+            answer: Answer = json.loads(json.dumps(tool(**arguments), ensure_ascii=False).encode(errors="replace"))
+        except EventplanError as error:
+            raise ToolError(f"{error}\nHint: {error.hint}" if error.hint else str(error)) from None
+        return answer
+
+    return call
+
+
+def serve(project: Project, allow_apply: bool) -> None:
+    server, tools = MCPServer("eventplan", instructions=_INSTRUCTIONS, log_level="WARNING"), _Tools(project)
+    for name in ("validate", "run", "status", "events", "diff", "cancel", "why", *(["apply"] if allow_apply else [])):
+        hints = ToolAnnotations(read_only_hint=name not in ("run", "cancel", "apply"))
+        server.tool(annotations=hints)(_served(getattr(tools, name)))
+    server.run("stdio")

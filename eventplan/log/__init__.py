@@ -1,1 +1,0 @@
-"""The append-only event log, its projections and its subscribers."""

@@ -1,0 +1,1 @@
+"""Plans as users write them: the schema, loading, expansion and the graph."""

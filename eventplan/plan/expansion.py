@@ -1,0 +1,217 @@
+"""Write a plan out as a flat list of subplans: one for each `foreach` item, and each nested plan's own."""
+
+import os
+from collections.abc import Callable, Iterable
+from functools import cache
+from pathlib import Path
+
+from eventplan.domain.commands import Definition
+from eventplan.domain.errors import TooLargeError, ValidationError, did_you_mean
+from eventplan.domain.state import Record
+from eventplan.plan import loading
+from eventplan.plan.globs import match_glob
+from eventplan.plan.graph import in_plan_order
+from eventplan.plan.schema import MAX_DEPENDENCIES, MAX_DEPTH, MAX_SUBPLANS, Invariant, Plan, SubplanEntry
+
+# Each was checked against the agent's own documentation; docs/agents.md has the sources.
+AGENT_PRESETS = {
+    "claude": ["claude-agent-acp"],
+    "codex": ["codex-acp"],
+    "gemini": ["gemini", "--acp"],
+    "opencode": ["opencode", "acp"],
+}
+DEFAULT_ALLOW = ["read", "edit", "delete", "move", "search", "execute", "think"]
+_WHOLE_RUN = ("resources", "setup", "include")
+
+
+def invariants_of(plan: Plan) -> list[Invariant]:
+    return [item for item in plan.invariants if isinstance(item, Invariant)]
+
+
+def checks_of(plan: Plan) -> list[str]:
+    return list(dict.fromkeys([*plan.checks, *(item.check for item in invariants_of(plan) if item.check)]))
+
+
+def check_name(name: str) -> None:
+    if not name.strip() or not name.isprintable():
+        raise ValidationError(f"{name!r} cannot be a subplan's name", "use printable characters.")
+
+
+class Expander:
+    def __init__(
+        self,
+        root: Path,
+        list_files: Callable[[], Iterable[str]],
+        load: Callable[[Path], Plan] = loading.load,
+        agents: Record | None = None,
+    ) -> None:
+        self._root, self._load = root, cache(load)
+        files = cache(lambda: list(list_files()))
+        self._glob = cache(lambda glob: match_glob(glob, files()))
+        self._agents = agents or {}
+        self._count = self._edges = 0
+        # Of each plan file that was read, by its absolute path.
+        self.digests: dict[str, str] = {}
+
+    def expand(self, plan: Plan, parent: Definition | None = None) -> list[Definition]:
+        """The plan's subplans in the plan's order. With `parent`, as subplans that it spawned."""
+        if self._size(plan, {}) > MAX_SUBPLANS:
+            raise loading.too_many_subplans(str(plan._path or "the plan"))
+        if parent is None:
+            return self._plan(plan, "", {}, (), nested=False)
+        inherited: Record = {k: v for k, v in parent.spec.items() if k in ("env", "secrets", "writes", "protect")}
+        inherited["depth"] = parent.spec.get("depth", 0) + 1
+        return self._plan(plan, f"{parent.name}/", inherited, (), nested=True)
+
+    def _nested_path(self, plan: Plan, name: str) -> Path:
+        return Path(os.path.normpath((plan._path.parent if plan._path else self._root) / name))
+
+    def _size(self, plan: Plan, known: dict[Path, int], depth: int = 0) -> int:
+        """How many subplans there would be. A few files that include each other twice make millions."""
+        total = 0
+        for name, entry in plan.subplans.items():
+            each = 1
+            if entry.plan is not None and depth <= MAX_DEPTH:
+                if (file := (path := self._nested_path(plan, entry.plan)).resolve()) not in known:
+                    known[file] = 0  # a plan that includes itself is refused later, by name
+                    known[file] = self._size(self._load(path), known, depth + 1)
+                each = known[file]
+            total += each * len(self._items(entry, f"{plan._path or 'the plan'}: subplans.{name}.foreach"))
+        return total
+
+    def _plan(
+        self, plan: Plan, prefix: str, inherited: Record, outer: tuple[Path, ...], nested: bool
+    ) -> list[Definition]:
+        source = str(plan._path or "the plan")
+        outer = (*outer, plan._path.resolve()) if plan._path else outer
+        if plan._path and plan._digest:
+            self.digests[os.path.abspath(plan._path)] = plan._digest
+        if inherited.get("depth", 0) > MAX_DEPTH:
+            raise TooLargeError(f"{source}: nested past the limit of {MAX_DEPTH} levels", "flatten the plan.")
+        if nested:
+            inherited = _inherit(inherited, _nested_settings(plan, source))
+        groups: dict[str, list[Definition]] = {}
+        for name in _entry_order(plan, source):
+            entry = plan.subplans[name]
+            needs = [member.name for need in dict.fromkeys(entry.needs) for member in groups[need]]
+            if nested and plan.mode == "sequential" and groups:
+                needs = list(dict.fromkeys([*needs, *(member.name for member in next(reversed(groups.values())))]))
+            groups[name] = []
+            for item in self._items(entry, f"{source}: subplans.{name}.foreach"):
+                label = prefix + name + ("" if item is None else f"[{_printable(item)}]")
+                spec = _inherit(inherited, self._spec(plan, entry, item, f"{source}: subplans.{name}"))
+                groups[name] += self._members(plan, entry, Definition(label, needs, spec), outer)
+                if nested and plan.mode == "sequential":
+                    needs = [groups[name][-1].name]
+        definitions = [member for members in groups.values() for member in members]
+        if nested and (checks := checks_of(plan)):
+            definitions.append(self._checker(f"{prefix}checks", definitions, inherited, checks))
+        return definitions if nested else _ordered(definitions, source)
+
+    def _members(self, plan: Plan, entry: SubplanEntry, own: Definition, outer: tuple[Path, ...]) -> list[Definition]:
+        source = str(plan._path or "the plan")
+        if entry.plan is None:
+            return [self._counted(own, source)]
+        path = self._nested_path(plan, entry.plan)
+        if path.resolve() in outer:
+            chain = " -> ".join(os.path.relpath(step, self._root) for step in (*outer, path))
+            raise ValidationError(f"{source}: a plan includes itself: {chain}", "remove one of these `plan` keys.")
+        inherited = {key: value for key, value in own.spec.items() if key != "checks"}
+        inherited["depth"] = inherited.get("depth", 0) + 1
+        members = self._plan(self._load(path), f"{own.name}/", inherited, outer, nested=True)
+        self._edges += len(own.needs) * sum(not member.needs for member in members)
+        members = [member if member.needs else member._replace(needs=own.needs) for member in members]
+        if entry.checks:
+            members.append(self._checker(f"{own.name}/outer-checks", members, inherited, entry.checks))
+        return members
+
+    def _checker(self, name: str, members: list[Definition], inherited: Record, checks: list[str]) -> Definition:
+        """A nested plan's checks run as a subplan that needs the rest of it and writes nothing."""
+        spec = {key: value for key, value in inherited.items() if key not in ("attempts_in_parallel", "cache")}
+        return self._counted(Definition(name, [member.name for member in members], {**spec, "checks": checks}), name)
+
+    def _counted(self, definition: Definition, source: str) -> Definition:
+        self._count += 1
+        self._edges += len(definition.needs)
+        if self._count > MAX_SUBPLANS:
+            raise loading.too_many_subplans(source)
+        if self._edges > MAX_DEPENDENCIES:
+            hint = "put one subplan between two large groups, and let it need the first."
+            raise ValidationError(f"{source}: more than the limit of {MAX_DEPENDENCIES:,} dependencies", hint)
+        return definition
+
+    def _items(self, entry: SubplanEntry, where: str) -> list[str] | list[None]:
+        if entry.foreach is None:
+            return [None]
+        if isinstance(entry.foreach, list):
+            return entry.foreach
+        if items := self._glob(entry.foreach):
+            return items
+        hint = "the glob is relative to the project's root, and ignored files do not count."
+        raise ValidationError(f'{where}: "{entry.foreach}" matches nothing', hint)
+
+    def _spec(self, plan: Plan, entry: SubplanEntry, item: str | None, where: str) -> Record:
+        spec = entry.model_dump(exclude_defaults=True, exclude={"needs", "foreach", "plan"})
+        if item is not None:
+            spec["item"] = item
+        if "writes" in spec:
+            # One list for each level of nesting: a path must match them all.
+            spec["writes"] = [spec["writes"]]
+        if entry.agent:
+            own = plan.agents[entry.agent].model_dump() if entry.agent in plan.agents else None
+            known = own or self._agents.get(entry.agent, {})
+            command = known.get("command") or AGENT_PRESETS.get(entry.agent)
+            if command is None:
+                hint = did_you_mean(entry.agent, [*AGENT_PRESETS, *plan.agents])
+                hint = hint or f"use one of {', '.join(AGENT_PRESETS)}, or add [agents.{entry.agent}] with `command`."
+                raise ValidationError(f'{where}.agent: unknown agent "{entry.agent}"', hint)
+            spec["command"] = ["sh", "-c", command] if isinstance(command, str) else command
+            spec["allow"] = DEFAULT_ALLOW if known.get("allow") is None else known["allow"]
+        if plan.agents:
+            self._agents = {name: agent.model_dump() for name, agent in plan.agents.items()} | self._agents
+        return spec
+
+
+def _entry_order(plan: Plan, source: str) -> list[str]:
+    if not plan.subplans:
+        raise ValidationError(f"{source}: the plan has no subplans", "add a [subplans.NAME] table with `run`.")
+    for name, entry in plan.subplans.items():
+        if entry.needs and plan.mode == "parallel":
+            hint = 'use mode = "dependency_ordered", or remove `needs`.'
+            raise ValidationError(f"{source}: subplans.{name}.needs: parallel mode cannot honour `needs`", hint)
+    entries = [Definition(name, entry.needs, {}) for name, entry in plan.subplans.items()]
+    return [entry.name for entry in _ordered(entries, source)]
+
+
+def _ordered(definitions: list[Definition], source: str) -> list[Definition]:
+    try:
+        for definition in definitions:
+            check_name(definition.name)
+        return in_plan_order(definitions)
+    except ValidationError as error:
+        raise ValidationError(f"{source}: {error}", error.hint) from None
+
+
+def _nested_settings(plan: Plan, source: str) -> Record:
+    for key in _WHOLE_RUN:
+        if getattr(plan, key):
+            raise ValidationError(f"{source}: a nested plan cannot have `{key}`", "move it to the outermost plan.")
+    settings = plan.model_dump(include={"env", "secrets", "max_retries", "timeout_seconds"}, exclude_unset=True)
+    settings["protect"] = [item.protect for item in invariants_of(plan) if item.protect]
+    settings["rules"] = [item.text for item in invariants_of(plan)]
+    return {key: value for key, value in settings.items() if value or value == 0}
+
+
+def _inherit(outer: Record, inner: Record) -> Record:
+    """Inner settings win, but limits add up."""
+    merged = {**outer, **inner}
+    for key in outer.keys() & inner.keys():
+        if key == "env":
+            merged[key] = {**outer[key], **inner[key]}
+        elif key in ("writes", "protect", "secrets", "rules"):
+            merged[key] = [*outer[key], *inner[key]]
+    return merged
+
+
+def _printable(item: str) -> str:
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in item)

@@ -1,0 +1,151 @@
+"""The shape of a plan, as a file or in Python."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, field_validator, model_validator
+
+MAX_FILE_BYTES = 16 * 1024 * 1024
+MAX_SUBPLANS = 100_000
+MAX_DEPENDENCIES = 1_000_000
+MAX_DEPTH = 32
+
+Mode = Literal["dependency_ordered", "sequential", "parallel"]
+MergeStrategy = Literal["git_three_way", "sequential_apply", "fail_on_conflict", "last_wins"]
+Strategy = Literal["auto", "git_worktree", "copy_on_write", "overlay"]
+ToolKind = Literal["read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other"]
+
+
+def _no_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("cannot hold a NUL character")
+    return text
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("cannot be empty")
+    return text
+
+
+def _valid_pattern(pattern: str) -> str:
+    import pathspec
+
+    pathspec.GitIgnoreSpec.from_lines([pattern])
+    return pattern
+
+
+def _inside(path: str) -> str:
+    if os.path.isabs(path) or os.path.normpath(path).split("/")[0] == "..":
+        raise ValueError("must be a path inside the project, relative to its root")
+    return path
+
+
+Text = Annotated[str, AfterValidator(_no_nul)]
+Filled = Annotated[Text, AfterValidator(_not_blank)]
+Pattern = Annotated[Filled, AfterValidator(_valid_pattern)]
+Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+Arguments = Annotated[list[Text], Field(min_length=1)]
+Retries = Annotated[int, Field(strict=True, ge=0)]
+Seconds = Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)]
+Flag = Annotated[bool, Field(strict=True)]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class SubplanConfig(Model):
+    """How subplans are scheduled and merged."""
+
+    mode: Mode = "dependency_ordered"
+    max_parallel: int = Field(default_factory=lambda: max(os.cpu_count() or 1, 4), strict=True, ge=1)
+    merge: MergeStrategy = "git_three_way"
+    on_conflict: Literal["stop", "rerun"] = "stop"
+    fail_fast: Flag = False
+    max_retries: Retries = 0
+    timeout_seconds: Seconds | None = None
+
+
+class Invariant(Model):
+    text: Filled
+    protect: list[Pattern] = []
+    check: Filled | None = None
+
+
+class AgentEntry(Model):
+    command: Arguments | Filled | None = None
+    allow: list[ToolKind] | None = None
+
+
+class ResourceEntry(Model):
+    path: Filled
+    strategy: Literal[Strategy, "none"] | None = None
+    parents: list[str] = []
+
+
+class SubplanEntry(Model):
+    run: Filled | Arguments | None = None
+    call: Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")] | None = None
+    agent: Filled | None = None
+    prompt: Filled | None = None
+    plan: Filled | None = None
+    needs: list[str] = []
+    foreach: Filled | Annotated[list[Filled], Field(min_length=1)] | None = None
+    env: dict[Variable, Text] = {}
+    cwd: Annotated[Filled, AfterValidator(_inside)] | None = None
+    checks: list[Filled] = []
+    writes: list[Pattern] | None = None
+    cache: Flag = False
+    inputs: list[Pattern] | None = None
+    max_retries: Retries | None = None
+    timeout_seconds: Seconds | None = None
+    attempts_in_parallel: int = Field(default=1, strict=True, ge=1, le=64)
+    worker_resources: dict[str, Seconds] = {}
+
+    @model_validator(mode="after")
+    def _one_actor(self) -> Self:
+        if [self.run, self.call, self.agent, self.plan].count(None) != 3:
+            raise ValueError("needs exactly one of `run`, `call`, `agent` and `plan`")
+        if (self.agent is None) != (self.prompt is None):
+            raise ValueError("`agent` and `prompt` go together")
+        if self.inputs is not None and not self.cache:
+            raise ValueError("`inputs` has no effect without `cache = true`")
+        return self
+
+
+class Plan(SubplanConfig):
+    """A goal, its subplans and its checks. The fields are the keys of the plan file."""
+
+    name: Text = "Plan"
+    definition_of_done: Text = ""
+    checks: list[Filled] = []
+    invariants: list[Invariant | Filled] = []
+    sandbox: Strategy = "auto"
+    env: dict[Variable, Text] = {}
+    secrets: list[Variable] = []
+    include: list[Pattern] | None = None
+    setup: Filled | None = None
+    agents: dict[str, AgentEntry] = {}
+    resources: dict[Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$")], ResourceEntry] = {}
+    subplans: dict[str, SubplanEntry] = {}
+
+    _path: Path | None = PrivateAttr(default=None)
+    # The SHA-256 of the file that it was read from, and the settings that flags then overrode.
+    _digest: str | None = PrivateAttr(default=None)
+    _overrides: dict[str, Any] | None = PrivateAttr(default=None)
+    # Set when a model wrote the plan: the goal, the model and its answer.
+    _proposal: dict[str, Any] | None = PrivateAttr(default=None)
+
+    @field_validator("invariants")
+    @classmethod
+    def _as_tables(cls, invariants: list[Invariant | str]) -> list[Invariant | str]:
+        return [Invariant(text=item) if isinstance(item, str) else item for item in invariants]
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str] = "eventplan.toml") -> "Plan":
+        """Read a TOML or JSON plan file. Raises ValidationError, naming the file and the line or key."""
+        from eventplan.plan.loading import load
+
+        return load(Path(path))

@@ -1,0 +1,129 @@
+"""The files that `init` and `demo` write."""
+
+import json
+import shlex
+import sys
+import tempfile
+from pathlib import Path
+
+from eventplan.domain.errors import ValidationError
+from eventplan.vcs.disk import require_empty
+from eventplan.vcs.git import git
+
+STARTER = '''\
+name = "My first plan"
+definition_of_done = """
+- The notes exist: `test -s NOTES.txt`
+"""
+# Each runs on the merged result, and all must pass before anything is applied.
+checks = ["test -s NOTES.txt"]
+# When two subplans edit the same lines, run the later one again on top of the earlier.
+on_conflict = "rerun"
+
+# Each subplan runs in its own copy of the project. Put your own commands here.
+[subplans.write]
+run = "echo 'Written in a sandbox.' >> NOTES.txt"
+
+[subplans.extend]
+run = "echo 'And extended in another.' >> NOTES.txt"
+needs = ["write"]
+'''
+
+_DEMO = {
+    ".gitignore": "__pycache__/\n",
+    "shop.py": '''\
+def total(prices):
+    """Add up the prices."""
+    result = 0
+    for price in prices:
+        result = result + price
+    return result
+
+
+def label(name, price):
+    """Describe one item."""
+    return "%s: %s" % (name, price)
+''',
+    "test_shop.py": """\
+import unittest
+
+import shop
+
+
+class ShopTest(unittest.TestCase):
+    def test_total(self):
+        self.assertEqual(shop.total([1, 2]), 3)
+
+    def test_label(self):
+        self.assertEqual(shop.label("tea", 4), "tea: 4")
+""",
+    "codemods.py": r"""import os
+import re
+import time
+from pathlib import Path
+
+
+def rewrite(pattern, replacement):
+    print("Rewriting shop.py")
+    time.sleep(1)  # long enough to watch
+    file = Path("shop.py")
+    file.write_text(re.sub(pattern, replacement, file.read_text(), flags=re.DOTALL))
+
+
+def use_sum():
+    rewrite(r"result = 0.*return result", "return sum(prices)")
+
+
+def use_f_strings():
+    rewrite(r'"%s: %s" % \((\w+), (\w+)\)', r'f"{\1}: {\2}"')
+
+
+def write_docs():
+    if os.environ["EVENTPLAN_ATTEMPT"] == "1":
+        raise ConnectionError("the first attempt fails on purpose")
+    names = re.findall(r"def (\w+)", Path("shop.py").read_text())
+    Path("API.md").write_text("".join(f"- `{name}`\n" for name in names))
+""",
+    "eventplan.toml": '''\
+name = "Modernise the shop"
+definition_of_done = """
+- Loops and formatting are modern
+- The tests pass: `UNITTEST`
+"""
+checks = ["UNITTEST"]
+invariants = [{ text = "Leave the tests alone", protect = ["test_*.py"] }]
+max_retries = 1
+
+[subplans.use-sum]
+call = "codemods:use_sum"
+
+[subplans.f-strings]
+call = "codemods:use_f_strings"
+
+[subplans.docs]
+call = "codemods:write_docs"
+needs = ["use-sum", "f-strings"]
+''',
+}
+
+
+def write_starter(path: Path) -> Path:
+    try:
+        with path.open("x") as file:
+            file.write(STARTER)
+    except FileExistsError:
+        raise ValidationError(f"{path} already exists", "edit it, or remove it first.") from None
+    return path
+
+
+def write_demo(folder: Path | None) -> Path:
+    root = (folder or Path(tempfile.mkdtemp(prefix="eventplan-demo-"))).resolve()
+    require_empty(root)
+    root.mkdir(parents=True, exist_ok=True)
+    tests = json.dumps(f"{shlex.quote(sys.executable)} -m unittest", ensure_ascii=False)[1:-1]
+    for name, text in _DEMO.items():
+        (root / name).write_text(text.replace("UNITTEST", tests))
+    who = "-c", "user.name=eventplan", "-c", "user.email=eventplan@localhost"
+    for command in (("init", "-b", "main"), ("add", "."), (*who, "commit", "-m", "A small shop")):
+        git(root, *command, hermetic=True)
+    return root

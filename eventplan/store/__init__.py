@@ -1,0 +1,1 @@
+"""The log, its projections and queries, the locks, and archives."""

@@ -1,0 +1,141 @@
+"""One plan as one file: a zip of its events and of every object that they name."""
+
+import json
+import os
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from eventplan.domain.chain import Event
+from eventplan.domain.errors import PlanError, StoreError, ValidationError
+from eventplan.store.database import FORMAT_VERSION
+from eventplan.store.log import EventLog, Row, to_event
+from eventplan.store.store import Store
+from eventplan.vcs.objects import CHUNK_BYTES
+from eventplan.vcs.trees import EMPTY, Trees, hash_of, is_folder
+from eventplan.views.verify import verify
+
+MAX_PIECE_BYTES = 64 << 20
+MAX_FILES = 5_000_000
+
+
+def export(store: Store, plan_id: str, target: Path) -> None:
+    plan = store.load_with_files(plan_id)
+    if plan.journal:
+        raise PlanError(f"plan {plan_id} is being applied", "export it when that has ended.")
+    rows = [row for row in store.log._rows(plan_id) if row[2] <= plan.version]
+    draft, seen = target.with_name(f".{target.name}.draft"), set[str]()
+    try:
+        with zipfile.ZipFile(draft, "w") as archive:
+            archive.writestr(
+                "manifest.json", json.dumps({"format": FORMAT_VERSION, "plan": plan_id, "head": plan.head})
+            )
+            archive.writestr("events.jsonl", "".join(f"{json.dumps(row[1:])}\n" for row in rows), zipfile.ZIP_DEFLATED)
+            for name in (name for row in rows for name in store.objects_named(to_event(row), seen)):
+                with archive.open(f"objects/{name}", "w", force_zip64=True) as member:
+                    member.writelines(store.trees.objects.packed_chunks(name))
+        os.replace(draft, target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def read_verified(source: Path) -> Iterator[tuple[Store, str]]:
+    """An export as a temporary store, once it has verified."""
+    with tempfile.TemporaryDirectory(prefix="eventplan-import-") as folder, EventLog(folder) as log:
+        store = Store(log)
+        yield store, _verified(source, store)
+
+
+def _rows(archive: zipfile.ZipFile) -> Iterator[Row]:
+    with archive.open("events.jsonl") as lines:
+        while line := lines.readline(MAX_PIECE_BYTES + 1):
+            if len(line) > MAX_PIECE_BYTES:
+                raise StoreError("an event is past the limit of 64 MiB")
+            yield (0, *json.loads(line))
+
+
+def _count_files(trees: Trees, tree: str, known: dict[str, int]) -> int:
+    """A few folders that each hold the next one twice make billions of files."""
+    if tree not in known:
+        if trees.objects.size(tree) > MAX_PIECE_BYTES:
+            raise StoreError("a folder's listing is past the limit of 64 MiB")
+        entries = trees.entries(tree).values()
+        known[tree] = sum(_count_files(trees, hash_of(e), known) + 1 if is_folder(e) else 1 for e in entries)
+    if known[tree] > MAX_FILES:
+        raise StoreError(f"a tree is past the limit of {MAX_FILES:,} files")
+    return known[tree]
+
+
+def _unpack(archive: zipfile.ZipFile, store: Store, plan_id: str) -> None:
+    """Piece by piece, since a small archive can hold any amount."""
+    for name in archive.namelist():
+        if name.startswith("objects/"):
+            with archive.open(name) as member:
+                store.trees.objects.put_packed_file(name.removeprefix("objects/"), member)
+    store.trees.objects.flush()
+    batch, size, counts = [], 0, {EMPTY: 0}
+    for row in _rows(archive):
+        if row[1] != plan_id:
+            raise StoreError("its events are not those of its plan")
+        batch.append((event := to_event(row), row[7]))
+        for tree in store.trees_named(event):
+            _count_files(store.trees, tree, counts)
+        if (size := size + len(row[7]) + 200) > CHUNK_BYTES:
+            store.log._append(batch)
+            batch, size = [], 0
+    if batch:
+        store.log._append(batch)
+
+
+def _verified(source: Path, store: Store) -> str:
+    hint = "nothing was imported. Export the plan again."
+    try:
+        with zipfile.ZipFile(source) as archive, archive.open("manifest.json") as file:
+            manifest = json.loads(file.read(1 << 16))
+            if manifest["format"] > FORMAT_VERSION:
+                raise StoreError(f"its format, {manifest['format']}, is newer than this eventplan's; upgrade eventplan")
+            plan_id: str = manifest["plan"]
+            _unpack(archive, store, plan_id)
+        result = verify(store, plan_id, str(manifest["head"]))
+    except OSError as error:
+        raise ValidationError(f"cannot read {source}: {error.strerror}", "check the path.") from None
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        RuntimeError,
+        LookupError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        StoreError,
+    ) as error:
+        raise StoreError(f"{source} is not a sound eventplan export: {error}", hint) from None
+    if not result.ok:
+        raise StoreError(f"{source} does not verify: {result.problem}", hint)
+    # The next command would finish that apply, on this machine's files.
+    if store.load(plan_id).journal:
+        raise StoreError(f"{source} ends in the middle of an apply", hint)
+    return plan_id
+
+
+def copy_plan(source: Store, plan_id: str, target: Store) -> None:
+    """Add to `target` whatever it lacks of a plan."""
+    with target.driving(plan_id):
+        known = [row[8] for row in target.log._rows(plan_id)]
+        rows = list(source.log._rows(plan_id))
+        if any(ours != row[8] for ours, row in zip(known, rows, strict=False)):
+            raise StoreError(f"this store has another history for plan {plan_id}", "import into another --store.")
+        batch: list[tuple[Event, str]] = [(to_event(row), row[7]) for row in rows[len(known) :]]
+        seen: set[str] = set()
+        for name in (name for event, _ in batch for name in source.objects_named(event, seen)):
+            with open(source.trees.objects.path(name), "rb") as file:
+                target.trees.objects.put_packed_file(name, file)
+        target.adopt(plan_id)
+        if batch:
+            target.trees.objects.flush()
+            target.log._append(batch)

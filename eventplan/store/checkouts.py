@@ -1,0 +1,60 @@
+"""Which checkout a plan belongs to. Worktrees share a store, and so can any projects that are given one `--store`."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from eventplan.store.location import default_store
+from eventplan.vcs.gitfolders import git_folder
+
+_TOKEN_FILE = "eventplan-checkout"
+
+
+class Checkout:
+    """A git checkout is known by a token in its own git folder, so it keeps its plans when it is moved."""
+
+    def __init__(self, root: Path, store: Path) -> None:
+        self.root, self._store = root, store
+
+    def token(self) -> str | None:
+        """None for a checkout in which no plan was ever made."""
+        if folder := git_folder(self.root):
+            with suppress(FileNotFoundError):
+                return (folder / _TOKEN_FILE).read_text().strip()
+            return None
+        if not self.root.is_dir():
+            return None
+        return "folder" if self.root in self._store.parents else f"folder-{self.root.stat().st_ino}"
+
+    def claim(self) -> str:
+        """The token, which is made if need be."""
+        if (token := self.token()) is not None:
+            return token
+        file = (git_folder(self.root) or self.root) / _TOKEN_FILE
+        draft = file.with_suffix(f".{os.urandom(8).hex()}")
+        draft.write_text(f"{draft.suffix[1:]}\n")
+        try:
+            os.link(draft, file)
+        except FileExistsError:
+            pass  # another run was first
+        finally:
+            draft.unlink()
+        return self.claim()
+
+    def is_(self, token: str | None, path: str | Path | None) -> bool:
+        """Whether this is the checkout that had that token, at that path. What recorded neither is everyone's."""
+        if path is None:
+            return True
+        other = Checkout(Path(path), self._store)
+        if other.root == self.root:
+            return token in (None, self.token()) or (token or "").startswith("folder")
+        # A copy has the token too. One that took a store of its own along also took the plans.
+        shares_store = default_store(self.root) != self._store or default_store(other.root) == self._store
+        if token is None:
+            return not (shares_store and other.root.is_dir())
+        return token == self.token() and not (shares_store and other.token() == token)
+
+    def other(self, token: str | None, path: Path) -> "Checkout | None":
+        """Another checkout, if it is still where it was."""
+        other = Checkout(path, self._store)
+        return other if path.is_dir() and other.is_(token, path) else None

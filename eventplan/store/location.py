@@ -1,0 +1,25 @@
+"""Where a project and its store are."""
+
+import os
+from pathlib import Path
+
+from eventplan.domain.errors import ValidationError
+from eventplan.vcs.gitfolders import common_git_folder, git_folder
+
+
+def find_root(start: str | os.PathLike[str]) -> Path:
+    """The git checkout around a folder, else the folder."""
+    folder = Path(start).resolve()
+    if not folder.is_dir():
+        raise ValidationError(f"{start} is not a folder", "check the path.")
+    return next((path for path in (folder, *folder.parents) if git_folder(path)), folder)
+
+
+def default_store(root: Path) -> Path:
+    common = common_git_folder(root)
+    return common / "eventplan" if common else root / ".eventplan"
+
+
+def find_store(root: Path, chosen: str | os.PathLike[str] | None = None) -> Path:
+    chosen = chosen or os.environ.get("EVENTPLAN_STORE")
+    return Path(chosen).resolve() if chosen else default_store(root)

@@ -1,0 +1,115 @@
+"""Tables derived from the log. Each can be dropped and rebuilt, and commits its rows with its position."""
+
+import os
+import sqlite3
+from collections.abc import Iterable
+from typing import ClassVar
+
+from eventplan.domain.chain import Event
+from eventplan.domain.machines import PLAN, PLAN_TABLE, IllegalMoveError
+
+
+class Projection:
+    """Subclass this, set `name`, and write `create` and `handle`. Neither may commit."""
+
+    name: ClassVar[str]
+
+    def create(self, db: sqlite3.Connection) -> None:
+        """Make the tables. Called once, before the first event."""
+
+    def handle(self, db: sqlite3.Connection, event: Event) -> None:
+        """Fold one event into the tables."""
+        raise NotImplementedError
+
+
+def position_of(db: sqlite3.Connection, projection: Projection) -> int:
+    """Where a projection stands. One that has no position yet is created. Call it inside a transaction."""
+    db.execute("CREATE TABLE IF NOT EXISTS projection_positions (name TEXT PRIMARY KEY, position INTEGER NOT NULL)")
+    row = db.execute("SELECT position FROM projection_positions WHERE name = ?", (projection.name,)).fetchone()
+    if row is None:
+        projection.create(db)
+        db.execute("INSERT INTO projection_positions VALUES (?, 0)", (projection.name,))
+    return row[0] if row else 0
+
+
+def feed(db: sqlite3.Connection, projection: Projection, events: Iterable[Event]) -> None:
+    event = None
+    for event in events:
+        projection.handle(db, event)
+    if event:
+        db.execute("UPDATE projection_positions SET position = ? WHERE name = ?", (event.position, projection.name))
+
+
+def as_column(path: str | None) -> bytes | None:
+    """A path need not be valid UTF-8, as SQLite's text must."""
+    return None if path is None else os.fsencode(path)
+
+
+class BuiltIn(Projection):
+    """Kept in log.db, in a table of its name, and in the same transaction as the events that it wants."""
+
+    columns: ClassVar[str]
+    types: ClassVar[frozenset[str]]
+
+    def create(self, db: sqlite3.Connection) -> None:
+        db.execute(f"DROP TABLE IF EXISTS {self.name}")
+        db.execute(f"CREATE TABLE {self.name} ({self.columns})")
+
+    def wants(self, event: Event) -> bool:
+        return event.type in self.types
+
+
+class Plans(BuiltIn):
+    """One row for each plan, as of its last plan-level event."""
+
+    name = "plans"
+    columns = "position INTEGER PRIMARY KEY, id TEXT UNIQUE, name TEXT, state TEXT, created_at TEXT, version INTEGER"
+    columns += ", checkout TEXT, folder TEXT"
+    types = frozenset(row[0] for row in PLAN_TABLE)
+
+    def create(self, db: sqlite3.Connection) -> None:
+        super().create(db)
+        db.execute("CREATE INDEX plans_by_state ON plans (state)")
+
+    def handle(self, db: sqlite3.Connection, event: Event) -> None:
+        if event.type == "plan_created":
+            name = str(event.data.get("name")).encode(errors="replace").decode()
+            row = (event.position, event.plan_id, name, PLAN["new", event.type], event.at, event.version)
+            origin = event.data.get("checkout"), as_column(event.data.get("folder"))
+            db.execute("INSERT OR REPLACE INTO plans VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*row, *origin))
+            return
+        found = db.execute("SELECT state FROM plans WHERE id = ?", (event.plan_id,)).fetchone()
+        state = PLAN[found[0] if found else "new", event.type]
+        db.execute("UPDATE plans SET state = ?, version = ? WHERE id = ?", (state, event.version, event.plan_id))
+
+
+class Results(BuiltIn):
+    """The latest event that holds a result for each definition and input."""
+
+    name = "results"
+    columns = "key TEXT PRIMARY KEY, plan_id TEXT, version INTEGER"
+    types = frozenset({"subplan_completed"})
+
+    def wants(self, event: Event) -> bool:
+        return event.type == "subplan_completed" and event.data.get("key") is not None
+
+    def handle(self, db: sqlite3.Connection, event: Event) -> None:
+        db.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?)", (event.data["key"], event.plan_id, event.version))
+
+
+BUILT_IN = (Plans(), Results())
+DAMAGE = (sqlite3.OperationalError, sqlite3.IntegrityError, IllegalMoveError)
+
+
+def rebuild(db: sqlite3.Connection, events: Iterable[Event]) -> None:
+    """Drop the built-in tables and fold them again. Call it inside a transaction."""
+    db.execute("DROP TABLE IF EXISTS projection_positions")
+    for projection in BUILT_IN:
+        position_of(db, projection)
+    for event in events:
+        for projection in BUILT_IN:
+            if projection.wants(event):
+                try:
+                    feed(db, projection, [event])
+                except IllegalMoveError:
+                    continue  # one plan's damaged history must not hide the others; `verify` names it

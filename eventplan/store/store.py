@@ -1,0 +1,256 @@
+"""A store: the log, the trees, and the files by which processes that share them keep out of each other's way."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property
+from hashlib import sha256
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from eventplan.domain.chain import Event, link
+from eventplan.domain.errors import PlanError, StoreError, ValidationError
+from eventplan.domain.machines import IllegalMoveError
+from eventplan.domain.state import PlanState
+from eventplan.store.checkouts import Checkout
+from eventplan.store.locks import Lock, is_held
+from eventplan.store.log import EventLog, to_event
+
+if TYPE_CHECKING:
+    from eventplan.vcs.trees import Trees
+
+
+class _Summary(NamedTuple):
+    id: str
+    name: str
+    phase: str
+    state: str
+    created_at: str
+    live: bool
+
+
+class PlanSummary(_Summary):
+    """`checkout` is the folder that the plan is from, if it recorded one. It is no item, as programs unpack six."""
+
+    checkout: str | None = None
+
+    def _asdict(self) -> dict[str, Any]:
+        return {**super()._asdict(), "checkout": self.checkout}
+
+
+_ORIGINS = "coalesce(i.checkout, p.checkout), coalesce(i.folder, p.folder)"
+_PLANS = "plans p LEFT JOIN imports i ON i.plan_id = p.id"
+
+
+class BrokenHistoryError(StoreError):
+    def __init__(self, event: Event, why: object) -> None:
+        where = f"event {event.version} ({event.type}, position {event.position}) of plan {event.plan_id}"
+        super().__init__(f"{where}: {why}", "the log was changed or damaged there; restore it from a copy.")
+        self.event = event
+
+
+def no_plans() -> PlanError:
+    return PlanError("no plans yet", "start one with `eventplan run`.")
+
+
+def short_hash(text: object) -> str:
+    return sha256(str(text).encode(errors="replace")).hexdigest()[:16]
+
+
+class Store:
+    def __init__(self, log: EventLog, root: Path | None = None) -> None:
+        """`root` is the checkout that the store is used from."""
+        self.log = log
+        self.folder = log.folder
+        self.checkout = Checkout(root, self.folder) if root and self.folder else None
+
+    @cached_property
+    def trees(self) -> "Trees":
+        from eventplan.vcs.objects import Objects
+        from eventplan.vcs.trees import Trees
+
+        if self.folder is None:
+            return Trees(Objects(None, self.log._memory.setdefault("objects", {})))
+        return Trees(Objects(self.folder / "trees"))
+
+    def path(self, *parts: str) -> Path:
+        """A file in the store. Its folder is made."""
+        assert self.folder is not None
+        path = self.folder.joinpath(*parts)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+    # Finding plans
+
+    def plans(self, limit: int | None = None, state: str | None = None) -> list[PlanSummary]:
+        """The newest first."""
+        where, parameters = ("WHERE state = ?", [state]) if state else ("", [])
+        sql = f"SELECT id, name, state, created_at, {_ORIGINS} FROM {_PLANS} {where} ORDER BY position DESC LIMIT ?"
+        summaries, is_here = [], cache(self._is_here)
+        for plan_id, name, both, created_at, token, folder in self.log._projected(sql, [*parameters, limit or -1]):
+            phase, _, state = str(both).partition(".")
+            summaries.append(PlanSummary(plan_id, name, phase, state, created_at, self.is_live(plan_id)))
+            if folder:
+                moved = self.checkout and is_here(token, folder) and self.checkout.root
+                summaries[-1].checkout = os.fsdecode(moved or folder)
+        return summaries
+
+    def _is_here(self, token: str | None, folder: bytes | None) -> bool:
+        return self.checkout is None or self.checkout.is_(token, os.fsdecode(folder) if folder else None)
+
+    def _latest(self) -> str:
+        sql = f"SELECT id, {_ORIGINS}, max(position) FROM {_PLANS} GROUP BY 2, 3 ORDER BY 4 DESC"
+        rows = self.log._projected(sql)
+        for plan_id, token, folder, _ in rows:
+            if self._is_here(token, folder):
+                return str(plan_id)
+        if rows:
+            hint = "start one with `eventplan run`, or give another checkout's plan by its id from `eventplan list`."
+            raise PlanError("no plans yet in this checkout", hint)
+        raise no_plans()
+
+    def adopt(self, plan_id: str) -> None:
+        """Make an imported plan this checkout's."""
+        if self.checkout:
+            row = plan_id, self.checkout.claim(), os.fsencode(self.checkout.root)
+            self.log._query("INSERT OR REPLACE INTO imports VALUES (?, ?, ?)", row)
+
+    def has(self, plan_id: str) -> bool:
+        return bool(self.log._query("SELECT 1 FROM events WHERE plan_id = ? LIMIT 1", (plan_id,)))
+
+    def is_collected(self, plan_id: str) -> bool:
+        """Nothing can follow `gc` in a plan's history, so its last event tells."""
+        sql = "SELECT type FROM events WHERE plan_id = ? ORDER BY version DESC LIMIT 1"
+        return self.log._query(sql, (plan_id,)) == [("plan_collected",)]
+
+    def resolve(self, prefix: str | None) -> str:
+        """The plan that an id or a unique prefix names; this checkout's latest plan for None."""
+        if prefix is None:
+            return self._latest()
+        if prefix and prefix.isprintable() and self.has(prefix):
+            return prefix
+        sql = "SELECT (SELECT min(plan_id) FROM events WHERE plan_id >= ?1 AND plan_id < ?2), "
+        sql += "(SELECT max(plan_id) FROM events WHERE plan_id >= ?1 AND plan_id < ?2)"
+        for start in (prefix, prefix.upper()) if prefix and prefix.isprintable() else ():
+            first, last = self.log._query(sql, (start, start + "\U0010ffff"))[0]
+            if first != last:
+                raise ValidationError(f'"{prefix}" matches several plans: {first}, {last}', "type more of the id.")
+            if first:
+                return str(first)
+        raise ValidationError(f'no plan has the id "{prefix}"', "`eventplan list` shows the plans.")
+
+    # Reading plans
+
+    def replay(self, plan_id: str, state: PlanState, until: int | None = None) -> Iterator[Event]:
+        """Fold a plan's further events into `state`, checking the chain and the machines, and yield each."""
+        for row in self.log._rows(plan_id, after_version=state.version):
+            if until is not None and state.version >= until:
+                return
+            event = to_event(row)
+            if event.version != state.version + 1:
+                raise BrokenHistoryError(event, f"event {state.version + 1} is missing before it")
+            if link(state.head, event, row[7]) != event.hash:
+                raise BrokenHistoryError(event, "its hash does not match")
+            try:
+                state.apply(event)
+            except (IllegalMoveError, LookupError, TypeError) as error:
+                raise BrokenHistoryError(event, error) from None
+            yield event
+
+    def advance(self, plan_id: str, state: PlanState, until: int | None = None) -> None:
+        for _ in self.replay(plan_id, state, until):
+            pass
+
+    def load(self, plan_id: str, at: int | None = None) -> PlanState:
+        state = PlanState()
+        self.advance(plan_id, state, at)
+        if at is not None and (at < 1 or state.version != at):
+            last = self.last_version(plan_id)
+            raise ValidationError(f"plan {plan_id} has no event {at}", f"its versions run from 1 to {last}.")
+        return state
+
+    def last_version(self, plan_id: str) -> int:
+        return self.log._query("SELECT max(version) FROM events WHERE plan_id = ?", (plan_id,))[0][0] or 0
+
+    def event(self, plan_id: str, version: int) -> Event:
+        return to_event(
+            self.log._query("SELECT * FROM events WHERE plan_id = ? AND version = ?", (plan_id, version))[0]
+        )
+
+    def load_with_files(self, plan_id: str, at: int | None = None) -> PlanState:
+        if self.is_collected(plan_id):
+            raise PlanError(f"`gc` has freed the files and output of plan {plan_id}", "its status and events remain.")
+        return self.load(plan_id, at)
+
+    def trees_named(self, event: Event) -> list[str]:
+        return [event.data[key] for key in ("base", "tree", "committed") if event.data.get(key)]
+
+    def objects_named(self, event: Event, seen: set[str]) -> Iterator[str]:
+        """The objects that an event needs, less those in `seen`, to which they are added."""
+        data = event.data
+        for tree in self.trees_named(event):
+            yield from self.trees.reachable(tree, seen)
+        entries = [entry for key in ("changes", "before", "after") for entry in data.get(key, {}).values()]
+        for name in (data.get("output"), data.get("spawn"), *(entry and entry[-40:] for entry in entries)):
+            if name and name not in seen:
+                seen.add(name)
+                yield name
+
+    # Who is driving
+
+    def live_folder(self, plan_id: str) -> Path | None:
+        """Where a running plan keeps its output so far, and finds requests to cancel."""
+        return self.folder and self.folder / "live" / short_hash(plan_id)
+
+    def live_output(self, plan_id: str, subplan: str, attempt: int) -> Path:
+        folder = self.live_folder(plan_id)
+        assert folder is not None
+        return folder / f"{short_hash(subplan)}-{attempt}.log"
+
+    def is_live(self, plan_id: str) -> bool:
+        if self.folder is None:
+            return plan_id in self.log._memory.get("driven", ())
+        return is_held(self.folder / "locks" / short_hash(plan_id))
+
+    @contextmanager
+    def driving(self, plan_id: str) -> Iterator[None]:
+        """Be the plan's only writer."""
+        busy = PlanError(f"plan {plan_id} is being run by another process", "wait, or run `eventplan cancel`.")
+        if self.folder is None:
+            driven, token = self.log._memory.setdefault("driven", {}), object()
+            if driven.setdefault(plan_id, token) is not token:
+                raise busy
+            try:
+                yield
+            finally:
+                del driven[plan_id]
+            return
+        # A reader that asks whether the plan is live holds the lock for an instant.
+        for _ in range(50):
+            try:
+                lock = Lock.take(self.path("locks", short_hash(plan_id)), wait=False)
+                break
+            except BlockingIOError:
+                time.sleep(0.01)
+        else:
+            raise busy
+        with lock, self.using_objects():
+            yield
+
+    def using_objects(self) -> Lock:
+        """Keep `gc` from freeing objects that no event names yet."""
+        return Lock.take(self.path("locks", "objects"), shared=True)
+
+    def request_cancel(self, plan_id: str, subplan: str | None) -> None:
+        """Leave word for the plan's runner, which stays its only writer."""
+        draft = self.path("live", short_hash(plan_id), "requests", f"{short_hash(subplan)}.draft")
+        draft.write_text(json.dumps(subplan))
+        draft.replace(draft.with_suffix(".cancel"))
+
+    def take_cancel_requests(self, plan_id: str) -> Iterator[str | None]:
+        if folder := self.live_folder(plan_id):
+            for path in folder.glob("requests/*.cancel"):
+                yield json.loads(path.read_text())
+                path.unlink()

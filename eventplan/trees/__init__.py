@@ -1,1 +1,0 @@
-"""Snapshots of files as git objects, and their diffs and merges."""

@@ -1,0 +1,1 @@
+"""Files as git objects: trees, snapshots, diffs and merges."""

@@ -1,0 +1,1 @@
+"""The merge strategies, and git's merge by lines."""

@@ -1,0 +1,159 @@
+"""Merging the paths that both sides changed, with git's own merge, in a scratch repository of those paths alone."""
+
+import os
+import re
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from eventplan.domain.commands import Merge
+from eventplan.domain.errors import ConfigurationError, EventplanError
+from eventplan.domain.state import Changes, Record
+from eventplan.vcs.git import make_repository, run_git, split
+from eventplan.vcs.objects import Objects, hash_object
+from eventplan.vcs.trees import EMPTY, LINK, Trees, hash_of, mode_of, stand_in
+
+# "markers" keeps both sides of each collision, for a person to edit.
+Favor = Literal["ours", "theirs", "markers"]
+_BASE, _OURS, _THEIRS = "1", "2", "3"
+# Long enough that no real file holds it.
+_MARKER_SIZE = 47
+_HUNK = re.compile(rb"^<{47} ours\r?\n(.*?)^={47}\r?\n(.*?)^>{47} theirs\r?\n", re.DOTALL | re.MULTILINE)
+_MAX_HUNKS, _MAX_HUNK_BYTES = 50, 4000
+
+
+class Sides(NamedTuple):
+    base: Changes
+    ours: Changes
+    theirs: Changes
+
+
+def commit_object(tree: str, parent: str | None, message: str) -> bytes:
+    who = "eventplan <eventplan@localhost> 946684800 +0000"
+    parents = f"parent {parent}\n" if parent else ""
+    return f"tree {tree}\n{parents}author {who}\ncommitter {who}\n\n{message}\n".encode()
+
+
+def merge_with_git(
+    trees: Trees, sides: Sides, attributes: dict[str, bytes], favor: Favor | None, limited: bool
+) -> Merge:
+    huge = {e: stand_in(e) for side in sides for e in side.values() if e and limited and trees.is_huge(e)}
+    small = {entry: f"{mode_of(entry)} {hash_object('blob', content)}" for entry, content in huge.items()}
+    originals = {hash_of(small[entry]): hash_of(entry) for entry in huge}
+    sides = Sides(*({path: entry and small.get(entry, entry) for path, entry in side.items()} for side in sides))
+    with tempfile.TemporaryDirectory(prefix="eventplan-merge-") as folder:
+        scratch = _Scratch(Path(folder), trees, sides, attributes, huge.values())
+        merged, conflicted = scratch.merge()
+        moved = [path for path, old in sides.base.items() if old and None in (sides.ours[path], sides.theirs[path])]
+        related = [path for path in moved if sides.base[path] not in (sides.ours[path], sides.theirs[path])]
+        records = []
+        for path, stages in sorted(conflicted.items()):
+            # Where renames collide, git merges the contents first, and may leave markers in a side's own entry.
+            for stage, side in ((_OURS, sides.ours), (_THEIRS, sides.theirs)):
+                if stage in stages and scratch.has_markers(stages[stage]) and (own := side.get(path)):
+                    stages[stage] = own
+            kind = _kind(path, stages, merged, sides)
+            hunks = scratch.hunks(stages) if kind == "content" else []
+            renamed = None in (sides.base.get(path), sides.ours.get(path), sides.theirs.get(path))
+            records.append({"path": path, "kind": kind, "hunks": hunks, "related": related if renamed else []})
+            if favor:
+                scratch.settle(merged, path, stages, kind, favor)
+        if records and not favor:
+            return Merge(conflicts=records)
+        changes = {path: merged.get(path) for path in sorted(merged.keys() | sides.ours.keys())}
+        changes = {path: entry for path, entry in changes.items() if entry != sides.ours.get(path)}
+        for path, entry in changes.items():
+            if entry and hash_of(entry) in originals:
+                changes[path] = f"{mode_of(entry)} {originals[hash_of(entry)]}"
+            elif entry and hash_of(entry) not in trees.objects:
+                trees.blob(scratch.trees.read(entry))
+        return Merge(changes, discarded=records)
+
+
+def _kind(path: str, stages: dict[str, str], merged: Changes, sides: Sides) -> str:
+    if any(other.startswith(f"{path}/") for other in merged):
+        return "file/folder"
+    if _OURS not in stages or _THEIRS not in stages:
+        return "delete/edit" if sides.base.get(path) else "rename"
+    if LINK in (mode_of(stages[_OURS]), mode_of(stages[_THEIRS])):
+        return "link"
+    if hash_of(stages[_OURS]) == hash_of(stages[_THEIRS]):
+        return "mode"
+    # For a file that it will not merge by lines, git leaves our version as it is.
+    return "binary" if hash_of(merged.get(path) or "") == hash_of(stages[_OURS]) else "content"
+
+
+class _Scratch:
+    def __init__(
+        self, folder: Path, trees: Trees, sides: Sides, attributes: dict[str, bytes], stand_ins: Iterable[bytes]
+    ) -> None:
+        self._folder = folder
+        make_repository(folder / ".git")
+        self.trees = Trees(objects := Objects(folder / ".git", durable=False))
+        made = {objects.put("blob", content) for content in stand_ins}
+        for name in {hash_of(entry) for side in sides for entry in side.values() if entry} - made:
+            objects.put_packed(name, trees.objects.packed(name))
+        for path, content in attributes.items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_bytes(content)
+        base = objects.put("commit", commit_object(self.trees.write(EMPTY, sides.base), None, "base"))
+        self._commits = [
+            objects.put("commit", commit_object(self.trees.write(EMPTY, side), base, name))
+            for name, side in (("ours", sides.ours), ("theirs", sides.theirs))
+        ]
+        objects.flush()
+
+    def merge(self) -> tuple[Changes, dict[str, dict[str, str]]]:
+        """The merged files, and for each conflicted path its entry at each stage."""
+        # With most of a folder left out, git would take it for renamed.
+        command = ["-c", "merge.directoryRenames=false", "merge-tree", "--write-tree", "--no-messages", "-z"]
+        done = run_git(self._folder, *command, *self._commits, hermetic=True)
+        if done.returncode == 129:
+            raise ConfigurationError("this git is too old to merge trees", "install git 2.38 or later.")
+        if done.returncode > 1 or not done.stdout:
+            raise EventplanError(f"git could not merge: {os.fsdecode(done.stderr).strip()}")
+        tree, *rows = split(done.stdout)
+        # git moves one side of a clash of kinds to "PATH~COMMIT".
+        aside = re.compile(f"~({'|'.join(self._commits)})$")
+        conflicted: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        for row in filter(None, rows):
+            about, _, path = row.partition("\t")
+            conflicted[aside.sub("", path)][about[-1]] = about[:-2]
+        return {path: entry for path, entry in self.trees.files(tree) if not aside.search(path)}, conflicted
+
+    def has_markers(self, entry: str) -> bool:
+        return b"<<<<<<< " + self._commits[0].encode() in self.trees.read(entry)
+
+    def _merge_file(self, stages: dict[str, str], *options: str) -> bytes:
+        for stage in (_BASE, _OURS, _THEIRS):
+            (self._folder / ".git" / stage).write_bytes(self.trees.read(stages[stage]) if stage in stages else b"")
+        files = [f".git/{stage}" for stage in (_OURS, _BASE, _THEIRS)]
+        labels = ["-L", "ours", "-L", "base", "-L", "theirs"]
+        done = run_git(self._folder, "merge-file", "-p", *labels, *options, *files, hermetic=True)
+        if not 0 <= done.returncode < 128:
+            raise EventplanError(f"git could not merge: {os.fsdecode(done.stderr).strip()}")
+        return done.stdout
+
+    def hunks(self, stages: dict[str, str]) -> list[Record]:
+        text = self._merge_file(stages, f"--marker-size={_MARKER_SIZE}")
+        hunks: list[Record] = []
+        line, done = 1, 0
+        for match in _HUNK.finditer(text):
+            line += text.count(b"\n", done, match.start())
+            ours, theirs = (side[:_MAX_HUNK_BYTES].decode(errors="replace") for side in match.groups())
+            hunks.append({"line": line, "ours": ours, "theirs": theirs})
+            line, done = line + match[1].count(b"\n"), match.end()
+        return hunks[:_MAX_HUNKS]
+
+    def settle(self, merged: Changes, path: str, stages: dict[str, str], kind: str, favor: Favor) -> None:
+        if kind == "content":
+            content = self._merge_file(stages, *([] if favor == "markers" else [f"--{favor}"]))
+            merged[path] = self.trees.blob(content, mode_of(merged.get(path) or stages[_OURS]))
+        elif favor == "markers":
+            merged[f"{path}~conflict" if kind == "file/folder" else path] = stages.get(_THEIRS) or stages.get(_OURS)
+        else:
+            merged[path] = stages.get(_OURS if favor == "ours" else _THEIRS)
+            if merged[path]:
+                merged.update(dict.fromkeys(other for other in merged if other.startswith(f"{path}/")))

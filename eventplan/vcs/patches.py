@@ -1,0 +1,70 @@
+"""Differences between trees, as patches and as lines."""
+
+import re
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from eventplan.vcs.git import git, run_git, split
+from eventplan.vcs.objects import Objects
+from eventplan.vcs.trees import EMPTY, Trees, mode_of, stand_in
+
+
+class Hunk(NamedTuple):
+    old_start: int
+    old_count: int
+    new_start: int
+    new_count: int
+
+
+def _git(trees: Trees, *arguments: str) -> bytes:
+    assert trees.objects.repository is not None
+    trees.objects.flush()
+    return git(trees.objects.repository, "--git-dir=.", *arguments, hermetic=True)
+
+
+def patch(trees: Trees, old: str, new: str) -> bytes:
+    """A patch that `git apply` takes, binary files included. A huge file is only named, and then git refuses it."""
+    huge = {path: pair for path, pair in trees.diff(old, new).items() if any(map(trees.is_huge, pair))}
+    old, new = (trees.write(tree, dict.fromkeys(huge)) for tree in (old, new))
+    text = b"" if old == new else _git(trees, "diff-tree", "-r", "-p", "--binary", "-M", old, new)
+    if not huge:
+        return text
+    with tempfile.TemporaryDirectory() as folder:
+        small = Trees(Objects(Path(folder), durable=False))
+        sides = (
+            {p: e and small.blob(stand_in(e), mode_of(e)) for p, e in zip(huge, side, strict=True)}
+            for side in zip(*huge.values(), strict=True)
+        )
+        return text + _git(small, "diff-tree", "-r", "-p", "-M100%", *(small.write(EMPTY, side) for side in sides))
+
+
+def renamed_from(candidates: dict[str, bytes], content: bytes) -> str | None:
+    """Which of these vanished files git would take for the earlier name of a file with this content."""
+    if not candidates:
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        trees = Trees(Objects(Path(folder), durable=False))
+        old = trees.write(EMPTY, {f"old/{path}": trees.blob(data) for path, data in candidates.items()})
+        new = trees.write(EMPTY, {"new": trees.blob(content)})
+        rows = split(_git(trees, "diff-tree", "-r", "-z", "-M", "--diff-filter=R", "--name-status", old, new))
+    return rows[1].removeprefix("old/") if rows else None
+
+
+def trace_line(old: bytes, new: bytes, line: int) -> int | None:
+    """Where a line of `new`, counted from 1, stood in `old`. None if it was written in between."""
+    if old == new:
+        return line
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "old").write_bytes(old)
+        Path(folder, "new").write_bytes(new)
+        options = ("--no-index", "--text", "--histogram", "-U0")
+        output = run_git(Path(folder), "diff", *options, "old", "new", hermetic=True).stdout
+    shift = 0
+    for match in re.finditer(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", output, re.MULTILINE):
+        hunk = Hunk(*(int(number or 1) for number in match.groups()))
+        if hunk.new_start <= line < hunk.new_start + hunk.new_count:
+            return None
+        if hunk.new_start < line:
+            shift += hunk.old_count - hunk.new_count
+    return line + shift

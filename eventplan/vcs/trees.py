@@ -1,0 +1,218 @@
+"""Trees of files. An entry is "MODE HASH", as in git. Work is in proportion to what differs, not to a tree's size."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+
+from eventplan.domain.errors import StoreError, ValidationError
+from eventplan.domain.state import RESOURCES, Changes
+from eventplan.vcs.objects import Objects
+
+EMPTY = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+FILE, EXECUTABLE, LINK, FOLDER = "100644", "100755", "120000", "40000"
+MAX_FOLDER_DEPTH = 256
+# Past this a file is never read whole: git needs several times its size in memory to compare it.
+MAX_TEXT_BYTES = 100 << 20
+
+Diff = dict[str, tuple[str | None, str | None]]
+_ROW = re.compile(rb"([0-7]+) ([^\0]*)\0(.{20})", re.DOTALL)
+
+
+def is_folder(entry: str | None) -> bool:
+    return entry is not None and entry[0] == "4"
+
+
+def mode_of(entry: str) -> str:
+    return entry[:-41]
+
+
+def hash_of(entry: str) -> str:
+    return entry[-40:]
+
+
+def stand_in(entry: str) -> bytes:
+    """What git is given for a huge file: a binary one, equal to another only if the two files are."""
+    return b"\0" + hash_of(entry).encode()
+
+
+def parents_of(path: str) -> Iterator[str]:
+    """The folders above a path, nearest first."""
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+def _is_safe(name: str) -> bool:
+    return name not in ("", ".", "..") and name.lower() != ".git" and "/" not in name and "\0" not in name
+
+
+def check_path(path: str) -> str:
+    if not isinstance(path, str) or not all(map(_is_safe, path.split("/"))):
+        raise ValidationError(f"{path!r} is not a path inside the project", 'write it like "src/app.py".')
+    return path
+
+
+def too_deep(path: str) -> ValidationError:
+    message = f"{path[:60]}… is past the limit of {MAX_FOLDER_DEPTH} folders deep, or the system's longest path"
+    return ValidationError(message, "flatten it, or ignore it in .gitignore.")
+
+
+class Trees:
+    def __init__(self, objects: Objects) -> None:
+        self.objects = objects
+        self.entries = lru_cache(maxsize=8192)(self._read)
+
+    def _read(self, tree: str) -> Mapping[str, str]:
+        rows = _ROW.findall(self.objects.get(tree)) if tree != EMPTY else []
+        entries = {os.fsdecode(name): f"{mode.decode()} {raw.hex()}" for mode, name, raw in rows}
+        # A tree may come from an import or a worker, and its names are joined onto real folders.
+        if len(entries) < len(rows) or not all(map(_is_safe, entries)):
+            raise StoreError(f"tree {tree} holds a name that no project can have")
+        return entries
+
+    def entry(self, tree: str, path: str) -> str | None:
+        entry: str | None = f"{FOLDER} {tree}"
+        for name in path.split("/"):
+            if entry is None or not is_folder(entry):
+                return None
+            entry = self.entries(hash_of(entry)).get(name)
+        return entry
+
+    def file(self, tree: str, path: str) -> str | None:
+        entry = self.entry(tree, path)
+        return None if is_folder(entry) else entry
+
+    def subtree(self, tree: str, path: str) -> str:
+        entry = self.entry(tree, path)
+        return hash_of(entry) if entry and is_folder(entry) else EMPTY
+
+    def files(self, tree: str, prefix: str = "") -> Iterator[tuple[str, str]]:
+        for name, entry in self.entries(tree).items():
+            if is_folder(entry):
+                yield from self.files(hash_of(entry), f"{prefix}{name}/")
+            else:
+                yield prefix + name, entry
+
+    def read(self, entry: str) -> bytes:
+        return self.objects.get(hash_of(entry))
+
+    def is_huge(self, entry: str | None) -> bool:
+        return entry is not None and self.objects.size(hash_of(entry)) > MAX_TEXT_BYTES
+
+    def blob(self, content: bytes, mode: str = FILE) -> str:
+        return f"{mode} {self.objects.put('blob', content)}"
+
+    def diff(self, old: str, new: str, prefix: str = "") -> Diff:
+        """Each file that differs, with its old and new entries."""
+        found: Diff = {}
+        if old == new:
+            return found
+        before, after = self.entries(old), self.entries(new)
+        for name in sorted({name for name, _ in before.items() ^ after.items()}):
+            pair = before.get(name), after.get(name)
+            files = [None if is_folder(entry) else entry for entry in pair]
+            if files[0] != files[1]:
+                found[prefix + name] = files[0], files[1]
+            folders = [hash_of(entry) if entry and is_folder(entry) else EMPTY for entry in pair]
+            found |= self.diff(folders[0], folders[1], f"{prefix}{name}/")
+        return found
+
+    def write(self, tree: str, changes: Changes) -> str:
+        """The tree with these changes. A folder that is left empty goes."""
+        for path in changes:
+            if path.count("/") > MAX_FOLDER_DEPTH:
+                raise too_deep(path)
+        return self._write(tree, changes)
+
+    def _write(self, tree: str, changes: Changes) -> str:
+        if not changes:
+            return tree
+        entries = dict(self.entries(tree))
+        below: defaultdict[str, Changes] = defaultdict(dict)
+        for path, entry in changes.items():
+            name, _, rest = path.partition("/")
+            if rest:
+                below[name][rest] = entry
+            elif entry is not None:
+                entries[name] = entry
+            elif not is_folder(entries.get(name)):
+                entries.pop(name, None)
+        for name, inner in below.items():
+            if changes.get(name) is None:
+                subtree = self._write(self.subtree(tree, name), inner)
+                if subtree != EMPTY:
+                    entries[name] = f"{FOLDER} {subtree}"
+                elif is_folder(entries.get(name)):
+                    del entries[name]
+        return self._put(entries)
+
+    def graft(self, tree: str, name: str, subtree: str) -> str:
+        """The tree with one of its top-level folders replaced."""
+        entries = {key: entry for key, entry in self.entries(tree).items() if key != name}
+        if subtree != EMPTY:
+            entries[name] = f"{FOLDER} {subtree}"
+        return tree if entries == self.entries(tree) else self._put(entries)
+
+    def _put(self, entries: dict[str, str]) -> str:
+        rows = []
+        for name, entry in entries.items():
+            raw = os.fsencode(name)
+            row = b"%s %s\0%s" % (entry[:-41].encode(), raw, bytes.fromhex(entry[-40:]))
+            # git sorts a folder as if its name ended in a slash.
+            rows.append((raw + b"/" if entry[0] == "4" else raw, row))
+        return self.objects.put("tree", b"".join(row for _, row in sorted(rows))) if rows else EMPTY
+
+    def split(self, tree: str, resource: str | None) -> str:
+        """One boundary's part of a plan's tree: a resource's, or with None the project's."""
+        return self.subtree(tree, f"{RESOURCES}/{resource}") if resource else self.graft(tree, RESOURCES, EMPTY)
+
+    def join(self, parts: Mapping[str | None, str]) -> str:
+        resources = EMPTY
+        for name, tree in parts.items():
+            resources = self.graft(resources, name, tree) if name else resources
+        return self.graft(parts[None], RESOURCES, resources)
+
+    def reachable(self, tree: str, seen: set[str]) -> Iterator[str]:
+        """The objects under a tree, itself last, less those in `seen`, to which they are added."""
+        if tree in seen or tree == EMPTY:
+            return
+        for entry in self.entries(tree).values():
+            if is_folder(entry):
+                yield from self.reachable(hash_of(entry), seen)
+            elif hash_of(entry) not in seen:
+                seen.add(hash_of(entry))
+                yield hash_of(entry)
+        seen.add(tree)
+        yield tree
+
+    def added_objects(self, old: str, new: str) -> Iterator[str]:
+        """What someone who has `old` needs in order to have `new`, each folder after its contents."""
+        if new not in (old, EMPTY):
+            for name, entry in self.entries(new).items() - self.entries(old).items():
+                if is_folder(entry):
+                    yield from self.added_objects(self.subtree(old, name), hash_of(entry))
+                else:
+                    yield hash_of(entry)
+            yield new
+
+
+class Files(Mapping[str, bytes]):
+    """A tree as a mapping from path to content, read on demand."""
+
+    def __init__(self, trees: Trees, tree: str) -> None:
+        self._trees, self._tree = trees, tree
+
+    def __getitem__(self, path: str) -> bytes:
+        if (entry := self._trees.file(self._tree, path)) is None:
+            raise KeyError(path)
+        return self._trees.read(entry)
+
+    def __iter__(self) -> Iterator[str]:
+        return (path for path, _ in self._trees.files(self._tree))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))

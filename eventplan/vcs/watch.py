@@ -1,0 +1,69 @@
+"""Which paths in a folder were touched, from inotify, so that no one need scan or poll it."""
+
+import ctypes
+import os
+import select
+import struct
+import sys
+from collections.abc import Iterable
+
+# MODIFY, ATTRIB, CLOSE_WRITE (which catches writes through mmap), MOVED_FROM, MOVED_TO, CREATE, DELETE.
+_CHANGES = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200
+_NAME_LOST = 0x40 | 0x200
+_ONLY_FOLDERS, _DONT_FOLLOW, _OVERFLOW = 0x1000000, 0x2000000, 0x4000
+_HEADER = struct.Struct("iIII")
+
+
+class Watcher:
+    """Where inotify is missing or runs out of watches, it reports that it cannot tell, and the caller scans."""
+
+    def __init__(self, root: str) -> None:
+        self._root = root
+        # Whether the last drain saw a name removed or moved away, other than .git, which is made anew for each command.
+        self.lost_a_name = False
+        self._folders: dict[int, str] = {}
+        # These calls are short, and giving up the GIL for each costs more than the call.
+        self._libc = ctypes.PyDLL(None)
+        self._descriptor = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if sys.platform == "linux" else -1
+
+    def add(self, folders: Iterable[str]) -> None:
+        for folder in folders if self._descriptor >= 0 else ():
+            path = os.fsencode(f"{self._root}/{folder}")
+            watch = self._libc.inotify_add_watch(self._descriptor, path, _CHANGES | _ONLY_FOLDERS | _DONT_FOLLOW)
+            if watch < 0:
+                self.close()
+                return
+            self._folders[watch] = f"{folder}/" if folder else ""
+
+    def wait(self, seconds: float) -> bool | None:
+        """Whether something was touched within that time. None, at once, if that cannot be known."""
+        if self._descriptor < 0:
+            return None
+        poll = select.poll()
+        poll.register(self._descriptor, select.POLLIN)
+        return bool(poll.poll(1000 * seconds)) and self.drain() != set()
+
+    def drain(self) -> set[str] | None:
+        """The paths touched since the last call, or None if they are not known."""
+        if self._descriptor < 0:
+            return None
+        touched, complete, self.lost_a_name = set[str](), True, False
+        while True:
+            try:
+                data = os.read(self._descriptor, 1 << 16)
+            except BlockingIOError:
+                return touched if complete else None
+            offset = 0
+            while offset < len(data):
+                watch, mask, _, size = _HEADER.unpack_from(data, offset)
+                offset += _HEADER.size + size
+                complete = complete and not mask & _OVERFLOW
+                if size and watch in self._folders:
+                    path = self._folders[watch] + os.fsdecode(data[offset - size : offset].rstrip(b"\0"))
+                    touched.add(path)
+                    self.lost_a_name |= bool(mask & _NAME_LOST) and path != ".git"
+
+    def close(self) -> None:
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+            self._descriptor = -1

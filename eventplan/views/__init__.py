@@ -1,0 +1,1 @@
+"""Status, the timeline, why, verify and reports. Nothing here appends to the log."""

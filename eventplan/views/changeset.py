@@ -1,0 +1,43 @@
+"""A ChangeSet: the difference between two trees, with the tool calls that made it."""
+
+from dataclasses import dataclass
+from hashlib import sha256
+
+from eventplan.domain.state import Output, PlanState, Record, Subplan
+from eventplan.vcs.trees import Trees
+from eventplan.views.status import display_path, tool_calls
+
+
+@dataclass(frozen=True)
+class ChangeSet:
+    """`files` maps each changed path to "added", "modified" or "deleted"."""
+
+    id: str
+    base: str
+    tree: str
+    files: dict[str, str]
+    tool_calls: list[Record]
+
+
+def changeset_id(base: str, tree: str) -> str:
+    return sha256(f"{base} {tree}".encode()).hexdigest()[:40]
+
+
+def work_of(trees: Trees, plan: PlanState, sub: Subplan | None) -> Output:
+    """What has merged so far; or what one subplan wrote, even if it then failed."""
+    if sub is None:
+        return Output(plan.base, trees.write(plan.tree, plan.pending))
+    if sub.result and sub.state in ("complete", "merged", "conflicted"):
+        return sub.result
+    left = [Output(attempt.start_tree, attempt.tree) for attempt in sub.attempts if attempt.tree]
+    return left[-1] if left else Output(plan.base, plan.base)
+
+
+def changeset(trees: Trees, plan: PlanState, sub: Subplan | None = None) -> ChangeSet:
+    base, tree = work_of(trees, plan, sub)
+    files = {
+        display_path(path): "deleted" if new is None else "modified" if old else "added"
+        for path, (old, new) in trees.diff(base, tree).items()
+    }
+    calls = tool_calls(sub) if sub else plan.tool_calls + [c for one in plan.in_merge_order() for c in tool_calls(one)]
+    return ChangeSet(changeset_id(base, tree), base, tree, files, calls)

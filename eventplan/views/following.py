@@ -1,0 +1,70 @@
+"""Reading a plan's events, also while another process writes them."""
+
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import closing
+
+from eventplan.domain.chain import Event
+from eventplan.store.log import to_event
+from eventplan.store.store import Store
+from eventplan.vcs.watch import Watcher
+
+_SHORTEST_SECONDS, _LONGEST_SECONDS, _POLL_SECONDS = 0.001, 0.25, 0.012
+
+
+class _Doorbell:
+    """Waits until the log may have grown. A commit shows a sync later than its write, so the pauses start short."""
+
+    def __init__(self, store: Store) -> None:
+        self._watcher, self._pause = Watcher(str(store.folder)), _SHORTEST_SECONDS
+        self._watcher.add([""])
+
+    def wait(self) -> None:
+        time.sleep(_SHORTEST_SECONDS)
+        if (written := self._watcher.wait(self._pause)) is None:
+            time.sleep(_POLL_SECONDS)
+        self._pause = _SHORTEST_SECONDS if written else min(2 * self._pause, _LONGEST_SECONDS)
+
+    def close(self) -> None:
+        self._watcher.close()
+
+
+class EventStream:
+    """Events in order, for `for` or `async for`. Pass the last `position` as `after` to take it up again."""
+
+    def __init__(self, store: Store, plan_id: str, after: int, follow: bool) -> None:
+        self._store, self._plan_id, self._after = store, plan_id, after
+        self._items = self._following() if follow else store.log.events(plan_id, after)
+
+    def _following(self) -> Iterator[Event | Callable[[], None]]:
+        """Events until no one is driving the plan, and between them a call that waits for more."""
+        store, version = self._store, 0
+        with closing(_Doorbell(store)) as doorbell:
+            while True:
+                # Asked before reading, so that a runner's last events are never missed.
+                live = store.is_live(self._plan_id)
+                last = store.last_version(self._plan_id)
+                for event in map(to_event, store.log._rows(self._plan_id, self._after, version)):
+                    last = max(last, event.version)
+                    yield event
+                if not live:
+                    return
+                version = last
+                yield doorbell.wait
+
+    def __iter__(self) -> Iterator[Event]:
+        return self
+
+    def __next__(self) -> Event:
+        while not isinstance(item := next(self._items), Event):
+            item()
+        return item
+
+    async def __aiter__(self) -> AsyncIterator[Event]:
+        import asyncio
+
+        for item in self._items:
+            if isinstance(item, Event):
+                yield item
+            else:
+                await asyncio.to_thread(item)

@@ -1,0 +1,1 @@
+"""The web page and what it shows, for the server and for the one-file report."""

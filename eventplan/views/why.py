@@ -1,0 +1,127 @@
+"""Who wrote a line: follow it back from the user's file through each applied plan's merges."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from eventplan.domain.errors import PlanError, ValidationError
+from eventplan.domain.state import Changes, PlanState, Subplan, split_path
+from eventplan.sandbox.layout import Layout
+from eventplan.store.store import Store
+from eventplan.vcs.patches import renamed_from, trace_line
+from eventplan.vcs.trees import MAX_TEXT_BYTES
+from eventplan.views.status import describe_work
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """`work` is the command, call or prompt. `resolved_by_hand` means that an editor may have written the line."""
+
+    plan_id: str
+    plan_name: str
+    subplan: str | None
+    attempt: int | None
+    work: str | None
+    user: str
+    at: str
+    checks: list[str]
+    reused_from: str | None = None
+    resolved_by_hand: bool = False
+    # What weakens the verdict of those checks.
+    warnings: list[str] = field(default_factory=list)
+
+
+def read_line_file(file: Path, line: int) -> bytes:
+    """A file's content, if it has such a line."""
+    try:
+        if file.stat().st_size > MAX_TEXT_BYTES:
+            raise ValidationError(f"{file} is past the limit of 100 MiB", "`eventplan diff` names it.")
+        content = file.read_bytes()
+    except OSError as error:
+        raise ValidationError(f"cannot read {file}: {error.strerror}", "write it as FILE:LINE.") from None
+    lines = content.count(b"\n") + (content[-1:] not in b"\n")
+    if not 1 <= line <= lines:
+        raise ValidationError(f"{file} has no line {line}", f"it has {lines}.")
+    return content
+
+
+def why(store: Store, root: Path, file: Path, content: bytes, line: int) -> Provenance | None:
+    sql = "SELECT plan_id FROM events WHERE type = 'apply_complete' GROUP BY plan_id ORDER BY max(position) DESC"
+    unknowable = None
+    for (plan_id,) in store.log._query(sql):
+        plan = store.load(plan_id)
+        if not (plan.applies or plan.branches):
+            continue
+        try:
+            layout = Layout(root, plan.settings, store.folder)
+        except ValidationError:  # its other resources are gone
+            layout = Layout(root, plan.settings | {"resources": {}}, store.folder)
+        if not (path := layout.tree_path(file)):
+            continue
+        if plan.collected:
+            wrote = [sub.changes or {} for sub in plan.in_merge_order()] + [e.data["after"] for e in plan.applies]
+            unknowable = unknowable or (plan.id if any(path in changes for changes in wrote) else None)
+        elif found := _in_plan(store, plan, layout, path, content, line):
+            return found
+    if unknowable:
+        message = f"cannot tell: plan {unknowable} changed {file}, and `gc` has freed its files"
+        raise PlanError(message, f"`eventplan replay {unknowable}` still shows what ran.")
+    return None
+
+
+def _in_plan(
+    store: Store, plan: PlanState, layout: Layout, path: str, content: bytes, line: int | None
+) -> Provenance | None:
+    trees = store.trees
+    applied = plan.applies[-1] if plan.applies and not plan.branches else None
+    subs = [sub for sub in plan.in_merge_order() if applied is None or sub.merged < applied.version]
+    tree = applied.data["tree"] if applied else trees.write(plan.tree, plan.pending)
+    written = {name: new for name, (_, new) in trees.diff(plan.base, tree).items() if new and not trees.is_huge(new)}
+    if path not in written:  # the user may have renamed it since
+        names = [name for name in written if not split_path(name)[0] and not os.path.lexists(layout.root / name)]
+        gone = {name: trees.read(written[name]) for name in names}
+        path = (not trees.file(tree, path) and renamed_from(gone, content)) or ""
+    if path not in written or line is None:
+        return None
+    then = trees.read(written[path])
+    line = trace_line(then, content, line) or _moved(then, content, line)
+    steps: list[tuple[Subplan | None, Changes]] = [(sub, sub.changes or {}) for sub in subs] or [(None, dict(written))]
+
+    def content_before(index: int, name: str) -> bytes | None:
+        earlier = [changes[name] for _, changes in steps[:index] if name in changes]
+        entry = earlier[-1] if earlier else trees.file(plan.base, name)
+        return trees.read(entry) if entry and not trees.is_huge(entry) else None
+
+    for index, (sub, changes) in reversed(list(enumerate(steps))):
+        if line is None or path not in changes:
+            continue
+        if content_before(index, path) is None:
+            deleted = {name: content_before(index, name) or b"" for name, entry in changes.items() if entry is None}
+            path = renamed_from(deleted, then) or path
+        earlier = content_before(index, path) or b""
+        if (line := trace_line(earlier, then, line)) is None:
+            return _provenance(store, plan, sub)
+        then = earlier
+    return None
+
+
+def _moved(old: bytes, new: bytes, line: int) -> int | None:
+    """A diff shows a line that was cut and pasted as a new one. If its text is unique, it is the same line."""
+    before, after = old.split(b"\n"), new.split(b"\n")
+    text = after[line - 1]
+    return before.index(text) + 1 if text.strip() and before.count(text) == after.count(text) == 1 else None
+
+
+def _provenance(store: Store, plan: PlanState, sub: Subplan | None) -> Provenance:
+    name, passed = plan.created["name"], [command for command, check in plan.checks.items() if not check["error"]]
+    warnings = list(dict.fromkeys(text for check in plan.checks.values() for text in check.get("warnings") or ()))
+    if sub is None:
+        return Provenance(plan.id, name, None, None, None, plan.user, plan.created_at, passed, warnings=warnings)
+    events = list(store.log.events(plan.id))
+    ended, by_hand = events[sub.ended - 1], events[sub.merged - 1].data["resolution"] == "edit"
+    user = [event.data["user"] for event in events[: sub.ended] if "user" in event.data][-1]
+    work, checks = describe_work(sub.spec), [*sub.spec.get("checks", []), *passed]
+    source = sub.source and sub.source["plan"]
+    return Provenance(
+        plan.id, name, sub.name, ended.data["attempt"], work, user, ended.at, checks, source or None, by_hand, warnings
+    )

@@ -1,1 +1,0 @@
-"""The web page, its JSON API, and reports."""
