@@ -24,10 +24,10 @@ from eventplan.views.status import PlanStatus, SubplanStatus, describe_work, pla
 if TYPE_CHECKING:
     from eventplan.engine.collect import Collection
     from eventplan.engine.doctor import Finding
-    from eventplan.engine.interactive import Rerun
+    from eventplan.engine.interactive import Reproduction
     from eventplan.engine.session import Session
     from eventplan.plan.schema import Plan
-    from eventplan.sandbox.layout import Layout
+    from eventplan.sandbox.boundaries import Boundaries
     from eventplan.store.projections import Projection
     from eventplan.store.subscribers import OnEvent
     from eventplan.views.changeset import ChangeSet
@@ -107,10 +107,10 @@ class Project:
             raise ValidationError(f"a {type(plan).__name__} is not a plan", "pass a Plan, or a plan file's path.")
         return plan
 
-    def _layout(self, plan: PlanState) -> Layout:
-        from eventplan.sandbox.layout import Layout
+    def _boundaries(self, plan: PlanState) -> Boundaries:
+        from eventplan.sandbox.boundaries import Boundaries
 
-        return Layout(self.root, plan.settings, self.store)
+        return Boundaries(self.root, plan.settings, self.store)
 
     @contextmanager
     def _session(self, plan_id: str | None, on_event: OnEvent | None = None) -> Iterator[Session]:
@@ -237,7 +237,7 @@ class Project:
         if [rerun, take is not None, edit].count(True) != 1:
             raise ValidationError("choose one way to resolve", "use --rerun, --take SUBPLAN or --edit.")
         how: Any = "rerun" if rerun else "edit" if edit else "take"
-        return self._drive(plan_id, on_event, workers, lambda s: resolve(s, self._layout(s.state), how, take))
+        return self._drive(plan_id, on_event, workers, lambda s: resolve(s, self._boundaries(s.state), how, take))
 
     def cancel(self, plan_id: str | None = None, *, subplan: str | None = None) -> PlanStatus:
         """Stop a plan or a subplan, whichever process runs it, and wait until it has stopped."""
@@ -272,7 +272,7 @@ class Project:
             store, plan = self._with_files(plan_id)
             tree = work_of(store.trees, plan, plan.find(subplan) if subplan else None).tree
             argv = [*command] or [os.environ.get("SHELL") or "/bin/sh"]
-            return run_in_terminal(store, self._layout(plan), plan, tree, argv)[0]
+            return run_in_terminal(store, self._boundaries(plan), plan, tree, argv)[0]
 
     # Reading
 
@@ -342,12 +342,12 @@ class Project:
 
         return plan_status(replay(*self._find(plan_id), at, Path(checkout) if checkout else None, on_event))
 
-    def rerun(self, plan_id: str | None = None, *, at: int | None = None) -> builtins.list[Rerun]:
+    def rerun(self, plan_id: str | None = None, *, at: int | None = None) -> builtins.list[Reproduction]:
         """Run the recorded commands again on their recorded inputs, and say whether each result is the same."""
-        from eventplan.engine.interactive import rerun
+        from eventplan.engine.interactive import reproduce
 
         store, plan = self._with_files(plan_id, at)
-        return rerun(store, self._layout(plan), plan)
+        return reproduce(store, self._boundaries(plan), plan)
 
     def verify(self, plan_id: str | None = None, *, head: str | None = None) -> Verification:
         """Check a plan's whole record. `head` is a hash, kept elsewhere, that its chain must pass through."""

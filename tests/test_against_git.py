@@ -11,7 +11,7 @@ import pytest
 from hypothesis import event, given, settings
 from hypothesis import strategies as st
 
-from eventplan.domain.state import Output, Pending
+from eventplan.domain.state import Pending, Revision
 from eventplan.vcs.disk import remove, write_tree
 from eventplan.vcs.merge.merger import Merger
 from eventplan.vcs.objects import Objects
@@ -72,7 +72,7 @@ def compare(trees, base, ours, theirs, folder):
         assert repo.git("rev-parse", "HEAD^{tree}") == tree
     command = ["git", "-c", "user.name=T", "-c", "user.email=t@example.com", "merge", "--no-edit", "theirs"]
     clean = subprocess.run(command, cwd=folder, capture_output=True).returncode == 0
-    merge = Merger(trees).merge_output(ours, Pending(), Output(base, theirs))
+    merge = Merger(trees).merge_revision(ours, Pending(), Revision(base, theirs))
     merged = trees.write(ours, merge.changes)
     if clean:
         assert (merge.conflicts, merged) == ([], repo.git("rev-parse", "HEAD^{tree}"))
@@ -86,7 +86,7 @@ def compare(trees, base, ours, theirs, folder):
         )
         assert (rest.returncode, rest.stdout.strip()) == (0, merged)
     else:
-        favoured = Merger(trees, "sequential_apply").merge_output(ours, Pending(), Output(base, theirs))
+        favoured = Merger(trees, "sequential_apply").merge_revision(ours, Pending(), Revision(base, theirs))
         assert [item["path"] for item in favoured.discarded] == [item["path"] for item in merge.conflicts]
         assert not any(b"<<<<<<< " in trees.read(entry) for entry in favoured.changes.values() if entry)
     return clean

@@ -57,10 +57,10 @@ class RememberingMerger(Merger):
     trees = Trees(Objects(None))
     known = {}  # noqa: RUF012
 
-    def merge_output(self, tree, pending, output, favor=None):
+    def merge_revision(self, tree, pending, output, favor=None):
         key = self._strategy, self.write(tree, pending), output
         if key not in self.known:
-            self.known[key] = super().merge_output(tree, pending, output, favor)
+            self.known[key] = super().merge_revision(tree, pending, output, favor)
         return self.known[key]
 
 

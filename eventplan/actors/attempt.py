@@ -16,7 +16,7 @@ from eventplan.domain.patterns import forbidden
 from eventplan.domain.state import Record
 from eventplan.plan.schema import MAX_FILE_BYTES
 from eventplan.sandbox.processes import Command, Exit, Stopper
-from eventplan.sandbox.workspace import Sandboxes, Workspace
+from eventplan.sandbox.sandboxes import Sandboxes, SandboxSet
 from eventplan.vcs.git import clean_environment
 
 _HERE = Path(__file__).parent
@@ -63,10 +63,10 @@ class AttemptRun:
         job = self._job
         ended = Ended(job.key)
         try:
-            with self._sandboxes.workspace(job.start, self.set_up) as workspace:
+            with self._sandboxes.take(job.start, self.set_up) as held:
                 if not self._stopper.requested:
                     self._tell(Began(job.key))
-                    self._work(workspace, ended)
+                    self._work(held, ended)
         except (SandboxError, ValidationError) as error:
             ended.error, ended.tree = describe(error), None
         if rest := self._masker.finish():
@@ -79,50 +79,50 @@ class AttemptRun:
         ended.error = self._masker.mask(ended.error)
         return ended
 
-    def set_up(self, workspace: Workspace, line: str) -> None:
+    def set_up(self, held: SandboxSet, line: str) -> None:
         # `setup` gets a timeout of its own: the attempt's starts afresh after it.
         self._tell(Began(self._job.key))
-        code, error = workspace.run(self._command(shell(line)))
+        code, error = held.run(self._command(shell(line)))
         if code:
             raise SandboxError(f"`setup` failed: {error or _how_it_ended(code)}")
 
-    def _work(self, workspace: Workspace, ended: Ended) -> None:
+    def _work(self, held: SandboxSet, ended: Ended) -> None:
         job, trees = self._job, self._sandboxes.trees
-        spawn = workspace.scratch / "spawn.toml"
-        workspace.scratch.mkdir(exist_ok=True)
+        spawn = held.scratch / "spawn.toml"
+        held.scratch.mkdir(exist_ok=True)
         ended.tree = job.tree
-        if command := self._actor(workspace, spawn):
-            ended.error = self._failure(workspace.run(command))
-            ended.tree = workspace.capture()
+        if command := self._actor(held, spawn):
+            ended.error = self._failure(held.run(command))
+            ended.tree = held.capture()
         if ended.error is None and (job.protect or "writes" in job.spec):
             ended.error = forbidden(trees.diff(job.tree, ended.tree), job.protect, job.spec.get("writes", []))
         if "checks" in job.spec:
-            ended.warnings = tuple(workspace.caveats(job.tree))
+            ended.warnings = tuple(held.caveats(job.tree))
         for check in job.spec.get("checks", []):
             if ended.error is None:
-                code, error = workspace.run(self._command(shell(check), job.spec.get("cwd", ".")))
+                code, error = held.run(self._command(shell(check), job.spec.get("cwd", ".")))
                 ended.error = (error or f"CheckError: `{check}` failed with {_how_it_ended(code)}") if code else None
         if ended.error is None and spawn.is_file():
             with spawn.open("rb") as file:
                 ended.spawn = trees.objects.put("blob", file.read(MAX_FILE_BYTES + 1))
 
-    def _actor(self, workspace: Workspace, spawn: Path) -> Command | None:
-        spec, root = self._job.spec, str(workspace.project.seen_at)
+    def _actor(self, held: SandboxSet, spawn: Path) -> Command | None:
+        spec, root = self._job.spec, str(held.project.seen_at)
         if "run" in spec:
             argv = shell(spec["run"]) if isinstance(spec["run"], str) else spec["run"]
         elif "call" in spec:
             argv = [sys.executable, "-B", "-P", "-u", str(_HERE / "call_main.py"), spec["call"], root]
         elif "agent" in spec:
             request = {"name": spec["agent"], "command": spec["command"], "allow": spec["allow"]}
-            request |= {"prompt": self._job.prompt, "roots": [root, str(spawn), *workspace.locations.values()]}
-            (workspace.scratch / "agent.json").write_text(json.dumps(request))
-            argv = [sys.executable, "-B", "-P", str(_HERE / "agent_main.py"), str(workspace.scratch / "agent.json")]
+            request |= {"prompt": self._job.prompt, "roots": [root, str(spawn), *held.locations.values()]}
+            (held.scratch / "agent.json").write_text(json.dumps(request))
+            argv = [sys.executable, "-B", "-P", str(_HERE / "agent_main.py"), str(held.scratch / "agent.json")]
         else:
             return None
         command = self._command(argv, spec.get("cwd", "."))
         command.env = command.env | {"EVENTPLAN_SPAWN": str(spawn)}
         command.on_note = None if "run" in spec else self._note
-        command.polite = "agent" in spec
+        command.stops_own_children = "agent" in spec
         return command
 
     def _command(self, argv: list[str], cwd: str = ".") -> Command:
@@ -132,7 +132,7 @@ class AttemptRun:
         self._on_output(self._masker.feed(data))
         recent, self._last_printed = self._last_printed + data, data[-500:]
         if b"resource busy" in recent:
-            mounted = (path for site in self._sandboxes.sites for path in site.mounted)
+            mounted = (path for blueprint in self._sandboxes.blueprints for path in blueprint.mounted)
             self._busy = next((path for path in mounted if os.fsencode(os.path.basename(path)) in recent), self._busy)
 
     def _note(self, note: Record) -> None:

@@ -14,24 +14,24 @@ from eventplan.domain.chain import Event
 from eventplan.domain.errors import EventplanError, MergeConflictError, PlanError
 from eventplan.domain.state import PlanState, Record, split_path
 from eventplan.engine.session import Session, current_user, open_session
-from eventplan.sandbox.layout import Layout
+from eventplan.sandbox.boundaries import Boundaries
 from eventplan.store.checkouts import Checkout
 from eventplan.store.location import default_store
 from eventplan.store.locks import Lock
 from eventplan.store.store import Store
 from eventplan.vcs.git import run_git, split
 from eventplan.vcs.trees import Diff
-from eventplan.views.status import command, conflicts_of, display_path, is_whole, next_command, places
+from eventplan.views.status import command, conflicts_of, display_path, has_passed, next_command, places
 
 
 @contextmanager
 def _exclusive(store: Store, plan: PlanState, root: Path) -> Iterator[UserFiles]:
     """Two applies to one folder never interleave, whatever their plans or stores."""
-    layout = Layout(root, plan.settings, store.folder)
+    boundaries = Boundaries(root, plan.settings, store.folder)
     with ExitStack() as stack:
-        for folder in sorted(boundary.root for boundary in layout.boundaries):
+        for folder in sorted(boundary.root for boundary in boundaries.all):
             stack.enter_context(Lock.take(folder))
-        yield UserFiles(store, layout)
+        yield UserFiles(store, boundaries)
 
 
 def _fields(session: Session, root: Path, journal: Journal) -> Record:
@@ -75,13 +75,13 @@ def apply(session: Session, root: Path, branch: str | None, partial: bool) -> No
     tree, applied = trees.write(plan.tree, plan.pending), here[-1].data["tree"] if here else None
     if applied == tree if branch is None else _has_branch(plan, root, branch, tree):
         return
-    if not is_whole(plan) and not partial:
+    if not has_passed(plan) and not partial:
         rest = command("apply", plan, "--partial", *(["--branch", branch] if branch else []))
         first = next_command(plan, False) or command("status", plan)
         hint = f"run `{first}`, or take what merged, unchecked, with `{rest}`."
         raise PlanError(f"cannot apply plan {plan.id}: {plan.error or 'it did not complete'}", hint)
     if branch is not None:
-        commit = make_commits(session.store, Layout(root, plan.settings, session.store.folder), plan, branch)
+        commit = make_commits(session.store, Boundaries(root, plan.settings, session.store.folder), plan, branch)
         fields = _fields(session, root, Journal())
         session.commit(ev.ApplyStarted(tree=tree, branch=branch, commit=commit, remote=push_remote(root), **fields))
         if error := _finish_branch(session, root):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from eventplan.delivery.staging import Staging
 from eventplan.domain.errors import MergeConflictError, PlanError, ValidationError
 from eventplan.domain.state import Changes, Pending, PlanState, split_path
-from eventplan.sandbox.layout import Layout
+from eventplan.sandbox.boundaries import Boundaries
 from eventplan.store.store import Store
 from eventplan.vcs.commits import commit_named
 from eventplan.vcs.git import git, run_git, split
@@ -41,12 +41,12 @@ def check_name(root: Path, branch: str) -> None:
         raise ValidationError(f'"{branch}" cannot be a branch\'s name', "choose another.")
 
 
-def make_commits(store: Store, layout: Layout, plan: PlanState, branch: str) -> str:
+def make_commits(store: Store, boundaries: Boundaries, plan: PlanState, branch: str) -> str:
     """Write the commits, and return the last. No ref names them yet."""
-    root, trees = layout.root, store.trees
+    root, trees = boundaries.root, store.trees
     if commit_named(root, f"refs/heads/{branch}"):
         raise ValidationError(f'the branch "{branch}" already exists', "choose another name.")
-    start, steps = _start(store, layout, plan), _steps(trees, plan)
+    start, steps = _start(store, boundaries, plan), _steps(trees, plan)
     touched = {path for step in steps for path in step.changes}
     _refuse_other_repositories(root, start.commit, touched)
     # Otherwise the user's own edits to these files would be put down to a subplan.
@@ -66,15 +66,19 @@ def make_commits(store: Store, layout: Layout, plan: PlanState, branch: str) -> 
     return staging.head
 
 
-def _start(store: Store, layout: Layout, plan: PlanState) -> Start:
-    recorded, files, head = plan.created.get("commit"), plan.created.get("committed"), commit_named(layout.root, "HEAD")
-    if recorded and files and commit_named(layout.root, recorded):
+def _start(store: Store, boundaries: Boundaries, plan: PlanState) -> Start:
+    recorded, files, head = (
+        plan.created.get("commit"),
+        plan.created.get("committed"),
+        commit_named(boundaries.root, "HEAD"),
+    )
+    if recorded and files and commit_named(boundaries.root, recorded):
         if head != recorded:
             moved = "HEAD has moved since the plan started. The branch starts where the plan did, at %s."
             logging.getLogger("eventplan").warning(moved, recorded[:12])
         return Start(recorded, files, plan.base)
-    now = layout.snapshot(store)
-    return Start(head, layout.without_edits(store, head, now) if head else EMPTY, now)
+    now = boundaries.snapshot(store)
+    return Start(head, boundaries.without_edits(store, head, now) if head else EMPTY, now)
 
 
 def _steps(trees: Trees, plan: PlanState) -> list[Step]:

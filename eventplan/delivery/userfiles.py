@@ -9,7 +9,7 @@ from pathlib import Path
 
 from eventplan.delivery.swap import EditedError, draft_of, put_back, replace
 from eventplan.domain.state import Changes, Pending, Record
-from eventplan.sandbox.layout import Layout
+from eventplan.sandbox.boundaries import Boundaries
 from eventplan.store.store import Store
 from eventplan.vcs.disk import entry_at, lstat, store_file, write_file
 from eventplan.vcs.merge.merger import Merger
@@ -36,15 +36,15 @@ class CollisionError(Exception):
 
 
 class UserFiles:
-    def __init__(self, store: Store, layout: Layout) -> None:
-        self._store, self._trees, self._layout = store, store.trees, layout
+    def __init__(self, store: Store, boundaries: Boundaries) -> None:
+        self._store, self._trees, self._boundaries = store, store.trees, boundaries
 
     def _real(self, path: str) -> Path:
-        return Path(*self._layout.locate(path))
+        return Path(*self._boundaries.locate(path))
 
     def _parents(self, path: str) -> list[str]:
         """The folders above a path within its boundary, outermost first."""
-        inner = self._layout.locate(path)[1]
+        inner = self._boundaries.locate(path)[1]
         return [path.removesuffix(inner) + parent for parent in parents_of(inner)][::-1]
 
     def _blocking_parent(self, path: str) -> str | None:
@@ -73,7 +73,7 @@ class UserFiles:
         ours = base
         if edited:
             # A file that is gone may have been renamed, which only a whole snapshot can show.
-            ours = self._layout.snapshot(self._store) if any(current[path] is None for path in edited) else base
+            ours = self._boundaries.snapshot(self._store) if any(current[path] is None for path in edited) else base
             current |= {path: self._kept(path) for path in edited}
             merge = Merger(self._trees).merge(ours, Pending(current), base, wanted)
             if merge.conflicts:
@@ -111,7 +111,7 @@ class UserFiles:
         for path, entry in after.items():
             if entry is not None:
                 self._change(path, before[path], entry, permissions.get(path), written)
-        roots = {self._layout.locate(path)[0] for path in after}
+        roots = {self._boundaries.locate(path)[0] for path in after}
         for folder in roots.union(map(self._real, {parent for path in after for parent in self._parents(path)})):
             if folder.is_dir():
                 sync(folder)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from eventplan.domain.state import Changes, Output, Pending, Record, Subplan
+from eventplan.domain.state import Changes, Pending, Record, Revision, Subplan
 
 
 class Key(NamedTuple):
@@ -88,7 +88,7 @@ class Merge:
 class Merging(Protocol):
     """Functions of content hashes. They change nothing that anyone can see, so the core calls them directly."""
 
-    def merge_output(self, tree: str, pending: Pending, output: Output) -> Merge: ...
+    def merge_revision(self, tree: str, pending: Pending, revision: Revision) -> Merge: ...
 
     def write(self, tree: str, pending: Changes) -> str: ...
 

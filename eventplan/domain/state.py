@@ -32,7 +32,7 @@ class Pending(Changes):
                 self.folders.add(path)
 
 
-class Output(NamedTuple):
+class Revision(NamedTuple):
     """A result, with the tree that it started from."""
 
     base: str
@@ -66,7 +66,7 @@ class Subplan:
     state: str = "new"
     version: int = 0
     start_tree: str = ""
-    result: Output | None = None
+    result: Revision | None = None
     error: str | None = None
     blocked_by: str | None = None
     source: Record | None = None
@@ -282,7 +282,7 @@ def _close(sub: Subplan, event: Event, state: str, error: str | None = None) -> 
 
 def _completed(plan: PlanState, sub: Subplan, event: Event) -> None:
     _close(sub, event, "complete")
-    sub.result, sub.ended = Output(event.data["base"], event.data["tree"]), event.version
+    sub.result, sub.ended = Revision(event.data["base"], event.data["tree"]), event.version
 
 
 def _reused(plan: PlanState, sub: Subplan, event: Event) -> None:

@@ -13,11 +13,11 @@ from eventplan.domain.state import FAILED, Changes, PlanState, Subplan
 from eventplan.engine import phases
 from eventplan.engine.interactive import editor, run_in_terminal
 from eventplan.engine.session import Session, current_user, open_session
-from eventplan.sandbox.layout import Layout
+from eventplan.sandbox.boundaries import Boundaries
 from eventplan.sandbox.processes import end_marked
 from eventplan.store.store import Store
 from eventplan.vcs.merge.merger import Merger
-from eventplan.views.status import command, display_path, is_whole
+from eventplan.views.status import command, display_path, has_passed
 from eventplan.workers.sandboxed import marker_of
 
 _MARKER = re.compile(rb"^(?:<{7} ours|>{7} theirs)\r?$", re.MULTILINE)
@@ -59,7 +59,7 @@ def _unfinished(subs: list[Subplan]) -> list[Subplan]:
 def queue_retry(session: Session, group: str | None) -> None:
     plan = session.state
     session.require("plan_retried", "retry")
-    if is_whole(plan):
+    if has_passed(plan):
         raise PlanError(f"nothing in plan {plan.id} failed", f"`{command('status', plan)}` says what is next.")
     chosen = {sub.name for sub in _to_retry(plan, group)}
     session.emit(ev.PlanRetried())
@@ -96,7 +96,7 @@ def _queue_rerun(session: Session, sub: Subplan) -> None:
         session.emit(ev.SubplanRetried(reason="stale"), other.name)
 
 
-def resolve(session: Session, layout: Layout, how: Literal["rerun", "take", "edit"], take: str | None) -> None:
+def resolve(session: Session, boundaries: Boundaries, how: Literal["rerun", "take", "edit"], take: str | None) -> None:
     """Log a resolution. Nothing is committed unless all of it succeeds."""
     plan = session.state
     session.require("conflict_resolved", "resolve")
@@ -115,25 +115,25 @@ def resolve(session: Session, layout: Layout, how: Literal["rerun", "take", "edi
             _queue_rerun(session, sub)
         elif how == "take":
             side: Literal["ours", "theirs"] = "theirs" if sub.name == take else "ours"
-            merge = merger.merge_output(plan.tree, plan.pending, sub.result, side)
+            merge = merger.merge_revision(plan.tree, plan.pending, sub.result, side)
             discarded = attribute_in(plan, merge.discarded, sub)
             session.emit(ev.SubplanMerged(changes=merge.changes, discarded=discarded, resolution=side), sub.name)
         else:
-            changes = _edit(session, layout, sub)
+            changes = _edit(session, boundaries, sub)
             session.emit(ev.SubplanMerged(changes=changes, discarded=[], resolution="edit"), sub.name)
 
 
-def _edit(session: Session, layout: Layout, sub: Subplan) -> Changes:
+def _edit(session: Session, boundaries: Boundaries, sub: Subplan) -> Changes:
     plan, trees = session.state, session.store.trees
     assert sub.result is not None
     merged = trees.write(plan.tree, plan.pending)
-    merge = Merger(trees).merge_output(plan.tree, plan.pending, sub.result, "markers")
+    merge = Merger(trees).merge_revision(plan.tree, plan.pending, sub.result, "markers")
     marked, paths = trees.write(merged, merge.changes), [item["path"] for item in merge.discarded]
     code, edited = 0, marked
     if paths:
         # The editor's name is the user's own shell text, and may hold options. The paths are arguments.
         argv = ["/bin/sh", "-c", f'{editor()} "$@"', "sh"]
-        code, edited = run_in_terminal(session.store, layout, plan, marked, argv, paths)
+        code, edited = run_in_terminal(session.store, boundaries, plan, marked, argv, paths)
     again = f"nothing was changed. Run `{command('resolve', plan, '--edit')}` again."
     if code:
         raise MergeConflictError(f"the editor ended with exit code {code}", again)

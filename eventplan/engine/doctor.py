@@ -7,8 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from eventplan.domain.errors import EventplanError
-from eventplan.sandbox.layout import Layout
-from eventplan.sandbox.workspace import Sandboxes
+from eventplan.sandbox.boundaries import Boundaries
+from eventplan.sandbox.sandboxes import Sandboxes
 from eventplan.vcs.git import git
 from eventplan.vcs.objects import Objects
 from eventplan.vcs.snapshot import is_checkout
@@ -33,9 +33,9 @@ def examine(root: Path, store: Path, count_plans: Callable[[], int]) -> list[Fin
             raise EventplanError(f"{version} is too old to merge; install 2.38 or later")
         return version
 
-    layout = Layout(root, {"sandbox": "auto", "resources": {}}, store)
+    boundaries = Boundaries(root, {"sandbox": "auto", "resources": {}}, store)
     with Sandboxes(Trees(Objects(None)), "probe-") as sandboxes:
-        obstacle = sandboxes.namespace_obstacle(layout)
+        obstacle = sandboxes.namespace_obstacle(boundaries)
     kind = "a git checkout" if is_checkout(root) else "a plain folder"
     namespaces = "available: sandboxes appear at the project's own path, and ignored files show through"
     if obstacle:
@@ -45,7 +45,7 @@ def examine(root: Path, store: Path, count_plans: Callable[[], int]) -> list[Fin
         _attempted("git", git_version),
         Finding("project", True, f"{root}, {kind}"),
         _attempted("store", lambda: f"{store}, plans: {count_plans()}"),
-        Finding("sandbox", True, f"auto means {layout.boundaries[0].strategy} in {kind}; kept in {sandboxes.home}"),
+        Finding("sandbox", True, f"auto means {boundaries.all[0].strategy} in {kind}; kept in {sandboxes.home}"),
         Finding("namespaces", True, namespaces),
         Finding("overlay", True, "not available: it needs a namespace" if obstacle else "available on request"),
         Finding("extras", True, ", ".join(installed) or "none installed"),

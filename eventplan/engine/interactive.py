@@ -14,9 +14,9 @@ from eventplan.domain.commands import Began, Ended, Key, Stimulus
 from eventplan.domain.errors import ConfigurationError
 from eventplan.domain.state import PlanState, Subplan
 from eventplan.engine.jobs import plain_job
-from eventplan.sandbox.layout import Layout
+from eventplan.sandbox.boundaries import Boundaries
 from eventplan.sandbox.processes import Command, Stopper
-from eventplan.sandbox.workspace import Sandboxes, Workspace
+from eventplan.sandbox.sandboxes import Sandboxes, SandboxSet
 from eventplan.store.store import Store
 from eventplan.vcs.disk import remove
 from eventplan.views.status import display_path
@@ -24,7 +24,7 @@ from eventplan.workers.sandboxed import LocalWorkers
 
 
 @dataclass(frozen=True)
-class Rerun:
+class Reproduction:
     """`same` is None for a subplan that was not run again; `note` then says why."""
 
     subplan: str
@@ -33,18 +33,18 @@ class Rerun:
     note: str | None = None
 
 
-def open_workspace(plan: PlanState, sandboxes: Sandboxes, tree: str) -> AbstractContextManager[Workspace]:
+def take_sandboxes(plan: PlanState, sandboxes: Sandboxes, tree: str) -> AbstractContextManager[SandboxSet]:
     job = plain_job(plan, Key("", 0), tree, {})
     run = AttemptRun(job, sandboxes, lambda data: sys.stderr.write(data.decode(errors="replace")), len, Stopper())
-    return sandboxes.workspace(tree, run.set_up)
+    return sandboxes.take(tree, run.set_up)
 
 
 @contextmanager
 def _workers(
-    store: Store, layout: Layout, plan: PlanState
+    store: Store, boundaries: Boundaries, plan: PlanState
 ) -> Iterator[tuple[LocalWorkers, "queue.SimpleQueue[Stimulus | BaseException]"]]:
     inbox: queue.SimpleQueue[Stimulus | BaseException] = queue.SimpleQueue()
-    with store.using_objects(), closing(LocalWorkers(layout, aside=True)) as workers:
+    with store.using_objects(), closing(LocalWorkers(boundaries, aside=True)) as workers:
         workers.open(store, plan, inbox.put)
         try:
             yield workers, inbox
@@ -53,17 +53,17 @@ def _workers(
 
 
 def run_in_terminal(
-    store: Store, layout: Layout, plan: PlanState, tree: str, argv: list[str], paths: Sequence[str] = ()
+    store: Store, boundaries: Boundaries, plan: PlanState, tree: str, argv: list[str], paths: Sequence[str] = ()
 ) -> tuple[int, str]:
     """Run a program on the user's terminal in a throwaway sandbox. Returns its exit code and the files it left."""
     env = environment_for(plain_job(plan, Key("", 0), tree, {}).env)
-    with _workers(store, layout, plan) as (workers, _):
+    with _workers(store, boundaries, plan) as (workers, _):
         assert workers.sandboxes is not None
-        with open_workspace(plan, workers.sandboxes, tree) as workspace, _leaving_ctrl_c_to_the_child():
-            code, error = workspace.run(Command([*argv, *map(workspace.locate, paths)], env), interactive=True)
+        with take_sandboxes(plan, workers.sandboxes, tree) as held, _leaving_ctrl_c_to_the_child():
+            code, error = held.run(Command([*argv, *map(held.locate, paths)], env), interactive=True)
             if error:
                 raise ConfigurationError(error.partition(": ")[2], "check $SHELL, $VISUAL and $EDITOR.")
-            return code, workspace.capture()
+            return code, held.capture()
 
 
 @contextmanager
@@ -78,15 +78,15 @@ def _leaving_ctrl_c_to_the_child() -> Iterator[None]:
         signal.signal(signal.SIGINT, before)
 
 
-def rerun(store: Store, layout: Layout, plan: PlanState) -> list[Rerun]:
+def reproduce(store: Store, boundaries: Boundaries, plan: PlanState) -> list[Reproduction]:
     """Run each recorded command again on its recorded input, one at a time, and compare. Logs nothing."""
-    with _workers(store, layout, plan) as (workers, inbox):
+    with _workers(store, boundaries, plan) as (workers, inbox):
 
-        def again(sub: Subplan) -> Rerun:
+        def again(sub: Subplan) -> Reproduction:
             if sub.result is None or sub.state not in ("complete", "merged", "conflicted"):
-                return Rerun(sub.name, None, [], "it has no result")
+                return Reproduction(sub.name, None, [], "it has no result")
             if "agent" in sub.spec or not sub.spec:
-                return Rerun(sub.name, None, [], "it is no command")
+                return Reproduction(sub.name, None, [], "it is no command")
             key = Key(sub.name, max([1, *(a.number for a in sub.attempts if a.state == "complete")]))
             workers.launch(plain_job(plan, key, sub.result.base, sub.spec))
             timeout = None
@@ -102,7 +102,7 @@ def rerun(store: Store, layout: Layout, plan: PlanState) -> list[Rerun]:
                     timeout = sub.spec.get("timeout_seconds", plan.settings["timeout_seconds"])
                 elif isinstance(heard, Ended):
                     paths = list(map(display_path, store.trees.diff(sub.result.tree, heard.tree or sub.result.tree)))
-                    return Rerun(sub.name, not (paths or heard.error), paths, heard.error)
+                    return Reproduction(sub.name, not (paths or heard.error), paths, heard.error)
 
         return [again(sub) for sub in plan.in_plan_order()]
 

@@ -18,13 +18,13 @@ from eventplan.engine.session import Session, new_plan_id, open_session
 from eventplan.plan.expansion import Expander
 from eventplan.plan.loading import with_overrides
 from eventplan.plan.schema import Plan
-from eventplan.sandbox.layout import Layout
-from eventplan.sandbox.workspace import Sandboxes, check_overlays
+from eventplan.sandbox.boundaries import Boundaries
+from eventplan.sandbox.sandboxes import Sandboxes, check_overlays
 from eventplan.services.phases import PlanExecutor, PlanLifecycleService, expander
 from eventplan.store.store import Store
 from eventplan.store.subscribers import OnEvent
 from eventplan.vcs.trees import Files
-from eventplan.views.status import PlanStatus, is_whole, plan_status
+from eventplan.views.status import PlanStatus, has_passed, plan_status
 
 
 @dataclass
@@ -82,16 +82,16 @@ def start(
     with cluster(workers) as client:
         preflight(new.definitions, client)
         store = open_store()
-        layout = Layout(root, new.settings, store.folder)
+        boundaries = Boundaries(root, new.settings, store.folder)
         if client is not None and new.any_parallelism:
             new.settings["max_parallel"] = sum(client.nthreads().values())
-        elif client is None and any(boundary.strategy == "overlay" for boundary in layout.boundaries):
+        elif client is None and any(boundary.strategy == "overlay" for boundary in boundaries.all):
             with Sandboxes(store.trees, "probe-") as sandboxes:
-                check_overlays(layout, sandboxes.namespace_obstacle(layout))
+                check_overlays(boundaries, sandboxes.namespace_obstacle(boundaries))
         with open_session(store, new_plan_id(), on_event) as session:
-            _lifecycle(store, root)._create(session, new.name, new.settings, layout, new.definitions, **new.created)
-            carry_on(session, root, client, layout)
-            if then_apply and is_whole(session.state):
+            _lifecycle(store, root)._create(session, new.name, new.settings, boundaries, new.definitions, **new.created)
+            carry_on(session, root, client, boundaries)
+            if then_apply and has_passed(session.state):
                 apply(session, root, None, partial=False)
     return plan_status(session.state)
 
@@ -100,13 +100,13 @@ def _lifecycle(store: Store, root: Path) -> PlanLifecycleService:
     return PlanLifecycleService(root, store.log)
 
 
-def carry_on(session: Session, root: Path, client: Any, layout: Layout | None = None) -> None:
+def carry_on(session: Session, root: Path, client: Any, boundaries: Boundaries | None = None) -> None:
     """Take a plan from wherever it stands to the end of its execute phase."""
     executor = PlanExecutor(_lifecycle(session.store, root))
     if session.state.state in TO_STRATEGIZE:
         executor._strategize(session)
     if session.state.state in TO_EXECUTE:
-        executor._execute(session, client, layout)
+        executor._execute(session, client, boundaries)
 
 
 def preflight(definitions: list[Definition], client: Any) -> None:

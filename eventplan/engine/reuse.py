@@ -6,7 +6,7 @@ from eventplan.domain.chain import Event, encode
 from eventplan.domain.commands import Ended, Key
 from eventplan.domain.decide.merge_line import combine
 from eventplan.domain.patterns import matcher
-from eventplan.domain.state import Output, PlanState, Subplan, is_within
+from eventplan.domain.state import PlanState, Revision, Subplan, is_within
 from eventplan.engine.jobs import protected
 from eventplan.store.log import to_event
 from eventplan.store.store import Store
@@ -45,7 +45,7 @@ class Reuser:
             return None
         data = event.data
         # With `inputs`, the files around them may differ, so the old change is merged onto the new tree.
-        result = combine(Merger(self._store.trees), tree, [Output(data["base"], data["tree"])])
+        result = combine(Merger(self._store.trees), tree, [Revision(data["base"], data["tree"])])
         source = {"plan": event.plan_id, "subplan": event.subplan, "version": event.version}
         if result is None:
             return None

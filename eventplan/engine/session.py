@@ -16,7 +16,7 @@ from eventplan.store.database import store_error
 from eventplan.store.store import Store
 from eventplan.store.subscribers import OnEvent, subscribed
 from eventplan.vcs.disk import remove
-from eventplan.views.status import command, is_whole, next_command
+from eventplan.views.status import command, has_passed, next_command
 
 
 @cache
@@ -70,7 +70,7 @@ class Session:
         if not PLAN.allows(plan.state, event):
             phase, _, state = plan.state.partition(".")
             # Who asks to cancel or resolve a finished plan is not asking to change their files.
-            hint = f"run `{(not is_whole(plan) and next_command(plan, live=False)) or command('status', plan)}`."
+            hint = f"run `{(not has_passed(plan) and next_command(plan, live=False)) or command('status', plan)}`."
             raise PlanError(f"cannot {doing} plan {plan.id}: it is {state} in the {phase} phase", hint)
 
 

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from eventplan.sandbox.folder import Manifest
+from eventplan.sandbox.files import Manifest
 from eventplan.store.locks import Lock
 from eventplan.store.store import short_hash
 from eventplan.vcs.disk import remove
@@ -25,7 +25,7 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("eventplan").resolve()
 
 
-class Slot:
+class PoolEntry:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._lock = Lock.take(folder, wait=False)
@@ -50,7 +50,7 @@ class Slot:
         return self._canary is not None and self._canary.exists()
 
     def take_manifest(self) -> Manifest | None:
-        """A slot has a manifest only while it is clean and idle, so a dead run's slot has none."""
+        """An entry has a manifest only while it is clean and idle, so a dead run's has none."""
         path = self.folder / "manifest"
         try:
             values = marshal.loads(path.read_bytes())
@@ -77,23 +77,23 @@ class Pool:
         self.folder = home / "sandboxes" / short_hash((owner, boundary))
         self._owner = owner
 
-    def claim(self, reuse: bool, set_up: bool = False) -> tuple[Slot, Manifest]:
+    def claim(self, reuse: bool, set_up: bool = False) -> tuple[PoolEntry, Manifest]:
         """An idle sandbox, by preference one in which `setup` has run or has not, as asked; else a new one."""
         self.folder.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        # A new slot has no lock and no manifest for an instant, like a dead one.
+        # A new entry has no lock and no manifest for an instant, like a dead one.
         with Lock.take(self.folder.parent, shared=True):
             self.folder.mkdir(exist_ok=True)
             (self.folder / "owner").write_bytes(os.fsencode(self._owner))
             idle = self.folder.glob("*/manifest") if reuse else ()
             for path in sorted(idle, key=lambda path: path.with_name("set-up").exists() != set_up):
                 with suppress(BlockingIOError, FileNotFoundError):
-                    slot = Slot(path.parent)
-                    if manifest := slot.take_manifest():
-                        return slot, manifest
-                    slot.discard()
+                    pooled = PoolEntry(path.parent)
+                    if manifest := pooled.take_manifest():
+                        return pooled, manifest
+                    pooled.discard()
             path = self.folder / os.urandom(4).hex()
             path.mkdir()
-            return Slot(path), Manifest()
+            return PoolEntry(path), Manifest()
 
 
 def sweep(home: Path, drain: Path | None = None) -> None:
@@ -110,14 +110,14 @@ def sweep(home: Path, drain: Path | None = None) -> None:
                 owner = Path(os.fsdecode((pool / "owner").read_bytes()))
                 old = (pool / "owner").stat().st_mtime < time.time() - IDLE_DAYS * 86400
                 room = 0 if old or owner == drain or not owner.exists() else IDLE_SANDBOXES
-                slots = [path for path in pool.iterdir() if path.is_dir()]
-                if not slots:
+                entries = [path for path in pool.iterdir() if path.is_dir()]
+                if not entries:
                     remove(pool)
-                for path in slots:
+                for path in entries:
                     if room and (path / "manifest").exists():
                         room -= 1
                         continue
                     with suppress(BlockingIOError):
-                        doomed.append(Slot(path))
-    for slot in doomed:
-        slot.discard()
+                        doomed.append(PoolEntry(path))
+    for pooled in doomed:
+        pooled.discard()

@@ -57,7 +57,7 @@ class Command:
     # With this, the command gets descriptor 3, on which it writes one JSON object a line.
     on_note: Callable[[Record], object] | None = None
     # It alone is sent TERM first, and has a while to wind down its children.
-    polite: bool = False
+    stops_own_children: bool = False
     stopper: Stopper = field(default_factory=Stopper)
 
 
@@ -109,7 +109,7 @@ class Supervisor:
                 "cwd": cwd,
                 "mounts": mounts,
                 "notes": command.on_note is not None,
-                "polite": command.polite,
+                "stops_own_children": command.stops_own_children,
                 "interactive": self._interactive,
             },
         )

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from eventplan.domain.errors import SandboxError
 from eventplan.domain.state import Changes
-from eventplan.sandbox.folder import Folder, Manifest
+from eventplan.sandbox.blueprint import Blueprint
+from eventplan.sandbox.files import Manifest, SandboxFiles
 from eventplan.sandbox.index import Index
 from eventplan.sandbox.newfiles import NewFiles
-from eventplan.sandbox.pool import Slot
+from eventplan.sandbox.pool import PoolEntry
 from eventplan.sandbox.processes import Mount
 from eventplan.sandbox.repository import Repositories
-from eventplan.sandbox.site import Site
 from eventplan.vcs.disk import lstat, remove, signature, store_file, write_file
 from eventplan.vcs.trees import EMPTY, Trees, hash_of, is_folder, parents_of
 
@@ -25,31 +25,33 @@ RunSetup = Callable[["Sandbox"], None]
 class Sandbox(ABC):
     """One boundary's private files. `path` is the folder that its writes land in."""
 
-    def __init__(self, site: Site, trees: Trees, slot: Slot, repositories: Repositories | None) -> None:
-        self.site, self._trees, self._slot, self._repositories = site, trees, slot, repositories
-        self.path = slot.folder / "files"
-        self._scratch = slot.folder / "scratch"
+    def __init__(
+        self, blueprint: Blueprint, trees: Trees, pooled: PoolEntry, repositories: Repositories | None
+    ) -> None:
+        self.blueprint, self._trees, self._pooled, self._repositories = blueprint, trees, pooled, repositories
+        self.path = pooled.folder / "files"
+        self.scratch = pooled.folder / "scratch"
         self._tree = EMPTY
         self._mount_count = 0
         # What `setup` wrote into mounted ignored folders.
-        self._layer = slot.folder / "layer"
+        self.setup_layer = pooled.folder / "layer"
         self._in_setup = False
         self._index_signature = 0
-        slot.guard()
+        pooled.guard()
 
     @property
     def seen_at(self) -> Path:
         """Where a command finds the files."""
-        return self.site.root if self.site.namespace else self.path
+        return self.blueprint.root if self.blueprint.namespace else self.path
 
     def prepare(self, tree: str, run_setup: RunSetup) -> None:
         """Hold exactly this tree, whatever the sandbox was used for before."""
-        remove(self._scratch)
-        self._fill(tree, run_setup)
+        remove(self.scratch)
+        self.fill(tree, run_setup)
         self._start_repository(tree)
 
     def is_intact(self) -> bool:
-        return self._slot.is_intact()
+        return self._pooled.is_intact()
 
     def require_intact(self) -> None:
         if not self.is_intact():
@@ -62,7 +64,7 @@ class Sandbox(ABC):
     def _index(self) -> Index: ...
 
     @abstractmethod
-    def _fill(self, tree: str, run_setup: RunSetup) -> None: ...
+    def fill(self, tree: str, run_setup: RunSetup) -> None: ...
 
     @abstractmethod
     def _changed_tree(self) -> str: ...
@@ -74,7 +76,7 @@ class Sandbox(ABC):
     def close(self) -> None: ...
 
     def discard(self) -> None:
-        self._slot.discard()
+        self._pooled.discard()
 
     def capture(self) -> str:
         """The files as they are now, less the ignored ones."""
@@ -86,9 +88,9 @@ class Sandbox(ABC):
 
     def _borrowed(self) -> dict[str, str]:
         """The object folders that the sandbox's git reads, by where it finds them."""
-        sources = [f"{self._trees.objects.repository}/objects", self.site.history.objects]
+        sources = [f"{self._trees.objects.repository}/objects", self.blueprint.history.objects]
         return {
-            f"{self._slot.folder}/objects{number}" if self.site.namespace else source: source
+            f"{self._pooled.folder}/objects{number}" if self.blueprint.namespace else source: source
             for number, source in enumerate(sources)
             if source and self._repositories and os.path.isdir(source)
         }
@@ -103,23 +105,23 @@ class Sandbox(ABC):
     def _overlay(self, target: Path, upper: Path, *lowers: Path) -> Mount:
         # A volatile overlay cannot use a work folder twice.
         self._mount_count += 1
-        work = self._scratch / f"work{self._mount_count}"
+        work = self.scratch / f"work{self._mount_count}"
         work.mkdir(parents=True)
         upper.mkdir(exist_ok=True)
         return ("overlay", *map(str, (target, work, upper, *lowers)))
 
     def enter(self) -> tuple[list[Mount], list[Mount]]:
         """Hand the sandbox to a command: the mounts that read the real project, then those that cover it."""
-        if not self.site.namespace:
+        if not self.blueprint.namespace:
             return [], []
-        root, view = self.site.root, self._scratch / "ignored"
+        root, view = self.blueprint.root, self.scratch / "ignored"
         first: list[Mount] = [("read-only", target, source) for target, source in self._borrowed().items()]
-        if self.site.mounted and self._in_setup:
-            first.append(self._overlay(view, self._layer, root))
-        elif self.site.mounted:
-            layers = [self._layer] if self._layer.exists() else []
-            first.append(self._overlay(view, self._scratch / "upper", *layers, root))
-        return first, [self._cover(), *(("optional", f"{root}/{p}", f"{view}/{p}") for p in self.site.mounted)]
+        if self.blueprint.mounted and self._in_setup:
+            first.append(self._overlay(view, self.setup_layer, root))
+        elif self.blueprint.mounted:
+            layers = [self.setup_layer] if self.setup_layer.exists() else []
+            first.append(self._overlay(view, self.scratch / "upper", *layers, root))
+        return first, [self._cover(), *(("optional", f"{root}/{p}", f"{view}/{p}") for p in self.blueprint.mounted)]
 
     def _store(self, path: str) -> str | None:
         if (info := lstat(f"{self.path}/{path}")) is None:
@@ -130,7 +132,7 @@ class Sandbox(ABC):
 
     def _with_new(self, changes: Changes, roots: Collection[str]) -> Changes:
         """Add to the changes of known files those new ones, at or under `roots`, that git would track."""
-        finder = NewFiles(self.path, self._scratch / "rules", self.site.history.excludes)
+        finder = NewFiles(self.path, self.scratch / "rules", self.blueprint.history.excludes)
         deleted = {p: old for p, new in changes.items() if new is None and (old := self._trees.file(self._tree, p))}
         paths = finder.unignored(roots) + finder.moved(roots, deleted)
         added: Changes = {path: entry for path in paths if (entry := self._store(path))}
@@ -143,8 +145,8 @@ class Sandbox(ABC):
 
     def _store_ignored(self, path: str) -> str | None:
         """It is in the topmost of the folders that are laid over each other."""
-        mounted = not set(self.site.mounted).isdisjoint([path, *parents_of(path)])
-        for layer in [self._scratch / "upper", self._layer, self.site.root] if mounted else self._layers():
+        mounted = not set(self.blueprint.mounted).isdisjoint([path, *parents_of(path)])
+        for layer in [self.scratch / "upper", self.setup_layer, self.blueprint.root] if mounted else self._layers():
             if any(os.path.islink(layer / parent) for parent in parents_of(path)):
                 break
             if info := lstat(layer / path):
@@ -160,57 +162,57 @@ class FolderSandbox(Sandbox):
 
     def __init__(
         self,
-        site: Site,
+        blueprint: Blueprint,
         trees: Trees,
-        claim: tuple[Slot, Manifest],
+        claim: tuple[PoolEntry, Manifest],
         repositories: Repositories | None,
-        template: Folder | None = None,
+        template: SandboxFiles | None = None,
         watched: bool = True,
     ) -> None:
-        super().__init__(site, trees, claim[0], repositories)
-        self.folder = Folder(trees, str(self.path), claim[1], site, watched)
+        super().__init__(blueprint, trees, claim[0], repositories)
+        self.folder = SandboxFiles(trees, str(self.path), claim[1], blueprint, watched)
         self._template = template
-        self._furnished = False
+        self._ignored_are_in = False
 
-    def _fill(self, tree: str, run_setup: RunSetup) -> None:
-        folder, site = self.folder, self.site
+    def fill(self, tree: str, run_setup: RunSetup) -> None:
+        folder, blueprint = self.folder, self.blueprint
         folder.restore()
-        if folder.manifest.setup != (site.setup and site.setup_identity):
+        if folder.manifest.setup != (blueprint.setup and blueprint.setup_identity):
             folder.drop(folder.manifest.extras)
-            remove(self._layer)
-            folder.manifest.setup, self._furnished = None, False
-        if folder.displaced or not self._furnished:
-            self._furnish(run_setup)
+            remove(self.setup_layer)
+            folder.manifest.setup, self._ignored_are_in = None, False
+        if folder.displaced or not self._ignored_are_in:
+            self._add_ignored_and_set_up(run_setup)
         folder.check_out(tree, self._template)
-        for path in site.empty_folders:
+        for path in blueprint.empty_folders:
             if folder.is_free(path):
                 folder.make_folder(path)
-        for path in site.mounted:
-            if not (site.root / path).is_dir():
+        for path in blueprint.mounted:
+            if not (blueprint.root / path).is_dir():
                 folder.carry(path, os.devnull)
             elif folder.is_free(path):
                 folder.make_folder(path)
         folder.settle()
 
-    def _furnish(self, run_setup: RunSetup) -> None:
-        folder, site = self.folder, self.site
-        folder.check_out(site.base, self._template)
+    def _add_ignored_and_set_up(self, run_setup: RunSetup) -> None:
+        folder, blueprint = self.folder, self.blueprint
+        folder.check_out(blueprint.base, self._template)
         folder.set_times()
-        for path, source in site.carried.items():
+        for path, source in blueprint.carried.items():
             folder.carry(path, source)
-        self._furnished, folder.displaced = True, False
-        if site.setup and folder.manifest.setup is None:
-            for path in site.mounted:
-                if (site.root / path).is_dir() and folder.is_free(path):
+        self._ignored_are_in, folder.displaced = True, False
+        if blueprint.setup and folder.manifest.setup is None:
+            for path in blueprint.mounted:
+                if (blueprint.root / path).is_dir() and folder.is_free(path):
                     folder.make_folder(path)
             folder.settle()
-            self._start_repository(site.base)
+            self._start_repository(blueprint.base)
             self._in_setup = True
             try:
                 run_setup(self)
             finally:
                 self._in_setup = False
-            folder.keep_setup(site.setup_identity)
+            folder.keep_setup(blueprint.setup_identity)
 
     def enter(self) -> tuple[list[Mount], list[Mount]]:
         self.folder.hand_over()
@@ -220,7 +222,7 @@ class FolderSandbox(Sandbox):
         return self.folder.index
 
     def _cover(self) -> Mount:
-        return "bind", str(self.site.root), str(self.path)
+        return "bind", str(self.blueprint.root), str(self.path)
 
     def _changed_tree(self) -> str:
         survey, extras = self.folder.survey(), self.folder.manifest.extras
@@ -243,16 +245,16 @@ class FolderSandbox(Sandbox):
         folder.restore()
         folder.close()
         folder.drop(path for path, source in folder.manifest.extras.items() if source)
-        folder.check_out(self.site.base)
-        for path in [*self.site.mounted, *self.site.empty_folders]:
+        folder.check_out(self.blueprint.base)
+        for path in [*self.blueprint.mounted, *self.blueprint.empty_folders]:
             for empty in (path, *parents_of(path)):
                 if empty in folder.manifest.folders and not os.listdir(self.path / empty):
                     os.rmdir(self.path / empty)
                     folder.manifest.folders.remove(empty)
         folder.manifest.index = folder.index.rows()
         remove(self.path / ".git")
-        remove(self._scratch)
-        self._slot.put_back(folder.manifest)
+        remove(self.scratch)
+        self._pooled.put_back(folder.manifest)
 
     def discard(self) -> None:
         self.folder.close()
@@ -264,21 +266,21 @@ class OverlaySandbox(Sandbox):
 
     def __init__(
         self,
-        site: Site,
+        blueprint: Blueprint,
         trees: Trees,
-        slot: Slot,
+        pooled: PoolEntry,
         repositories: Repositories | None,
         get_lower: Callable[[RunSetup], FolderSandbox],
     ) -> None:
-        super().__init__(site, trees, slot, repositories)
+        super().__init__(blueprint, trees, pooled, repositories)
         self._get_lower = get_lower
 
-    def _fill(self, tree: str, run_setup: RunSetup) -> None:
+    def fill(self, tree: str, run_setup: RunSetup) -> None:
         self._lower = self._get_lower(run_setup)
-        self._layer = self._lower._layer
+        self.setup_layer = self._lower.setup_layer
         remove(self.path)
-        self._write_difference(self.site.base, tree, str(self.path))
-        self._slot.guard()
+        self._write_difference(self.blueprint.base, tree, str(self.path))
+        self._pooled.guard()
 
     def is_intact(self) -> bool:
         return super().is_intact() and self._lower.is_intact()
@@ -287,7 +289,7 @@ class OverlaySandbox(Sandbox):
         return [self.path, self._lower.path]
 
     def _index(self) -> Index:
-        if not (diff := self._trees.diff(self.site.base, self._tree)):
+        if not (diff := self._trees.diff(self.blueprint.base, self._tree)):
             return self._lower.folder.index
         index = Index(dict(self._lower.folder.index.rows()))
         for path, (_, entry) in diff.items():
@@ -309,7 +311,7 @@ class OverlaySandbox(Sandbox):
                 write_file(self._trees, f"{folder}/{name}", entry)
 
     def _cover(self) -> Mount:
-        return self._overlay(self.site.root, self.path, self._lower.path)
+        return self._overlay(self.blueprint.root, self.path, self._lower.path)
 
     def _changed_tree(self) -> str:
         if not self.path.is_dir() or not self._lower.path.is_dir():
@@ -323,10 +325,10 @@ class OverlaySandbox(Sandbox):
             missing = rules not in changes and (self.path / folder).is_dir() and not lstat(self.path / rules)
             if missing and lstat(self._lower.path / rules):
                 shutil.copy2(self._lower.path / rules, self.path / rules, follow_symlinks=False)
-        return self._trees.write(self.site.base, self._with_new(changes, new))
+        return self._trees.write(self.blueprint.base, self._with_new(changes, new))
 
     def _read_upper(self, prefix: str, changes: Changes, new: list[str]) -> None:
-        trees, base, lower = self._trees, self.site.base, self._lower.folder.manifest
+        trees, base, lower = self._trees, self.blueprint.base, self._lower.folder.manifest
         if not os.access(self.path / prefix, os.R_OK | os.W_OK | os.X_OK):
             os.chmod(self.path / prefix, 0o755)
         for child in list(os.scandir(self.path / prefix)):

@@ -181,7 +181,7 @@ class _Supervisor:
         os.close(child_notes)
         streams = {output: "output", notes: "notes"}
         try:
-            status = self._watch(child, streams, request["polite"])
+            status = self._watch(child, streams, request["stops_own_children"])
         finally:
             self._end_the_rest()
         while streams and (ready := _readable(list(streams), 0)):
@@ -190,7 +190,7 @@ class _Supervisor:
         os.close(notes)
         send(self._replies, "exit", -signal.SIGTERM if status is None else os.waitstatus_to_exitcode(status))
 
-    def _watch(self, child: int, streams: dict[int, str], polite: bool) -> int | None:
+    def _watch(self, child: int, streams: dict[int, str], stops_own_children: bool) -> int | None:
         """Relay the command's output until it exits, or is to be stopped."""
         deadline = None
         while deadline is None or time.monotonic() < deadline:
@@ -202,7 +202,7 @@ class _Supervisor:
                 if pid:
                     return status
             if self._requests in ready:
-                if not receive(self._requests) or not polite:
+                if not receive(self._requests) or not stops_own_children:
                     break
                 # It speaks a protocol, and cancels its own children when it is asked to.
                 os.kill(child, signal.SIGTERM)

@@ -13,13 +13,13 @@ from eventplan.domain.commands import Definition
 from eventplan.domain.errors import MergeConflictError, PlanError, ValidationError, describe
 from eventplan.domain.state import Record
 from eventplan.engine import phases
-from eventplan.engine.interactive import open_workspace
+from eventplan.engine.interactive import take_sandboxes
 from eventplan.engine.notices import merge_complete
 from eventplan.engine.runner import Runner
 from eventplan.engine.session import Session, current_user, new_plan_id, open_session
 from eventplan.plan.expansion import Expander
 from eventplan.plan.schema import Plan, SubplanConfig
-from eventplan.sandbox.layout import Layout
+from eventplan.sandbox.boundaries import Boundaries
 from eventplan.services.subplans import SubplanExecutionService
 from eventplan.store.location import find_root, find_store
 from eventplan.store.log import EventLog
@@ -48,10 +48,10 @@ class ExecuteResult:
 def expander(plan: Plan, root: Path, store_folder: Path | None) -> Expander:
     """Check a plan's resources against a project. Changes nothing."""
     try:
-        layout = Layout(root, phases.settings_of(plan), store_folder)
+        boundaries = Boundaries(root, phases.settings_of(plan), store_folder)
     except ValidationError as error:
         raise type(error)(f"{plan._path or 'the plan'}: {error}", error.hint) from None
-    return Expander(root, lambda: list_files(root, layout.boundaries[0].excluded))
+    return Expander(root, lambda: list_files(root, boundaries.all[0].excluded))
 
 
 class PlanLifecycleService:
@@ -67,7 +67,7 @@ class PlanLifecycleService:
         definitions = expander(plan, self._root, self._store.folder).expand(plan) if plan.subplans else []
         settings = phases.settings_of(plan)
         with open_session(self._store, new_plan_id()) as session:
-            self._create(session, plan.name, settings, self._layout(settings), definitions, proposal=plan._proposal)
+            self._create(session, plan.name, settings, self._boundaries(settings), definitions, proposal=plan._proposal)
         return session.plan_id
 
     def get_plan(self, plan_id: str) -> PlanStatus:
@@ -85,15 +85,21 @@ class PlanLifecycleService:
             raise ValidationError("plan_id cannot be empty")
         return self._store.resolve(plan_id)
 
-    def _layout(self, settings: Record) -> Layout:
-        return Layout(self._root, settings, self._store.folder)
+    def _boundaries(self, settings: Record) -> Boundaries:
+        return Boundaries(self._root, settings, self._store.folder)
 
     def _create(
-        self, session: Session, name: str, settings: Record, layout: Layout, definitions: list[Definition], **more: Any
+        self,
+        session: Session,
+        name: str,
+        settings: Record,
+        boundaries: Boundaries,
+        definitions: list[Definition],
+        **more: Any,
     ) -> None:
         assert self._store.checkout is not None
         if "base" not in more:
-            more |= layout.origin(session.store)._asdict()
+            more |= boundaries.origin(session.store)._asdict()
         more |= {"checkout": self._store.checkout.claim(), "folder": str(self._root)}
         phases.create(session, ev.PlanCreated(name=name, settings=settings, user=current_user(), **more), definitions)
 
@@ -133,13 +139,13 @@ class PlanExecutor:
             session, lambda: actor(plan_status(plan, True)) if actor else strategist.strategize(plan.settings)
         )
 
-    def _execute(self, session: Session, client: Any = None, layout: Layout | None = None) -> None:
+    def _execute(self, session: Session, client: Any = None, boundaries: Boundaries | None = None) -> None:
         plan = session.state
         if any(not sub.spec for sub in plan.subplans.values()):
             hint = "call execute_all again with this log and plan_id."
             raise PlanError(f"plan {plan.id} runs a Python executor, which only its own program has", hint)
-        layout = layout or self._lifecycle._layout(plan.settings)
-        local = LocalWorkers(layout, self._sandbox_root)
+        boundaries = boundaries or self._lifecycle._boundaries(plan.settings)
+        local = LocalWorkers(boundaries, self._sandbox_root)
         if self._execute_actor:
             runner = Runner(session, local)
             phases.execute(runner, Merger(session.store.trees), lambda: self._act(session, local))
@@ -148,7 +154,7 @@ class PlanExecutor:
         if client is not None:
             from eventplan.workers.dask_cluster import DaskWorkers
 
-            workers = DaskWorkers(layout, client)
+            workers = DaskWorkers(boundaries, client)
         config = SubplanConfig.model_construct(**{name: plan.settings[name] for name in SubplanConfig.model_fields})
         SubplanExecutionService(config, workers)._execute(session)
 
@@ -158,11 +164,11 @@ class PlanExecutor:
         plan = session.state
         session.commit()
         try:
-            with open_workspace(plan, workers.sandboxes, plan.base) as workspace:
-                if workspace.project.site.strategy == "overlay":
+            with take_sandboxes(plan, workers.sandboxes, plan.base) as held:
+                if held.project.blueprint.strategy == "overlay":
                     raise ValidationError("an execute actor cannot work in an overlay", 'use sandbox = "auto".')
-                workspace.project.enter()
-                calls = list(self._execute_actor(plan_status(plan, True), workspace.project.path) or ())
-                session.emit(merge_complete(session.store.trees, plan.base, workspace.capture(), calls))
+                held.project.enter()
+                calls = list(self._execute_actor(plan_status(plan, True), held.project.path) or ())
+                session.emit(merge_complete(session.store.trees, plan.base, held.capture(), calls))
         except Exception as error:
             session.emit(ev.ExecuteErrored(error=describe(error)))

@@ -24,7 +24,7 @@ from eventplan.store.subscribers import OnEvent
 from eventplan.vcs.merge.merger import Merger
 from eventplan.vcs.objects import Objects
 from eventplan.vcs.trees import EMPTY, Files, Trees
-from eventplan.views.status import Conflict, SubplanStatus, conflicts_of, is_whole, subplan_statuses
+from eventplan.views.status import Conflict, SubplanStatus, conflicts_of, has_passed, subplan_statuses
 from eventplan.workers.base import Workers
 from eventplan.workers.functions import Executor, FileMap, FunctionWorkers, SubplanOutput, store_files
 
@@ -148,7 +148,7 @@ class SubplanExecutionService:
         )
         results = subplan_statuses(plan)
         failed = [status.subplan_id for status in results if status.state == "errored"]
-        return SubplanExecutionResult(plan.id, is_whole(plan), results, failed, merged)
+        return SubplanExecutionResult(plan.id, has_passed(plan), results, failed, merged)
 
     def _execute(self, session: Session) -> None:
         workers = self._executor if isinstance(self._executor, Workers) else FunctionWorkers(self._executor)

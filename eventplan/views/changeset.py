@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from hashlib import sha256
 
-from eventplan.domain.state import Output, PlanState, Record, Subplan
+from eventplan.domain.state import PlanState, Record, Revision, Subplan
 from eventplan.vcs.trees import Trees
 from eventplan.views.status import display_path, tool_calls
 
@@ -23,14 +23,14 @@ def changeset_id(base: str, tree: str) -> str:
     return sha256(f"{base} {tree}".encode()).hexdigest()[:40]
 
 
-def work_of(trees: Trees, plan: PlanState, sub: Subplan | None) -> Output:
+def work_of(trees: Trees, plan: PlanState, sub: Subplan | None) -> Revision:
     """What has merged so far; or what one subplan wrote, even if it then failed."""
     if sub is None:
-        return Output(plan.base, trees.write(plan.tree, plan.pending))
+        return Revision(plan.base, trees.write(plan.tree, plan.pending))
     if sub.result and sub.state in ("complete", "merged", "conflicted"):
         return sub.result
-    left = [Output(attempt.start_tree, attempt.tree) for attempt in sub.attempts if attempt.tree]
-    return left[-1] if left else Output(plan.base, plan.base)
+    left = [Revision(attempt.start_tree, attempt.tree) for attempt in sub.attempts if attempt.tree]
+    return left[-1] if left else Revision(plan.base, plan.base)
 
 
 def changeset(trees: Trees, plan: PlanState, sub: Subplan | None = None) -> ChangeSet:

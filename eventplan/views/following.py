@@ -12,7 +12,7 @@ from eventplan.vcs.watch import Watcher
 _SHORTEST_SECONDS, _LONGEST_SECONDS, _POLL_SECONDS = 0.001, 0.25, 0.012
 
 
-class _Doorbell:
+class _LogWatcher:
     """Waits until the log may have grown. A commit shows a sync later than its write, so the pauses start short."""
 
     def __init__(self, store: Store) -> None:
@@ -39,7 +39,7 @@ class EventStream:
     def _following(self) -> Iterator[Event | Callable[[], None]]:
         """Events until no one is driving the plan, and between them a call that waits for more."""
         store, version = self._store, 0
-        with closing(_Doorbell(store)) as doorbell:
+        with closing(_LogWatcher(store)) as watcher:
             while True:
                 # Asked before reading, so that a runner's last events are never missed.
                 live = store.is_live(self._plan_id)
@@ -50,7 +50,7 @@ class EventStream:
                 if not live:
                     return
                 version = last
-                yield doorbell.wait
+                yield watcher.wait
 
     def __iter__(self) -> Iterator[Event]:
         return self

@@ -175,7 +175,7 @@ def subplan_statuses(plan: PlanState) -> list[SubplanStatus]:
     return [subplan_status(sub, index) for index, sub in ranked]
 
 
-def is_whole(plan: PlanState) -> bool:
+def has_passed(plan: PlanState) -> bool:
     """Everything merged and every check passed."""
     return plan.changeset_id is not None
 
@@ -211,7 +211,7 @@ def next_command(plan: PlanState, live: bool) -> str | None:
         return command("resume", plan)
     if state == "conflicted":
         return command("resolve", plan, "--rerun")
-    if (state in FAILED and phase != "apply") or not is_whole(plan):
+    if (state in FAILED and phase != "apply") or not has_passed(plan):
         # A retry cannot mend a check that fails on what was written; an edited plan can.
         broken_check = any(check["error"] for check in plan.checks.values())
         return fork_command(plan) if file and (broken_check or plan.file_edited) else command("retry", plan)
@@ -239,7 +239,7 @@ def _verdict(plan: PlanState, commands: list[str]) -> str:
 
 def _invariant(plan: PlanState, record: Record) -> Record:
     verdict = _verdict(plan, [record["check"]] if record.get("check") else [])
-    held = record.get("protect") and not record.get("check") and is_whole(plan)
+    held = record.get("protect") and not record.get("check") and has_passed(plan)
     return {**record, "verdict": "verified" if held else verdict}
 
 
@@ -287,7 +287,7 @@ def plan_status(plan: PlanState, live: bool = False) -> PlanStatus:
         sandbox_refs=list(plan.sandboxes.values()),
         branches=list(plan.branches),
         warnings=[warning for warning in dict.fromkeys(warnings) if warning],
-        ok=is_whole(plan) and state in ("complete", "undone"),
+        ok=has_passed(plan) and state in ("complete", "undone"),
         changed=_changed(plan),
         collected=plan.collected,
     )

@@ -113,7 +113,7 @@ def _check_merge(store: Store, plan: PlanState, event: Event, limited: bool = Tr
     elif event.type in ("subplan_merged", "subplan_conflicted") and data.get("resolution") != "edit":
         result = plan.subplans[event.subplan or ""].result
         assert result is not None
-        merge = Merger(trees, plan.settings["merge"], limited).merge_output(
+        merge = Merger(trees, plan.settings["merge"], limited).merge_revision(
             plan.tree, plan.pending, result, data.get("resolution")
         )
         recorded = repr((sorted(data.get("changes", {}).items()), [item["path"] for item in data.get("conflicts", [])]))

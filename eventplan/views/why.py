@@ -6,7 +6,7 @@ from pathlib import Path
 
 from eventplan.domain.errors import PlanError, ValidationError
 from eventplan.domain.state import Changes, PlanState, Subplan, split_path
-from eventplan.sandbox.layout import Layout
+from eventplan.sandbox.boundaries import Boundaries
 from eventplan.store.store import Store
 from eventplan.vcs.patches import renamed_from, trace_line
 from eventplan.vcs.trees import MAX_TEXT_BYTES
@@ -53,15 +53,15 @@ def why(store: Store, root: Path, file: Path, content: bytes, line: int) -> Prov
         if not (plan.applies or plan.branches):
             continue
         try:
-            layout = Layout(root, plan.settings, store.folder)
+            boundaries = Boundaries(root, plan.settings, store.folder)
         except ValidationError:  # its other resources are gone
-            layout = Layout(root, plan.settings | {"resources": {}}, store.folder)
-        if not (path := layout.tree_path(file)):
+            boundaries = Boundaries(root, plan.settings | {"resources": {}}, store.folder)
+        if not (path := boundaries.tree_path(file)):
             continue
         if plan.collected:
             wrote = [sub.changes or {} for sub in plan.in_merge_order()] + [e.data["after"] for e in plan.applies]
             unknowable = unknowable or (plan.id if any(path in changes for changes in wrote) else None)
-        elif found := _in_plan(store, plan, layout, path, content, line):
+        elif found := _in_plan(store, plan, boundaries, path, content, line):
             return found
     if unknowable:
         message = f"cannot tell: plan {unknowable} changed {file}, and `gc` has freed its files"
@@ -70,7 +70,7 @@ def why(store: Store, root: Path, file: Path, content: bytes, line: int) -> Prov
 
 
 def _in_plan(
-    store: Store, plan: PlanState, layout: Layout, path: str, content: bytes, line: int | None
+    store: Store, plan: PlanState, boundaries: Boundaries, path: str, content: bytes, line: int | None
 ) -> Provenance | None:
     trees = store.trees
     applied = plan.applies[-1] if plan.applies and not plan.branches else None
@@ -78,7 +78,7 @@ def _in_plan(
     tree = applied.data["tree"] if applied else trees.write(plan.tree, plan.pending)
     written = {name: new for name, (_, new) in trees.diff(plan.base, tree).items() if new and not trees.is_huge(new)}
     if path not in written:  # the user may have renamed it since
-        names = [name for name in written if not split_path(name)[0] and not os.path.lexists(layout.root / name)]
+        names = [name for name in written if not split_path(name)[0] and not os.path.lexists(boundaries.root / name)]
         gone = {name: trees.read(written[name]) for name in names}
         path = (not trees.file(tree, path) and renamed_from(gone, content)) or ""
     if path not in written or line is None:

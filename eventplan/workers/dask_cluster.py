@@ -20,9 +20,9 @@ from eventplan.domain import events as ev
 from eventplan.domain.commands import Began, Ended
 from eventplan.domain.errors import ConfigurationError, StoreError, describe
 from eventplan.domain.state import PlanState
-from eventplan.sandbox.layout import Layout
+from eventplan.sandbox.boundaries import Boundaries
 from eventplan.sandbox.processes import Stopper
-from eventplan.sandbox.workspace import describe_sites
+from eventplan.sandbox.sandboxes import draw_blueprints
 from eventplan.vcs.disk import store_file
 from eventplan.vcs.objects import Objects
 from eventplan.vcs.trees import EMPTY, Trees
@@ -107,8 +107,8 @@ def _ticking(messages: Any) -> Iterator[None]:
 
 
 class DaskWorkers(SandboxedWorkers):
-    def __init__(self, layout: Layout, client: distributed.Client) -> None:
-        super().__init__(layout)
+    def __init__(self, boundaries: Boundaries, client: distributed.Client) -> None:
+        super().__init__(boundaries)
         self._client = client
         # Ignored files that the plan names travel as trees, but never through the store.
         self._included = Trees(Objects(None))
@@ -116,20 +116,20 @@ class DaskWorkers(SandboxedWorkers):
     def _connect(self, plan: PlanState, after_crash: bool) -> list[ev.Data]:
         if after_crash:
             self._client.run(dask_node.release, self._marker, True, on_error="ignore")
-        sites, _ = describe_sites(self._layout, self._store, plan, namespace=False)
+        blueprints, _ = draw_blueprints(self._boundaries, self._store, plan, namespace=False)
         included = []
-        for site in sites:
+        for blueprint in blueprints:
             files = {
-                path: store_file(self._included, source, os.lstat(source)) for path, source in site.carried.items()
+                path: store_file(self._included, source, os.lstat(source)) for path, source in blueprint.carried.items()
             }
             included.append(self._included.write(EMPTY, files))
-            site.carried, site.times, site.history = {}, {}, site.history.portable()
-            if site.is_checkout and any(re.search(r"\bgit\b", check) for check in plan.settings["checks"]):
-                site.caveats.append("On a cluster, git sees only the files: none of your history, refs or config.")
+            blueprint.carried, blueprint.times, blueprint.history = {}, {}, blueprint.history.portable()
+            if blueprint.is_checkout and any(re.search(r"\bgit\b", check) for check in plan.settings["checks"]):
+                blueprint.caveats.append("On a cluster, git sees only the files: none of your history, refs or config.")
             # A worker has no project folder for an overlay to appear at.
-            site.strategy = "copy_on_write" if site.strategy == "overlay" else site.strategy
-        self._run = dask_node.Run(self._marker, sites, self._layout.registry, included)
-        return [chosen(site, "on each Dask worker") for site in sites]
+            blueprint.strategy = "copy_on_write" if blueprint.strategy == "overlay" else blueprint.strategy
+        self._run = dask_node.Run(self._marker, blueprints, self._boundaries.registry, included)
+        return [chosen(blueprint, "on each Dask worker") for blueprint in blueprints]
 
     def _perform(self, job: Job, on_output: Callable[[bytes], None], stopper: Stopper) -> Ended:
         named = {name: os.environ[name] for name in job.secrets if name in os.environ}

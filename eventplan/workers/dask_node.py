@@ -16,10 +16,10 @@ import distributed
 from eventplan.actors.attempt import AttemptRun
 from eventplan.actors.job import Job
 from eventplan.domain.commands import Began, Ended, Reported
-from eventplan.sandbox.boundary import Registry
+from eventplan.sandbox.blueprint import Blueprint
 from eventplan.sandbox.processes import Stopper, end_marked
-from eventplan.sandbox.site import Site
-from eventplan.sandbox.workspace import Sandboxes
+from eventplan.sandbox.resources import Registry
+from eventplan.sandbox.sandboxes import Sandboxes
 from eventplan.vcs.disk import remove, write_tree
 from eventplan.vcs.objects import Objects
 from eventplan.vcs.trees import EMPTY, Trees, hash_of, is_folder
@@ -30,10 +30,10 @@ _ABANDONED_SECONDS = 600
 
 @dataclass
 class Run:
-    """What a worker needs to know about a plan. `included` holds, for each site, a tree of its ignored files."""
+    """What a worker needs to know about a plan. `included` holds a tree of each blueprint's ignored files."""
 
     marker: str
-    sites: list[Site]
+    blueprints: list[Blueprint]
     registry: Registry
     included: list[str]
 
@@ -162,17 +162,17 @@ class _Task:
             if marker not in node.busy.values() and used_at < time.monotonic() - _ABANDONED_SECONDS:
                 node.forget(marker)
         if run.marker not in node.runs:
-            sites = []
-            for number, (site, tree) in enumerate(zip(run.sites, run.included, strict=True)):
+            blueprints = []
+            for number, (blueprint, tree) in enumerate(zip(run.blueprints, run.included, strict=True)):
                 folder = node.folder / run.marker / str(number)
                 write_tree(node.trees, tree, folder)
                 carried = {path: str(folder / path) for path, _ in node.trees.files(tree)}
                 for file in carried.values():
                     # Times do not travel, and a target that may be stale must not pass for up to date.
                     os.utime(file, (1, 1), follow_symlinks=False)
-                sites.append(replace(site, carried=carried))
+                blueprints.append(replace(blueprint, carried=carried))
             node.runs[run.marker] = Sandboxes(node.trees, run.marker, node.folder / "cache")
-            node.runs[run.marker].use(sites, run.registry)
+            node.runs[run.marker].use(blueprints, run.registry)
         return node.runs[run.marker]
 
     def perform(self, run: Run, job: Job) -> None:
@@ -183,7 +183,7 @@ class _Task:
             self._send("hello", f"{self._worker.name}", self._worker.address)
             self._receive()  # the runner's leave to begin: Dask may be running this task a second time
             with node.mutex:
-                self._fetch([job.tree, job.start, *(site.base for site in run.sites), *run.included])
+                self._fetch([job.tree, job.start, *(blueprint.base for blueprint in run.blueprints), *run.included])
                 sandboxes = self._sandboxes(run)
             ended = AttemptRun(
                 job, sandboxes, lambda data: self._send("output", data), self._tell, self._stopper

@@ -10,10 +10,10 @@ from eventplan.actors.job import Job
 from eventplan.domain import events as ev
 from eventplan.domain.commands import Ended, Key
 from eventplan.domain.state import PlanState
-from eventplan.sandbox.layout import PROJECT, Layout
+from eventplan.sandbox.blueprint import Blueprint
+from eventplan.sandbox.boundaries import PROJECT, Boundaries
 from eventplan.sandbox.processes import Stopper, end_marked
-from eventplan.sandbox.site import Site
-from eventplan.sandbox.workspace import Sandboxes, check_overlays, describe_sites
+from eventplan.sandbox.sandboxes import Sandboxes, check_overlays, draw_blueprints
 from eventplan.store.output import OutputFile
 from eventplan.store.store import Store, short_hash
 from eventplan.workers.base import Tell, Threads, Workers
@@ -24,25 +24,25 @@ def marker_of(store: Store, plan_id: str) -> str:
     return f"{short_hash(plan_id)}-{os.stat(store.path('log.db')).st_ino}-"
 
 
-def open_sandboxes(store: Store, layout: Layout, plan: PlanState, sandboxes: Sandboxes) -> list[str]:
+def open_sandboxes(store: Store, boundaries: Boundaries, plan: PlanState, sandboxes: Sandboxes) -> list[str]:
     """Set up `sandboxes` for a plan on this machine, and return warnings."""
-    obstacle = sandboxes.namespace_obstacle(layout)
-    check_overlays(layout, obstacle)
-    sites, warnings = describe_sites(layout, store, plan, obstacle is None)
-    sandboxes.use(sites, layout.registry)
+    obstacle = sandboxes.namespace_obstacle(boundaries)
+    check_overlays(boundaries, obstacle)
+    blueprints, warnings = draw_blueprints(boundaries, store, plan, obstacle is None)
+    sandboxes.use(blueprints, boundaries.registry)
     return warnings
 
 
-def chosen(site: Site, folder: str) -> ev.SandboxChosen:
+def chosen(blueprint: Blueprint, folder: str) -> ev.SandboxChosen:
     return ev.SandboxChosen(
-        boundary=site.name or PROJECT, strategy=site.strategy, namespace=site.namespace, folder=folder
+        boundary=blueprint.name or PROJECT, strategy=blueprint.strategy, namespace=blueprint.namespace, folder=folder
     )
 
 
 class SandboxedWorkers(Workers):
-    def __init__(self, layout: Layout, aside: bool = False) -> None:
+    def __init__(self, boundaries: Boundaries, aside: bool = False) -> None:
         """With `aside`, the attempts are no part of the plan's history, and leave its runner's things alone."""
-        self._layout = layout
+        self._boundaries = boundaries
         self._suffix = os.urandom(4).hex() if aside else ""
         self._threads = Threads()
         self._stoppers: dict[Key, Stopper] = {}
@@ -103,8 +103,8 @@ class SandboxedWorkers(Workers):
 
 
 class LocalWorkers(SandboxedWorkers):
-    def __init__(self, layout: Layout, home: str | os.PathLike[str] | None = None, aside: bool = False) -> None:
-        super().__init__(layout, aside)
+    def __init__(self, boundaries: Boundaries, home: str | os.PathLike[str] | None = None, aside: bool = False) -> None:
+        super().__init__(boundaries, aside)
         self._home = home
         self.sandboxes: Sandboxes | None = None
 
@@ -112,9 +112,9 @@ class LocalWorkers(SandboxedWorkers):
         if after_crash:
             end_marked(self._marker)
         self.sandboxes = Sandboxes(self._store.trees, self._marker, self._home)
-        warnings = open_sandboxes(self._store, self._layout, plan, self.sandboxes)
+        warnings = open_sandboxes(self._store, self._boundaries, plan, self.sandboxes)
         return [
-            *(chosen(site, str(self.sandboxes.home)) for site in self.sandboxes.sites),
+            *(chosen(blueprint, str(self.sandboxes.home)) for blueprint in self.sandboxes.blueprints),
             *(ev.WarningRaised(message=message) for message in warnings if message not in plan.warnings),
         ]
 

@@ -1,6 +1,6 @@
 """The order of merges, and the tree that each subplan starts from.
 
-Outputs join the merged tree one at a time, in a line. Under the strategies that can conflict the
+Revisions join the merged tree one at a time, in a line. Under the strategies that can conflict the
 line is the plan's order, so the result does not depend on timing. A subplan that must start from
 the merged tree (sequential mode, a rerun, conflicting dependencies) holds the line while it runs.
 """
@@ -9,7 +9,7 @@ import bisect
 from collections.abc import Iterable
 
 from eventplan.domain.commands import Merging
-from eventplan.domain.state import Changes, Output, Pending, PlanState, Record, Subplan
+from eventplan.domain.state import Changes, Pending, PlanState, Record, Revision, Subplan
 
 IN_COMPLETION_ORDER = ("sequential_apply", "last_wins")
 
@@ -58,12 +58,12 @@ def relatives(plan: PlanState, subs: Iterable[Subplan], direction: str) -> dict[
     return found
 
 
-def combine(merging: Merging, tree: str, outputs: Iterable[Output | None]) -> str | None:
-    """Merge outputs onto a tree in order. None if any of them conflicts."""
+def combine(merging: Merging, tree: str, revisions: Iterable[Revision | None]) -> str | None:
+    """Merge revisions onto a tree in order. None if any of them conflicts."""
     pending = Pending()
-    for output in outputs:
-        assert output is not None
-        merge = merging.merge_output(tree, pending, output)
+    for revision in revisions:
+        assert revision is not None
+        merge = merging.merge_revision(tree, pending, revision)
         if merge.conflicts:
             return None
         pending.add(merge.changes)

@@ -306,7 +306,7 @@ class Scheduler:
         plan = self._plan
         while (sub := self._line.head()) and sub.state == "complete":
             assert sub.result is not None
-            merge = self._merging.merge_output(plan.tree, plan.pending, sub.result)
+            merge = self._merging.merge_revision(plan.tree, plan.pending, sub.result)
             if not merge.conflicts:
                 discarded = attribute_in(plan, merge.discarded, sub)
                 self._emit(sub, ev.SubplanMerged(changes=merge.changes, discarded=discarded))

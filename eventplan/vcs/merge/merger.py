@@ -1,7 +1,7 @@
 """The four merge strategies. Paths that only one side changed are settled here; git gets those that collide."""
 
 from eventplan.domain.commands import Merge
-from eventplan.domain.state import Changes, Output, Pending, Record
+from eventplan.domain.state import Changes, Pending, Record, Revision
 from eventplan.vcs.merge.lines import Favor, Sides, merge_with_git
 from eventplan.vcs.trees import Diff, Trees, parents_of
 
@@ -14,10 +14,10 @@ class Merger:
     def write(self, tree: str, pending: Changes) -> str:
         return self._trees.write(tree, pending)
 
-    def merge_output(self, tree: str, pending: Pending, output: Output, favor: Favor | None = None) -> Merge:
-        if output.base == output.tree:
+    def merge_revision(self, tree: str, pending: Pending, revision: Revision, favor: Favor | None = None) -> Merge:
+        if revision.base == revision.tree:
             return Merge()
-        return self.merge(tree, pending, output.base, self._trees.diff(output.base, output.tree), favor)
+        return self.merge(tree, pending, revision.base, self._trees.diff(revision.base, revision.tree), favor)
 
     def merge(self, tree: str, pending: Pending, base: str, theirs: Diff, favor: Favor | None = None) -> Merge:
         """Merge `theirs`, a change to `base`, into ours: `tree` with `pending` on top."""

@@ -13,7 +13,7 @@ from eventplan.store.store import Store
 from eventplan.vcs.patches import patch
 from eventplan.views.changeset import work_of
 from eventplan.views.output import tail
-from eventplan.views.status import is_applied, is_whole, needs_runner, plan_status
+from eventplan.views.status import has_passed, is_applied, needs_runner, plan_status
 from eventplan.views.timeline import narrate
 
 SHOWN_BYTES = 200_000
@@ -42,8 +42,8 @@ def actions(plan: PlanState, live: bool) -> list[str]:
     possible = {
         "resume": needs_runner(*plan.state.split(".")),
         "resolve": PLAN.allows(plan.state, "conflict_resolved"),
-        "retry": PLAN.allows(plan.state, "plan_retried") and not is_whole(plan),
-        "apply": PLAN.allows(plan.state, "apply_started") and is_whole(plan) and not is_applied(plan),
+        "retry": PLAN.allows(plan.state, "plan_retried") and not has_passed(plan),
+        "apply": PLAN.allows(plan.state, "apply_started") and has_passed(plan) and not is_applied(plan),
         "undo": bool(plan.applies) and PLAN.allows(plan.state, "undo_started"),
         "cancel": PLAN.allows(plan.state, "plan_cancelled"),
     }

@@ -1,4 +1,4 @@
-"""A site: one boundary of a plan, with all that is needed to make its sandboxes."""
+"""A blueprint: one boundary of a plan, with all that is needed to make its sandboxes."""
 
 import os
 import stat
@@ -22,7 +22,7 @@ COPIED_FILES, COPIED_FOLDER_BYTES, COPIED_BYTES = 200, 32 << 20, 256 << 20
 
 
 @dataclass
-class Site:
+class Blueprint:
     # The resource's name; None for the project.
     name: str | None
     root: Path
@@ -67,28 +67,28 @@ def _walk(root: Path, top: str) -> Iterator[tuple[str, int | None]]:
                 yield path, None
 
 
-def show_ignored(site: Site, ignored: list[str]) -> None:
+def show_ignored(blueprint: Blueprint, ignored: list[str]) -> None:
     """In a namespace, every ignored file shows through."""
-    found = {path: dict(islice(_walk(site.root, path), COPIED_FILES + 1)) for path in ignored}
+    found = {path: dict(islice(_walk(blueprint.root, path), COPIED_FILES + 1)) for path in ignored}
     sizes, room = {path: sum(filter(None, files.values())) for path, files in found.items()}, COPIED_BYTES
     for path in sorted(found, key=sizes.__getitem__):
         files = found[path]
         if len(files) > COPIED_FILES or sizes[path] > (room if path in files else min(room, COPIED_FOLDER_BYTES)):
-            site.mounted.append(path)
+            blueprint.mounted.append(path)
         else:
             room -= sizes[path]
-            site.carried |= {name: str(site.root / name) for name, size in files.items() if size is not None}
-            site.empty_folders += [name for name, size in files.items() if size is None]
+            blueprint.carried |= {name: str(blueprint.root / name) for name, size in files.items() if size is not None}
+            blueprint.empty_folders += [name for name, size in files.items() if size is None]
 
 
-def include_ignored(site: Site, ignored: list[str], patterns: list[str] | None) -> None:
+def include_ignored(blueprint: Blueprint, ignored: list[str], patterns: list[str] | None) -> None:
     """Without one, the ignored files that the patterns name are copied."""
-    if patterns is None and (listing := site.root / ".worktreeinclude").is_file():
+    if patterns is None and (listing := blueprint.root / ".worktreeinclude").is_file():
         patterns = listing.read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines()
     if patterns:
         wanted = matcher(patterns)
-        names = (name for path in ignored for name, size in _walk(site.root, path) if size is not None)
-        site.carried |= {name: str(site.root / name) for name in names if wanted(name)}
+        names = (name for path in ignored for name, size in _walk(blueprint.root, path) if size is not None)
+        blueprint.carried |= {name: str(blueprint.root / name) for name in names if wanted(name)}
 
 
 def why_no_namespace(roots: list[Path], home: Path, supervisor: Supervisor) -> str | None:

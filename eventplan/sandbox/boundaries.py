@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from eventplan.domain.errors import EventplanError, NoSandboxBoundaryError, PlanError, ValidationError, did_you_mean
 from eventplan.domain.state import RESOURCES, Record, split_path
-from eventplan.sandbox.boundary import Resource, compute_sandbox_domains
 from eventplan.sandbox.pool import cache_folder
+from eventplan.sandbox.resources import Resource, compute_sandbox_domains
 from eventplan.store.locks import Lock
 from eventplan.store.store import Store, short_hash
 from eventplan.vcs.commits import commit_named, without_edits
@@ -48,7 +48,7 @@ class Boundary:
         return Snapshots(store.trees, self.root, memo, self.excluded)
 
 
-class Layout:
+class Boundaries:
     def __init__(self, root: Path, settings: Record, store_folder: Path | None) -> None:
         self.root = root
         self._latest: dict[str | None, Snapshot] = {}
@@ -58,7 +58,7 @@ class Layout:
             hint = "give it a `strategy`, or `parents` that lead to a resource with one."
             raise NoSandboxBoundaryError(f"resources.{orphans[0].id}: it has no sandbox boundary", hint)
         roots = {name: _location(self.registry[name]) for name in domains if name}
-        self.boundaries = []
+        self.all = []
         for name, own in roots.items():
             if not own.is_dir():
                 raise ValidationError(f"resources.{name}: {own} is not a folder", "correct its `path`.")
@@ -70,10 +70,10 @@ class Layout:
             if own in others:
                 raise ValidationError(f"resources: two boundaries share the folder {own}", "remove one of them.")
             inside = [path for path in (store_folder, cache_folder(), *others) if path and own in path.parents]
-            self.boundaries.append(Boundary(self.registry[name], own, [str(p.relative_to(own)) for p in inside]))
+            self.all.append(Boundary(self.registry[name], own, [str(p.relative_to(own)) for p in inside]))
 
     def snapshot(self, store: Store) -> str:
-        self._latest = {boundary.name: boundary.snapshots(store).take() for boundary in self.boundaries}
+        self._latest = {boundary.name: boundary.snapshots(store).take() for boundary in self.all}
         return store.trees.join({name: snapshot.tree for name, snapshot in self._latest.items()})
 
     def latest(self, store: Store, boundary: Boundary) -> Snapshot:
@@ -98,7 +98,7 @@ class Layout:
 
     def without_edits(self, store: Store, head: str, snapshot: str) -> str:
         trees = store.trees
-        clean = without_edits(trees, self.root, head, trees.split(snapshot, None), self.boundaries[0].excluded)
+        clean = without_edits(trees, self.root, head, trees.split(snapshot, None), self.all[0].excluded)
         return trees.graft(clean, RESOURCES, trees.subtree(snapshot, RESOURCES))
 
     def locate(self, path: str) -> tuple[Path, str]:
@@ -107,7 +107,7 @@ class Layout:
         return _location(self.registry[resource or PROJECT]), inner
 
     def tree_path(self, path: Path) -> str | None:
-        for boundary in sorted(self.boundaries, key=lambda boundary: -len(boundary.root.parts)):
+        for boundary in sorted(self.all, key=lambda boundary: -len(boundary.root.parts)):
             if path.is_relative_to(boundary.root):
                 return (f"{RESOURCES}/{boundary.name}/" if boundary.name else "") + str(path.relative_to(boundary.root))
         return None

@@ -11,8 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from eventplan.domain.errors import SandboxError
+from eventplan.sandbox.blueprint import Blueprint
 from eventplan.sandbox.index import Index
-from eventplan.sandbox.site import Site
 from eventplan.vcs.disk import is_racy, lstat, remove, signature, write_file
 from eventplan.vcs.trees import EMPTY, Trees, parents_of
 from eventplan.vcs.watch import Watcher
@@ -55,9 +55,9 @@ def copy_file(source: str, target: str) -> None:
     shutil.copy2(source, target, follow_symlinks=False)
 
 
-class Folder:
-    def __init__(self, trees: Trees, root: str, manifest: Manifest, site: Site, watched: bool = True) -> None:
-        self._trees, self.root, self.manifest, self._site = trees, root, manifest, site
+class SandboxFiles:
+    def __init__(self, trees: Trees, root: str, manifest: Manifest, blueprint: Blueprint, watched: bool = True) -> None:
+        self._trees, self.root, self.manifest, self._blueprint = trees, root, manifest, blueprint
         self.index = Index(manifest.index)
         # Whether a copy of an ignored file had to make way for a file of a tree.
         self.displaced = False
@@ -88,7 +88,7 @@ class Folder:
             self._touched = None if touched is None or self._touched is None else self._touched | touched - {".git"}
             # A write through a second name is reported for that name alone. It may be gone again by now, or with no
             # namespace it may lie outside.
-            trusted = self._site.namespace and not self._watcher.lost_a_name
+            trusted = self._blueprint.namespace and not self._watcher.lost_a_name
             self._survey = (trusted and self._touched is not None and self._look_at(self._touched)) or self._scan()
         return self._survey
 
@@ -160,7 +160,7 @@ class Folder:
         self._watcher.drain()
         self._touched, self._survey = set(), Survey()
 
-    def check_out(self, tree: str, template: "Folder | None" = None) -> None:
+    def check_out(self, tree: str, template: "SandboxFiles | None" = None) -> None:
         """Go from the tree that the folder holds to another. Files that `template` holds are copied from it."""
         diff = self._trees.diff(self.manifest.tree, tree)
         self.drop([path for path, (old, _) in diff.items() if old])
@@ -172,7 +172,7 @@ class Folder:
 
     def set_times(self) -> None:
         """Give the files of the base, which the folder holds, the times that the user's have now."""
-        given, wanted = self.manifest.times, self._site.times
+        given, wanted = self.manifest.times, self._blueprint.times
         for path, _ in wanted.items() - given.items() if wanted != given else ():
             if entry := self._trees.file(self.manifest.tree, path):
                 self._note(path, entry, wanted[path])
@@ -213,8 +213,8 @@ class Folder:
             copy_file(f"{template}/{path}", f"{self.root}/{path}")
         else:
             write_file(self._trees, f"{self.root}/{path}", entry)
-        site = self._site
-        self._note(path, entry, site.times.get(path) if entry == self._trees.file(site.base, path) else None)
+        blueprint = self._blueprint
+        self._note(path, entry, blueprint.times.get(path) if entry == self._trees.file(blueprint.base, path) else None)
 
     def _make_room(self, path: str) -> None:
         """The tree's own files win over extras that stand in their way."""

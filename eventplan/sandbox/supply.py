@@ -1,0 +1,92 @@
+"""One boundary's sandboxes during a run: taken from the pool, used again and again, and put back."""
+
+import threading
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+from eventplan.domain.errors import EventplanError
+from eventplan.sandbox.blueprint import Blueprint
+from eventplan.sandbox.pool import Pool, sweep
+from eventplan.sandbox.repository import Repositories
+from eventplan.sandbox.strategies import FolderSandbox, OverlaySandbox, RunSetup, Sandbox
+from eventplan.vcs.disk import remove
+from eventplan.vcs.trees import EMPTY, Trees
+
+
+class Supply:
+    def __init__(self, blueprint: Blueprint, trees: Trees, home: Path) -> None:
+        assert trees.objects.repository is not None
+        self.blueprint, self._trees = blueprint, trees
+        self._idle: list[Sandbox] = []
+        self._pool = Pool(home, trees.objects.repository.parent, blueprint.root)
+        self._repositories = Repositories(blueprint.history) if blueprint.is_checkout else None
+        self._shared: FolderSandbox | None = None
+        self._mutex = threading.Lock()
+
+    def take(self) -> Sandbox:
+        try:
+            while not (sandbox := self._idle.pop()).is_intact():
+                sandbox.discard()
+            return sandbox
+        except IndexError:
+            if self.blueprint.strategy == "overlay":
+                pooled, _ = self._pool.claim(reuse=False)
+                return OverlaySandbox(self.blueprint, self._trees, pooled, self._repositories, self._base_folder)
+            return self._folder(self.blueprint, shared=False)
+
+    def give_back(self, sandbox: Sandbox, broken: bool) -> None:
+        if broken:
+            sandbox.discard()
+        else:
+            self._idle.append(sandbox)
+
+    def _folder(self, blueprint: Blueprint, shared: bool) -> FolderSandbox:
+        while True:
+            pooled, manifest = self._pool.claim(reuse=True, set_up=bool(blueprint.setup))
+            if manifest.tree == EMPTY or manifest.tree in self._trees.objects:
+                break
+            pooled.discard()
+        copied = blueprint.strategy == "copy_on_write" and not shared and not manifest.files
+        template = self._base_folder(None).folder if copied else None
+        return FolderSandbox(blueprint, self._trees, (pooled, manifest), self._repositories, template, not shared)
+
+    def _base_folder(self, run_setup: RunSetup | None) -> FolderSandbox:
+        """The one folder of the base that overlays lie on, and that copies are made from."""
+        with self._mutex:
+            if self._shared and not self._shared.is_intact():
+                self._shared.discard()
+                self._shared = None
+            if self._shared is None:
+                bare = replace(self.blueprint, carried={}, mounted=[], empty_folders=[], setup=None)
+                shared = self._folder(self.blueprint if run_setup else bare, shared=True)
+                try:
+                    shared.fill(self.blueprint.base, run_setup or (lambda _: None))
+                    remove(shared.path / ".git")
+                    shared.folder.index.rows()  # settled now, as several threads will read it
+                except BaseException:
+                    shared.discard()
+                    raise
+                self._shared = shared
+            return self._shared
+
+    def drain(self) -> list[Sandbox]:
+        sandboxes = [*self._idle, *([self._shared] if self._shared else [])]
+        self._idle, self._shared = [], None
+        return sandboxes
+
+
+def put_back(supplies: Iterable[Supply], home: Path) -> None:
+    """Return their idle sandboxes to the pools."""
+    # Closing an inotify descriptor waits on the kernel, so they wait together.
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(_close, [sandbox for supply in supplies for sandbox in supply.drain()]))
+    sweep(home)
+
+
+def _close(sandbox: Sandbox) -> None:
+    try:
+        sandbox.close()
+    except (OSError, EventplanError):
+        sandbox.discard()
