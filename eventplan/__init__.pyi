@@ -23,7 +23,7 @@ from .services.sandboxes import SandboxFactory as SandboxFactory
 from .services.sandboxes import SandboxManager as SandboxManager
 from .services.subplans import SubplanExecutionService as SubplanExecutionService
 from .services.subplans import SubplanMergeService as SubplanMergeService
-from .store.log import EventLog as EventLog
+from .store.eventlog import EventLog as EventLog
 from .store.projections import Projection as Projection
 from .views.changeset import ChangeSet as ChangeSet
 from .views.status import PlanStatus as PlanStatus

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Self
 from eventplan.domain.errors import EventplanError, ValidationError, missing_extra
 from eventplan.domain.state import PlanState, Record
 from eventplan.store.location import find_root, find_store
-from eventplan.store.log import EventLog
+from eventplan.store.log import Log
 from eventplan.store.store import PlanSummary, Store, no_plans
 from eventplan.views.status import PlanStatus, SubplanStatus, describe_work, plan_status
 
@@ -74,7 +74,7 @@ class Project:
         if self._opened is None:
             if not create and not self._has_store():
                 raise no_plans()
-            self._opened = Store(EventLog(self.store), self.root)
+            self._opened = Store(Log(self.store), self.root)
         for summary in self._opened.plans(state="apply.processing"):
             if not summary.live:
                 from eventplan.delivery.apply import recover
@@ -325,7 +325,7 @@ class Project:
 
     def catch_up(self, projection: Projection, database: StrPath) -> int:
         """Feed a projection, kept in its own SQLite file, the events that it has not seen. Returns its position."""
-        return self._open().log._catch_up(projection, database) if self._has_store() else 0
+        return self._open().log.catch_up(projection, database) if self._has_store() else 0
 
     # Auditing
 
@@ -373,8 +373,12 @@ class Project:
     def import_(self, path: StrPath) -> PlanStatus:
         """Verify an export, then add it to the store. Runs nothing."""
         from eventplan.store.archive import copy_plan, read_verified
+        from eventplan.views.verify import verify
 
-        with read_verified(Path(path)) as (source, plan_id):
+        with read_verified(Path(path), lambda store, plan_id, head: verify(store, plan_id, head).problem) as (
+            source,
+            plan_id,
+        ):
             copy_plan(source, plan_id, self._open(create=True))
         return self.status(plan_id)
 

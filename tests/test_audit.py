@@ -93,7 +93,7 @@ def test_a_rerun_says_which_results_are_the_same(repo):
 def test_the_order_of_events_is_not_left_to_sqlite(repo, rich):
     with EventLog(repo.project.store) as log:
         before = list(log.events())
-        log._db.execute("PRAGMA reverse_unordered_selects = ON")
+        log._log._db.execute("PRAGMA reverse_unordered_selects = ON")
         assert list(log.events()) == list(log.events(rich.id)) == before
 
 

@@ -50,7 +50,7 @@ def _unreachable(store: Store, going: list[str]) -> dict[str, int]:
 
 def collect(store: Store, older_than_days: float, unapplied: bool, dry_run: bool) -> Collection:
     # What is kept is worked out from the list of plans, so that list must not be a damaged one.
-    store.log._rebuild()
+    store.log.rebuild()
     cutoff = datetime.now(UTC) - timedelta(days=older_than_days)
     going = [summary.id for summary in store.plans() if _is_due(store, summary.id, cutoff, unapplied)]
     if not dry_run:

@@ -21,6 +21,7 @@ from eventplan.plan.schema import Plan
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.sandbox.sandboxes import Sandboxes, check_overlays
 from eventplan.services.phases import PlanExecutor, PlanLifecycleService, expander
+from eventplan.store.eventlog import EventLog
 from eventplan.store.store import Store
 from eventplan.store.subscribers import OnEvent
 from eventplan.vcs.trees import Files
@@ -97,7 +98,7 @@ def start(
 
 
 def _lifecycle(store: Store, root: Path) -> PlanLifecycleService:
-    return PlanLifecycleService(root, store.log)
+    return PlanLifecycleService(root, EventLog(store.folder))
 
 
 def carry_on(session: Session, root: Path, client: Any, boundaries: Boundaries | None = None) -> None:

@@ -2,13 +2,12 @@
 
 from hashlib import sha256
 
-from eventplan.domain.chain import Event, encode
+from eventplan.domain.chain import encode
 from eventplan.domain.commands import Ended, Key
 from eventplan.domain.decide.merge_line import combine
 from eventplan.domain.patterns import matcher
 from eventplan.domain.state import PlanState, Revision, Subplan, is_within
 from eventplan.engine.jobs import protected
-from eventplan.store.log import to_event
 from eventplan.store.store import Store
 from eventplan.vcs.merge.merger import Merger
 
@@ -40,7 +39,7 @@ class Reuser:
         if not (self._forked or sub.spec.get("cache")) or (self._forced and is_within(sub.name, self._forced)):
             return None
         key = self.key(sub, tree)
-        event = self._forked.get(key) or (self._cached(key) if sub.spec.get("cache") else None)
+        event = self._forked.get(key) or (self._store.result_with(key) if sub.spec.get("cache") else None)
         if event is None or self._store.is_collected(event.plan_id):
             return None
         data = event.data
@@ -52,8 +51,3 @@ class Reuser:
         ended = Ended(Key(sub.name, 0), tree=result, base=tree, output=data["output"], spawn=data["spawn"])
         ended.reuse_key, ended.source = key, source
         return ended
-
-    def _cached(self, key: str) -> Event | None:
-        sql = "SELECT e.* FROM results r JOIN events e USING (plan_id, version) WHERE r.key = ?"
-        events = map(to_event, self._store.log._projected(sql, (key,)))
-        return next((event for event in events if event.data.get("key") == key), None)

@@ -61,7 +61,7 @@ class Session:
         if batch := self.recorder.take():
             # Trees and output first: an event must never name what a crash could lose.
             self.store.trees.objects.flush()
-            self.store.log._append(batch)
+            self.store.log.append(batch)
 
     def require(self, event: str, doing: str) -> None:
         plan = self.state
@@ -78,7 +78,7 @@ class Session:
 def open_session(store: Store, plan_id: str, on_event: OnEvent | None = None) -> Iterator[Session]:
     """Lock a plan and fold its log. For a new id, the state is empty."""
     try:
-        with subscribed(store.log._committed, plan_id, on_event), store.driving(plan_id):
+        with subscribed(store.log.committed, plan_id, on_event), store.driving(plan_id):
             session = Session(store, plan_id, store.load(plan_id))
             yield session
             session.commit()

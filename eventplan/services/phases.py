@@ -21,8 +21,9 @@ from eventplan.plan.expansion import Expander
 from eventplan.plan.schema import Plan, SubplanConfig
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.services.subplans import SubplanExecutionService
+from eventplan.store.eventlog import EventLog, log_of
 from eventplan.store.location import find_root, find_store
-from eventplan.store.log import EventLog
+from eventplan.store.log import Log
 from eventplan.store.store import Store
 from eventplan.store.subscribers import OnEvent
 from eventplan.vcs.merge.merger import Merger
@@ -58,7 +59,7 @@ class PlanLifecycleService:
     def __init__(self, root: str | os.PathLike[str] = ".", log: EventLog | None = None) -> None:
         """The plans of the project around `root`, in its own store unless `log` is another."""
         self._root = find_root(root)
-        self._store = Store(log or EventLog(find_store(self._root)), self._root)
+        self._store = Store(log_of(log) if log else Log(find_store(self._root)), self._root)
         if self._store.folder is None:
             raise ValidationError("a project's log needs a folder", "sandboxes cannot read a log in memory.")
 

@@ -18,7 +18,8 @@ from eventplan.plan.expansion import check_name
 from eventplan.plan.graph import in_plan_order
 from eventplan.plan.loading import too_many_subplans
 from eventplan.plan.schema import MAX_SUBPLANS, MergeStrategy, Plan, SubplanConfig
-from eventplan.store.log import EventLog
+from eventplan.store.eventlog import EventLog, log_of
+from eventplan.store.log import Log
 from eventplan.store.store import Store
 from eventplan.store.subscribers import OnEvent
 from eventplan.vcs.merge.merger import Merger
@@ -127,7 +128,7 @@ class SubplanExecutionService:
         definitions = self._definitions(statuses, dependency_graph)
         if plan_id is not None:
             check_name(plan_id)
-        store = Store(self._log or EventLog())
+        store = Store(log_of(self._log) if self._log else Log())
         with open_session(store, plan_id or new_plan_id(), on_event) as session:
             plan, trees = session.state, store.trees
             base = trees.write(EMPTY, store_files(trees, EMPTY, base_files or {}))

@@ -5,28 +5,29 @@ import os
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from eventplan.domain.chain import Event
 from eventplan.domain.errors import PlanError, StoreError, ValidationError
 from eventplan.store.database import FORMAT_VERSION
-from eventplan.store.log import EventLog, Row, to_event
+from eventplan.store.log import Log, Row, to_event
 from eventplan.store.store import Store
 from eventplan.vcs.objects import CHUNK_BYTES
 from eventplan.vcs.trees import EMPTY, Trees, hash_of, is_folder
-from eventplan.views.verify import verify
 
 MAX_PIECE_BYTES = 64 << 20
 MAX_FILES = 5_000_000
+# Verifies a store's plan, whose chain must pass through a hash.
+FindProblem = Callable[[Store, str, str], str | None]
 
 
 def export(store: Store, plan_id: str, target: Path) -> None:
     plan = store.load_with_files(plan_id)
     if plan.journal:
         raise PlanError(f"plan {plan_id} is being applied", "export it when that has ended.")
-    rows = [row for row in store.log._rows(plan_id) if row[2] <= plan.version]
+    rows = [row for row in store.log.rows(plan_id) if row[2] <= plan.version]
     draft, seen = target.with_name(f".{target.name}.draft"), set[str]()
     try:
         with zipfile.ZipFile(draft, "w") as archive:
@@ -43,11 +44,11 @@ def export(store: Store, plan_id: str, target: Path) -> None:
 
 
 @contextmanager
-def read_verified(source: Path) -> Iterator[tuple[Store, str]]:
+def read_verified(source: Path, find_problem: FindProblem) -> Iterator[tuple[Store, str]]:
     """An export as a temporary store, once it has verified."""
-    with tempfile.TemporaryDirectory(prefix="eventplan-import-") as folder, EventLog(folder) as log:
+    with tempfile.TemporaryDirectory(prefix="eventplan-import-") as folder, Log(folder) as log:
         store = Store(log)
-        yield store, _verified(source, store)
+        yield store, _verified(source, store, find_problem)
 
 
 def _rows(archive: zipfile.ZipFile) -> Iterator[Row]:
@@ -85,13 +86,13 @@ def _unpack(archive: zipfile.ZipFile, store: Store, plan_id: str) -> None:
         for tree in store.trees_named(event):
             _count_files(store.trees, tree, counts)
         if (size := size + len(row[7]) + 200) > CHUNK_BYTES:
-            store.log._append(batch)
+            store.log.append(batch)
             batch, size = [], 0
     if batch:
-        store.log._append(batch)
+        store.log.append(batch)
 
 
-def _verified(source: Path, store: Store) -> str:
+def _verified(source: Path, store: Store, find_problem: FindProblem) -> str:
     hint = "nothing was imported. Export the plan again."
     try:
         with zipfile.ZipFile(source) as archive, archive.open("manifest.json") as file:
@@ -100,7 +101,7 @@ def _verified(source: Path, store: Store) -> str:
                 raise StoreError(f"its format, {manifest['format']}, is newer than this eventplan's; upgrade eventplan")
             plan_id: str = manifest["plan"]
             _unpack(archive, store, plan_id)
-        result = verify(store, plan_id, str(manifest["head"]))
+        problem = find_problem(store, plan_id, str(manifest["head"]))
     except OSError as error:
         raise ValidationError(f"cannot read {source}: {error.strerror}", "check the path.") from None
     except (
@@ -115,8 +116,8 @@ def _verified(source: Path, store: Store) -> str:
         StoreError,
     ) as error:
         raise StoreError(f"{source} is not a sound eventplan export: {error}", hint) from None
-    if not result.ok:
-        raise StoreError(f"{source} does not verify: {result.problem}", hint)
+    if problem:
+        raise StoreError(f"{source} does not verify: {problem}", hint)
     # The next command would finish that apply, on this machine's files.
     if store.load(plan_id).journal:
         raise StoreError(f"{source} ends in the middle of an apply", hint)
@@ -126,8 +127,8 @@ def _verified(source: Path, store: Store) -> str:
 def copy_plan(source: Store, plan_id: str, target: Store) -> None:
     """Add to `target` whatever it lacks of a plan."""
     with target.driving(plan_id):
-        known = [row[8] for row in target.log._rows(plan_id)]
-        rows = list(source.log._rows(plan_id))
+        known = [row[8] for row in target.log.rows(plan_id)]
+        rows = list(source.log.rows(plan_id))
         if any(ours != row[8] for ours, row in zip(known, rows, strict=False)):
             raise StoreError(f"this store has another history for plan {plan_id}", "import into another --store.")
         batch: list[tuple[Event, str]] = [(to_event(row), row[7]) for row in rows[len(known) :]]
@@ -138,4 +139,4 @@ def copy_plan(source: Store, plan_id: str, target: Store) -> None:
         target.adopt(plan_id)
         if batch:
             target.trees.objects.flush()
-            target.log._append(batch)
+            target.log.append(batch)

@@ -37,7 +37,7 @@ def to_event(row: Row) -> Event:
         raise damaged.about(str(plan_id)) from None
 
 
-class EventLog:
+class Log:
     """The events of a store, whose folder is made if need be. With no folder, a log in memory."""
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
@@ -45,9 +45,9 @@ class EventLog:
         self._db = connect(self.folder)
         self._mutex = threading.RLock()
         # Sent after each commit, by the plan's id, with `events`.
-        self._committed = Signal()
+        self.committed = Signal()
         # What a store keeps in files beside log.db, for a log that has no folder.
-        self._memory: dict[str, Any] = {}
+        self.memory: dict[str, Any] = {}
 
     def close(self) -> None:
         with self._mutex:
@@ -61,9 +61,9 @@ class EventLog:
 
     def events(self, plan_id: str | None = None, after: int = 0) -> Iterator[Event]:
         """Committed events past the position `after`, in order: of one plan, or of the whole store."""
-        return map(to_event, self._rows(plan_id, after))
+        return map(to_event, self.rows(plan_id, after))
 
-    def _query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
         try:
             with self._mutex:
                 return self._db.execute(sql, parameters).fetchall()
@@ -75,9 +75,9 @@ class EventLog:
 
     def _page(self, after: int) -> list[Row]:
         sql = f"SELECT {_COLUMNS} FROM events WHERE position > ? ORDER BY position LIMIT {_PAGE_ROWS}"
-        return self._query(sql, (after,))
+        return self.query(sql, (after,))
 
-    def _rows(self, plan_id: str | None, after: int = 0, after_version: int = 0) -> Iterator[Row]:
+    def rows(self, plan_id: str | None, after: int = 0, after_version: int = 0) -> Iterator[Row]:
         # Read in pages, so that memory stays flat and no reader pins the WAL.
         while True:
             if plan_id is None:
@@ -85,13 +85,13 @@ class EventLog:
             else:
                 where = "plan_id = ? AND version > ? AND +position > ? ORDER BY version"
                 sql = f"SELECT {_COLUMNS} FROM events WHERE {where} LIMIT {_PAGE_ROWS}"
-                rows = self._query(sql, (plan_id, after_version, after))
+                rows = self.query(sql, (plan_id, after_version, after))
             yield from rows
             if len(rows) < _PAGE_ROWS:
                 return
             after, after_version = (rows[-1][0], 0) if plan_id is None else (after, rows[-1][2])
 
-    def _append(self, batch: list[tuple[Event, str]]) -> None:
+    def append(self, batch: list[tuple[Event, str]]) -> None:
         """Commit events of one plan, each with its encoded data, then tell the subscribers."""
         events = [event for event, _ in batch]
         try:
@@ -104,8 +104,8 @@ class EventLog:
             raise StoreError(f"another process wrote to plan {events[0].plan_id} at the same time", hint) from error
         except sqlite3.Error as error:
             raise self._error(error) from error
-        if self._committed.receivers:
-            self._committed.send(events[0].plan_id, events=events)
+        if self.committed.receivers:
+            self.committed.send(events[0].plan_id, events=events)
 
     def _insert(self, batch: list[tuple[Event, str]]) -> None:
         # One statement for many rows, since each statement hands the GIL to the workers and must win it back.
@@ -128,33 +128,33 @@ class EventLog:
 
     def _projected_events(self) -> Iterator[Event]:
         types = {kind for projection in projections.BUILT_IN for kind in projection.types}
-        for row in self._rows(None):
+        for row in self.rows(None):
             if row[3] in types:
                 try:
                     yield to_event(row)
                 except StoreError:
                     continue  # `verify` names it
 
-    def _rebuild(self) -> None:
+    def rebuild(self) -> None:
         try:
             with self._mutex, transaction(self._db):
                 projections.rebuild(self._db, self._projected_events())
         except sqlite3.Error as error:
             raise self._error(error) from error
 
-    def _projected(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
+    def projected(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
         """Query the built-in projections, after rebuilding them if they are missing or plainly behind."""
         last = "SELECT plan_id FROM events ORDER BY position DESC LIMIT 1"
         try:
-            if not self._query(f"SELECT 1 FROM ({last}) WHERE plan_id NOT IN (SELECT id FROM plans)"):
-                return self._query(sql, parameters)
+            if not self.query(f"SELECT 1 FROM ({last}) WHERE plan_id NOT IN (SELECT id FROM plans)"):
+                return self.query(sql, parameters)
         except StoreError as error:
             if "no such" not in str(error):
                 raise
-        self._rebuild()
-        return self._query(sql, parameters)
+        self.rebuild()
+        return self.query(sql, parameters)
 
-    def _catch_up(self, projection: projections.Projection, database: str | os.PathLike[str]) -> int:
+    def catch_up(self, projection: projections.Projection, database: str | os.PathLike[str]) -> int:
         with closing(sqlite3.connect(database, isolation_level=None, timeout=30)) as db:
             while True:
                 with transaction(db):

@@ -16,7 +16,7 @@ from eventplan.domain.machines import IllegalMoveError
 from eventplan.domain.state import PlanState
 from eventplan.store.checkouts import Checkout
 from eventplan.store.locks import Lock, is_held
-from eventplan.store.log import EventLog, to_event
+from eventplan.store.log import Log, to_event
 
 if TYPE_CHECKING:
     from eventplan.vcs.trees import Trees
@@ -60,7 +60,7 @@ def short_hash(text: object) -> str:
 
 
 class Store:
-    def __init__(self, log: EventLog, root: Path | None = None) -> None:
+    def __init__(self, log: Log, root: Path | None = None) -> None:
         """`root` is the checkout that the store is used from."""
         self.log = log
         self.folder = log.folder
@@ -72,7 +72,7 @@ class Store:
         from eventplan.vcs.trees import Trees
 
         if self.folder is None:
-            return Trees(Objects(None, self.log._memory.setdefault("objects", {})))
+            return Trees(Objects(None, self.log.memory.setdefault("objects", {})))
         return Trees(Objects(self.folder / "trees"))
 
     def path(self, *parts: str) -> Path:
@@ -89,7 +89,7 @@ class Store:
         where, parameters = ("WHERE state = ?", [state]) if state else ("", [])
         sql = f"SELECT id, name, state, created_at, {_ORIGINS} FROM {_PLANS} {where} ORDER BY position DESC LIMIT ?"
         summaries, is_here = [], cache(self._is_here)
-        for plan_id, name, both, created_at, token, folder in self.log._projected(sql, [*parameters, limit or -1]):
+        for plan_id, name, both, created_at, token, folder in self.log.projected(sql, [*parameters, limit or -1]):
             phase, _, state = str(both).partition(".")
             summaries.append(PlanSummary(plan_id, name, phase, state, created_at, self.is_live(plan_id)))
             if folder:
@@ -102,7 +102,7 @@ class Store:
 
     def _latest(self) -> str:
         sql = f"SELECT id, {_ORIGINS}, max(position) FROM {_PLANS} GROUP BY 2, 3 ORDER BY 4 DESC"
-        rows = self.log._projected(sql)
+        rows = self.log.projected(sql)
         for plan_id, token, folder, _ in rows:
             if self._is_here(token, folder):
                 return str(plan_id)
@@ -115,15 +115,15 @@ class Store:
         """Make an imported plan this checkout's."""
         if self.checkout:
             row = plan_id, self.checkout.claim(), os.fsencode(self.checkout.root)
-            self.log._query("INSERT OR REPLACE INTO imports VALUES (?, ?, ?)", row)
+            self.log.query("INSERT OR REPLACE INTO imports VALUES (?, ?, ?)", row)
 
     def has(self, plan_id: str) -> bool:
-        return bool(self.log._query("SELECT 1 FROM events WHERE plan_id = ? LIMIT 1", (plan_id,)))
+        return bool(self.log.query("SELECT 1 FROM events WHERE plan_id = ? LIMIT 1", (plan_id,)))
 
     def is_collected(self, plan_id: str) -> bool:
         """Nothing can follow `gc` in a plan's history, so its last event tells."""
         sql = "SELECT type FROM events WHERE plan_id = ? ORDER BY version DESC LIMIT 1"
-        return self.log._query(sql, (plan_id,)) == [("plan_collected",)]
+        return self.log.query(sql, (plan_id,)) == [("plan_collected",)]
 
     def resolve(self, prefix: str | None) -> str:
         """The plan that an id or a unique prefix names; this checkout's latest plan for None."""
@@ -134,7 +134,7 @@ class Store:
         sql = "SELECT (SELECT min(plan_id) FROM events WHERE plan_id >= ?1 AND plan_id < ?2), "
         sql += "(SELECT max(plan_id) FROM events WHERE plan_id >= ?1 AND plan_id < ?2)"
         for start in (prefix, prefix.upper()) if prefix and prefix.isprintable() else ():
-            first, last = self.log._query(sql, (start, start + "\U0010ffff"))[0]
+            first, last = self.log.query(sql, (start, start + "\U0010ffff"))[0]
             if first != last:
                 raise ValidationError(f'"{prefix}" matches several plans: {first}, {last}', "type more of the id.")
             if first:
@@ -145,7 +145,7 @@ class Store:
 
     def replay(self, plan_id: str, state: PlanState, until: int | None = None) -> Iterator[Event]:
         """Fold a plan's further events into `state`, checking the chain and the machines, and yield each."""
-        for row in self.log._rows(plan_id, after_version=state.version):
+        for row in self.log.rows(plan_id, after_version=state.version):
             if until is not None and state.version >= until:
                 return
             event = to_event(row)
@@ -172,12 +172,42 @@ class Store:
         return state
 
     def last_version(self, plan_id: str) -> int:
-        return self.log._query("SELECT max(version) FROM events WHERE plan_id = ?", (plan_id,))[0][0] or 0
+        return self.log.query("SELECT max(version) FROM events WHERE plan_id = ?", (plan_id,))[0][0] or 0
 
     def event(self, plan_id: str, version: int) -> Event:
-        return to_event(
-            self.log._query("SELECT * FROM events WHERE plan_id = ? AND version = ?", (plan_id, version))[0]
-        )
+        return to_event(self.log.query("SELECT * FROM events WHERE plan_id = ? AND version = ?", (plan_id, version))[0])
+
+    def last_position(self, plan_id: str) -> int:
+        return self.log.query("SELECT max(position) FROM events WHERE plan_id = ?", (plan_id,))[0][0] or 0
+
+    def delivered(self) -> list[str]:
+        """The plans that were ever applied, the latest first."""
+        sql = "SELECT plan_id FROM events WHERE type = 'apply_complete' GROUP BY plan_id ORDER BY max(position) DESC"
+        return [plan_id for (plan_id,) in self.log.query(sql)]
+
+    def result_with(self, key: str) -> Event | None:
+        """The latest event that completed this definition on this input."""
+        sql = "SELECT e.* FROM results r JOIN events e USING (plan_id, version) WHERE r.key = ?"
+        return next((e for e in map(to_event, self.log.projected(sql, (key,))) if e.data.get("key") == key), None)
+
+    def projected_plan(self, plan_id: str) -> tuple[object, ...] | None:
+        """A plan's name, state, time and version as its projection has them, sound or not."""
+        try:
+            rows = self.log.query("SELECT name, state, created_at, version FROM plans WHERE id = ?", (plan_id,))
+        except StoreError:
+            return None
+        return next(iter(rows), None)
+
+    def results_are_sound(self, plan_id: str) -> bool:
+        """Each of the plan's results is on record, and each record points at an event with its key."""
+        key = "json_extract(e.data, '$.key')"
+        sql = f"""SELECT 1 FROM events e WHERE plan_id = ?1 AND type = 'subplan_completed' AND {key} IS NOT NULL
+            AND NOT EXISTS (SELECT 1 FROM results r JOIN events s USING (plan_id, version)
+                            WHERE r.key = {key} AND json_extract(s.data, '$.key') = r.key)"""
+        try:
+            return not self.log.query(sql, (plan_id,)) and bool(self.log.query("SELECT 1 FROM projection_positions"))
+        except StoreError:
+            return False
 
     def load_with_files(self, plan_id: str, at: int | None = None) -> PlanState:
         if self.is_collected(plan_id):
@@ -211,7 +241,7 @@ class Store:
 
     def is_live(self, plan_id: str) -> bool:
         if self.folder is None:
-            return plan_id in self.log._memory.get("driven", ())
+            return plan_id in self.log.memory.get("driven", ())
         return is_held(self.folder / "locks" / short_hash(plan_id))
 
     @contextmanager
@@ -219,7 +249,7 @@ class Store:
         """Be the plan's only writer."""
         busy = PlanError(f"plan {plan_id} is being run by another process", "wait, or run `eventplan cancel`.")
         if self.folder is None:
-            driven, token = self.log._memory.setdefault("driven", {}), object()
+            driven, token = self.log.memory.setdefault("driven", {}), object()
             if driven.setdefault(plan_id, token) is not token:
                 raise busy
             try:

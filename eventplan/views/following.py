@@ -44,7 +44,7 @@ class EventStream:
                 # Asked before reading, so that a runner's last events are never missed.
                 live = store.is_live(self._plan_id)
                 last = store.last_version(self._plan_id)
-                for event in map(to_event, store.log._rows(self._plan_id, self._after, version)):
+                for event in map(to_event, store.log.rows(self._plan_id, self._after, version)):
                     last = max(last, event.version)
                     yield event
                 if not live:

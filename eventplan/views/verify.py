@@ -37,7 +37,7 @@ def read_head(pasted: str) -> str:
 
 def verify(store: Store, plan_id: str, head: str | None = None) -> Verification:
     # Read first: in a live run the log may pass this row, but can never fall behind it.
-    projected = _projected(store, plan_id)
+    projected = store.projected_plan(plan_id)
     plan, before = PlanState(), PlanState()
     with_files, seen = not store.is_collected(plan_id), set[str]()
     position, head_found, rows = 0, head is None, {}
@@ -68,30 +68,9 @@ def verify(store: Store, plan_id: str, head: str | None = None) -> Verification:
     if problem:
         return Verification(plan_id, False, plan.version, plan.head, problem, plan.version + 1)
     sound = projected == rows.get(max(rows, default=0)) or (store.is_live(plan_id) and projected in rows.values())
-    if rebuilt := not (sound and _results_are_sound(store, plan_id)):
-        store.log._rebuild()
+    if rebuilt := not (sound and store.results_are_sound(plan_id)):
+        store.log.rebuild()
     return Verification(plan_id, True, plan.version, plan.head, projections_rebuilt=rebuilt)
-
-
-def _projected(store: Store, plan_id: str) -> tuple[object, ...] | None:
-    try:
-        return next(
-            iter(store.log._query("SELECT name, state, created_at, version FROM plans WHERE id = ?", (plan_id,))), None
-        )
-    except StoreError:
-        return None
-
-
-def _results_are_sound(store: Store, plan_id: str) -> bool:
-    """Each of the plan's results is on record, and each record points at an event with its key."""
-    key = "json_extract(e.data, '$.key')"
-    sql = f"""SELECT 1 FROM events e WHERE plan_id = ?1 AND type = 'subplan_completed' AND {key} IS NOT NULL
-        AND NOT EXISTS (SELECT 1 FROM results r JOIN events s USING (plan_id, version)
-                        WHERE r.key = {key} AND json_extract(s.data, '$.key') = r.key)"""
-    try:
-        return not store.log._query(sql, (plan_id,)) and bool(store.log._query("SELECT 1 FROM projection_positions"))
-    except StoreError:
-        return False
 
 
 def _check_objects(store: Store, event: Event, seen: set[str]) -> None:

@@ -46,9 +46,8 @@ def read_line_file(file: Path, line: int) -> bytes:
 
 
 def why(store: Store, root: Path, file: Path, content: bytes, line: int) -> Provenance | None:
-    sql = "SELECT plan_id FROM events WHERE type = 'apply_complete' GROUP BY plan_id ORDER BY max(position) DESC"
     unknowable = None
-    for (plan_id,) in store.log._query(sql):
+    for plan_id in store.delivered():
         plan = store.load(plan_id)
         if not (plan.applies or plan.branches):
             continue

@@ -38,7 +38,7 @@ def _run(shape, count, log, executor=lambda _: eventplan.SubplanOutput()):
 def steps(shape, count, folder):
     log, commits = eventplan.EventLog(folder), []
     _run(shape, 10, log)
-    log._committed.connect(lambda _, events: commits.append(None), weak=False)
+    log._log.committed.connect(lambda _, events: commits.append(None), weak=False)
     return {"seconds": _run(shape, int(count), log), "commits": len(commits), "megabytes": peak_megabytes()}
 
 
@@ -103,7 +103,7 @@ def followed(folder):
         return eventplan.SubplanOutput()
 
     log = eventplan.EventLog(folder)
-    log._committed.connect(lambda _, events: times.update({events[0].version: time.monotonic()}), weak=False)
+    log._log.committed.connect(lambda _, events: times.update({events[0].version: time.monotonic()}), weak=False)
     _run("chain", 100, log, executor)
     return times
 

@@ -57,8 +57,8 @@ def moment(event: Event) -> Record:
 def view(store: Store, plan_id: str, at: int | None) -> Record:
     live = store.is_live(plan_id)
     plan = store.load(plan_id, at)
-    sql = "SELECT max(version), max(position) FROM events WHERE plan_id = ?"
-    last, position = store.log._query(sql, (plan_id,))[0]
+    # In this order, so that a page which follows from `position` misses nothing.
+    position, last = store.last_position(plan_id), store.last_version(plan_id)
     return {
         "status": plan_status(plan, live and at is None).to_json(),
         "event": moment(store.event(plan_id, plan.version)),
