@@ -1,0 +1,145 @@
+"""Results, and what comes of merging them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from eventplan.domain.ids import Changes, Diff, TreeId
+from eventplan.domain.work import Value
+
+# Further resources lie in the project's tree under this folder, which no snapshot of the project includes.
+RESOURCES = ".eventplan"
+
+
+def split_path(path: str) -> tuple[str | None, str]:
+    """The resource that a path of a plan's tree lies in, or None for the project, and the path within it."""
+    if not path.startswith(f"{RESOURCES}/"):
+        return None, path
+    resource, _, inner = path.removeprefix(f"{RESOURCES}/").partition("/")
+    return resource, inner
+
+
+def display_path(path: str) -> str:
+    """A path of a plan's tree as users see it: "RESOURCE:PATH" outside the project."""
+    resource, inner = split_path(path)
+    return f"{resource}:{inner}" if resource else path
+
+
+class Origin(NamedTuple):
+    """The files that a plan starts from, the commit that they were at, and that commit as it was checked out."""
+
+    base: TreeId
+    commit: str | None = None
+    committed: TreeId | None = None
+
+
+class Revision(NamedTuple):
+    """One result: the tree that it started from, and the tree that it left."""
+
+    base: TreeId
+    tree: TreeId
+
+
+class Patch(NamedTuple):
+    """A revision whose tree was never written."""
+
+    base: TreeId
+    diff: Diff
+
+
+class Pending(Changes):
+    """Changes that are not yet written as a tree, and the folders that they lie in."""
+
+    def __init__(self, changes: Changes | None = None) -> None:
+        self.folders: set[str] = set()
+        self.add(changes or {})
+
+    def add(self, changes: Changes) -> None:
+        self.update(changes)
+        for path in changes:
+            while (path := path.rpartition("/")[0]) and path not in self.folders:
+                self.folders.add(path)
+
+
+class Side(StrEnum):
+    """Who wins a collision. With `EDIT`, both stay between markers for a person to choose."""
+
+    OURS = "ours"
+    THEIRS = "theirs"
+    EDIT = "edit"
+
+
+class Hunk(Value, frozen=True, kw_only=True):
+    line: int
+    ours: str
+    theirs: str
+
+
+class Collision(Value, frozen=True, kw_only=True):
+    path: str
+    kind: str
+    hunks: list[Hunk] = []
+    related: list[str] = []
+    subplans: list[str] = []
+
+
+class Resolution(Value, frozen=True, kw_only=True):
+    """How one merge's collisions were settled. `key` is a hash of their three sides.
+
+    It is kept as a change to the merge in which our side wins, so it still fits when other lines of the files differ.
+    """
+
+    key: str
+    side: Side
+    before: Changes
+    after: Changes
+
+
+class Candidate(NamedTuple):
+    """A base, with changes already known to merge, and the revisions to merge onto it in order."""
+
+    base: TreeId
+    revisions: Sequence[Revision | Patch] = ()
+    resolutions: Mapping[str, Resolution] = {}
+    pending: Changes = {}
+
+
+@dataclass(slots=True)
+class Merge:
+    """One merge's outcome. `changes` is empty unless it is clean, a side was favoured, or a resolution settled it."""
+
+    changes: Changes = field(default_factory=dict)
+    conflicts: list[Collision] = field(default_factory=list)
+    discarded: list[Collision] = field(default_factory=list)
+    # Of the collisions, if there were any.
+    key: str | None = None
+    resolution: Resolution | None = None
+
+
+class Evaluation(NamedTuple):
+    """A candidate's tree, and each revision's merge. `stuck` is the first that conflicts, and so is not in the tree."""
+
+    tree: TreeId
+    merges: list[Merge]
+    stuck: int | None
+
+    @property
+    def clean_tree(self) -> TreeId | None:
+        return self.tree if self.stuck is None else None
+
+
+def attribute(collisions: list[Collision], earlier: Iterable[tuple[str, Changes | None]], name: str) -> list[Collision]:
+    """Add to each collision the subplans that it involves: earlier writers of its path, then `name`."""
+    writers = [(other, changes) for other, changes in earlier if changes] if collisions else []
+
+    def touches(changes: Changes, path: str) -> bool:
+        return path in changes or any(f"{path}/".startswith(f"{p}/") or p.startswith(f"{path}/") for p in changes)
+
+    def involved(collision: Collision) -> list[str]:
+        paths = [collision.path, *collision.related]
+        return [other for other, changes in writers if any(touches(changes, path) for path in paths)]
+
+    return [replace(collision, subplans=[*involved(collision), name]) for collision in collisions]

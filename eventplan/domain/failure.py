@@ -1,0 +1,59 @@
+"""Why an attempt or a check failed. Users read "Type: message"; decisions go by the kind."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+from eventplan.domain.errors import EventplanError
+
+
+class FailureKind(StrEnum):
+    INVALID = "ValidationError"
+    CONFIGURATION = "ConfigurationError"
+    COMMAND = "CommandError"
+    CHECK = "CheckError"
+    TIMEOUT = "TimeoutError"
+    SANDBOX = "SandboxError"
+    WORKER = "WorkerError"
+    CRASH = "CrashError"
+    OTHER = "Error"
+
+
+_PERMANENT = (FailureKind.CONFIGURATION, FailureKind.INVALID)
+_BY_NAME = {kind.value: kind for kind in FailureKind}
+
+
+class Failure(NamedTuple):
+    kind: FailureKind
+    text: str
+
+    @classmethod
+    def because(cls, kind: FailureKind, message: str) -> "Failure":
+        return cls(kind, f"{kind}: {message}")
+
+    @classmethod
+    def parse(cls, text: str) -> "Failure":
+        """From where only text comes: an executor's `error`, the supervisor, a format 1 log."""
+        return cls(_BY_NAME.get(text.partition(":")[0], FailureKind.OTHER), text)
+
+    @classmethod
+    def raised(cls, types: Sequence[str], message: object) -> "Failure":
+        """`types` name an exception's class, then its bases. By name, so that a user's own ValidationError counts."""
+        return cls.parse(f"{next((name for name in types if name in _PERMANENT), types[0])}: {message}")
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        failure = cls.raised([kind.__name__ for kind in type(error).__mro__], error)
+        return failure.with_hint(error.hint) if isinstance(error, EventplanError) and error.hint else failure
+
+    def with_hint(self, hint: str) -> "Failure":
+        return Failure(self.kind, f"{self.text}\nHint: {hint}")
+
+    @property
+    def is_retriable(self) -> bool:
+        return self.kind not in _PERMANENT
+
+    @property
+    def is_conclusive(self) -> bool:
+        """Whether it says something of the files, and not only of the time or the machine."""
+        return self.kind not in (FailureKind.TIMEOUT, FailureKind.SANDBOX, FailureKind.WORKER, FailureKind.CRASH)

@@ -1,0 +1,45 @@
+"""The names of stored objects. A field of one of these types is what keeps its object from `gc`, and in an export."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Annotated, Any, NewType, get_args, get_type_hints
+
+from msgspec import Struct
+
+TreeId = NewType("TreeId", str)
+BlobId = NewType("BlobId", str)
+# A file in a tree.
+Entry = Annotated[str, "MODE HASH"]
+# Each path's new entry, or None where the path is deleted.
+Changes = dict[str, Entry | None]
+# Each path's old and new entries.
+Diff = dict[str, tuple[Entry | None, Entry | None]]
+# JSON whose shape is another program's to choose.
+Record = dict[str, Any]
+
+EMPTY = TreeId("4b825dc642cb6eb9a060e54bf8d69288fbee4904")
+
+
+def _leaf(hint: Any) -> Any:
+    """The type of id, or of struct, that a field holds under any unions and containers."""
+    if hint in (TreeId, BlobId, Entry) or (isinstance(hint, type) and issubclass(hint, Struct)):
+        return hint
+    return next(filter(None, map(_leaf, get_args(hint))), None)
+
+
+@cache
+def _naming_fields(kind: type) -> list[tuple[str, Any]]:
+    hints = get_type_hints(kind, include_extras=True)
+    return [(name, leaf) for name, hint in hints.items() if (leaf := _leaf(hint))]
+
+
+def objects_in(value: object, leaf: Any = None) -> Iterator[tuple[str, bool]]:
+    """Each object that a struct names, and whether it is a tree."""
+    if isinstance(value, Struct):
+        for name, inner in _naming_fields(type(value)):
+            yield from objects_in(getattr(value, name), inner)
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from objects_in(item, leaf)
+    elif isinstance(value, str):
+        yield value[-40:], leaf is TreeId

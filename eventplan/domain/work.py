@@ -1,0 +1,170 @@
+"""A plan's settings and each subplan's work, as the log keeps them."""
+
+import shlex
+from enum import StrEnum
+from typing import NamedTuple
+
+from msgspec import Struct
+
+MAX_SUBPLANS = 100_000
+
+
+class Value(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, gc=False):
+    """What an event is made of."""
+
+
+class Mode(StrEnum):
+    DEPENDENCY_ORDERED = "dependency_ordered"
+    SEQUENTIAL = "sequential"
+    PARALLEL = "parallel"
+
+
+class MergeStrategy(StrEnum):
+    GIT_THREE_WAY = "git_three_way"
+    SEQUENTIAL_APPLY = "sequential_apply"
+    FAIL_ON_CONFLICT = "fail_on_conflict"
+    LAST_WINS = "last_wins"
+
+
+class OnConflict(StrEnum):
+    STOP = "stop"
+    RERUN = "rerun"
+
+
+class Invariant(Value, frozen=True, kw_only=True):
+    text: str
+    protect: list[str]
+    check: str | None
+
+
+class AgentSettings(Value, frozen=True, kw_only=True):
+    command: list[str] | str | None
+    allow: list[str] | None
+
+
+class ResourceSettings(Value, frozen=True, kw_only=True):
+    path: str
+    strategy: str | None
+    parents: list[str]
+
+
+class Settings(Value, frozen=True, kw_only=True):
+    """All of a plan but its name and subplans, with every default written out."""
+
+    mode: Mode
+    max_parallel: int
+    merge: MergeStrategy
+    on_conflict: OnConflict
+    fail_fast: bool
+    max_retries: int
+    timeout_seconds: float | None
+    definition_of_done: str
+    checks: list[str]
+    invariants: list[Invariant]
+    sandbox: str
+    env: dict[str, str]
+    secrets: list[str]
+    include: list[str] | None
+    setup: str | None
+    agents: dict[str, AgentSettings]
+    resources: dict[str, ResourceSettings]
+
+    @property
+    def protected(self) -> list[list[str]]:
+        return [item.protect for item in self.invariants if item.protect]
+
+    @property
+    def merges_as_completed(self) -> bool:
+        return self.merge in (MergeStrategy.SEQUENTIAL_APPLY, MergeStrategy.LAST_WINS)
+
+
+class RunCommand(NamedTuple):
+    """A shell line, or a program and its arguments."""
+
+    line: str | list[str]
+
+
+class CallFunction(NamedTuple):
+    target: str
+
+
+class PromptAgent(NamedTuple):
+    name: str
+    command: list[str]
+    allow: list[str]
+    prompt: str
+
+
+class OnlyChecks(NamedTuple):
+    checks: list[str]
+
+
+class Lent(StrEnum):
+    """Work that a program lends for the length of a call. No other process can do it."""
+
+    EXECUTOR = "a Python executor"
+    ACTOR = "an execute actor"
+
+
+Work = RunCommand | CallFunction | PromptAgent | OnlyChecks | Lent
+
+
+class Spec(Value, frozen=True, kw_only=True, omit_defaults=True):
+    """One subplan, with what it inherits from the plans around it. `work` reads the first seven fields."""
+
+    run: str | list[str] | None = None
+    call: str | None = None
+    agent: str | None = None
+    command: list[str] = []
+    allow: list[str] | None = None
+    prompt: str | None = None
+    actor: bool = False
+    item: str | None = None
+    env: dict[str, str] = {}
+    cwd: str | None = None
+    checks: list[str] = []
+    # One list for each level of nesting.
+    writes: list[list[str]] = []
+    protect: list[list[str]] = []
+    rules: list[str] = []
+    secrets: list[str] = []
+    cache: bool = False
+    inputs: list[str] | None = None
+    max_retries: int | None = None
+    timeout_seconds: float | None = None
+    attempts_in_parallel: int = 1
+    worker_resources: dict[str, float] = {}
+    depth: int = 0
+
+    @property
+    def work(self) -> Work:
+        if self.run is not None:
+            return RunCommand(self.run)
+        if self.call is not None:
+            return CallFunction(self.call)
+        if self.agent is not None:
+            return PromptAgent(self.agent, self.command, self.allow or [], self.prompt or "")
+        return OnlyChecks(self.checks) if self.checks else Lent.ACTOR if self.actor else Lent.EXECUTOR
+
+
+class Definition(NamedTuple):
+    """A subplan once `foreach` and nesting are written out."""
+
+    name: str
+    needs: list[str]
+    spec: Spec
+
+
+def describe_work(work: Work) -> str:
+    """In one line, for people."""
+    match work:
+        case RunCommand(line):
+            return line if isinstance(line, str) else shlex.join(line)
+        case CallFunction(target):
+            return target
+        case PromptAgent():
+            return f"{work.name}: {work.prompt}"
+        case OnlyChecks(checks):
+            return " && ".join(checks)
+        case Lent():
+            return work.value
