@@ -8,9 +8,9 @@ from .domain.errors import NoSandboxBoundaryError as NoSandboxBoundaryError
 from .domain.errors import PlanError as PlanError
 from .domain.errors import StoreError as StoreError
 from .domain.errors import ValidationError as ValidationError
+from .frontends.project import Project as Project
 from .plan.schema import Plan as Plan
 from .plan.schema import SubplanConfig as SubplanConfig
-from .project import Project as Project
 from .sandbox.resources import BoundaryCache as BoundaryCache
 from .sandbox.resources import Resource as Resource
 from .sandbox.resources import compute_sandbox_domains as compute_sandbox_domains

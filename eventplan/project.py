@@ -6,26 +6,28 @@ The engine is imported inside the methods that drive a plan, so that reading one
 from __future__ import annotations
 
 import builtins
-import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
-from eventplan.domain.errors import EventplanError, ValidationError, missing_extra
-from eventplan.domain.state import PlanState, Record
+from eventplan.domain.commands import Deliver, Request, Resolve, Retry, Undo
+from eventplan.domain.errors import ValidationError, missing_extra
+from eventplan.domain.events import Resolving
+from eventplan.domain.ids import Record
+from eventplan.domain.state import PlanState
+from eventplan.domain.work import describe_work
+from eventplan.engine.opening import ProjectStore
 from eventplan.store.location import find_root, find_store
-from eventplan.store.log import Log
-from eventplan.store.store import PlanSummary, Store, no_plans
-from eventplan.views.status import PlanStatus, SubplanStatus, describe_work, plan_status
+from eventplan.store.store import PlanSummary
+from eventplan.views.status import PlanStatus, SubplanStatus, plan_status
 
 if TYPE_CHECKING:
     from eventplan.engine.collect import Collection
     from eventplan.engine.doctor import Finding
     from eventplan.engine.interactive import Reproduction
-    from eventplan.engine.session import Session
     from eventplan.plan.schema import Plan
     from eventplan.sandbox.boundaries import Boundaries
     from eventplan.store.projections import Projection
@@ -49,53 +51,17 @@ class Project:
     def __init__(self, path: StrPath = ".", *, store: StrPath | None = None) -> None:
         self.root = find_root(path)
         self.store = find_store(self.root, store)
-        self._opened: Store | None = None
+        self._plans = ProjectStore(self.root, self.store)
 
     def close(self) -> None:
         """Close the store. Leaving a `with` block does this too."""
-        if self._opened:
-            self._opened.log.close()
-            self._opened = None
+        self._plans.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _has_store(self) -> bool:
-        try:
-            return any(name in ("log.db", "trees") for name in os.listdir(self.store))
-        except OSError as error:  # opening an unreadable store says what is wrong with it
-            return not isinstance(error, FileNotFoundError)
-
-    def _open(self, *, create: bool = False, writing: bool = False) -> Store:
-        """The store, once any apply that a crash cut short has been settled."""
-        if self._opened is None:
-            if not create and not self._has_store():
-                raise no_plans()
-            self._opened = Store(Log(self.store), self.root)
-        for summary in self._opened.plans(state="apply.processing"):
-            if not summary.live:
-                from eventplan.delivery.apply import recover
-
-                try:
-                    outcome = recover(self._opened, summary.id)
-                except EventplanError as error:
-                    if writing:
-                        raise
-                    outcome = f"The interrupted apply of plan {summary.id} is not settled yet: {error}"
-                if outcome:
-                    logging.getLogger("eventplan").warning("%s", outcome)
-        return self._opened
-
-    def _find(self, plan_id: str | None, *, writing: bool = False) -> tuple[Store, str]:
-        store = self._open(writing=writing)
-        return store, store.resolve(plan_id)
-
-    def _with_files(self, plan_id: str | None, at: int | None = None) -> tuple[Store, PlanState]:
-        store, plan_id = self._find(plan_id)
-        return store, store.load_with_files(plan_id, at)
 
     def _loaded(self, plan: Plan | StrPath) -> Plan:
         """A relative path counts from the current folder if the file is there, and else from the project's root."""
@@ -112,22 +78,17 @@ class Project:
 
         return Boundaries(self.root, plan.settings, self.store)
 
-    @contextmanager
-    def _session(self, plan_id: str | None, on_event: OnEvent | None = None) -> Iterator[Session]:
-        from eventplan.engine.session import open_session
-
-        with open_session(*self._find(plan_id, writing=True), on_event) as session:
-            yield session
-
-    def _drive(
-        self, plan_id: str | None, on_event: OnEvent | None, workers: object, begin: Callable[[Session], object]
+    def _carry_on(
+        self, plan_id: str | None, first: Sequence[Request], on_event: OnEvent | None, workers: object
     ) -> PlanStatus:
-        from eventplan.engine.launch import carry_on, cluster
+        from eventplan.engine.launch import carry_on
 
-        with cluster(workers) as client, self._session(plan_id, on_event) as session:
-            begin(session)
-            carry_on(session, self.root, client)
-        return plan_status(session.state)
+        return plan_status(carry_on(*self._plans.find(plan_id, writing=True), first, on_event, workers))
+
+    def _request(self, plan_id: str | None, request: Request, on_event: OnEvent | None = None) -> PlanStatus:
+        from eventplan.engine.loop import drive
+
+        return plan_status(drive(*self._plans.find(plan_id, writing=True), [request], on_event=on_event))
 
     # Planning
 
@@ -154,12 +115,11 @@ class Project:
 
     def validate(self, plan: Plan | StrPath) -> builtins.list[SubplanStatus]:
         """Check a plan and return its subplans, in the plan's order. Runs nothing."""
-        from eventplan.services.phases import expander
+        from eventplan.engine.launch import draft
 
-        plan = self._loaded(plan)
-        definitions = enumerate(expander(plan, self.root, self.store).expand(plan))
+        definitions = enumerate(draft(self._loaded(plan), self.root, self.store).definitions)
         return [
-            SubplanStatus(name, index=n, needs=needs, work=describe_work(spec))
+            SubplanStatus(name, index=n, needs=needs, work=describe_work(spec.work))
             for n, (name, needs, spec) in definitions
         ]
 
@@ -181,7 +141,8 @@ class Project:
         from eventplan.engine import launch
 
         draft = launch.draft(self._loaded(plan), self.root, self.store)
-        return launch.start(draft, self.root, lambda: self._open(create=True, writing=True), apply, on_event, workers)
+        open_store, then = partial(self._plans.open, create=True, writing=True), [Deliver(if_passed=True)] * apply
+        return plan_status(launch.start(draft, open_store, then, on_event, workers))
 
     def fork(
         self,
@@ -196,17 +157,17 @@ class Project:
         """Start a new plan from an old one's base, reusing each result whose definition and input are unchanged."""
         from eventplan.engine import launch
 
-        with self._open().using_objects():
-            store, old = self._with_files(plan_id)
+        with self._plans.open().using_objects():
+            store, old = self._plans.with_files(plan_id)
             edited = None if plan is None else self._loaded(plan)
             draft = launch.draft_fork(store, old, edited, from_subplan, self.root)
-            return launch.start(draft, self.root, lambda: store, apply, on_event, workers)
+            return plan_status(launch.start(draft, lambda: store, [Deliver(if_passed=True)] * apply, on_event, workers))
 
     def resume(
         self, plan_id: str | None = None, *, on_event: OnEvent | None = None, workers: object = None
     ) -> PlanStatus:
         """Carry on with a plan whose runner stopped. One that has ended is left as it is."""
-        return self._drive(plan_id, on_event, workers, lambda _: None)
+        return self._carry_on(plan_id, [], on_event, workers)
 
     def retry(
         self,
@@ -217,9 +178,7 @@ class Project:
         workers: object = None,
     ) -> PlanStatus:
         """Run the failed and cancelled subplans again, and keep the rest."""
-        from eventplan.engine.control import queue_retry
-
-        return self._drive(plan_id, on_event, workers, lambda session: queue_retry(session, subplan))
+        return self._carry_on(plan_id, [Retry(subplan)], on_event, workers)
 
     def resolve(
         self,
@@ -232,44 +191,36 @@ class Project:
         workers: object = None,
     ) -> PlanStatus:
         """Resolve conflicts in exactly one of the three ways, and carry the plan on."""
-        from eventplan.engine.control import resolve
-
         if [rerun, take is not None, edit].count(True) != 1:
             raise ValidationError("choose one way to resolve", "use --rerun, --take SUBPLAN or --edit.")
-        how: Any = "rerun" if rerun else "edit" if edit else "take"
-        return self._drive(plan_id, on_event, workers, lambda s: resolve(s, self._boundaries(s.state), how, take))
+        how = Resolving.RERUN if rerun else Resolving.EDIT if edit else Resolving.TAKE
+        return self._carry_on(plan_id, [Resolve(how, take)], on_event, workers)
 
     def cancel(self, plan_id: str | None = None, *, subplan: str | None = None) -> PlanStatus:
         """Stop a plan or a subplan, whichever process runs it, and wait until it has stopped."""
-        from eventplan.engine.control import cancel
+        from eventplan.engine.loop import cancel
 
-        store, plan_id = self._find(plan_id)
+        store, plan_id = self._plans.find(plan_id)
         cancel(store, plan_id, subplan)
         return self.status(plan_id)
 
-    def apply(self, plan_id: str | None = None, *, branch: str | None = None, partial: bool = False) -> PlanStatus:
-        """Merge the result onto the files as they are now, all or nothing. A second apply changes nothing."""
-        from eventplan.delivery.apply import apply
-
-        with self._session(plan_id) as session:
-            apply(session, self.root, branch, partial)
-        return plan_status(session.state)
+    def apply(
+        self, plan_id: str | None = None, *, branch: str | None = None, partial: bool = False, no_check: bool = False
+    ) -> PlanStatus:
+        """Merge the result onto the files as they are now, all or nothing, once the checks have passed on that."""
+        return self._request(plan_id, Deliver(branch, partial, check=not no_check))
 
     def undo(self, plan_id: str | None = None) -> PlanStatus:
         """Reverse an apply, keeping later edits."""
-        from eventplan.delivery.apply import undo
-
-        with self._session(plan_id) as session:
-            undo(session, self.root)
-        return plan_status(session.state)
+        return self._request(plan_id, Undo())
 
     def shell(self, plan_id: str | None = None, *, subplan: str | None = None, command: Sequence[str] = ()) -> int:
         """Run a shell, or `command`, in a throwaway sandbox of the result or a subplan's. Returns its exit code."""
         from eventplan.engine.interactive import run_in_terminal
         from eventplan.views.changeset import work_of
 
-        with self._open().using_objects():
-            store, plan = self._with_files(plan_id)
+        with self._plans.open().using_objects():
+            store, plan = self._plans.with_files(plan_id)
             tree = work_of(store.trees, plan, plan.find(subplan) if subplan else None).tree
             argv = [*command] or [os.environ.get("SHELL") or "/bin/sh"]
             return run_in_terminal(store, self._boundaries(plan), plan, tree, argv)[0]
@@ -278,11 +229,11 @@ class Project:
 
     def list(self, *, limit: int | None = None) -> builtins.list[PlanSummary]:
         """The store's plans, newest first, each with the `checkout` that it is from."""
-        return self._open().plans(limit) if self._has_store() else []
+        return self._plans.open().plans(limit) if self._plans.exists() else []
 
     def status(self, plan_id: str | None = None, *, at: int | None = None) -> PlanStatus:
         """A plan as it is, or as it was just after the event whose version is `at`."""
-        store, plan_id = self._find(plan_id)
+        store, plan_id = self._plans.find(plan_id)
         live = at is None and store.is_live(plan_id)
         return plan_status(store.load(plan_id, at), live)
 
@@ -290,19 +241,19 @@ class Project:
         """A plan's events past a position, for `for` or `async for`. With `follow`, until its runner stops."""
         from eventplan.views.following import EventStream
 
-        return EventStream(*self._find(plan_id), after, follow)
+        return EventStream(*self._plans.find(plan_id), after, follow)
 
     def logs(self, plan_id: str | None = None, *, subplan: str | None = None, follow: bool = False) -> Iterator[bytes]:
         """What the attempts and checks printed, in pieces."""
         from eventplan.views.output import logs
 
-        return logs(*self._with_files(plan_id), subplan, follow)
+        return logs(*self._plans.with_files(plan_id), subplan, follow)
 
     def changes(self, plan_id: str | None = None, *, subplan: str | None = None, at: int | None = None) -> ChangeSet:
         """The files that have merged, or that one subplan changed, and the tool calls that changed them."""
         from eventplan.views.changeset import changeset
 
-        store, plan = self._with_files(plan_id, at)
+        store, plan = self._plans.with_files(plan_id, at)
         return changeset(store.trees, plan, plan.find(subplan) if subplan else None)
 
     def diff(
@@ -317,15 +268,15 @@ class Project:
         from eventplan.vcs.patches import patch
         from eventplan.views.changeset import work_of
 
-        store, plan = self._with_files(plan_id, at)
-        if resource is not None and resource not in plan.settings["resources"]:
+        store, plan = self._plans.with_files(plan_id, at)
+        if resource is not None and resource not in plan.settings.resources:
             raise ValidationError(f'plan {plan.id} has no resource "{resource}"', "name one from its [resources].")
         work = work_of(store.trees, plan, plan.find(subplan) if subplan else None)
         return patch(store.trees, *(store.trees.split(tree, resource) for tree in work))
 
     def catch_up(self, projection: Projection, database: StrPath) -> int:
         """Feed a projection, kept in its own SQLite file, the events that it has not seen. Returns its position."""
-        return self._open().log.catch_up(projection, database) if self._has_store() else 0
+        return self._plans.open().log.catch_up(projection, database) if self._plans.exists() else 0
 
     # Auditing
 
@@ -340,20 +291,20 @@ class Project:
         """Walk a plan's events up to `at`, checking each. `checkout` gets the merged files of that moment."""
         from eventplan.views.timeline import replay
 
-        return plan_status(replay(*self._find(plan_id), at, Path(checkout) if checkout else None, on_event))
+        return plan_status(replay(*self._plans.find(plan_id), at, Path(checkout) if checkout else None, on_event))
 
     def rerun(self, plan_id: str | None = None, *, at: int | None = None) -> builtins.list[Reproduction]:
         """Run the recorded commands again on their recorded inputs, and say whether each result is the same."""
         from eventplan.engine.interactive import reproduce
 
-        store, plan = self._with_files(plan_id, at)
+        store, plan = self._plans.with_files(plan_id, at)
         return reproduce(store, self._boundaries(plan), plan)
 
     def verify(self, plan_id: str | None = None, *, head: str | None = None) -> Verification:
         """Check a plan's whole record. `head` is a hash, kept elsewhere, that its chain must pass through."""
         from eventplan.views.verify import read_head, verify
 
-        return verify(*self._find(plan_id), None if head is None else read_head(head))
+        return verify(*self._plans.find(plan_id), None if head is None else read_head(head))
 
     def why(self, path: StrPath, line: int) -> Provenance | None:
         """Which subplan wrote a line of a file as it is now; None if no plan did. `path` counts from the root."""
@@ -361,14 +312,14 @@ class Project:
 
         file = (self.root / path).resolve()
         content = read_line_file(file, line)
-        return why(self._open(), self.root, file, content, line) if self._has_store() else None
+        return why(self._plans.open(), self.root, file, content, line) if self._plans.exists() else None
 
     def export(self, plan_id: str | None = None, *, output: StrPath) -> None:
         """Write a plan, with its trees and output, as one file."""
         from eventplan.store.archive import export
 
-        with self._open().using_objects():
-            export(*self._find(plan_id), Path(output))
+        with self._plans.open().using_objects():
+            export(*self._plans.find(plan_id), Path(output))
 
     def import_(self, path: StrPath) -> PlanStatus:
         """Verify an export, then add it to the store. Runs nothing."""
@@ -379,16 +330,16 @@ class Project:
             source,
             plan_id,
         ):
-            copy_plan(source, plan_id, self._open(create=True))
+            copy_plan(source, plan_id, self._plans.open(create=True))
         return self.status(plan_id)
 
     def gc(self, *, older_than_days: float = 30, unapplied: bool = False, dry_run: bool = False) -> Collection:
         """Free the trees and output of old, applied plans, and the idle sandboxes. Live plans are never touched."""
         from eventplan.engine.collect import Collection, collect
 
-        if not self._has_store():
+        if not self._plans.exists():
             return Collection([], 0, 0, freed=not dry_run)
-        return collect(self._open(writing=True), older_than_days, unapplied, dry_run)
+        return collect(self._plans.open(writing=True), older_than_days, unapplied, dry_run)
 
     def doctor(self) -> builtins.list[Finding]:
         """What this machine can do, and why."""
@@ -396,28 +347,15 @@ class Project:
 
         return examine(self.root, self.store, lambda: len(self.list()))
 
-    # Other front ends
-
     def report(self, plan_id: str | None = None, *, format: str = "html") -> str:
         """A plan as one self-contained HTML page, or as a "markdown" summary."""
         from eventplan.views.report import render
 
         if format not in ("html", "markdown"):
             raise ValidationError(f'unknown format "{format}"', "use html or markdown.")
-        return render(self, self._find(plan_id)[1], format)
+        return render(*self._plans.find(plan_id), format)
 
-    def serve(self, *, port: int = 0, on_ready: Callable[[str], object] = print) -> None:
-        """Serve the web page on loopback until interrupted. `on_ready` gets its address, with the token."""
-        if not (find_spec("starlette") and find_spec("uvicorn")):
-            raise missing_extra("web", "The web page")
-        from eventplan.frontends.web.server import serve
 
-        serve(self, port, on_ready)
-
-    def mcp(self, *, allow_apply: bool = False) -> None:
-        """Serve the Model Context Protocol on stdin and stdout."""
-        if not find_spec("mcp"):
-            raise missing_extra("agents", "The MCP server")
-        from eventplan.frontends.mcp.server import serve
-
-        serve(self, allow_apply)
+def plans_of(project: Project) -> ProjectStore:
+    """For the front ends, whose live views read more of the store than a program is offered."""
+    return project._plans  # noqa: SLF001

@@ -11,7 +11,8 @@ import pytest
 from hypothesis import event, given, settings
 from hypothesis import strategies as st
 
-from eventplan.domain.state import Pending, Revision
+from eventplan.domain.candidates import Pending, Revision
+from eventplan.domain.work import MergeStrategy
 from eventplan.vcs.disk import remove, write_tree
 from eventplan.vcs.merge.merger import Merger
 from eventplan.vcs.objects import Objects
@@ -86,8 +87,8 @@ def compare(trees, base, ours, theirs, folder):
         )
         assert (rest.returncode, rest.stdout.strip()) == (0, merged)
     else:
-        favoured = Merger(trees, "sequential_apply").merge_revision(ours, Pending(), Revision(base, theirs))
-        assert [item["path"] for item in favoured.discarded] == [item["path"] for item in merge.conflicts]
+        favoured = Merger(trees, MergeStrategy.SEQUENTIAL_APPLY).merge_revision(ours, Pending(), Revision(base, theirs))
+        assert [item.path for item in favoured.discarded] == [item.path for item in merge.conflicts]
         assert not any(b"<<<<<<< " in trees.read(entry) for entry in favoured.changes.values() if entry)
     return clean
 

@@ -1,223 +1,235 @@
-"""The real scheduler and merger under a fake clock, with failures, timeouts, cancellations and crashes."""
+"""The whole decider under a fake clock, with failures, timeouts, users' commands, and crashes between any two steps."""
 
-import json
 import random
 from collections import Counter
-from dataclasses import replace
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import run_state_machine_as_test as run_machine
 
-from eventplan import Plan
-from eventplan.domain import events as ev
-from eventplan.domain.commands import Began, Cancel, Definition, Ended, Interrupt, Launch
-from eventplan.domain.decide.scheduler import Scheduler
-from eventplan.domain.machines import SUBPLAN_TABLE
-from eventplan.domain.recorder import Recorder
-from eventplan.domain.state import PlanState
-from eventplan.engine.phases import settings_of
-from eventplan.vcs.merge.merger import Merger
-from eventplan.vcs.objects import Objects
-from eventplan.vcs.trees import EMPTY, Trees
+from eventplan.domain import commands as cmd
+from eventplan.domain.effects import AttemptKey
+from eventplan.domain.events import Resolving
+from tests.simulation import TREES, World, appended, folded
 from tests.support import LONG
 
-LEGAL = {(source, event): target for event, sources, target in SUBPLAN_TABLE for source in sources.split()}
-# Subplans that append to one of these collide, unless one started from the other's result.
-SHARED = ["x", "y"]
+# Written from the manual, and not from the machines' tables: each event, the states that it may follow, and the next.
+SUBPLAN_MOVES = {
+    "subplan_queued": ("new withdrawn", "queued"),
+    "subplan_deferred": ("queued", "queued"),
+    "subplan_started": ("queued", "processing"),
+    "attempt_raced": ("processing", "processing"),
+    "subplan_cancel_requested": ("processing", "processing"),
+    "subplan_completed": ("processing", "complete"),
+    "subplan_errored": ("processing", "errored"),
+    "subplan_interrupted": ("processing", "queued"),
+    "subplan_cancelled": ("queued processing complete conflicted", "cancelled"),
+    "subplan_retried": ("errored cancelled complete conflicted", "queued"),
+    "subplan_conflicted": ("complete", "conflicted"),
+    "subplan_merged": ("complete conflicted", "merged"),
+    "subplan_withdrawn": ("queued processing complete conflicted errored cancelled", "withdrawn"),
+}
+PLAN_MOVES = {
+    "plan_created": ("new", "planning"),
+    "execute_queued": ("planning", "queued"),
+    "execute_started": ("queued", "running"),
+    "execute_complete": ("running", "passed"),
+    "execute_errored": ("running", "failed"),
+    "execute_conflicted": ("running", "conflicted"),
+    "conflict_resolved": ("conflicted", "queued"),
+    "plan_cancelled": ("planning queued running conflicted", "failed"),
+    "plan_retried": ("failed", "queued"),
+}
+REACHED = Counter()
 
 specs = st.fixed_dictionaries(
-    {"run": st.sampled_from(["own", "own", "nothing", *SHARED])},
-    optional={"attempts_in_parallel": st.integers(2, 3), "spawns": st.just(True)},
+    {"run": st.sampled_from(["own", "own", "nothing", "bad", "x", "x", "y"])},
+    optional={"attempts_in_parallel": st.integers(2, 3), "item": st.sampled_from(["o", "ox,", "s", "x,o,so"])},
 )
-graphs = st.lists(st.tuples(st.sets(st.integers(0, 6), max_size=3), specs), min_size=1, max_size=7)
+graphs = st.lists(st.tuples(st.sets(st.integers(0, 5), max_size=3), specs), min_size=1, max_size=6)
+# Chance seldom makes a subplan whose dependencies collide.
+graphs |= graphs.map(lambda more: [(set(), {"run": "x"}), (set(), {"run": "x"}), ({0, 1}, {"run": "own"}), *more[:2]])
 configs = st.fixed_dictionaries(
     {
         "mode": st.sampled_from(["dependency_ordered", "dependency_ordered", "sequential", "parallel"]),
         "max_parallel": st.integers(1, 4),
-        "merge": st.sampled_from(["git_three_way", "last_wins", "fail_on_conflict"]),
+        "merge": st.sampled_from(["git_three_way"] * 3 + ["last_wins", "fail_on_conflict", "sequential_apply"]),
         "on_conflict": st.sampled_from(["stop", "rerun"]),
         "fail_fast": st.booleans(),
         "max_retries": st.integers(0, 2),
         "timeout_seconds": st.sampled_from([None, 5]),
+        "checks": st.sampled_from([["good"], ["good"], []]),
     }
 )
+groups = st.sampled_from([None, None, "s0", "s1", "s2"])
 
 
-def fold(events):
-    state = PlanState()
-    for event in events:
-        state.apply(event)
-    return state
-
-
-class RememberingMerger(Merger):
-    """Examples repeat the same few collisions, and each costs a git process."""
-
-    trees = Trees(Objects(None))
-    known = {}  # noqa: RUF012
-
-    def merge_revision(self, tree, pending, output, favor=None):
-        key = self._strategy, self.write(tree, pending), output
-        if key not in self.known:
-            self.known[key] = super().merge_revision(tree, pending, output, favor)
-        return self.known[key]
-
-
-class World:
-    def __init__(self, graph, config):
-        self.config, self.trees = config, RememberingMerger.trees
-        self.merger = RememberingMerger(self.trees, config["merge"])
-        self.recorder, self.log, self.now, self.running = Recorder("p", PlanState()), [], 0.0, {}
-        self.recorder.emit(ev.PlanCreated(name="p", settings=settings_of(Plan(**config)), base=EMPTY, user="u"))
-        for number, (needs, spec) in enumerate(graph):
-            needs = [f"s{need}" for need in sorted(needs) if need < number and config["mode"] != "parallel"]
-            self.recorder.emit(ev.SubplanQueued(needs=needs, spec=spec), f"s{number}")
-        for data in (ev.StrategizeStarted(), ev.StrategizeComplete(decisions=[], invariants=[]), ev.ExecuteQueued()):
-            self.recorder.emit(data)
-        self.recorder.emit(ev.ExecuteStarted(user="u", pid=1))
-        self.scheduler = Scheduler(self.recorder, self.merger)
-        self.step()
-
-    @property
-    def plan(self):
-        return self.recorder.state
-
-    def step(self, *stimuli):
-        effects = self.scheduler.step(list(stimuli), self.now)
-        self.log += [replace(event, data=json.loads(text)) for event, text in self.recorder.take()]
-        launched = [effect for effect in effects if isinstance(effect, Launch)]
-        self.running |= dict(launched)
-        if launched:
-            self.step(*(Began(effect.key) for effect in launched))
-
-    def end(self, key, error=None, lost=False):
-        tree, spec = self.running.pop(key), self.plan.subplans[key.subplan].spec
-        if spec["run"] != "nothing":
-            path = key.subplan.replace("/", "-") if spec["run"] == "own" else spec["run"]
-            before = self.trees.read(entry) if (entry := self.trees.file(tree, path)) else b""
-            tree = self.trees.write(tree, {path: self.trees.blob(before + f"{key.subplan}\n".encode())})
-        spawned = (Definition(f"{key.subplan}/child", [], {"run": "own"}),) if spec.get("spawns") else ()
-        return Ended(key, error, tree, lost=lost, spawned=spawned)
-
-    def restart(self):
-        self.running.clear()
-        self.recorder = Recorder("p", fold(self.log))
-        self.scheduler = Scheduler(self.recorder, self.merger)
-        self.step()
-
-    def finish(self, choose=min):
-        for _ in range(500):
-            if self.scheduler.interrupted:
-                self.restart()
-            if self.scheduler.finished:
-                return
-            if self.running:
-                self.step(self.end(choose(sorted(self.running))))
-            else:
-                self.now = self.scheduler.wake_at
-                self.step()
-        raise AssertionError("the plan never ends")
-
-    def files(self):
-        tree = self.trees.write(self.plan.tree, self.plan.pending)
-        return {path: self.trees.read(entry).decode().split() for path, entry in self.trees.files(tree)}
+def check_history(log):
+    stage, states, needs, attempts, planned = "new", {}, {}, set(), False
+    for event in log:
+        name, kind = event.subplan, event.type
+        assert (event.cause or 0) < event.version
+        planned |= kind == "execute_queued"
+        if kind in PLAN_MOVES:
+            assert stage in PLAN_MOVES[kind][0].split(), (stage, kind)
+            stage = "planning" if kind == "plan_retried" and not planned else PLAN_MOVES[kind][1]
+            assert "processing" not in states.values()
+        if kind == "execute_complete":
+            assert set(states.values()) <= {"merged", "withdrawn"}
+        if kind == "apply_started":
+            assert stage == "passed" or (stage == "failed" and not event.data["checked"])
+        if kind in SUBPLAN_MOVES:
+            assert states.get(name, "new") in SUBPLAN_MOVES[kind][0].split(), (states.get(name), kind)
+            states[name] = SUBPLAN_MOVES[kind][1]
+        if kind == "subplan_queued":
+            needs[name] = event.data["needs"]
+        if kind in ("subplan_started", "attempt_raced"):
+            assert stage == "running" and (name, event.data["attempt"]) not in attempts
+            attempts.add((name, event.data["attempt"]))
+        if kind in ("subplan_started", "subplan_merged"):
+            # To need a subplan is to need all that it spawned, unless one is among those.
+            for need in needs[name]:
+                spawned = [
+                    other for other in states if other.startswith(f"{need}/") and not name.startswith(f"{need}/")
+                ]
+                allowed = {"merged", "withdrawn"} | ({"complete"} if kind == "subplan_started" else set())
+                assert {states[other] for other in (need, *spawned)} <= allowed
 
 
 class Simulation(RuleBasedStateMachine):
     world = None
 
-    @initialize(graph=graphs, config=configs)
-    def begin(self, graph, config):
+    @initialize(graph=graphs, config=configs, steps=st.integers(0, 12))
+    def begin(self, graph, config, steps):
         self.world = World(graph, config)
+        self.go_on(steps, 0)
+
+    def go_on(self, steps, seed):
+        choose = random.Random(seed).choice
+        for _ in range(steps):
+            if self.world.run:
+                self.world.advance(choose)
+
+    def ask(self, *requests, steps):
+        self.world.request(*requests)
+        self.go_on(steps, steps)
+
+    busy = precondition(lambda self: self.world.run)
+    idle = precondition(lambda self: not self.world.run)
+    some_steps = st.sampled_from([0, 1, 2, 3, 5, 200, 200])
+
+    @busy
+    @rule(steps=st.sampled_from([1, 2, 5, 200]), seed=st.integers(0, 9))
+    def things_go_well(self, steps, seed):
+        self.go_on(steps, seed)
 
     @precondition(lambda self: self.world.running)
     @rule(
         data=st.data(),
-        errors=st.lists(st.sampled_from([None, None, "Odd: x", "ValidationError: x", "lost"]), min_size=1, max_size=3),
+        errors=st.lists(st.sampled_from([None, "Odd: x", "ValidationError: x", "lost"]), min_size=1, max_size=3),
     )
-    def attempts_end(self, data, errors):
-        keys = data.draw(st.permutations(sorted(self.world.running)))
+    def jobs_end(self, data, errors):
+        keys = data.draw(st.permutations(list(self.world.running)))
         pairs = zip(keys, errors, strict=False)
         endings = [self.world.end(key, None if e == "lost" else e, e == "lost") for key, e in pairs]
         self.world.step(*endings, endings[0])  # one of them is said twice
 
-    @rule(seconds=st.sampled_from([0.1, 1, 6]))
-    def time_passes(self, seconds):
-        self.world.now += seconds
-        self.world.step()
+    @busy
+    @rule(what=st.sampled_from([0.1, 6, cmd.Interrupt(), cmd.Cancel(), cmd.Cancel("s1"), cmd.Cancel("s2")]))
+    def time_passes_or_the_user_steps_in(self, what):
+        if isinstance(what, int | float):
+            self.world.now += what
+            self.world.step()
+        else:
+            self.world.step(what)
 
-    @rule(number=st.integers(0, 20))
-    def cancel(self, number):
-        self.world.step(Cancel(None if number == 20 else f"s{number}"))
-
-    @rule()
-    def interrupt(self):
-        self.world.step(Interrupt())
-
+    @busy
     @rule(before_commit=st.booleans())
     def crash(self, before_commit):
         world = self.world
-        if before_commit and world.running:
-            world.scheduler.step([world.end(min(world.running))], world.now)
-        world.restart()
+        if before_commit and (world.questions or world.running):
+            news = world.answer(world.questions[0]) if world.questions else world.end(next(iter(world.running)))
+            world.step(news, commit=False)
+        world.crash()
 
-    @invariant()
-    def live_state_is_the_fold_of_the_log(self):
-        assert self.world.plan == fold(self.world.log)
+    @idle
+    @rule(steps=some_steps, group=groups, how=st.sampled_from([*Resolving]), take=st.integers(0, 9))
+    def the_user_carries_on(self, steps, group, how, take):
+        plan = self.world.plan
+        if plan.stage.state == "conflicted":
+            involved = sorted({name for item in plan.conflicts() for name in item.subplans})
+            first = [cmd.Resolve(how, involved[take % len(involved)] if how is Resolving.TAKE else None)]
+        else:
+            first = [cmd.Retry(group)] if plan.stage.state in ("errored", "cancelled") else []
+        self.ask(*first, cmd.CarryOn(), steps=steps)
+
+    @idle
+    @rule(
+        steps=some_steps,
+        request=st.builds(cmd.Deliver, st.sampled_from([None, None, "b"]), st.booleans(), st.booleans()),
+        edit=st.sampled_from([None, "mine", "bad", "x"]),
+    )
+    def the_user_edits_and_applies(self, steps, request, edit):
+        if edit and not self.world.plan.delivery:
+            self.world.user_files = appended(TREES.write(self.world.user_files, {"bad": None}), edit, "user")
+        self.ask(request, steps=steps)
+
+    @idle
+    @rule(steps=some_steps, request=st.sampled_from([cmd.Undo(), cmd.Undo(), cmd.Cancel(), cmd.Retry()]))
+    def the_user_tries_anything(self, steps, request):
+        self.ask(request, steps=steps)
 
     @invariant()
     def never_more_than_max_parallel(self):
-        assert self.world.running.keys() == self.world.scheduler.running.keys()
-        assert len(self.world.running) <= self.world.config["max_parallel"]
-        if self.world.config["mode"] == "sequential":
-            assert len({key.subplan for key in self.world.running}) <= 1
+        world = self.world
+        assert len(world.running) <= world.config["max_parallel"]
+        if world.config["mode"] == "sequential":
+            working = [key for key in world.running if isinstance(key, AttemptKey) and key not in world.stopped]
+            assert len({key.subplan for key in working}) <= 1
 
     @invariant()
-    def history_is_legal(self):
-        states, needs, open_rounds = {}, {}, Counter()
-        for event in (event for event in self.world.log if event.subplan):
-            name, before = event.subplan, states.get(event.subplan, "new")
-            target = LEGAL[before, event.type]
-            states[name] = before if target == "=" else target
-            assert event.cause < event.version
-            if event.type == "subplan_queued":
-                needs[name] = list(event.data["needs"])
-            if event.type == "subplan_started":
-                wanted = {n for n in states for need in needs[name] if n == need or (n == f"{need}/child" != name)}
-                assert {states[need] for need in wanted} <= {"complete", "merged"}
-            # Each time that it is queued, it ends once.
-            open_rounds[name] += event.type in ("subplan_queued", "subplan_retried")
-            open_rounds[name] -= event.type in ("subplan_completed", "subplan_errored", "subplan_cancelled")
-            assert open_rounds[name] in (0, 1)
+    def live_state_is_the_fold_of_the_log(self):
+        assert not self.world.run or self.world.plan == folded(self.world.log)
+
+    @invariant()
+    def what_lands_as_checked_passed_on_that_very_tree(self):
+        for checked, tree in self.world.landings:
+            assert not checked or (tree in self.world.passed and not TREES.file(tree, "bad"))
 
     def teardown(self):
         if (world := self.world) is None:
             return
         world.finish()
-        self.history_is_legal()
-        self.live_state_is_the_fold_of_the_log()
+        check_history(world.log)
+        self.what_lands_as_checked_passed_on_that_very_tree()
         plan = world.plan
-        if not plan.having("conflicted"):
-            assert {sub.state for sub in plan.subplans.values()} <= {"merged", "errored", "cancelled"}
-        assert not plan.having("processing")
+        REACHED.update({event.type for event in world.log} | {world.config["merge"]})
+        REACHED.update({f"checked: {checked}" for checked, _ in world.landings})
+        assert plan.stage.state in ("complete", "errored", "cancelled", "conflicted", "undone") and not plan.delivery
         written = Counter(name for names in world.files().values() for name in names)
-        merged = Counter(sub.name for sub in plan.having("merged") if sub.spec["run"] != "nothing")
+        merged = Counter(sub.name for sub in plan.having("merged") if sub.spec.run != "nothing")
         assert written <= merged, "something that did not merge is in the result, or something is in it twice"
-        assert written == merged or world.config["merge"] == "last_wins"
+        assert written == merged or plan.discarded or plan.resolutions
 
 
-TestSimulation = Simulation.TestCase
-TestSimulation.settings = settings(max_examples=250 * LONG, stateful_step_count=25)
+def test_the_simulation_holds_and_reaches_everything():
+    run_machine(Simulation, settings=settings(max_examples=400 * LONG, stateful_step_count=25))
+    wanted = {*SUBPLAN_MOVES, *PLAN_MOVES, "check_complete", "culprits_found", "attempt_ended", "undo_complete"}
+    wanted |= {"delivery_checking", "delivery_refused", "checked: True", "checked: False"}
+    wanted |= {"git_three_way", "last_wins", "fail_on_conflict", "sequential_apply"}
+    assert wanted - REACHED.keys() == set()
 
 
 @settings(max_examples=150 * LONG)
 @given(graphs, configs, st.integers(0, 1000))
 def test_the_result_does_not_depend_on_timing(graph, config, seed):
     config |= {"merge": "git_three_way", "timeout_seconds": None}
+    # What an attempt spawns depends here on its number, which timing decides.
+    graph = [(needs, {**spec, "item": spec.get("item", "").partition(",")[0]}) for needs, spec in graph]
     one, other = World(graph, config | {"max_parallel": 1}), World(graph, config | {"max_parallel": 4})
     one.finish()
     other.finish(random.Random(seed).choice)
     assert one.files() == other.files()
     if config["on_conflict"] == "rerun":
-        assert {sub.state for sub in other.plan.subplans.values()} == {"merged"}
+        assert {sub.state for sub in other.plan.in_plan_order()} == {"merged"}

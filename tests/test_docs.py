@@ -45,9 +45,11 @@ def test_every_key_and_name_is_documented(repo):
     models = (shapes.Plan, shapes.SubplanEntry, shapes.Invariant, shapes.AgentEntry, shapes.ResourceEntry)
     assert missing([key for model in models for key in model.model_fields], "plan-file.md") == []
     assert missing(eventplan.__all__, "library.md") == []
-    status = repo.run({"a": "true"}, checks=["true"]).to_json()
-    assert missing([*status, *status["subplans"][0], *status["checks"][0]], "commands.md") == []
-    assert all(inspect.getdoc(getattr(Project, name)) for name in vars(Project) if not name.startswith("_"))
+    status = repo.applied({"a": "true"}, checks=["true"]).to_json()
+    assert (
+        missing([*status, *status["subplans"][0], *status["checks"][0], *status["deliveries"][0]], "commands.md") == []
+    )
+    assert all(inspect.getdoc(getattr(Project, name)) for name in dir(Project) if not name.startswith("_"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -61,7 +61,8 @@ def test_an_archive_whose_folders_each_hold_the_next_twice(repo, tmp_path):
             body = b"".join(b"%s %s\0%s" % (mode, child, name.digest()) for child in (b"a", b"b"))
             mode, kind = b"40000", b"tree"
         archive.writestr("manifest.json", json.dumps({"format": 1, "plan": "p", "head": ""}))
-        event = ["p", 1, "plan_created", None, "", None, json.dumps({"base": name.hexdigest()}), ""]
+        created = next(iter(repo.project.events(repo.run({"a": "true"}).id))).data | {"base": name.hexdigest()}
+        event = ["p", 1, "plan_created", None, "", None, json.dumps(created), ""]
         archive.writestr("events.jsonl", json.dumps(event))
     assert "5,000,000 files" in repo.cli("import", tmp_path / "bomb.zip", code=1).stderr
 

@@ -113,7 +113,7 @@ def test_retry_runs_only_what_failed(repo, out):
     status = repo.run({"a": flaky, "b": {"run": "touch b", "needs": ["a"]}, "c": "touch c", "d": flaky})
     assert status.next == f"eventplan retry {status.id}"
     (out / "mended").touch()
-    assert "retry --subplan a" in repo.cli("retry", "--subplan", "b", code=1).stderr
+    assert f"retry {status.id} --subplan a" in repo.cli("retry", "--subplan", "b", code=1).stderr
     assert states(repo.project.retry(subplan="a")) == {"a": "merged", "b": "merged", "c": "merged", "d": "errored"}
     assert {sub.name: sub.attempt for sub in repo.project.retry().subplans} == {"a": 2, "b": 1, "c": 1, "d": 2}
 

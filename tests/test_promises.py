@@ -121,6 +121,8 @@ def test_a_store_that_the_release_left_in_any_state(release, repo, out, step, ki
         old = release.cli(repo, "status", "--json").stdout
         status, corrected = json.loads(old), ("next", "phase", "state", "error") if step == 2 else ("next",)
         new = repo.json("status")
+        for sub in status["subplans"]:
+            del sub["attempt"]  # for a race, it named the last and not the winner
         assert within({key: value for key, value in status.items() if key not in corrected}, new)
         assert repo.project.verify(head=status["head"]).ok
     for _ in range(4):

@@ -169,7 +169,12 @@ def test_a_rerun_also_settles_conflicting_dependencies(repo):
 
 
 def test_a_rerun_that_can_never_merge_ends():
-    result = execute(lambda status: SubplanOutput({"f": status.subplan_id}), "ab", on_conflict="rerun")
+    first = {}
+
+    def executor(status):
+        return SubplanOutput({"f": status.subplan_id}, base=first.setdefault("tree", status.tree))
+
+    result = execute(executor, "ab", on_conflict="rerun")
     assert {s.subplan_id: (s.state, s.attempt) for s in result.statuses} == {"a": ("merged", 1), "b": ("conflicted", 2)}
 
 

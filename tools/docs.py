@@ -7,8 +7,8 @@ from pathlib import Path
 import typer
 
 import eventplan
-from eventplan.domain.events import MODELS
-from eventplan.domain.machines import PLAN_TABLE, SUBPLAN_TABLE
+from eventplan.domain.events import FACTS
+from eventplan.domain.machines import ATTEMPT_TABLE, DELIVERY_TABLE, PLAN_TABLE, SUBPLAN_TABLE
 
 DOCS = Path(__file__).parents[1] / "docs"
 _PART = re.compile(r"(<!-- generated: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -48,7 +48,7 @@ def commands():
 
 def project():
     rows = []
-    for name in vars(eventplan.Project):
+    for name in [name for kind in reversed(eventplan.Project.__mro__) for name in vars(kind)]:
         if not name.startswith("_"):
             method = getattr(eventplan.Project, name)
             signature = inspect.signature(method)
@@ -69,14 +69,14 @@ def errors():
 
 def events():
     rows = [
-        [f"`{name}`", _doc(model), ", ".join(f"`{field}`" for field in model.model_fields)]
-        for name, model in MODELS.items()
+        [f"`{name}`", _doc(model), ", ".join(f"`{field}`" for field in model.__struct_fields__)]
+        for name, model in FACTS.items()
     ]
     return _table(["Type", "Meaning", "Fields"], rows)
 
 
 def lifecycle(table):
-    moves = [(source, target, event) for event, sources, target in table if target != "=" for source in sources.split()]
+    moves = [(source, row.target, row.fact.type) for row in table if row.target for source in row.sources]
     phases = {}
     for _, target, _ in moves:
         phases.setdefault(target.rpartition(".")[0], {})[target] = None
@@ -87,10 +87,9 @@ def lifecycle(table):
             lines += [f"  state {phase} {{", *members, "  }"]
     for source, target, event in moves:
         lines.append(f"  {'[*]' if source == 'new' else source} --> {target}: {event}".replace(".", "_"))
-    still = ", ".join(f"`{event}`" for event, _, target in table if target == "=")
-    return "\n".join(
-        ["```mermaid", "stateDiagram-v2", *lines, "```", "", f"These leave the state as it is: {still}.\n"]
-    )
+    still = ", ".join(dict.fromkeys(f"`{row.fact.type}`" for row in table if not row.target))
+    note = ["", f"In some states, these leave the state as it is: {still}."] if still else []
+    return "\n".join(["```mermaid", "stateDiagram-v2", *lines, "```", *note, ""])
 
 
 PARTS = {
@@ -100,6 +99,8 @@ PARTS = {
     "events": events,
     "plan-lifecycle": lambda: lifecycle(PLAN_TABLE),
     "subplan-lifecycle": lambda: lifecycle(SUBPLAN_TABLE),
+    "attempt-lifecycle": lambda: lifecycle(ATTEMPT_TABLE),
+    "delivery-lifecycle": lambda: lifecycle(DELIVERY_TABLE),
 }
 
 

@@ -11,14 +11,18 @@ from pathlib import Path
 from eventplan.actors.job import Job
 from eventplan.actors.masking import Masker
 from eventplan.domain.commands import Began, Ended, Reported
-from eventplan.domain.errors import SandboxError, ValidationError, describe, failure
+from eventplan.domain.errors import SandboxError, ValidationError
+from eventplan.domain.failure import Failure, FailureKind
+from eventplan.domain.ids import BlobId, Record
 from eventplan.domain.patterns import forbidden
-from eventplan.domain.state import Record
+from eventplan.domain.work import CallFunction, PromptAgent, RunCommand
 from eventplan.plan.schema import MAX_FILE_BYTES
 from eventplan.sandbox.processes import Command, Exit, Stopper
 from eventplan.sandbox.sandboxes import Sandboxes, SandboxSet
 from eventplan.vcs.git import clean_environment
 
+# An execute actor: it writes in a folder, and returns its tool calls.
+Act = Callable[[Path], list[Record]]
 _HERE = Path(__file__).parent
 _NOT_INHERITED = ("EVENTPLAN_STORE", "EVENTPLAN_ITEM", "EVENTPLAN_SPAWN")
 _CANNOT_RUN = {126: "the command cannot be executed", 127: "command not found"}
@@ -44,6 +48,7 @@ class AttemptRun:
         on_output: Callable[[bytes], object],
         tell: Callable[[Began | Reported], object],
         stopper: Stopper,
+        act: Act | None = None,
     ) -> None:
         self._job, self._sandboxes, self._on_output, self._tell, self._stopper = (
             job,
@@ -54,7 +59,8 @@ class AttemptRun:
         )
         self._env = environment_for(job.env)
         self._masker = Masker(self._env.get(name, "") for name in job.secrets)
-        self._noted_error: str | None = None
+        self._act = act
+        self._noted: Failure | None = None
         # A mount that the command said it could not remove.
         self._busy: str | None = None
         self._last_printed = b""
@@ -65,18 +71,20 @@ class AttemptRun:
         try:
             with self._sandboxes.take(job.start, self.set_up) as held:
                 if not self._stopper.requested:
-                    self._tell(Began(job.key))
                     self._work(held, ended)
         except (SandboxError, ValidationError) as error:
-            ended.error, ended.tree = describe(error), None
+            ended.failure, ended.tree = Failure.of(error), None
+        # The runner knows if it asked for this. If it did not, someone else cancelled the task on a cluster.
+        ended.lost = self._stopper.requested
         if rest := self._masker.finish():
             self._on_output(rest)
-        if ended.error and self._busy:
-            ended.error += (
-                f"\nHint: {self._busy} is ignored and large, so it is mounted into the sandbox, and cannot be removed "
-                f"or renamed there. Empty it instead, as `find {shlex.quote(self._busy)} -mindepth 1 -delete` does."
+        if ended.failure and self._busy:
+            ended.failure = ended.failure.with_hint(
+                f"{self._busy} is ignored and large, so it is mounted into the sandbox, and cannot be removed or "
+                f"renamed there. Empty it instead, as `find {shlex.quote(self._busy)} -mindepth 1 -delete` does."
             )
-        ended.error = self._masker.mask(ended.error)
+        if ended.failure:
+            ended.failure = Failure(ended.failure.kind, self._masker.mask(ended.failure.text))
         return ended
 
     def set_up(self, held: SandboxSet, line: str) -> None:
@@ -84,49 +92,67 @@ class AttemptRun:
         self._tell(Began(self._job.key))
         code, error = held.run(self._command(shell(line)))
         if code:
-            raise SandboxError(f"`setup` failed: {error or _how_it_ended(code)}")
+            raise SandboxError(f"`setup` failed: {error.text if error else _how_it_ended(code)}")
 
     def _work(self, held: SandboxSet, ended: Ended) -> None:
         job, trees = self._job, self._sandboxes.trees
         spawn = held.scratch / "spawn.toml"
         held.scratch.mkdir(exist_ok=True)
         ended.tree = job.tree
-        if command := self._actor(held, spawn):
-            ended.error = self._failure(held.run(command))
+        if job.spec.actor:
+            return self._call_actor(held, ended)
+        self._tell(Began(job.key))
+        if command := self._main_command(held, spawn):
+            ended.failure = self._failure(held.run(command))
             ended.tree = held.capture()
-        if ended.error is None and (job.protect or "writes" in job.spec):
-            ended.error = forbidden(trees.diff(job.tree, ended.tree), job.protect, job.spec.get("writes", []))
-        if "checks" in job.spec:
+        if ended.failure is None and (job.protect or job.spec.writes):
+            ended.failure = forbidden(trees.diff(job.tree, ended.tree), job.protect, job.spec.writes)
+        if job.spec.checks:
             ended.warnings = tuple(held.caveats(job.tree))
-        for check in job.spec.get("checks", []):
-            if ended.error is None:
-                code, error = held.run(self._command(shell(check), job.spec.get("cwd", ".")))
-                ended.error = (error or f"CheckError: `{check}` failed with {_how_it_ended(code)}") if code else None
-        if ended.error is None and spawn.is_file():
+        for check in job.spec.checks if ended.failure is None else ():
+            code, failure = held.run(self._command(shell(check), job.spec.cwd))
+            if code:
+                ended.failure = failure or Failure.because(
+                    FailureKind.CHECK, f"`{check}` failed with {_how_it_ended(code)}"
+                )
+                break
+        if ended.failure is None and spawn.is_file():
             with spawn.open("rb") as file:
-                ended.spawn = trees.objects.put("blob", file.read(MAX_FILE_BYTES + 1))
+                ended.spawn = BlobId(trees.objects.put("blob", file.read(MAX_FILE_BYTES + 1)))
 
-    def _actor(self, held: SandboxSet, spawn: Path) -> Command | None:
-        spec, root = self._job.spec, str(held.project.seen_at)
-        if "run" in spec:
-            argv = shell(spec["run"]) if isinstance(spec["run"], str) else spec["run"]
-        elif "call" in spec:
-            argv = [sys.executable, "-B", "-P", "-u", str(_HERE / "call_main.py"), spec["call"], root]
-        elif "agent" in spec:
-            request = {"name": spec["agent"], "command": spec["command"], "allow": spec["allow"]}
-            request |= {"prompt": self._job.prompt, "roots": [root, str(spawn), *held.locations.values()]}
-            (held.scratch / "agent.json").write_text(json.dumps(request))
-            argv = [sys.executable, "-B", "-P", str(_HERE / "agent_main.py"), str(held.scratch / "agent.json")]
-        else:
-            return None
-        command = self._command(argv, spec.get("cwd", "."))
+    def _call_actor(self, held: SandboxSet, ended: Ended) -> None:
+        assert self._act is not None
+        if held.project.blueprint.strategy == "overlay":
+            raise ValidationError("an execute actor cannot work in an overlay", 'use sandbox = "auto".')
+        held.project.enter()
+        try:
+            ended.tool_calls = self._act(held.project.path)
+        except Exception as error:
+            ended.failure = Failure.of(error)
+        ended.tree = held.capture()
+
+    def _main_command(self, held: SandboxSet, spawn: Path) -> Command | None:
+        root, work = str(held.project.seen_at), self._job.spec.work
+        match work:
+            case RunCommand(line):
+                argv = shell(line) if isinstance(line, str) else line
+            case CallFunction(target):
+                argv = [sys.executable, "-B", "-P", "-u", str(_HERE / "call_main.py"), target, root]
+            case PromptAgent():
+                roots = [root, str(spawn), *held.locations.values()]
+                request = held.scratch / "agent.json"
+                request.write_text(json.dumps(work._asdict() | {"prompt": self._job.prompt, "roots": roots}))
+                argv = [sys.executable, "-B", "-P", str(_HERE / "agent_main.py"), str(request)]
+            case _:
+                return None
+        command = self._command(argv, self._job.spec.cwd)
         command.env = command.env | {"EVENTPLAN_SPAWN": str(spawn)}
-        command.on_note = None if "run" in spec else self._note
-        command.stops_own_children = "agent" in spec
+        command.on_note = None if isinstance(work, RunCommand) else self._note
+        command.stops_own_children = isinstance(work, PromptAgent)
         return command
 
-    def _command(self, argv: list[str], cwd: str = ".") -> Command:
-        return Command(argv, self._env, cwd, self._printed, stopper=self._stopper)
+    def _command(self, argv: list[str], cwd: str | None = None) -> Command:
+        return Command(argv, self._env, cwd or ".", self._printed, stopper=self._stopper)
 
     def _printed(self, data: bytes) -> None:
         self._on_output(self._masker.feed(data))
@@ -139,15 +165,14 @@ class AttemptRun:
         if not isinstance(note, dict) or "kind" not in note:
             return
         if (kind := note.pop("kind")) == "error":
-            self._noted_error = failure(note["types"], note["message"])
-        elif "agent" in self._job.spec:
+            self._noted = Failure.raised(note["types"], note["message"])
+        elif self._job.spec.agent:
             self._tell(Reported(self._job.key, kind, self._masker.mask(note)))
 
-    def _failure(self, outcome: Exit) -> str | None:
-        if outcome.code == 0:
-            return None
-        if error := outcome.error or self._noted_error:
-            return error
-        if outcome.code in _CANNOT_RUN:
-            return f"ConfigurationError: exit code {outcome.code} ({_CANNOT_RUN[outcome.code]})"
-        return f"CommandError: {_how_it_ended(outcome.code)}"
+    def _failure(self, outcome: Exit) -> Failure | None:
+        code = outcome.code
+        if code == 0 or outcome.failure or self._noted:
+            return (outcome.failure or self._noted) if code else None
+        if code in _CANNOT_RUN:
+            return Failure.because(FailureKind.CONFIGURATION, f"exit code {code} ({_CANNOT_RUN[code]})")
+        return Failure.because(FailureKind.COMMAND, _how_it_ended(code))

@@ -2,24 +2,25 @@
 
 from dataclasses import dataclass, field
 
-from eventplan.domain.commands import Key
-from eventplan.domain.state import Record
+from eventplan.domain.effects import JobKey
+from eventplan.domain.ids import TreeId
+from eventplan.domain.work import Spec
 
 
 @dataclass(slots=True)
 class Job:
-    key: Key
-    tree: str
-    spec: Record
+    key: JobKey
+    tree: TreeId
+    spec: Spec
     # On top of the worker's own environment.
     env: dict[str, str] = field(default_factory=dict)
     secrets: list[str] = field(default_factory=list)
     protect: list[list[str]] = field(default_factory=list)
     prompt: str | None = None
     # An agent that repairs its own work starts from here; its result still counts from `tree`.
-    continue_from: str | None = None
+    continue_from: TreeId | None = None
 
     @property
-    def start(self) -> str:
+    def start(self) -> TreeId:
         """The tree that the sandbox is filled with."""
         return self.continue_from or self.tree

@@ -10,7 +10,7 @@ from pydantic_ai.exceptions import AgentRunError, UnexpectedModelBehavior, UserE
 
 from eventplan.domain.errors import ConfigurationError, PlanError, ValidationError
 from eventplan.plan import loading
-from eventplan.plan.schema import Plan
+from eventplan.plan.schema import Plan, source_of
 
 MAX_CORRECTIONS = 3
 MAX_REQUESTS = 40
@@ -103,5 +103,5 @@ def propose(goal: str, model: str, root: Path, files: list[str], validate: Calla
     except AgentRunError as error:
         raise PlanError(f"the model failed: {error}", "check its address and key. Nothing ran.") from None
     plan = _as_plan(goal, answer)
-    plan._proposal = {"goal": goal, "model": model, "answer": answer.model_dump(), "rejections": rejections}
+    source_of(plan).proposal = {"goal": goal, "model": model, "answer": answer.model_dump(), "rejections": rejections}
     return plan

@@ -1,25 +1,25 @@
 """What an agent is told."""
 
-from eventplan.domain.state import PlanState, Record
+from eventplan.domain.work import Settings, Spec
 
 MAX_QUOTED_CHARS = 20_000
 
 
-def compose(plan: PlanState, spec: Record, failure: str | None, earlier_diff: str | None) -> str:
+def compose(settings: Settings, spec: Spec, failure: str | None, earlier_diff: str | None) -> str:
     rules = [
-        item["text"] + (f" (do not change: {', '.join(item['protect'])})" if item["protect"] else "")
-        for item in plan.settings["invariants"]
+        item.text + (f" (do not change: {', '.join(item.protect)})" if item.protect else "")
+        for item in settings.invariants
     ]
-    rules += spec.get("rules", [])
-    rules += [f"Change only files that match: {', '.join(patterns)}" for patterns in spec.get("writes", [])]
+    rules += spec.rules
+    rules += [f"Change only files that match: {', '.join(patterns)}" for patterns in spec.writes]
     sections = {
-        "The item to work on": spec.get("item"),
-        "Your task is one part of a plan. The whole plan is done when": plan.settings["definition_of_done"].strip(),
+        "The item to work on": spec.item,
+        "Your task is one part of a plan. The whole plan is done when": settings.definition_of_done.strip(),
         "Hold to these invariants": "\n".join(f"- {rule}" for rule in rules),
-        "These commands must pass when you finish": "\n".join(f"- {check}" for check in spec.get("checks", [])),
+        "These commands must pass when you finish": "\n".join(f"- {check}" for check in spec.checks),
         "Your last attempt's edits are still in place, but a check failed. Mend them. The output was": failure,
         "You did this task before, but the result conflicted with work that has since been merged. "
         "Do it again on the files as they are now. Your earlier diff was": earlier_diff
         and earlier_diff[:MAX_QUOTED_CHARS],
     }
-    return "\n\n".join([spec["prompt"], *(f"{title}:\n{body}" for title, body in sections.items() if body)])
+    return "\n\n".join([spec.prompt or "", *(f"{title}:\n{body}" for title, body in sections.items() if body)])

@@ -4,8 +4,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from msgspec import structs
+
 from eventplan.domain.errors import ValidationError
-from eventplan.domain.state import Record
+from eventplan.domain.events import InvariantRecord
+from eventplan.domain.ids import Record
+from eventplan.domain.work import Settings
 
 _BULLET = re.compile(r"^\s*(?:[-*+•]|\d+[.)])(?:\s+|$)(?:\[[ xX]\]\s+)?")
 
@@ -36,23 +40,23 @@ class StrategizeResult:
         return self.decisions[0].id if self.decisions else None
 
 
-def invariant_records(settings: Record) -> list[Record]:
+def invariant_records(settings: Settings) -> list[InvariantRecord]:
     return [
-        {**item, "enforcement": "enforced" if item["protect"] or item["check"] else "advisory"}
-        for item in settings["invariants"]
+        InvariantRecord(**structs.asdict(item), enforcement="enforced" if item.protect or item.check else "advisory")
+        for item in settings.invariants
     ]
 
 
-def strategize(settings: Record) -> StrategizeResult:
+def strategize(settings: Settings) -> StrategizeResult:
     """One decision for each line. A check covers a line only if the line names it: whole, or in backticks."""
-    lines = [_BULLET.sub("", line).strip() for line in settings["definition_of_done"].splitlines()]
+    lines = [_BULLET.sub("", line).strip() for line in settings.definition_of_done.splitlines()]
     decisions = [
         StrategyDecision(
             f"d{number}",
             text,
             "d1" if number > 1 else None,
-            [check for check in settings["checks"] if text == check or f"`{check}`" in text],
+            [check for check in settings.checks if text == check or f"`{check}`" in text],
         )
         for number, text in enumerate([line for line in lines if line] or ["Complete the plan objectives"], 1)
     ]
-    return StrategizeResult(decisions, invariant_records(settings))
+    return StrategizeResult(decisions)

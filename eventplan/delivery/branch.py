@@ -6,16 +6,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from eventplan.delivery.staging import Staging
+from eventplan.domain.candidates import Candidate, Patch, display_path, split_path
+from eventplan.domain.conflicts import conflicts_of, places
 from eventplan.domain.errors import MergeConflictError, PlanError, ValidationError
-from eventplan.domain.state import Changes, Pending, PlanState, split_path
+from eventplan.domain.ids import EMPTY, Changes, TreeId
+from eventplan.domain.state import PlanState
+from eventplan.domain.work import describe_work
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.store.store import Store
 from eventplan.vcs.commits import commit_named
 from eventplan.vcs.git import git, run_git, split
 from eventplan.vcs.merge.merger import Merger
 from eventplan.vcs.snapshot import is_checkout
-from eventplan.vcs.trees import EMPTY, Trees, parents_of
-from eventplan.views.status import conflicts_of, describe_work, display_path, places
+from eventplan.vcs.trees import Trees, parents_of
 
 
 class Step(NamedTuple):
@@ -29,11 +32,30 @@ class Start(NamedTuple):
     """The commit that a branch starts at, its files, and the user's files with their uncommitted edits."""
 
     commit: str | None
-    files: str
-    edited: str
+    files: TreeId
+    edited: TreeId
 
 
-def check_name(root: Path, branch: str) -> None:
+class Outline(NamedTuple):
+    """A branch before its commits are made. `tree` is its last commit as it would be checked out."""
+
+    start: Start
+    steps: list[Step]
+    tree: TreeId
+
+
+def is_made(root: Path, plan: PlanState, branch: str, tree: TreeId) -> bool:
+    """Whether the plan made this branch of this tree, and the branch still holds those commits."""
+    _check_name(root, branch)
+    made = [one.started for one in plan.landed() if one.branch == branch and one.started.tree == tree]
+    return any(_holds(root, f"refs/heads/{branch}", started.commit or "") for started in made[-1:])
+
+
+def _holds(root: Path, ref: str, commit: str) -> bool:
+    return run_git(root, "merge-base", "--is-ancestor", commit, ref).returncode == 0
+
+
+def _check_name(root: Path, branch: str) -> None:
     if not is_checkout(root):
         raise ValidationError("--branch needs a git checkout", "apply to the files instead.")
     unfit = branch.startswith("-") or branch == "HEAD" or "\0" in branch
@@ -41,8 +63,7 @@ def check_name(root: Path, branch: str) -> None:
         raise ValidationError(f'"{branch}" cannot be a branch\'s name', "choose another.")
 
 
-def make_commits(store: Store, boundaries: Boundaries, plan: PlanState, branch: str) -> str:
-    """Write the commits, and return the last. No ref names them yet."""
+def outline(store: Store, boundaries: Boundaries, plan: PlanState, branch: str) -> Outline:
     root, trees = boundaries.root, store.trees
     if commit_named(root, f"refs/heads/{branch}"):
         raise ValidationError(f'the branch "{branch}" already exists', "choose another name.")
@@ -56,10 +77,18 @@ def make_commits(store: Store, boundaries: Boundaries, plan: PlanState, branch: 
         in_the_way = path in folders or not touched.isdisjoint(parents_of(path))
         if (path in touched or in_the_way) and new == trees.file(plan.base, path):
             own.changes[path] = new
-    steps = [own, *_carried(trees, plan.base, trees.write(start.files, own.changes), steps)]
-    result = trees.write(plan.tree, plan.pending)
+    carried, tree = _carried(trees, plan.base, trees.write(start.files, own.changes), steps)
+    return Outline(start, [own, *carried], tree)
+
+
+def make_commits(root: Path, trees: Trees, plan: PlanState, outlined: Outline) -> str:
+    """Write the commits, and return the last. No ref names them yet."""
+    start, result = outlined.start, trees.write(plan.tree, plan.pending)
+    if start.commit and start.commit != commit_named(root, "HEAD"):
+        moved = "HEAD has moved since the plan started. The branch starts where the plan did, at %s."
+        logging.getLogger("eventplan").warning(moved, start.commit[:12])
     with Staging(root, trees, start.commit, start.files, (plan.base, result)) as staging:
-        for message, changes in steps:
+        for message, changes in outlined.steps:
             staging.commit(changes, message)
     if staging.head is None:
         raise PlanError("the plan changed nothing, and there is no commit for a branch to name", "make a first commit.")
@@ -67,46 +96,38 @@ def make_commits(store: Store, boundaries: Boundaries, plan: PlanState, branch: 
 
 
 def _start(store: Store, boundaries: Boundaries, plan: PlanState) -> Start:
-    recorded, files, head = (
-        plan.created.get("commit"),
-        plan.created.get("committed"),
-        commit_named(boundaries.root, "HEAD"),
-    )
+    _, recorded, files = plan.origin
     if recorded and files and commit_named(boundaries.root, recorded):
-        if head != recorded:
-            moved = "HEAD has moved since the plan started. The branch starts where the plan did, at %s."
-            logging.getLogger("eventplan").warning(moved, recorded[:12])
         return Start(recorded, files, plan.base)
-    now = boundaries.snapshot(store)
+    head, now = commit_named(boundaries.root, "HEAD"), boundaries.snapshot(store)
     return Start(head, boundaries.without_edits(store, head, now) if head else EMPTY, now)
 
 
 def _steps(trees: Trees, plan: PlanState) -> list[Step]:
     whole = trees.diff(plan.base, trees.write(plan.tree, plan.pending))
-    work = [(sub.name, describe_work(sub.spec), sub.changes or {}) for sub in plan.in_merge_order()]
+    work = [(sub.name, describe_work(sub.spec.work), sub.changes or {}) for sub in plan.in_merge_order()]
     steps = []
-    # With no subplans, an injected actor did the work.
+    # In format 1, an execute actor was no subplan.
     for name, text, changes in work or [("execute", "", {path: new for path, (_, new) in whole.items()})]:
-        subject = " ".join(f"{name}: {plan.created['name']}".split())
+        subject = " ".join(f"{name}: {plan.created.name}".split())
         body = "".join(f"    {line}\n" for line in text.splitlines())
         trailers = f"Eventplan-Plan: {plan.id}\nEventplan-Subplan: {name}\nEventplan-Head: {plan.head}\n"
         steps.append(Step(f"{subject}\n\n{body}\n{trailers}", changes))
     return steps if whole else []
 
 
-def _carried(trees: Trees, base: str, onto: str, steps: list[Step]) -> list[Step]:
-    """Steps that count from `base`, merged three ways so that they count from `onto`."""
-    carried, pending = [], Pending()
-    for message, changes in steps:
-        wanted = {path: (trees.file(base, path), new) for path, new in changes.items()}
-        merge = Merger(trees).merge(onto, pending, base, wanted)
-        if conflicts := conflicts_of(merge.conflicts):
-            message = f"cannot make the branch: HEAD collides with the plan in {places(conflicts)}"
-            raise MergeConflictError(message, "nothing was changed. Run the plan again on HEAD.", conflicts)
-        pending.add(merge.changes)
+def _carried(trees: Trees, base: TreeId, onto: TreeId, steps: list[Step]) -> tuple[list[Step], TreeId]:
+    """Steps that count from `base`, merged three ways so that they count from `onto`, and the tree that they end in."""
+    patches = []
+    for _, changes in steps:
+        patches.append(Patch(base, {path: (trees.file(base, path), new) for path, new in changes.items()}))
         base = trees.write(base, changes)
-        carried.append(Step(message, merge.changes))
-    return carried
+    tree, merges, stuck = Merger(trees).evaluate(Candidate(onto, patches))
+    if stuck is not None:
+        conflicts = conflicts_of(merges[stuck].conflicts)
+        message = f"cannot make the branch: HEAD collides with the plan in {places(conflicts)}"
+        raise MergeConflictError(message, "nothing was changed. Run the plan again on HEAD.", conflicts)
+    return [Step(step.message, merge.changes) for step, merge in zip(steps, merges, strict=True)], tree
 
 
 def _refuse_other_repositories(root: Path, commit: str | None, touched: set[str]) -> None:
@@ -120,7 +141,7 @@ def _refuse_other_repositories(root: Path, commit: str | None, touched: set[str]
             raise PlanError(f'the plan changes {display_path(path)}, which is in the {kind} "{holder}"', hint)
 
 
-def create_branch(root: Path, branch: str, commit: str) -> str | None:
+def create(root: Path, branch: str, commit: str) -> str | None:
     """Point a new branch at a commit. Returns what went wrong, if anything did."""
     if commit_named(root, f"refs/heads/{branch}") == commit:
         return None

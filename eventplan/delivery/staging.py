@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Self
 
 from eventplan.domain.errors import PlanError
-from eventplan.domain.state import Changes
+from eventplan.domain.ids import EMPTY, Changes, TreeId
 from eventplan.vcs.commits import SCRATCH_INDEX
 from eventplan.vcs.disk import remove, write_tree
 from eventplan.vcs.git import git, run_git, split
-from eventplan.vcs.trees import EMPTY, EXECUTABLE, FILE, Trees, mode_of, parents_of
+from eventplan.vcs.trees import EXECUTABLE, FILE, Trees, mode_of, parents_of
 
 _ANONYMOUS = {"NAME": "eventplan", "EMAIL": "eventplan@localhost"}
 
@@ -33,7 +33,9 @@ def _filter_settings(root: Path) -> list[str]:
 class Staging:
     """Stages a scratch folder into a scratch index. `head` is the last commit so far."""
 
-    def __init__(self, root: Path, trees: Trees, head: str | None, files: str, result: tuple[str, str]) -> None:
+    def __init__(
+        self, root: Path, trees: Trees, head: str | None, files: TreeId, result: tuple[TreeId, TreeId]
+    ) -> None:
         """`files` is `head` as checked out. `result` is the plan's base and tree, whose attributes count."""
         self._root, self._trees, self.head, self._files, self._result = root, trees, head, files, result
         self._scratch = Path(tempfile.mkdtemp(prefix="eventplan-branch-"))

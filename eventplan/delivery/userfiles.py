@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from eventplan.delivery.swap import EditedError, draft_of, put_back, replace
-from eventplan.domain.state import Changes, Pending, Record
+from eventplan.domain.candidates import Collision, Pending
+from eventplan.domain.ids import Changes, Diff, TreeId
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.store.store import Store
 from eventplan.vcs.disk import entry_at, lstat, store_file, write_file
 from eventplan.vcs.merge.merger import Merger
 from eventplan.vcs.objects import sync
-from eventplan.vcs.trees import EXECUTABLE, LINK, Diff, mode_of, parents_of
+from eventplan.vcs.trees import EXECUTABLE, LINK, mode_of, parents_of
 
 
 @dataclass
@@ -31,13 +32,14 @@ class Journal:
 class CollisionError(Exception):
     """The user changed a file between the look at it and the write. `written` are the paths changed before that."""
 
-    def __init__(self, record: Record, written: list[str]) -> None:
-        self.record, self.written = record, written
+    def __init__(self, collision: Collision, written: list[str]) -> None:
+        self.collision, self.written = collision, written
 
 
 class UserFiles:
     def __init__(self, store: Store, boundaries: Boundaries) -> None:
         self._store, self._trees, self._boundaries = store, store.trees, boundaries
+        self.root = boundaries.root
 
     def _real(self, path: str) -> Path:
         return Path(*self._boundaries.locate(path))
@@ -61,7 +63,7 @@ class UserFiles:
         info = self._stat(path)
         return info and store_file(self._trees, str(self._real(path)), info)
 
-    def work_out(self, base: str, wanted: Diff) -> tuple[Journal, list[Record]]:
+    def work_out(self, base: TreeId, wanted: Diff) -> tuple[Journal, list[Collision]]:
         """Merge `wanted`, a change to the tree `base`, onto the files. Returns the journal, or the collisions."""
         # Only named, not kept: what stands in a plan's way may be an ignored file.
         current = {path: entry_at(self._real(path)) if self._stat(path) else None for path in wanted}
@@ -89,6 +91,17 @@ class UserFiles:
         parents = {parent for path, entry in journal.before.items() if entry is None for parent in self._parents(path)}
         journal.folders = sorted(p for p in parents if (info := self._stat(p)) and stat.S_ISDIR(info.st_mode))
         return journal, []
+
+    def tree_after(self, journal: Journal, wanted: Diff) -> TreeId:
+        """The project as it will be once the journal is written."""
+        now = self._boundaries.snapshot(self._store)
+        # An ignored file that the result holds, and that is there already, is in no snapshot.
+        unseen = [
+            path
+            for path, (_, new) in wanted.items()
+            if new and path not in journal.after and not self._trees.file(now, path)
+        ]
+        return self._trees.write(now, {p: wanted[p][1] for p in unseen if self._stat(p)} | journal.after)
 
     def _is_blocked(self, path: str, after: Changes) -> bool:
         """Whether something that is to stay stands where the file must go."""
@@ -170,5 +183,5 @@ class UserFiles:
                     os.rmdir(self._real(folder))
 
 
-def _collision(path: str, kind: str) -> Record:
-    return {"path": path, "kind": kind, "hunks": [], "related": []}
+def _collision(path: str, kind: str) -> Collision:
+    return Collision(path=path, kind=kind)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from hashlib import sha256
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -26,6 +27,10 @@ def display_path(path: str) -> str:
     """A path of a plan's tree as users see it: "RESOURCE:PATH" outside the project."""
     resource, inner = split_path(path)
     return f"{resource}:{inner}" if resource else path
+
+
+def changeset_id(base: TreeId, tree: TreeId) -> str:
+    return sha256(f"{base} {tree}".encode()).hexdigest()[:40]
 
 
 class Origin(NamedTuple):

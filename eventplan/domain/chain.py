@@ -5,16 +5,9 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
-# What JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False) builds afresh for every value, built once.
-_pieces = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
-    None, json.JSONEncoder().default, json.encoder.encode_basestring_ascii, None, ":", ",", True, False, False
-)
+encode = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False, check_circular=False).encode
 # Copying a hash is quicker than asking OpenSSL for a new one.
 _SHA256 = sha256()
-
-
-def encode(value: object) -> str:
-    return "".join(_pieces(value, 0))
 
 
 @dataclass(slots=True)

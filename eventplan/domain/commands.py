@@ -1,98 +1,146 @@
-"""What the scheduler hears, what it asks for in return, and what it may look up."""
+"""What the decider is told: a user's requests, and news from the effects that it started."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from eventplan.domain.state import Changes, Pending, Record, Revision, Subplan
-
-
-class Key(NamedTuple):
-    subplan: str
-    attempt: int
-
-
-class Definition(NamedTuple):
-    """A subplan once `foreach` and nesting are written out."""
-
-    name: str
-    needs: list[str]
-    spec: Record
+from eventplan.domain import events as ev
+from eventplan.domain.effects import JobKey, Question
+from eventplan.domain.failure import Failure
+from eventplan.domain.ids import BlobId, Record, TreeId
+from eventplan.domain.state import PlanState
+from eventplan.domain.work import Definition, Lent
 
 
-class Began(NamedTuple):
-    """The attempt's own work begins now, and so does its timeout."""
-
-    key: Key
+class Request:
+    """Something that a user asks for. Requests are carried out one after another."""
 
 
-class Reported(NamedTuple):
-    key: Key
-    kind: str
-    detail: Record
+@dataclass(frozen=True)
+class Create(Request):
+    """With `snapshot`, the plan starts from the project as it is, whatever `created` gives as its base."""
+
+    created: ev.PlanCreated
+    definitions: list[Definition]
+    snapshot: bool
 
 
-@dataclass(slots=True)
-class Ended:
-    """An attempt is over. A worker says this exactly once for each launch, also after a `Stop`."""
-
-    key: Key
-    error: str | None = None
-    tree: str | None = None
-    base: str | None = None
-    output: str | None = None
-    worker: str | None = None
-    # The worker went away, which is no fault of the subplan's.
-    lost: bool = False
-    spawn: str | None = None
-    spawned: tuple[Definition, ...] = ()
-    # What it spawned passed a limit.
-    runaway: bool = False
-    # What weakens the verdict of its checks.
-    warnings: tuple[str, ...] = ()
-    reuse_key: str | None = None
-    source: Record | None = None
+class Strategize(Request):
+    pass
 
 
-class Cancel(NamedTuple):
-    subplan: str | None = None
+class QueueExecute(Request):
+    pass
+
+
+@dataclass(frozen=True)
+class Execute(Request):
+    """`lent` is the work that the calling program brings."""
+
+    lent: Lent | None = None
+
+
+@dataclass(frozen=True)
+class CarryOn(Request):
+    """From wherever the plan stands to the end of its execute phase."""
+
+    lent: Lent | None = None
+
+
+@dataclass(frozen=True)
+class Retry(Request):
+    group: str | None = None
+
+
+@dataclass(frozen=True)
+class Resolve(Request):
+    how: ev.Resolving
+    take: str | None = None
+
+
+@dataclass(frozen=True)
+class Cancel(Request):
+    """It does not wait its turn: whatever is being carried out hears it at once."""
+
+    group: str | None = None
+
+
+@dataclass(frozen=True)
+class Deliver(Request):
+    """With `if_passed`, a plan that has not passed is left as it is, without a refusal."""
+
+    branch: str | None = None
+    partial: bool = False
+    check: bool = True
+    if_passed: bool = False
+
+    @property
+    def kind(self) -> ev.DeliveryKind:
+        return ev.DeliveryKind.FILES if self.branch is None else ev.DeliveryKind.BRANCH
+
+    def must_check(self, plan: PlanState, landing: TreeId | None) -> bool:
+        return self.check and plan.can_be_checked and not plan.is_checked(landing)
+
+
+class Undo(Request):
+    pass
+
+
+class Recover(Request):
+    """Settle a delivery whose process died."""
+
+
+@dataclass(frozen=True)
+class Collect(Request):
+    """`version` is the plan's when it was found to be due."""
+
+    version: int
 
 
 class Interrupt:
     """Stop now, and leave the plan ready to resume."""
 
 
-Stimulus = Began | Reported | Ended | Cancel | Interrupt
+class Began(NamedTuple):
+    """The job's own work begins now, and so does its timeout."""
+
+    key: JobKey
 
 
-class Launch(NamedTuple):
-    key: Key
-    tree: str
-
-
-class Stop(NamedTuple):
-    key: Key
-
-
-Effect = Launch | Stop
+class Reported(NamedTuple):
+    key: JobKey
+    kind: str
+    detail: Record
 
 
 @dataclass(slots=True)
-class Merge:
-    """One merge's outcome. `changes` is empty unless it is clean or a side was favoured."""
+class Ended:
+    """A job is over. A worker says this exactly once for each launch, also after a `Stop`."""
 
-    changes: Changes = field(default_factory=dict)
-    conflicts: list[Record] = field(default_factory=list)
-    discarded: list[Record] = field(default_factory=list)
+    key: JobKey
+    failure: Failure | None = None
+    tree: TreeId | None = None
+    base: TreeId | None = None
+    output: BlobId | None = None
+    worker: str | None = None
+    # It was cut short from outside, which is no fault of its own.
+    lost: bool = False
+    spawn: BlobId | None = None
+    spawned: tuple[Definition, ...] = ()
+    # What it spawned passed a limit.
+    runaway: bool = False
+    # What weakens the verdict of its checks.
+    warnings: tuple[str, ...] = ()
+    tool_calls: list[Record] | None = None
+    reuse_key: str | None = None
+    source: ev.Source | None = None
 
 
-class Merging(Protocol):
-    """Functions of content hashes. They change nothing that anyone can see, so the core calls them directly."""
+class Answer(NamedTuple):
+    """What came of a question: its value, or the exception that its performer raised."""
 
-    def merge_revision(self, tree: str, pending: Pending, revision: Revision) -> Merge: ...
+    question: Question[Any]
+    value: Any = None
+    error: BaseException | None = None
 
-    def write(self, tree: str, pending: Changes) -> str: ...
 
-
-class Reuse(Protocol):
-    def __call__(self, sub: Subplan, tree: str) -> Ended | None:
-        """Find an earlier result that can stand in for running `sub` on `tree`."""
+Command = Request | Interrupt | Began | Reported | Ended | Answer

@@ -70,25 +70,6 @@ def public_name(error: EventplanError) -> str:
     return next(kind.__name__ for kind in type(error).__mro__ if kind.__module__ == __name__ and kind != TooLargeError)
 
 
-PERMANENT = ("ConfigurationError", "ValidationError")
-
-
-def is_retriable(error: str) -> bool:
-    """Failures are written "Type: message". Every type is worth another try but the permanent two."""
-    return error.partition(":")[0] not in PERMANENT
-
-
-def failure(types: Sequence[str], message: object) -> str:
-    """`types` name an exception's class, then its bases. They match by name, so a user's own ValidationError counts."""
-    return f"{next((name for name in types if name in PERMANENT), types[0])}: {message}"
-
-
-def describe(error: BaseException) -> str:
-    """Write an exception as a failure."""
-    text = failure([kind.__name__ for kind in type(error).__mro__], error)
-    return f"{text}\nHint: {error.hint}" if isinstance(error, EventplanError) and error.hint else text
-
-
 def did_you_mean(word: str, known: Sequence[str]) -> str | None:
     import difflib
 

@@ -1,84 +1,139 @@
-"""The data of each event type. A class is named after its type, and its docstring is the reference."""
+"""The facts that events hold. A class is named after its event type, and its docstring is the reference."""
 
 import re
-from typing import Any, ClassVar, Literal
+from enum import StrEnum
+from typing import ClassVar
 
-from pydantic import BaseModel, ConfigDict
+from msgspec import field
 
-Record = dict[str, Any]
-Changes = dict[str, str | None]
+from eventplan.domain.candidates import Collision, Resolution, Side
+from eventplan.domain.failure import Failure, FailureKind
+from eventplan.domain.ids import BlobId, Changes, Record, TreeId
+from eventplan.domain.work import Invariant, Settings, Spec, Value
 
-MODELS: dict[str, type["Data"]] = {}
+FACTS: dict[str, type["Fact"]] = {}
 
 
-class Data(BaseModel):
-    # Most commands write few types, so each validator is built when it is first used.
-    model_config = ConfigDict(defer_build=True, extra="forbid")
+class Fact(Value, frozen=True, kw_only=True):
     type: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        if not cls.__name__.startswith("_"):
+        if not cls.__name__.endswith("Fact"):
             cls.type = re.sub(r"(?<!^)(?=[A-Z])", "_", cls.__name__).lower()
-            MODELS[cls.type] = cls
+            FACTS[cls.type] = cls
 
 
-class PlanCreated(Data):
+class Decision(Value, frozen=True, kw_only=True):
+    id: str
+    text: str
+    parent_id: str | None
+    checks: list[str]
+
+
+class InvariantRecord(Invariant, frozen=True, kw_only=True):
+    enforcement: str
+
+
+class Source(Value, frozen=True, kw_only=True):
+    plan: str
+    subplan: str | None
+    version: int
+
+
+class Fork(Value, frozen=True, kw_only=True):
+    plan: str
+    # The subplan that is to run again even if it could be reused.
+    forced: str | None = field(name="from")
+
+
+class Resolving(StrEnum):
+    RERUN = "rerun"
+    TAKE = "take"
+    EDIT = "edit"
+
+
+class InterruptReason(StrEnum):
+    CRASH = "crash"
+    INTERRUPT = "interrupt"
+    LOST = "lost"
+    STALE = "stale"
+
+
+class RetryReason(StrEnum):
+    FAILURE = "failure"
+    CONFLICT = "conflict"
+    STALE = "stale"
+    USER = "user"
+
+
+class DeliveryKind(StrEnum):
+    FILES = "files"
+    BRANCH = "branch"
+
+
+def failure_of(error: str | None, kind: FailureKind | None) -> Failure | None:
+    """Format 1 recorded no kind."""
+    return None if error is None else Failure(kind, error) if kind else Failure.parse(error)
+
+
+class PlanCreated(Fact, frozen=True, kw_only=True):
     """The plan's settings, the tree it starts from, and who started it, in which checkout and at which commit."""
 
     name: str
-    settings: Record
-    base: str
+    settings: Settings
+    base: TreeId
     user: str
-    fork: Record | None = None
+    fork: Fork | None = None
     proposal: Record | None = None
     checkout: str | None = None
     folder: str | None = None
     commit: str | None = None
     # `base` without the user's uncommitted edits.
-    committed: str | None = None
+    committed: TreeId | None = None
     plan_file: str | None = None
     # The SHA-256 of that file and of those that it includes, and the settings that flags overrode.
     plan_digests: dict[str, str] | None = None
     overrides: Record | None = None
+    # Those of the plan that it forks.
+    resolutions: list[Resolution] = []
 
 
-class StrategizeStarted(Data):
+class StrategizeStarted(Fact, frozen=True):
     """The strategist began."""
 
 
-class StrategizeComplete(Data):
+class StrategizeComplete(Fact, frozen=True, kw_only=True):
     """The decision tree and the invariant records."""
 
-    decisions: list[Record]
-    invariants: list[Record]
+    decisions: list[Decision]
+    invariants: list[InvariantRecord]
 
 
-class StrategizeErrored(Data):
+class StrategizeErrored(Fact, frozen=True, kw_only=True):
     """The strategist failed."""
 
     error: str
 
 
-class ExecuteQueued(Data):
+class ExecuteQueued(Fact, frozen=True):
     """The plan may now execute."""
 
 
-class ExecuteStarted(Data):
+class ExecuteStarted(Fact, frozen=True, kw_only=True):
     """A runner began to execute the plan."""
 
     user: str
     pid: int
 
 
-class PlanResumed(Data):
+class PlanResumed(Fact, frozen=True, kw_only=True):
     """A runner took over from one that had stopped."""
 
     user: str
     pid: int
 
 
-class SandboxChosen(Data):
+class SandboxChosen(Fact, frozen=True, kw_only=True):
     """The strategy for one boundary, and whether it is mounted at the boundary's own path."""
 
     boundary: str
@@ -87,39 +142,40 @@ class SandboxChosen(Data):
     folder: str
 
 
-class WarningRaised(Data):
+class WarningRaised(Fact, frozen=True, kw_only=True):
     """Something that the user should know, and that fails nothing."""
 
     message: str
 
 
-class PlanFileEdited(Data):
+class PlanFileEdited(Fact, frozen=True, kw_only=True):
     """The plan's file no longer says what the plan does."""
 
     message: str
 
 
-class MergeComplete(Data):
+class MergeComplete(Fact, frozen=True, kw_only=True):
     """Everything that can merge has merged, into this tree."""
 
-    tree: str
+    tree: TreeId
     tool_calls: list[Record] | None = None
     changed: list[str] | None = None
     warning: str | None = None
 
 
-class CheckComplete(Data):
-    """One check ran on the merged tree. `warnings` weaken its verdict."""
+class CheckComplete(Fact, frozen=True, kw_only=True):
+    """The verdict of one check on one tree: the merged one, or one that is about to land. `warnings` weaken it."""
 
     command: str
-    tree: str
+    tree: TreeId
     error: str | None
-    output: str | None
-    warnings: list[str] | None = None
+    output: BlobId | None
+    kind: FailureKind | None = None
+    warnings: list[str] = []
 
 
-class CulpritsFound(Data):
-    """The subplans that break a check. `minimal` is false if the budget of runs ended the search."""
+class CulpritsFound(Fact, frozen=True, kw_only=True):
+    """The subplans that break a check. `minimal` is false if the search could not be finished."""
 
     command: str
     culprits: list[str]
@@ -128,43 +184,43 @@ class CulpritsFound(Data):
     runs: int
 
 
-class ExecuteComplete(Data):
+class ExecuteComplete(Fact, frozen=True, kw_only=True):
     """Every subplan merged and every check passed."""
 
     changeset_id: str
 
 
-class ExecuteErrored(Data):
+class ExecuteErrored(Fact, frozen=True, kw_only=True):
     """A subplan, a merge or a check failed."""
 
     error: str
 
 
-class ExecuteConflicted(Data):
+class ExecuteConflicted(Fact, frozen=True):
     """The plan waits for its conflicts to be resolved."""
 
 
-class ConflictResolved(Data):
+class ConflictResolved(Fact, frozen=True, kw_only=True):
     """The user chose how to carry on."""
 
-    how: Literal["rerun", "take", "edit"]
+    how: Resolving
     take: str | None
     user: str
 
 
-class CancelRequested(Data):
+class CancelRequested(Fact, frozen=True):
     """The user asked to stop the plan."""
 
 
-class PlanCancelled(Data):
+class PlanCancelled(Fact, frozen=True):
     """The plan stopped, and nothing of it is running."""
 
 
-class PlanRetried(Data):
+class PlanRetried(Fact, frozen=True):
     """The user asked to run what failed again."""
 
 
-class _Journal(Data):
+class JournalFact(Fact, frozen=True, kw_only=True):
     before: Changes
     after: Changes
     permissions: dict[str, int]
@@ -175,74 +231,96 @@ class _Journal(Data):
     checkout: str | None = None
 
 
-class ApplyStarted(_Journal):
+class DeliveryChecking(Fact, frozen=True, kw_only=True):
+    """What would land has no verdict yet, so the checks run on it first."""
+
+    kind: DeliveryKind
+    branch: str | None
+    tree: TreeId
+    user: str
+
+
+class DeliveryRefused(Fact, frozen=True, kw_only=True):
+    """Those checks failed or were cut short, and nothing was written."""
+
+    error: str
+
+
+class ApplyStarted(JournalFact, frozen=True, kw_only=True):
     """The journal of an apply: each file before and after. With `branch`, the commit that it will name."""
 
-    tree: str
+    tree: TreeId
     branch: str | None = None
     commit: str | None = None
     remote: str | None = None
+    # The tree that lands, with what the user has around the result, and whether the checks passed on it.
+    landed: TreeId | None = None
+    checked: bool = False
+
+    @property
+    def kind(self) -> DeliveryKind:
+        return DeliveryKind.BRANCH if self.branch else DeliveryKind.FILES
 
 
-class ApplyComplete(Data):
+class ApplyComplete(Fact, frozen=True):
     """The files, or the branch, hold the result."""
 
 
-class ApplyErrored(Data):
+class ApplyErrored(Fact, frozen=True, kw_only=True):
     """The apply was rolled back."""
 
     error: str
 
 
-class UndoStarted(_Journal):
+class UndoStarted(JournalFact, frozen=True, kw_only=True):
     """The journal of an undo. `reverses` is the version of its `apply_started`."""
 
     reverses: int | None = None
 
 
-class UndoComplete(Data):
+class UndoComplete(Fact, frozen=True):
     """The apply is reversed."""
 
 
-class UndoErrored(Data):
+class UndoErrored(Fact, frozen=True, kw_only=True):
     """The undo was rolled back."""
 
     error: str
 
 
-class PlanCollected(Data):
+class PlanCollected(Fact, frozen=True, kw_only=True):
     """`gc` let go of this plan's trees and output."""
 
     user: str
 
 
-class SubplanQueued(Data):
+class SubplanQueued(Fact, frozen=True, kw_only=True):
     """A subplan's whole definition. `parent` is the subplan that spawned it."""
 
     needs: list[str]
-    spec: Record
+    spec: Spec
     parent: str | None = None
 
 
-class SubplanDeferred(Data):
+class SubplanDeferred(Fact, frozen=True):
     """Its dependencies conflict, so it will start from the merged tree when its turn comes."""
 
 
-class SubplanStarted(Data):
+class SubplanStarted(Fact, frozen=True, kw_only=True):
     """An attempt is about to begin, from this tree."""
 
     attempt: int
-    tree: str
+    tree: TreeId
 
 
-class AttemptRaced(Data):
+class AttemptRaced(Fact, frozen=True, kw_only=True):
     """A further attempt is about to begin beside those that are running."""
 
     attempt: int
-    tree: str
+    tree: TreeId
 
 
-class AgentReported(Data):
+class AgentReported(Fact, frozen=True, kw_only=True):
     """An agent's tool call, permission decision, usage or stop reason."""
 
     attempt: int
@@ -250,74 +328,86 @@ class AgentReported(Data):
     detail: Record
 
 
-class _Ending(Data):
+class EndingFact(Fact, frozen=True, kw_only=True):
     attempt: int | None = None
-    tree: str | None = None
-    output: str | None = None
+    tree: TreeId | None = None
+    output: BlobId | None = None
     worker: str | None = None
 
 
-class SubplanCompleted(_Ending):
+class SubplanCompleted(EndingFact, frozen=True, kw_only=True):
     """An attempt succeeded: it turned `base` into `tree`. `key` identifies its definition and input."""
 
-    base: str
+    base: TreeId
     key: str | None = None
-    spawn: str | None = None
+    spawn: BlobId | None = None
+    tool_calls: list[Record] | None = None
 
 
-class SubplanReused(_Ending):
+class SubplanReused(EndingFact, frozen=True, kw_only=True):
     """An earlier result stands in for a run. `source` names its plan, subplan and version."""
 
-    base: str
+    base: TreeId
     key: str
-    spawn: str | None = None
-    source: Record
+    spawn: BlobId | None = None
+    source: Source
 
 
-class SubplanErrored(_Ending):
+class SubplanErrored(EndingFact, frozen=True, kw_only=True):
     """An attempt failed. `tree` is what it left."""
 
     error: str
+    kind: FailureKind | None = None
 
 
-class AttemptEnded(_Ending):
-    """One of several racing attempts failed or was stopped, and the subplan goes on."""
+class AttemptEnded(EndingFact, frozen=True, kw_only=True):
+    """One of several racing attempts failed or was stopped, which does not decide for the subplan."""
 
     error: str | None
+    kind: FailureKind | None = None
 
 
-class SubplanInterrupted(_Ending):
+class SubplanInterrupted(EndingFact, frozen=True, kw_only=True):
     """The running attempts were cut short, which uses up no retry."""
 
-    reason: Literal["crash", "interrupt", "lost", "stale"]
+    reason: InterruptReason
 
 
-class SubplanCancelRequested(Data):
+class SubplanCancelRequested(Fact, frozen=True):
     """The user asked to stop this subplan."""
 
 
-class SubplanCancelled(_Ending):
+class SubplanCancelled(EndingFact, frozen=True, kw_only=True):
     """It will not run or merge. `blocked_by` is the dependency that failed."""
 
     error: str
     blocked_by: str | None = None
 
 
-class SubplanRetried(Data):
+class SubplanRetried(Fact, frozen=True, kw_only=True):
     """It is queued again: after a failure, a conflict, a rerun of a dependency (`stale`), or on request."""
 
-    reason: Literal["failure", "conflict", "stale", "user"]
+    reason: RetryReason
 
 
-class SubplanMerged(Data):
-    """What it changed in the merged tree, and what the strategy or a resolution discarded."""
+class SubplanDropped(Fact, frozen=True):
+    """It is left out of the result."""
+
+
+class SubplanWithdrawn(Fact, frozen=True):
+    """The attempt that spawned it no longer counts, so it is no part of the plan."""
+
+
+class SubplanMerged(Fact, frozen=True, kw_only=True):
+    """What it changed in the merged tree, and what the strategy or the resolution in `settled` discarded."""
 
     changes: Changes
-    discarded: list[Record]
-    resolution: Literal["ours", "theirs", "edit"] | None = None
+    discarded: list[Collision]
+    resolution: Side | None = None
+    settled: Resolution | None = None
 
 
-class SubplanConflicted(Data):
+class SubplanConflicted(Fact, frozen=True, kw_only=True):
     """It does not merge: the paths, the lines and the subplans involved."""
 
-    conflicts: list[Record]
+    conflicts: list[Collision]

@@ -50,6 +50,10 @@ class Failure(NamedTuple):
         return Failure(self.kind, f"{self.text}\nHint: {hint}")
 
     @property
+    def message(self) -> str:
+        return self.text.removeprefix(f"{self.kind}: ")
+
+    @property
     def is_retriable(self) -> bool:
         return self.kind not in _PERMANENT
 

@@ -1,103 +1,177 @@
-"""The two lifecycles, each as one table of (event, states it may leave, state it enters).
+"""The four lifecycles, each as one table of (event, states it may leave, state it enters, conditions).
 
-The tables feed `transitions`, the diagrams in the docs and the property tests. An event type is
-its own trigger, so no machine moves without an event. "=" marks an event that is legal in the
-listed states and leaves the state as it is. A plan's state is written "phase.state".
+The tables feed `transitions` and the diagrams in the docs. An event type is its own trigger, so no machine moves
+without an event. SAME marks an event that is legal in the listed states and leaves the state as it is.
 """
 
-from types import SimpleNamespace
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Generic, NamedTuple, TypeVar, cast
 
-from transitions import Machine, MachineError
+from transitions import Machine
 
-Table = tuple[tuple[str, str, str], ...]
+from eventplan.domain import conditions as c
+from eventplan.domain import events as ev
+from eventplan.domain.conditions import Condition
+from eventplan.domain.state import AttemptState, DeliveryState, PlanState, Stage, Subplan, SubplanState
 
-# The states from which a runner carries on with each phase.
-TO_STRATEGIZE = ("strategize.queued", "strategize.processing")
-TO_EXECUTE = ("strategize.complete", "execute.queued", "execute.processing")
+State = TypeVar("State", bound=StrEnum)
+SAME = None
 
-_UNFINISHED = "execute.queued execute.processing execute.conflicted"
-_SETTLED = "execute.complete execute.errored execute.cancelled apply.complete apply.errored apply.undone"
-_ABANDONED = "strategize.queued strategize.processing strategize.complete strategize.errored strategize.cancelled"
 
-PLAN_TABLE: Table = (
-    ("plan_created", "new", "strategize.queued"),
-    ("strategize_started", "strategize.queued", "strategize.processing"),
-    ("strategize_complete", "strategize.processing", "strategize.complete"),
-    ("strategize_errored", "strategize.processing", "strategize.errored"),
-    ("execute_queued", "strategize.complete", "execute.queued"),
-    ("execute_started", "execute.queued", "execute.processing"),
-    ("execute_complete", "execute.processing", "execute.complete"),
-    ("execute_errored", "execute.processing", "execute.errored"),
-    ("execute_conflicted", "execute.processing", "execute.conflicted"),
-    ("conflict_resolved", "execute.conflicted", "execute.queued"),
-    ("plan_cancelled", "strategize.queued strategize.processing strategize.complete", "strategize.cancelled"),
-    ("plan_cancelled", _UNFINISHED, "execute.cancelled"),
-    ("plan_retried", "strategize.errored strategize.cancelled", "strategize.queued"),
-    ("plan_retried", "execute.errored execute.cancelled apply.complete apply.errored apply.undone", "execute.queued"),
-    ("apply_started", _SETTLED, "apply.processing"),
-    ("apply_complete", "apply.processing", "apply.complete"),
-    ("apply_errored", "apply.processing", "apply.errored"),
-    ("undo_started", "apply.complete apply.undone apply.errored", "apply.processing"),
-    ("undo_complete", "apply.processing", "apply.undone"),
-    ("undo_errored", "apply.processing", "apply.complete"),
-    ("plan_resumed", "strategize.processing execute.processing", "="),
-    ("cancel_requested", "execute.processing", "="),
-    ("sandbox_chosen", "execute.processing", "="),
-    ("warning_raised", "execute.processing", "="),
-    ("plan_file_edited", "execute.processing", "="),
-    ("merge_complete", "execute.processing", "="),
-    ("check_complete", "execute.processing", "="),
-    ("culprits_found", "execute.processing", "="),
-    ("plan_collected", f"{_SETTLED} {_UNFINISHED} {_ABANDONED}", "="),
-)
+class Row(NamedTuple, Generic[State]):
+    fact: type[ev.Fact]
+    sources: Sequence[State]
+    target: State | None
+    conditions: Sequence[Condition] = ()
 
-SUBPLAN_TABLE: Table = (
-    ("subplan_queued", "new", "queued"),
-    ("subplan_started", "queued", "processing"),
-    ("subplan_reused", "queued", "complete"),
-    ("subplan_completed", "processing", "complete"),
-    ("subplan_errored", "processing", "errored"),
-    ("subplan_interrupted", "processing", "queued"),
-    ("subplan_cancelled", "queued processing complete conflicted", "cancelled"),
-    ("subplan_retried", "errored cancelled complete conflicted", "queued"),
-    ("subplan_merged", "complete conflicted", "merged"),
-    ("subplan_conflicted", "complete", "conflicted"),
-    ("subplan_deferred", "queued", "="),
-    ("subplan_cancel_requested", "processing", "="),
-    ("attempt_raced", "processing", "="),
-    ("attempt_ended", "processing", "="),
-    ("agent_reported", "processing", "="),
-)
+
+P, S, A, D = Stage, SubplanState, AttemptState, DeliveryState
+
+_PLANNING = P.STRATEGIZE_QUEUED, P.STRATEGIZING, P.STRATEGIZED
+_UNFINISHED = P.QUEUED, P.EXECUTING, P.CONFLICTED
+_DELIVERED = P.APPLIED, P.APPLY_ERRORED, P.UNDONE
+_PASSED = P.PASSED, *_DELIVERED
+# A part of such a plan can be applied and undone, and it stays what it is.
+_FAILED = P.ERRORED, P.CANCELLED
+_ABANDONED = P.STRATEGIZE_ERRORED, P.STRATEGIZE_CANCELLED
+_IDLE = c.not_collected, c.not_delivering
+
+PLAN_TABLE: list[Row[Stage]] = [
+    Row(ev.PlanCreated, [P.NEW], P.STRATEGIZE_QUEUED),
+    Row(ev.StrategizeStarted, [P.STRATEGIZE_QUEUED], P.STRATEGIZING, _IDLE),
+    Row(ev.StrategizeComplete, [P.STRATEGIZING], P.STRATEGIZED),
+    Row(ev.StrategizeErrored, [P.STRATEGIZING], P.STRATEGIZE_ERRORED),
+    Row(ev.ExecuteQueued, [P.STRATEGIZED], P.QUEUED, _IDLE),
+    Row(ev.ExecuteStarted, [P.QUEUED], P.EXECUTING, [*_IDLE, c.has_decisions]),
+    Row(ev.ExecuteComplete, [P.EXECUTING], P.PASSED, [c.nothing_running, c.all_merged, c.checks_passed]),
+    Row(ev.ExecuteErrored, [P.EXECUTING], P.ERRORED, [c.nothing_running]),
+    Row(ev.ExecuteConflicted, [P.EXECUTING], P.CONFLICTED, [c.nothing_running, c.has_conflicts]),
+    Row(ev.ConflictResolved, [P.CONFLICTED], P.QUEUED, _IDLE),
+    Row(ev.PlanCancelled, _PLANNING, P.STRATEGIZE_CANCELLED, _IDLE),
+    Row(ev.PlanCancelled, _UNFINISHED, P.CANCELLED, [*_IDLE, c.nothing_running]),
+    Row(ev.PlanRetried, _ABANDONED, P.STRATEGIZE_QUEUED, _IDLE),
+    Row(ev.PlanRetried, _FAILED, P.QUEUED, _IDLE),
+    Row(ev.DeliveryChecking, _PASSED, SAME, [c.not_collected, c.not_writing, c.has_passed]),
+    Row(ev.DeliveryRefused, _PASSED, SAME),
+    Row(ev.ApplyStarted, _PASSED, P.APPLYING, [c.not_collected, c.not_writing, c.lands_what_was_checked]),
+    Row(ev.ApplyStarted, _FAILED, SAME, [*_IDLE, c.lands_what_was_checked]),
+    Row(ev.ApplyComplete, [P.APPLYING], P.APPLIED),
+    Row(ev.ApplyErrored, [P.APPLYING], P.APPLY_ERRORED),
+    Row(ev.UndoStarted, _PASSED, P.APPLYING, [*_IDLE, c.has_applied]),
+    Row(ev.UndoStarted, [*_FAILED, P.CONFLICTED], SAME, [*_IDLE, c.has_applied]),
+    Row(ev.UndoComplete, [P.APPLYING], P.UNDONE),
+    Row(ev.UndoErrored, [P.APPLYING], P.APPLIED),
+    *(Row(fact, _FAILED, SAME) for fact in (ev.ApplyComplete, ev.ApplyErrored)),
+    *(Row(fact, [*_FAILED, P.CONFLICTED], SAME) for fact in (ev.UndoComplete, ev.UndoErrored)),
+    Row(ev.PlanResumed, [P.STRATEGIZING, P.EXECUTING], SAME, _IDLE),
+    Row(ev.CancelRequested, [P.EXECUTING], SAME),
+    Row(ev.SandboxChosen, [P.EXECUTING], SAME),
+    Row(ev.WarningRaised, [P.EXECUTING], SAME),
+    Row(ev.PlanFileEdited, [P.EXECUTING], SAME),
+    Row(ev.MergeComplete, [P.EXECUTING], SAME, [c.nothing_running]),
+    Row(ev.CheckComplete, [P.EXECUTING], SAME, [c.all_merged]),
+    Row(ev.CheckComplete, _PASSED, SAME, [c.checking_a_delivery]),
+    Row(ev.CulpritsFound, [P.EXECUTING], SAME),
+    Row(ev.PlanCollected, [*_PLANNING, *_ABANDONED, *_UNFINISHED, *_FAILED, *_PASSED], SAME, _IDLE),
+]
+
+_STOPPED = S.QUEUED, S.COMPLETE, S.CONFLICTED, S.ERRORED, S.CANCELLED
+
+SUBPLAN_TABLE: list[Row[SubplanState]] = [
+    Row(ev.SubplanQueued, [S.NEW, S.WITHDRAWN], S.QUEUED),
+    Row(ev.SubplanStarted, [S.QUEUED], S.PROCESSING, [c.executing, c.needs_succeeded, c.is_next_attempt]),
+    Row(ev.SubplanReused, [S.QUEUED], S.COMPLETE, [c.executing, c.needs_succeeded]),
+    Row(ev.SubplanCompleted, [S.PROCESSING], S.COMPLETE, [c.executing]),
+    Row(ev.SubplanErrored, [S.PROCESSING], S.ERRORED),
+    Row(ev.SubplanInterrupted, [S.PROCESSING], S.QUEUED),
+    Row(ev.SubplanCancelled, [S.QUEUED, S.PROCESSING, S.COMPLETE, S.CONFLICTED], S.CANCELLED),
+    Row(ev.SubplanRetried, [S.ERRORED, S.CANCELLED, S.COMPLETE, S.CONFLICTED], S.QUEUED),
+    Row(ev.SubplanMerged, [S.COMPLETE, S.CONFLICTED], S.MERGED, [c.needs_merged]),
+    Row(ev.SubplanConflicted, [S.COMPLETE], S.CONFLICTED, [c.executing, c.needs_merged]),
+    Row(ev.SubplanDropped, _STOPPED, S.DROPPED),
+    Row(ev.SubplanWithdrawn, [*_STOPPED, S.PROCESSING, S.DROPPED], S.WITHDRAWN),
+    Row(ev.SubplanDeferred, [S.QUEUED], SAME, [c.executing, c.needs_succeeded]),
+    Row(ev.SubplanCancelRequested, [S.PROCESSING], SAME),
+    Row(ev.AttemptRaced, [S.PROCESSING], SAME, [c.executing, c.may_race, c.is_next_attempt]),
+    # The losers of a race may still be stopping when its winner has moved on.
+    Row(ev.AttemptEnded, [*_STOPPED, S.PROCESSING, S.MERGED], SAME),
+    Row(ev.AgentReported, [S.PROCESSING], SAME),
+]
+
+ATTEMPT_TABLE: list[Row[AttemptState]] = [
+    Row(ev.SubplanStarted, [A.NEW], A.PROCESSING),
+    Row(ev.AttemptRaced, [A.NEW], A.PROCESSING),
+    Row(ev.SubplanCompleted, [A.PROCESSING], A.COMPLETE),
+    Row(ev.SubplanErrored, [A.PROCESSING], A.ERRORED),
+    Row(ev.AttemptEnded, [A.PROCESSING], A.ERRORED, [c.ended_in_error]),
+    Row(ev.AttemptEnded, [A.PROCESSING], A.CANCELLED),
+    Row(ev.SubplanCancelled, [A.PROCESSING], A.CANCELLED),
+    Row(ev.SubplanInterrupted, [A.PROCESSING], A.INTERRUPTED),
+    # In format 1, a race that had crashed too often was put down to its last attempt, even one that had ended.
+    Row(ev.SubplanErrored, [A.ERRORED, A.CANCELLED], A.ERRORED),
+]
+
+DELIVERY_TABLE: list[Row[DeliveryState]] = [
+    Row(ev.DeliveryChecking, [D.NEW, D.CHECKING], D.CHECKING),
+    Row(ev.DeliveryRefused, [D.CHECKING], D.REFUSED),
+    Row(ev.ApplyStarted, [D.NEW, D.CHECKING], D.PROCESSING),
+    Row(ev.ApplyComplete, [D.PROCESSING], D.COMPLETE),
+    Row(ev.ApplyErrored, [D.PROCESSING], D.ERRORED),
+    Row(ev.UndoStarted, [D.COMPLETE], D.UNDOING),
+    Row(ev.UndoComplete, [D.UNDOING], D.UNDONE),
+    Row(ev.UndoErrored, [D.UNDOING], D.COMPLETE),
+]
 
 
 class IllegalMoveError(Exception):
     """An event that its machine does not allow."""
 
 
-class Lifecycle(dict[tuple[str, str], str]):
-    """One shared machine. `lifecycle[state, event]` is the state that the event leads to.
+class Lifecycle(dict[tuple[State, str], list[tuple[State, list[Condition]]]]):
+    """One shared machine. `lifecycle[state, event type]` lists where that leads, and on what conditions.
 
-    The machine has no callbacks and no conditions, so its answer for a pair never changes and is kept.
+    The machine holds no model and has no callbacks, so its answer for a pair never changes and is kept.
     """
 
-    def __init__(self, table: Table) -> None:
-        rows = [[event, sources.split(), target] for event, sources, target in table]
-        states = sorted({state for _, sources, target in table for state in (*sources.split(), target)} - {"="})
-        self.machine = Machine(model=None, states=states, transitions=rows, initial="new", auto_transitions=False)
+    def __init__(self, states: type[State], table: list[Row[State]]) -> None:
+        self._states = states
+        self.types = frozenset(row.fact.type for row in table)
+        self.machine = Machine(
+            model=None, states=[state.value for state in states], initial="new", auto_transitions=False
+        )
+        for fact, sources, target, conditions in table:
+            for source in sources:
+                self.machine.add_transition(fact.type, source.value, (target or source).value, list(conditions))
 
-    def __missing__(self, key: tuple[str, str]) -> str:
+    def __missing__(self, key: tuple[State, str]) -> list[tuple[State, list[Condition]]]:
         state, event = key
-        model = SimpleNamespace(state=state)
-        try:
-            self.machine.events[event].trigger(model)
-        except (KeyError, ValueError, MachineError):
-            raise IllegalMoveError(f"{event} is not allowed in the state {state}") from None
-        self[key] = model.state
+        moves = self.machine.get_transitions(event, state.value) if event in self.types else []
+        if not moves:
+            raise IllegalMoveError(f"{event} is not allowed in the state {state}")
+        self[key] = [
+            (self._states(str(move.dest)), [cast(Condition, one.func) for one in move.conditions]) for move in moves
+        ]
         return self[key]
 
-    def allows(self, state: str, event: str) -> bool:
-        return event in self.machine.get_triggers(state)
+    def after(self, state: State, plan: PlanState, sub: Subplan | None, fact: ev.Fact, strict: bool) -> State:
+        """The state that a fact leads to. Without `strict`, conditions only choose among several."""
+        moves = self[state, fact.type]
+        if not strict and len(moves) == 1:
+            return moves[0][0]
+        for target, conditions in moves:
+            for condition in conditions:
+                if not condition(plan, sub, fact):
+                    break
+            else:
+                return target
+        raise IllegalMoveError(f"{fact.type} is not allowed, as {condition.__doc__}")
+
+    def allows(self, state: State, kind: type[ev.Fact]) -> bool:
+        return kind.type in self.machine.get_triggers(state.value)
 
 
-PLAN = Lifecycle(PLAN_TABLE)
-SUBPLAN = Lifecycle(SUBPLAN_TABLE)
+PLAN = Lifecycle(Stage, PLAN_TABLE)
+SUBPLAN = Lifecycle(SubplanState, SUBPLAN_TABLE)
+ATTEMPT = Lifecycle(AttemptState, ATTEMPT_TABLE)
+DELIVERY = Lifecycle(DeliveryState, DELIVERY_TABLE)

@@ -1,7 +1,11 @@
 """Patterns in gitignore's syntax, as in `protect`, `writes`, `inputs` and `include`."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
+
+from eventplan.domain.failure import Failure, FailureKind
+
+_refusal = partial(Failure.because, FailureKind.INVALID)
 
 
 def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
@@ -17,13 +21,13 @@ def _compile(patterns: tuple[str, ...]) -> Callable[[str], bool]:
     return lambda path: spec.match_file(path.replace("\n", "\x01"))
 
 
-def forbidden(paths: Iterable[str], protect: list[list[str]], writes: list[list[str]]) -> str | None:
+def forbidden(paths: Iterable[str], protect: list[list[str]], writes: list[list[str]]) -> Failure | None:
     """Name the first changed path that a `protect` list covers, or that a `writes` list does not."""
     for path in paths:
         for patterns in protect:
             if matcher(patterns)(path):
-                return f"ValidationError: changed {path}, which an invariant protects ({', '.join(patterns)})"
+                return _refusal(f"changed {path}, which an invariant protects ({', '.join(patterns)})")
         for patterns in writes:
             if not matcher(patterns)(path):
-                return f"ValidationError: changed {path}, which is outside `writes` ({', '.join(patterns)})"
+                return _refusal(f"changed {path}, which is outside `writes` ({', '.join(patterns)})")
     return None

@@ -1,8 +1,14 @@
 """The only way that a plan's state changes: make an event, chain it, fold it, and hold it for the next commit."""
 
+from msgspec import to_builtins
+
 from eventplan.domain.chain import Event, encode, link
-from eventplan.domain.events import Data
+from eventplan.domain.events import Fact
+from eventplan.domain.fold import fold
 from eventplan.domain.state import PlanState
+
+# Each event, with its data as it is stored.
+Batch = list[tuple[Event, str]]
 
 
 class Recorder:
@@ -10,20 +16,21 @@ class Recorder:
         self.plan_id = plan_id
         self.state = state
         self.at = ""
-        self.uncommitted: list[tuple[Event, str]] = []
+        self._uncommitted: Batch = []
 
-    def emit(self, data: Data, subplan: str | None = None, cause: int | None = None) -> None:
+    def emit(self, fact: Fact, subplan: str | None = None, cause: int | None = None) -> None:
         """Record an event. Its cause is by default the last event of its subplan, or else of the plan."""
         state = self.state
         if cause is None:
             known = state.subplans.get(subplan) if subplan else None
             cause = known.version if known else state.version or None
-        event = Event(0, self.plan_id, state.version + 1, data.type, subplan, self.at, cause, data.__dict__, "")
+        # Subscribers get this copy of the data, so nothing that they do to it reaches the state.
+        event = Event(0, self.plan_id, state.version + 1, fact.type, subplan, self.at, cause, to_builtins(fact), "")
         text = encode(event.data)
         event.hash = link(state.head, event, text)
-        state.apply(event)
-        self.uncommitted.append((event, text))
+        fold(state, event, fact, strict=True)
+        self._uncommitted.append((event, text))
 
-    def take(self) -> list[tuple[Event, str]]:
-        taken, self.uncommitted = self.uncommitted, []
+    def take(self) -> Batch:
+        taken, self._uncommitted = self._uncommitted, []
         return taken

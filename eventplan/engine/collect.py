@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from eventplan.domain import events as ev
+from eventplan.domain.commands import Collect
 from eventplan.domain.errors import PlanError
-from eventplan.domain.machines import PLAN
-from eventplan.domain.state import PlanState
-from eventplan.engine.session import current_user, open_session
+from eventplan.domain.moves import objection
+from eventplan.domain.state import Stage
+from eventplan.engine.loop import drive
 from eventplan.sandbox.pool import cache_folder, sweep
 from eventplan.store.locks import Lock
 from eventplan.store.store import Store
@@ -25,24 +26,22 @@ class Collection:
     freed: bool
 
 
-def _is_due(store: Store, plan_id: str, cutoff: datetime, unapplied: bool) -> bool:
+def _due_at(store: Store, plan_id: str, cutoff: datetime, unapplied: bool) -> int | None:
+    """The plan's version, if it is due."""
     if store.is_live(plan_id) or store.is_collected(plan_id):
-        return False
-    return _is_old(store.load(plan_id), cutoff, unapplied)
-
-
-def _is_old(plan: PlanState, cutoff: datetime, unapplied: bool) -> bool:
-    applied = plan.state == "apply.complete"
+        return None
+    plan = store.load(plan_id)
     old = datetime.fromisoformat(plan.updated_at) <= cutoff
-    return old and (applied or unapplied) and PLAN.allows(plan.state, "plan_collected")
+    due = old and (plan.stage is Stage.APPLIED or unapplied) and not objection(plan, ev.PlanCollected)
+    return plan.version if due else None
 
 
 def _unreachable(store: Store, going: list[str]) -> dict[str, int]:
     kept: set[str] = set()
     for summary in store.plans():
         if summary.id not in going and not store.is_collected(summary.id):
-            for event in store.log.events(summary.id):
-                for _ in store.objects_named(event, kept):
+            for fact in store.facts(summary.id):
+                for _ in store.objects_named(fact, kept):
                     pass
     objects = store.trees.objects
     return {name: os.path.getsize(objects.path(name)) for name in objects.names() if name not in kept}
@@ -52,15 +51,12 @@ def collect(store: Store, older_than_days: float, unapplied: bool, dry_run: bool
     # What is kept is worked out from the list of plans, so that list must not be a damaged one.
     store.log.rebuild()
     cutoff = datetime.now(UTC) - timedelta(days=older_than_days)
-    going = [summary.id for summary in store.plans() if _is_due(store, summary.id, cutoff, unapplied)]
+    due = {one.id: version for one in store.plans() if (version := _due_at(store, one.id, cutoff, unapplied))}
+    going = list(due)
     if not dry_run:
-        for plan_id in list(going):
+        for plan_id, version in due.items():
             try:
-                with open_session(store, plan_id) as session:
-                    if not _is_old(session.state, cutoff, unapplied):
-                        raise PlanError
-                    session.require("plan_collected", "collect")
-                    session.emit(ev.PlanCollected(user=current_user()))
+                drive(store, plan_id, [Collect(version)])
             except PlanError:  # someone took it up meanwhile
                 going.remove(plan_id)
         try:

@@ -7,6 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from eventplan.domain.errors import EventplanError
+from eventplan.plan.expansion import settings_of
+from eventplan.plan.schema import Plan
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.sandbox.sandboxes import Sandboxes
 from eventplan.vcs.git import git
@@ -33,7 +35,7 @@ def examine(root: Path, store: Path, count_plans: Callable[[], int]) -> list[Fin
             raise EventplanError(f"{version} is too old to merge; install 2.38 or later")
         return version
 
-    boundaries = Boundaries(root, {"sandbox": "auto", "resources": {}}, store)
+    boundaries = Boundaries(root, settings_of(Plan()), store)
     with Sandboxes(Trees(Objects(None)), "probe-") as sandboxes:
         obstacle = sandboxes.namespace_obstacle(boundaries)
     kind = "a git checkout" if is_checkout(root) else "a plain folder"

@@ -2,6 +2,7 @@
 
 import os
 import queue
+import re
 import signal
 import sys
 import threading
@@ -10,17 +11,25 @@ from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 
 from eventplan.actors.attempt import AttemptRun, environment_for
-from eventplan.domain.commands import Began, Ended, Key, Stimulus
-from eventplan.domain.errors import ConfigurationError
-from eventplan.domain.state import PlanState, Subplan
+from eventplan.domain.candidates import Pending, Revision, Side, display_path
+from eventplan.domain.commands import Began, Ended
+from eventplan.domain.commands import Command as News
+from eventplan.domain.effects import AttemptKey, CheckKey
+from eventplan.domain.errors import ConfigurationError, MergeConflictError
+from eventplan.domain.ids import Changes, TreeId
+from eventplan.domain.moves import command
+from eventplan.domain.state import SUCCEEDED, PlanState, Subplan, SubplanState
+from eventplan.domain.work import Lent, PromptAgent, Spec
 from eventplan.engine.jobs import plain_job
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.sandbox.processes import Command, Stopper
 from eventplan.sandbox.sandboxes import Sandboxes, SandboxSet
 from eventplan.store.store import Store
 from eventplan.vcs.disk import remove
-from eventplan.views.status import display_path
+from eventplan.vcs.merge.merger import Merger
 from eventplan.workers.sandboxed import LocalWorkers
+
+_MARKER = re.compile(rb"^(?:<{7} ours|>{7} theirs)\r?$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -33,8 +42,8 @@ class Reproduction:
     note: str | None = None
 
 
-def take_sandboxes(plan: PlanState, sandboxes: Sandboxes, tree: str) -> AbstractContextManager[SandboxSet]:
-    job = plain_job(plan, Key("", 0), tree, {})
+def take_sandboxes(plan: PlanState, sandboxes: Sandboxes, tree: TreeId) -> AbstractContextManager[SandboxSet]:
+    job = plain_job(plan, CheckKey(0), tree, Spec())
     run = AttemptRun(job, sandboxes, lambda data: sys.stderr.write(data.decode(errors="replace")), len, Stopper())
     return sandboxes.take(tree, run.set_up)
 
@@ -42,10 +51,10 @@ def take_sandboxes(plan: PlanState, sandboxes: Sandboxes, tree: str) -> Abstract
 @contextmanager
 def _workers(
     store: Store, boundaries: Boundaries, plan: PlanState
-) -> Iterator[tuple[LocalWorkers, "queue.SimpleQueue[Stimulus | BaseException]"]]:
-    inbox: queue.SimpleQueue[Stimulus | BaseException] = queue.SimpleQueue()
+) -> Iterator[tuple[LocalWorkers, "queue.SimpleQueue[News | BaseException]"]]:
+    inbox: queue.SimpleQueue[News | BaseException] = queue.SimpleQueue()
     with store.using_objects(), closing(LocalWorkers(boundaries, aside=True)) as workers:
-        workers.open(store, plan, inbox.put)
+        workers.open(store, plan, plan.origin, inbox.put)
         try:
             yield workers, inbox
         finally:
@@ -53,16 +62,16 @@ def _workers(
 
 
 def run_in_terminal(
-    store: Store, boundaries: Boundaries, plan: PlanState, tree: str, argv: list[str], paths: Sequence[str] = ()
-) -> tuple[int, str]:
+    store: Store, boundaries: Boundaries, plan: PlanState, tree: TreeId, argv: list[str], paths: Sequence[str] = ()
+) -> tuple[int, TreeId]:
     """Run a program on the user's terminal in a throwaway sandbox. Returns its exit code and the files it left."""
-    env = environment_for(plain_job(plan, Key("", 0), tree, {}).env)
+    env = environment_for(plain_job(plan, CheckKey(0), tree, Spec()).env)
     with _workers(store, boundaries, plan) as (workers, _):
         assert workers.sandboxes is not None
         with take_sandboxes(plan, workers.sandboxes, tree) as held, _leaving_ctrl_c_to_the_child():
             code, error = held.run(Command([*argv, *map(held.locate, paths)], env), interactive=True)
             if error:
-                raise ConfigurationError(error.partition(": ")[2], "check $SHELL, $VISUAL and $EDITOR.")
+                raise ConfigurationError(error.message, "check $SHELL, $VISUAL and $EDITOR.")
             return code, held.capture()
 
 
@@ -83,12 +92,12 @@ def reproduce(store: Store, boundaries: Boundaries, plan: PlanState) -> list[Rep
     with _workers(store, boundaries, plan) as (workers, inbox):
 
         def again(sub: Subplan) -> Reproduction:
-            if sub.result is None or sub.state not in ("complete", "merged", "conflicted"):
+            if sub.revision is None or sub.state not in (*SUCCEEDED, SubplanState.CONFLICTED):
                 return Reproduction(sub.name, None, [], "it has no result")
-            if "agent" in sub.spec or not sub.spec:
+            if isinstance(sub.spec.work, PromptAgent | Lent):
                 return Reproduction(sub.name, None, [], "it is no command")
-            key = Key(sub.name, max([1, *(a.number for a in sub.attempts if a.state == "complete")]))
-            workers.launch(plain_job(plan, key, sub.result.base, sub.spec))
+            key, (base, tree) = AttemptKey(sub.name, sub.made_by or 1), sub.revision
+            workers.launch(plain_job(plan, key, base, sub.spec))
             timeout = None
             while True:
                 try:
@@ -99,13 +108,38 @@ def reproduce(store: Store, boundaries: Boundaries, plan: PlanState) -> list[Rep
                 if isinstance(heard, BaseException):
                     raise heard
                 if isinstance(heard, Began):
-                    timeout = sub.spec.get("timeout_seconds", plan.settings["timeout_seconds"])
+                    timeout = sub.spec.timeout_seconds or plan.settings.timeout_seconds
                 elif isinstance(heard, Ended):
-                    paths = list(map(display_path, store.trees.diff(sub.result.tree, heard.tree or sub.result.tree)))
-                    return Reproduction(sub.name, not (paths or heard.error), paths, heard.error)
+                    paths = list(map(display_path, store.trees.diff(tree, heard.tree or tree)))
+                    return Reproduction(
+                        sub.name, not (paths or heard.failure), paths, heard.failure and heard.failure.text
+                    )
 
         return [again(sub) for sub in plan.in_plan_order()]
 
 
-def editor() -> str:
-    return os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+def run_editor(
+    store: Store, boundaries: Boundaries, plan: PlanState, tree: TreeId, paths: list[str]
+) -> tuple[int, TreeId]:
+    # The editor's name is the user's own shell text, and may hold options. The paths are arguments.
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
+    return run_in_terminal(store, boundaries, plan, tree, ["/bin/sh", "-c", f'{editor} "$@"', "sh"], paths)
+
+
+def edit_conflicts(
+    store: Store, boundaries: Boundaries, plan: PlanState, tree: TreeId, pending: Pending, revision: Revision
+) -> Changes:
+    trees = store.trees
+    merged, merge = trees.write(tree, pending), Merger(trees).merge_revision(tree, pending, revision, favor=Side.EDIT)
+    marked, paths = trees.write(merged, merge.changes), [item.path for item in merge.discarded]
+    code, edited = run_editor(store, boundaries, plan, marked, paths) if paths else (0, marked)
+    again = f"nothing was changed. Run `{command('resolve', plan, '--edit')}` again."
+    if code:
+        raise MergeConflictError(f"the editor ended with exit code {code}", again)
+    changes = {path: new for path, (_, new) in trees.diff(merged, edited).items()}
+    for path in changes:
+        entries = (trees.file(side, path) for side in (edited, merged, revision.tree))
+        counts = [len(_MARKER.findall(trees.read(e))) if e and not trees.is_huge(e) else 0 for e in entries]
+        if counts[0] > max(counts[1:]):
+            raise MergeConflictError(f"{display_path(path)} still has conflict markers", again)
+    return changes

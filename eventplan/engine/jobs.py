@@ -1,78 +1,134 @@
-"""From a plan's state to the job that a worker gets, and from a worker's result back."""
+"""From an effect to the job that a worker gets, and from a worker's result back."""
 
+import importlib.util
 import os
-from pathlib import Path
+import sys
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from eventplan.actors.job import Job
 from eventplan.actors.prompt import MAX_QUOTED_CHARS, compose
-from eventplan.domain.commands import Definition, Ended, Key
-from eventplan.domain.errors import TooLargeError, ValidationError, describe
-from eventplan.domain.state import PlanState, Record, Subplan
-from eventplan.plan import loading
-from eventplan.plan.expansion import Expander
-from eventplan.plan.schema import MAX_SUBPLANS, Plan
+from eventplan.domain import events as ev
+from eventplan.domain.candidates import Origin
+from eventplan.domain.commands import Command, Ended
+from eventplan.domain.effects import AttemptKey, JobKey, RunAttempt, RunCheck, Stop
+from eventplan.domain.errors import missing_extra
+from eventplan.domain.failure import FailureKind
+from eventplan.domain.ids import TreeId
+from eventplan.domain.state import AttemptState, PlanState
+from eventplan.domain.work import Lent, Spec
+from eventplan.engine.inbox import Inbox
+from eventplan.engine.reuse import Reuser
+from eventplan.engine.spawning import read_spawn
 from eventplan.store.output import read_tail
+from eventplan.store.store import Store
 from eventplan.vcs.patches import patch
-from eventplan.vcs.trees import Files, Trees
+from eventplan.vcs.trees import Trees
+from eventplan.workers.base import Workers
+
+if TYPE_CHECKING:
+    from eventplan.engine.tracing import Tracing
+
+_OTEL_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_TRACES_EXPORTER")
 
 
-def protected(plan: PlanState) -> list[list[str]]:
-    return [item["protect"] for item in plan.settings["invariants"] if item["protect"]]
-
-
-def plain_job(plan: PlanState, key: Key, tree: str, spec: Record) -> Job:
+def plain_job(plan: PlanState, key: JobKey, tree: TreeId, spec: Spec) -> Job:
     settings = plan.settings
-    env = {**settings["env"], **spec.get("env", {}), "EVENTPLAN_PLAN": plan.id}
-    if key.subplan:
+    env = {**settings.env, **spec.env, "EVENTPLAN_PLAN": plan.id}
+    if isinstance(key, AttemptKey):
         env["EVENTPLAN_SUBPLAN"], env["EVENTPLAN_ATTEMPT"] = key.subplan, str(key.attempt)
-    if "item" in spec:
-        env["EVENTPLAN_ITEM"] = spec["item"]
-    secrets = [*settings["secrets"], *spec.get("secrets", [])]
-    return Job(key, tree, spec, env, secrets, [*protected(plan), *spec.get("protect", [])])
+    if spec.item is not None:
+        env["EVENTPLAN_ITEM"] = spec.item
+    return Job(key, tree, spec, env, [*settings.secrets, *spec.secrets], [*settings.protected, *spec.protect])
 
 
-def job_for(plan: PlanState, trees: Trees, key: Key, tree: str) -> Job:
+def _attempt_job(plan: PlanState, trees: Trees, key: AttemptKey, tree: TreeId) -> Job:
     sub = plan.subplans[key.subplan]
     job = plain_job(plan, key, tree, sub.spec)
-    if "agent" not in sub.spec:
+    if sub.spec.agent is None:
         return job
     failure = earlier_diff = None
-    earlier = [attempt for attempt in sub.attempts if attempt.state in ("errored", "complete")]
+    earlier = [attempt for attempt in sub.attempts if attempt.state in (AttemptState.ERRORED, AttemptState.COMPLETE)]
     last = earlier[-1] if earlier else None
-    if last and last.start_tree == tree and last.error and last.error.startswith("CheckError"):
-        job.continue_from, failure = last.tree, last.error
+    if last and last.start_tree == tree and last.failure and last.failure.kind is FailureKind.CHECK:
+        job.continue_from, failure = last.tree, last.failure.text
         if last.output:
             with trees.objects.spool(last.output) as file:
                 failure += "\n" + read_tail(file, MAX_QUOTED_CHARS).decode(errors="replace")
-    elif sub.result:
-        earlier_diff = patch(trees, *sub.result).decode(errors="replace")
-    job.prompt = compose(plan, sub.spec, failure, earlier_diff)
+    elif sub.revision:
+        earlier_diff = patch(trees, *sub.revision).decode(errors="replace")
+    job.prompt = compose(plan.settings, sub.spec, failure, earlier_diff)
     return job
 
 
-def read_spawn(plan: PlanState, trees: Trees, sub: Subplan, ended: Ended) -> None:
-    """Turn the plan that an attempt wrote into subplans, or into the attempt's failure."""
-    assert ended.spawn and ended.tree
-    files, root = Files(trees, trees.split(ended.tree, None)), Path(os.devnull)
+class Jobs:
+    """A run's workers, and the jobs that they have."""
 
-    def load(path: Path) -> Plan:
-        if (name := os.path.relpath(path, root)) not in files:
-            raise ValidationError(f"EVENTPLAN_SPAWN: there is no plan at {name}")
-        return loading.parse(files[name], path)
+    def __init__(self, store: Store, plan: PlanState, inbox: Inbox, make_workers: Callable[[], Workers]) -> None:
+        self._store, self._plan, self._inbox, self._make_workers = store, plan, inbox, make_workers
+        self._workers: Workers | None = None
+        self._origin: Origin | None = None
+        self._launched: dict[JobKey, Job] = {}
+        self._tracing: Tracing | None = None
 
-    try:
-        if not (raw := trees.objects.get(ended.spawn)).strip():
-            return
-        spawned = loading.parse_either(raw, Path("EVENTPLAN_SPAWN"))
-        spawned._path = root / "EVENTPLAN_SPAWN"
-        expander = Expander(root, lambda: files, load, plan.settings["agents"])
-        definitions = expander.expand(spawned, Definition(sub.name, sub.needs, sub.spec))
-        for name, _, spec in definitions:
-            known = plan.subplans.get(name)
-            if known and (known.parent, known.spec) != (sub.name, spec):
-                raise ValidationError(f'EVENTPLAN_SPAWN: the plan already has another subplan named "{name}"')
-        if len(plan.subplans) + len(definitions) > MAX_SUBPLANS:
-            raise loading.too_many_subplans("EVENTPLAN_SPAWN")
-        ended.spawned = tuple(definitions)
-    except ValidationError as error:
-        ended.error, ended.runaway = describe(error).replace(f"{root}/", ""), isinstance(error, TooLargeError)
+    @cached_property
+    def reuser(self) -> Reuser:
+        return Reuser(self._store, self._plan)
+
+    def open(self, origin: Origin) -> list[ev.Fact]:
+        if origin == self._origin:
+            return []
+        if self._workers:
+            self._workers.close()
+        self._workers, self._origin = self._make_workers(), origin
+        return [*self._workers.open(self._store, self._plan, origin, self._heard), *self._start_tracing()]
+
+    def _start_tracing(self) -> list[ev.Fact]:
+        export = any(map(os.environ.get, _OTEL_VARIABLES)) and os.environ.get("OTEL_TRACES_EXPORTER") != "none"
+        if export and not all(map(importlib.util.find_spec, ("opentelemetry", "opentelemetry.sdk"))):
+            return [ev.WarningRaised(message=str(missing_extra("otel", "Exporting spans")))]
+        if self._tracing is None and (export or "opentelemetry.sdk.trace" in sys.modules):
+            from eventplan.engine.tracing import Tracing
+
+            self._tracing = Tracing(self._plan, export)
+        return []
+
+    def perform(self, effect: RunAttempt | RunCheck | Stop) -> None:
+        assert self._workers is not None
+        if isinstance(effect, Stop):
+            return self._workers.stop(effect.key)
+        if isinstance(effect, RunAttempt):
+            job = _attempt_job(self._plan, self._store.trees, *effect)
+        else:
+            job = plain_job(self._plan, effect.key, effect.tree, Spec(checks=[effect.command]))
+        if self._tracing:
+            self._tracing.launched(job)
+        self._launched[job.key] = job
+        self._inbox.jobs_running += 1
+        if not job.spec.actor:
+            return self._workers.launch(job)
+        with self._inbox.leaving_signals():
+            self._workers.launch(job)
+
+    def _heard(self, news: Command | BaseException) -> None:
+        """On the worker's thread, so that reading what an attempt spawned never holds up the loop."""
+        try:
+            if isinstance(news, Ended):
+                job = self._launched.pop(news.key)
+                if isinstance(job.key, AttemptKey) and news.failure is None and not isinstance(job.spec.work, Lent):
+                    news.reuse_key = self.reuser.key(job.key.subplan, job.spec, job.tree)
+                    read_spawn(self._plan.settings, self._store.trees, job.key.subplan, job.spec, news)
+                if self._tracing:
+                    self._tracing.ended(news)
+        except BaseException as error:
+            news = error
+        self._inbox.put(news)
+
+    def close(self) -> None:
+        try:
+            if self._workers:
+                self._workers.close()
+        finally:
+            if self._tracing:
+                self._tracing.close()

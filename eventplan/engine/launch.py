@@ -1,57 +1,80 @@
-"""From a plan, or an old plan to fork, to a run: check it, find its workers, log it, and drive it."""
+"""From a plan, or an old plan to fork, to a run: check it, find its workers, and drive it."""
 
 import importlib.util
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from dataclasses import replace as replace_means
 from pathlib import Path
 from typing import Any
 
-from eventplan.delivery.apply import apply
-from eventplan.domain.commands import Definition
+from msgspec.structs import replace
+
+from eventplan.domain import events as ev
+from eventplan.domain.commands import CarryOn, Create, Request
 from eventplan.domain.errors import ValidationError, missing_extra
-from eventplan.domain.machines import TO_EXECUTE, TO_STRATEGIZE
-from eventplan.domain.state import PlanState, Record, is_within
-from eventplan.engine.phases import settings_of
-from eventplan.engine.session import Session, new_plan_id, open_session
-from eventplan.plan.expansion import Expander
+from eventplan.domain.ids import EMPTY
+from eventplan.domain.state import PlanState, is_within
+from eventplan.domain.work import Definition
+from eventplan.engine.loop import current_user, drive, new_plan_id
+from eventplan.engine.performers import Means
+from eventplan.plan.expansion import Expander, settings_of
 from eventplan.plan.loading import with_overrides
-from eventplan.plan.schema import Plan
+from eventplan.plan.schema import Plan, source_of
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.sandbox.sandboxes import Sandboxes, check_overlays
-from eventplan.services.phases import PlanExecutor, PlanLifecycleService, expander
-from eventplan.store.eventlog import EventLog
 from eventplan.store.store import Store
 from eventplan.store.subscribers import OnEvent
+from eventplan.vcs.snapshot import list_files
 from eventplan.vcs.trees import Files
-from eventplan.views.status import PlanStatus, has_passed, plan_status
+
+_LENT: dict[tuple[Path | None, str], Means] = {}
 
 
 @dataclass
 class Draft:
-    """A plan that has passed its checks, and is not yet logged."""
+    """A plan that is valid, and is not yet logged."""
 
-    name: str
-    settings: Record
+    created: ev.PlanCreated
     definitions: list[Definition]
+    boundaries: Boundaries
     # Whether max_parallel was left to its default, which on a cluster is the cluster's size.
     any_parallelism: bool = False
-    created: Record = field(default_factory=dict)
+
+    def request(self, store: Store) -> Create:
+        assert store.checkout is not None
+        created = replace(self.created, checkout=store.checkout.claim(), folder=str(store.checkout.root))
+        return Create(created, self.definitions, snapshot=created.fork is None)
 
 
-def draft(plan: Plan, root: Path, store_folder: Path) -> Draft:
-    return _draft(plan, expander(plan, root, store_folder))
+def draft(plan: Plan, root: Path, store_folder: Path | None, may_be_empty: bool = False) -> Draft:
+    """Check a plan against a project, and write out its subplans. Changes nothing."""
+    try:
+        boundaries = Boundaries(root, settings_of(plan), store_folder)
+    except ValidationError as error:
+        raise type(error)(f"{source_of(plan).label}: {error}", error.hint) from None
+    expander = Expander(root, lambda: list_files(root, boundaries.all[0].excluded))
+    return _draft(plan, expander, [] if may_be_empty and not plan.subplans else expander.expand(plan), boundaries)
 
 
 def _file_of(plan: Plan) -> str | None:
-    return os.path.abspath(plan._path) if plan._path and plan._digest else None
+    source = source_of(plan)
+    return os.path.abspath(source.path) if source.path and source.digest else None
 
 
-def _draft(plan: Plan, expander: Expander) -> Draft:
-    definitions, unset = expander.expand(plan), "max_parallel" not in plan.model_fields_set
-    created: Record = {"proposal": plan._proposal, "plan_file": _file_of(plan), "overrides": plan._overrides}
-    return Draft(plan.name, settings_of(plan), definitions, unset, created | {"plan_digests": expander.digests})
+def _draft(plan: Plan, expander: Expander, definitions: list[Definition], boundaries: Boundaries) -> Draft:
+    created = ev.PlanCreated(
+        name=plan.name,
+        settings=settings_of(plan),
+        base=EMPTY,
+        user=current_user(),
+        proposal=source_of(plan).proposal,
+        plan_file=_file_of(plan),
+        plan_digests=expander.digests,
+        overrides=source_of(plan).overrides,
+    )
+    return Draft(created, definitions, boundaries, "max_parallel" not in plan.model_fields_set)
 
 
 def draft_fork(store: Store, old: PlanState, plan: Plan | None, from_subplan: str | None, root: Path) -> Draft:
@@ -60,72 +83,80 @@ def draft_fork(store: Store, old: PlanState, plan: Plan | None, from_subplan: st
         own = [sub for sub in old.in_plan_order() if sub.parent is None]
         names = {sub.name for sub in own}
         definitions = [Definition(sub.name, [need for need in sub.needs if need in names], sub.spec) for sub in own]
-        kept = {key: old.created.get(key) for key in ("plan_file", "plan_digests", "overrides")}
-        new = Draft(old.created["name"], old.settings, definitions, created=kept)
+        if any(spec.actor for _, _, spec in definitions):
+            raise ValidationError(f"an execute actor did the work of plan {old.id}", "create a new plan for it.")
+        created = replace(old.created, user=current_user(), proposal=None)
+        new = Draft(created, definitions, Boundaries(root, old.settings, store.folder))
     else:
-        files = Files(store.trees, store.trees.split(old.base, None))
         # Or a check that was given as a flag would silently be gone.
-        if old.created.get("overrides") and _file_of(plan) == old.created["plan_file"] is not None:
-            plan = with_overrides(plan, old.created["overrides"])
-        new = _draft(plan, Expander(root, lambda: files))
-        if new.settings["resources"] != old.settings["resources"]:
+        if old.created.overrides and _file_of(plan) == old.created.plan_file is not None:
+            plan = with_overrides(plan, old.created.overrides)
+        if (settings := settings_of(plan)).resources != old.settings.resources:
             raise ValidationError("a fork cannot change [resources]", "start afresh with `eventplan run`.")
+        expander = Expander(root, lambda: Files(store.trees, store.trees.split(old.base, None)))
+        new = _draft(plan, expander, expander.expand(plan), Boundaries(root, settings, store.folder))
     if from_subplan and not any(is_within(name, from_subplan) for name, _, _ in new.definitions):
         old.select(from_subplan)
-    new.created |= {key: old.created.get(key) for key in ("base", "commit", "committed")}
-    new.created |= {"fork": {"plan": old.id, "from": from_subplan}}
+    fork, resolutions = ev.Fork(plan=old.id, forced=from_subplan), list(old.resolutions.values())
+    new.created = replace(new.created, fork=fork, resolutions=resolutions, **old.origin._asdict())
     return new
 
 
 def start(
-    new: Draft, root: Path, open_store: Callable[[], Store], then_apply: bool, on_event: OnEvent | None, workers: object
-) -> PlanStatus:
-    with cluster(workers) as client:
-        preflight(new.definitions, client)
+    new: Draft, open_store: Callable[[], Store], then: Sequence[Request], on_event: OnEvent | None, workers: object
+) -> PlanState:
+    with _cluster(workers) as client:
+        _preflight(new.definitions, client)
         store = open_store()
-        boundaries = Boundaries(root, new.settings, store.folder)
         if client is not None and new.any_parallelism:
-            new.settings["max_parallel"] = sum(client.nthreads().values())
-        elif client is None and any(boundary.strategy == "overlay" for boundary in boundaries.all):
+            settings = replace(new.created.settings, max_parallel=sum(client.nthreads().values()))
+            new.created = replace(new.created, settings=settings)
+        elif client is None and any(boundary.strategy == "overlay" for boundary in new.boundaries.all):
             with Sandboxes(store.trees, "probe-") as sandboxes:
-                check_overlays(boundaries, sandboxes.namespace_obstacle(boundaries))
-        with open_session(store, new_plan_id(), on_event) as session:
-            _lifecycle(store, root)._create(session, new.name, new.settings, boundaries, new.definitions, **new.created)
-            carry_on(session, root, client, boundaries)
-            if then_apply and has_passed(session.state):
-                apply(session, root, None, partial=False)
-    return plan_status(session.state)
+                check_overlays(new.boundaries, sandboxes.namespace_obstacle(new.boundaries))
+        requests = [new.request(store), CarryOn(), *then]
+        return drive(store, new_plan_id(), requests, _means(client, new.boundaries), on_event)
 
 
-def _lifecycle(store: Store, root: Path) -> PlanLifecycleService:
-    return PlanLifecycleService(root, EventLog(store.folder))
+def carry_on(
+    store: Store, plan_id: str, first: Sequence[Request], on_event: OnEvent | None, workers: object
+) -> PlanState:
+    """Carry out some requests, then take the plan from wherever it stands to the end of its execute phase."""
+    with _cluster(workers) as client:
+        means = replace_means(lent) if (lent := _LENT.get((store.folder, plan_id))) else _means(client, None)
+        return drive(store, plan_id, [*first, CarryOn(means.lent)], means, on_event)
 
 
-def carry_on(session: Session, root: Path, client: Any, boundaries: Boundaries | None = None) -> None:
-    """Take a plan from wherever it stands to the end of its execute phase."""
-    executor = PlanExecutor(_lifecycle(session.store, root))
-    if session.state.state in TO_STRATEGIZE:
-        executor._strategize(session)
-    if session.state.state in TO_EXECUTE:
-        executor._execute(session, client, boundaries)
+def lend(store: Store, plan_id: str, means: Means | None) -> None:
+    """Keep a program's execute actor while its plan has not passed, so that a retry in this process can run it."""
+    if means:
+        _LENT[store.folder, plan_id] = replace_means(means)
+    else:
+        _LENT.pop((store.folder, plan_id), None)
 
 
-def preflight(definitions: list[Definition], client: Any) -> None:
+def _means(client: Any, boundaries: Boundaries | None) -> Means:
+    if client is None:
+        return Means(boundaries)
+    from eventplan.workers.dask_cluster import DaskWorkers
+
+    return Means(boundaries, lambda get_boundaries: DaskWorkers(get_boundaries(), client))
+
+
+def _preflight(definitions: list[Definition], client: Any) -> None:
     """Refuse, before a plan is logged, what this machine or cluster could never run."""
     if client is not None:
         from eventplan.workers.dask_cluster import check_resources
 
-        asks = {
-            str(spec["worker_resources"]): (name, spec) for name, _, spec in definitions if "worker_resources" in spec
-        }
+        asks = {str(spec.worker_resources): (name, spec) for name, _, spec in definitions if spec.worker_resources}
         for name, spec in asks.values():
-            check_resources(client, name, spec["worker_resources"])
-    elif any("agent" in spec for _, _, spec in definitions) and not importlib.util.find_spec("acp"):
+            check_resources(client, name, spec.worker_resources)
+    elif any(spec.agent for _, _, spec in definitions) and not importlib.util.find_spec("acp"):
         raise missing_extra("agents", "A subplan with `agent`")
 
 
 @contextmanager
-def cluster(workers: object) -> Iterator[Any]:
+def _cluster(workers: object) -> Iterator[Any]:
     """A Dask client for `--workers`, or None for this machine."""
     if workers is None or workers == "local":
         yield None

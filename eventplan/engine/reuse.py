@@ -1,13 +1,21 @@
 """When an earlier result can stand in for running a subplan: in a fork, or with `cache = true`."""
 
+from functools import cached_property
 from hashlib import sha256
 
-from eventplan.domain.chain import encode
-from eventplan.domain.commands import Ended, Key
-from eventplan.domain.decide.merge_line import combine
+from msgspec import to_builtins
+
+from eventplan.domain import events as ev
+from eventplan.domain.candidates import Candidate, Revision
+from eventplan.domain.chain import Event, encode
+from eventplan.domain.commands import Ended
+from eventplan.domain.effects import AttemptKey
+from eventplan.domain.fold import fact_of
+from eventplan.domain.ids import TreeId
 from eventplan.domain.patterns import matcher
-from eventplan.domain.state import PlanState, Revision, Subplan, is_within
-from eventplan.engine.jobs import protected
+from eventplan.domain.state import PlanState, is_within
+from eventplan.domain.work import MergeStrategy, Spec
+from eventplan.engine.spawning import read_spawn
 from eventplan.store.store import Store
 from eventplan.vcs.merge.merger import Merger
 
@@ -17,37 +25,41 @@ _SCHEDULING = ("max_retries", "timeout_seconds", "attempts_in_parallel", "worker
 
 class Reuser:
     def __init__(self, store: Store, plan: PlanState) -> None:
-        self._store, self._plan = store, plan
-        fork = plan.created["fork"] or {}
-        self._forced: str | None = fork.get("from")
-        events = store.log.events(fork["plan"]) if fork else ()
-        self._forked = {event.data["key"]: event for event in events if event.data.get("key")}
+        self._store, self._settings, self._fork = store, plan.settings, plan.created.fork
 
-    def key(self, sub: Subplan, tree: str) -> str:
-        settings, spec = self._plan.settings, {key: value for key, value in sub.spec.items() if key not in _SCHEDULING}
-        shared = [settings[name] for name in ("env", "setup", "include", "resources")]
-        shared.append(protected(self._plan))
-        if "agent" in spec:
-            shared += [settings["definition_of_done"], settings["invariants"]]
+    @cached_property
+    def _forked(self) -> dict[str, Event]:
+        events = self._store.log.events(self._fork.plan) if self._fork else ()
+        return {event.data["key"]: event for event in events if event.data.get("key")}
+
+    def key(self, name: str, spec: Spec, tree: TreeId) -> str:
+        settings, own = (
+            self._settings,
+            {key: value for key, value in to_builtins(spec).items() if key not in _SCHEDULING},
+        )
+        shared: list[object] = [settings.env, settings.setup, settings.include, settings.resources, settings.protected]
+        if spec.agent is not None:
+            shared += [settings.definition_of_done, settings.invariants]
         given: object = tree
-        if "inputs" in spec:
-            wanted = matcher(spec["inputs"])
+        if spec.inputs is not None:
+            wanted = matcher(spec.inputs)
             given = [pair for pair in self._store.trees.files(tree) if wanted(pair[0])]
-        return sha256(encode([sub.name, spec, shared, given]).encode()).hexdigest()[:40]
+        return sha256(encode([name, own, to_builtins(shared), given]).encode()).hexdigest()[:40]
 
-    def find(self, sub: Subplan, tree: str) -> Ended | None:
-        if not (self._forked or sub.spec.get("cache")) or (self._forced and is_within(sub.name, self._forced)):
+    def find(self, name: str, spec: Spec, tree: TreeId, merger: Merger) -> Ended | None:
+        if self._fork and self._fork.forced and is_within(name, self._fork.forced):
             return None
-        key = self.key(sub, tree)
-        event = self._forked.get(key) or (self._store.result_with(key) if sub.spec.get("cache") else None)
+        key = self.key(name, spec, tree)
+        event = self._forked.get(key) or (self._store.result_with(key) if spec.cache else None)
         if event is None or self._store.is_collected(event.plan_id):
             return None
-        data = event.data
+        fact = fact_of(event)
+        assert isinstance(fact, ev.SubplanCompleted | ev.SubplanReused) and fact.tree
         # With `inputs`, the files around them may differ, so the old change is merged onto the new tree.
-        result = combine(Merger(self._store.trees), tree, [Revision(data["base"], data["tree"])])
-        source = {"plan": event.plan_id, "subplan": event.subplan, "version": event.version}
-        if result is None:
+        candidate = Candidate(tree, [Revision(fact.base, fact.tree)])
+        if (result := merger.using(MergeStrategy.GIT_THREE_WAY).evaluate(candidate).clean_tree) is None:
             return None
-        ended = Ended(Key(sub.name, 0), tree=result, base=tree, output=data["output"], spawn=data["spawn"])
-        ended.reuse_key, ended.source = key, source
-        return ended
+        ended = Ended(AttemptKey(name, 0), tree=result, base=tree, output=fact.output, spawn=fact.spawn, reuse_key=key)
+        ended.source = ev.Source(plan=event.plan_id, subplan=event.subplan, version=event.version)
+        read_spawn(self._settings, self._store.trees, name, spec, ended)
+        return None if ended.failure else ended

@@ -7,7 +7,8 @@ from opentelemetry import trace
 from opentelemetry.propagate import extract, inject
 
 from eventplan.actors.job import Job
-from eventplan.domain.commands import Ended, Key
+from eventplan.domain.commands import Ended
+from eventplan.domain.effects import AttemptKey, JobKey
 from eventplan.domain.state import PlanState
 
 
@@ -33,14 +34,14 @@ class Tracing:
         self._tracer = provider.get_tracer("eventplan")
         inherited = os.environ.get("TRACEPARENT")
         parent = extract({"traceparent": inherited}) if inherited else None
-        self._root = self._tracer.start_span(plan.created["name"], parent, attributes={"eventplan.plan": plan.id})
-        self._spans: dict[Key, trace.Span] = {}
+        self._root = self._tracer.start_span(plan.created.name, parent, attributes={"eventplan.plan": plan.id})
+        self._spans: dict[JobKey, trace.Span] = {}
 
     def launched(self, job: Job) -> None:
-        attributes: dict[str, str | int] = {"eventplan.plan": self._plan.id, "eventplan.attempt": job.key.attempt}
+        attributes: dict[str, str | int] = {"eventplan.plan": self._plan.id, "eventplan.attempt": job.key[-1]}
         context = trace.set_span_in_context(self._root)
         span = self._spans[job.key] = self._tracer.start_span(
-            job.key.subplan or "check", context, attributes=attributes
+            job.key.subplan if isinstance(job.key, AttemptKey) else "check", context, attributes=attributes
         )
         carrier: dict[str, str] = {}
         inject(carrier, trace.set_span_in_context(span))
@@ -48,7 +49,7 @@ class Tracing:
 
     def ended(self, ended: Ended) -> None:
         if span := self._spans.pop(ended.key, None):
-            _end(span, ended.error)
+            _end(span, ended.failure and ended.failure.text)
 
     def close(self) -> None:
         for span in self._spans.values():

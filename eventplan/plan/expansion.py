@@ -4,14 +4,17 @@ import os
 from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
-from eventplan.domain.commands import Definition
+from msgspec import convert, to_builtins
+
 from eventplan.domain.errors import TooLargeError, ValidationError, did_you_mean
-from eventplan.domain.state import Record
+from eventplan.domain.ids import Record
+from eventplan.domain.work import MAX_SUBPLANS, AgentSettings, Definition, Settings, Spec
 from eventplan.plan import loading
 from eventplan.plan.globs import match_glob
 from eventplan.plan.graph import in_plan_order
-from eventplan.plan.schema import MAX_DEPENDENCIES, MAX_DEPTH, MAX_SUBPLANS, Invariant, Plan, SubplanEntry
+from eventplan.plan.schema import MAX_DEPENDENCIES, MAX_DEPTH, Invariant, Plan, SubplanEntry, source_of
 
 # Each was checked against the agent's own documentation; docs/agents.md has the sources.
 AGENT_PRESETS = {
@@ -21,6 +24,7 @@ AGENT_PRESETS = {
     "opencode": ["opencode", "acp"],
 }
 DEFAULT_ALLOW = ["read", "edit", "delete", "move", "search", "execute", "think"]
+_PASSED_TO_SPAWNED = ("env", "secrets", "writes", "protect")
 _WHOLE_RUN = ("resources", "setup", "include")
 
 
@@ -37,34 +41,51 @@ def check_name(name: str) -> None:
         raise ValidationError(f"{name!r} cannot be a subplan's name", "use printable characters.")
 
 
+def settings_of(plan: Plan) -> Settings:
+    return convert(plan.model_dump(exclude={"name", "subplans"}) | {"checks": checks_of(plan)}, Settings)
+
+
+class _Member(NamedTuple):
+    """A definition whose keys are still being inherited."""
+
+    name: str
+    needs: list[str]
+    spec: Record
+
+
 class Expander:
     def __init__(
         self,
         root: Path,
         list_files: Callable[[], Iterable[str]],
         load: Callable[[Path], Plan] = loading.load,
-        agents: Record | None = None,
+        agents: dict[str, AgentSettings] | None = None,
     ) -> None:
         self._root, self._load = root, cache(load)
         files = cache(lambda: list(list_files()))
         self._glob = cache(lambda glob: match_glob(glob, files()))
-        self._agents = agents or {}
+        self._agents: Record = to_builtins(agents or {})
         self._count = self._edges = 0
         # Of each plan file that was read, by its absolute path.
         self.digests: dict[str, str] = {}
 
-    def expand(self, plan: Plan, parent: Definition | None = None) -> list[Definition]:
-        """The plan's subplans in the plan's order. With `parent`, as subplans that it spawned."""
+    def expand(self, plan: Plan) -> list[Definition]:
+        """The plan's subplans, in the plan's order."""
+        return self._whole(plan, "", {})
+
+    def expand_under(self, plan: Plan, name: str, spec: Spec) -> list[Definition]:
+        """The same, as subplans that another spawned."""
+        inherited = {key: value for key, value in to_builtins(spec).items() if key in _PASSED_TO_SPAWNED}
+        return self._whole(plan, f"{name}/", inherited | {"depth": spec.depth + 1})
+
+    def _whole(self, plan: Plan, prefix: str, inherited: Record) -> list[Definition]:
         if self._size(plan, {}) > MAX_SUBPLANS:
-            raise loading.too_many_subplans(str(plan._path or "the plan"))
-        if parent is None:
-            return self._plan(plan, "", {}, (), nested=False)
-        inherited: Record = {k: v for k, v in parent.spec.items() if k in ("env", "secrets", "writes", "protect")}
-        inherited["depth"] = parent.spec.get("depth", 0) + 1
-        return self._plan(plan, f"{parent.name}/", inherited, (), nested=True)
+            raise loading.too_many_subplans(source_of(plan).label)
+        members = _ordered(self._plan(plan, prefix, inherited, (), nested=bool(prefix)), source_of(plan).label)
+        return [Definition(name, needs, convert(spec, Spec)) for name, needs, spec in members]
 
     def _nested_path(self, plan: Plan, name: str) -> Path:
-        return Path(os.path.normpath((plan._path.parent if plan._path else self._root) / name))
+        return Path(os.path.normpath((file.parent if (file := source_of(plan).path) else self._root) / name))
 
     def _size(self, plan: Plan, known: dict[Path, int], depth: int = 0) -> int:
         """How many subplans there would be. A few files that include each other twice make millions."""
@@ -76,21 +97,20 @@ class Expander:
                     known[file] = 0  # a plan that includes itself is refused later, by name
                     known[file] = self._size(self._load(path), known, depth + 1)
                 each = known[file]
-            total += each * len(self._items(entry, f"{plan._path or 'the plan'}: subplans.{name}.foreach"))
+            total += each * len(self._items(entry, f"{source_of(plan).label}: subplans.{name}.foreach"))
         return total
 
-    def _plan(
-        self, plan: Plan, prefix: str, inherited: Record, outer: tuple[Path, ...], nested: bool
-    ) -> list[Definition]:
-        source = str(plan._path or "the plan")
-        outer = (*outer, plan._path.resolve()) if plan._path else outer
-        if plan._path and plan._digest:
-            self.digests[os.path.abspath(plan._path)] = plan._digest
+    def _plan(self, plan: Plan, prefix: str, inherited: Record, outer: tuple[Path, ...], nested: bool) -> list[_Member]:
+        source = source_of(plan).label
+        if file := source_of(plan).path:
+            outer = (*outer, file.resolve())
+            if digest := source_of(plan).digest:
+                self.digests[os.path.abspath(file)] = digest
         if inherited.get("depth", 0) > MAX_DEPTH:
             raise TooLargeError(f"{source}: nested past the limit of {MAX_DEPTH} levels", "flatten the plan.")
         if nested:
             inherited = _inherit(inherited, _nested_settings(plan, source))
-        groups: dict[str, list[Definition]] = {}
+        groups: dict[str, list[_Member]] = {}
         for name in _entry_order(plan, source):
             entry = plan.subplans[name]
             needs = [member.name for need in dict.fromkeys(entry.needs) for member in groups[need]]
@@ -100,16 +120,16 @@ class Expander:
             for item in self._items(entry, f"{source}: subplans.{name}.foreach"):
                 label = prefix + name + ("" if item is None else f"[{_printable(item)}]")
                 spec = _inherit(inherited, self._spec(plan, entry, item, f"{source}: subplans.{name}"))
-                groups[name] += self._members(plan, entry, Definition(label, needs, spec), outer)
+                groups[name] += self._members(plan, entry, _Member(label, needs, spec), outer)
                 if nested and plan.mode == "sequential":
                     needs = [groups[name][-1].name]
         definitions = [member for members in groups.values() for member in members]
         if nested and (checks := checks_of(plan)):
             definitions.append(self._checker(f"{prefix}checks", definitions, inherited, checks))
-        return definitions if nested else _ordered(definitions, source)
+        return definitions
 
-    def _members(self, plan: Plan, entry: SubplanEntry, own: Definition, outer: tuple[Path, ...]) -> list[Definition]:
-        source = str(plan._path or "the plan")
+    def _members(self, plan: Plan, entry: SubplanEntry, own: _Member, outer: tuple[Path, ...]) -> list[_Member]:
+        source = source_of(plan).label
         if entry.plan is None:
             return [self._counted(own, source)]
         path = self._nested_path(plan, entry.plan)
@@ -125,12 +145,12 @@ class Expander:
             members.append(self._checker(f"{own.name}/outer-checks", members, inherited, entry.checks))
         return members
 
-    def _checker(self, name: str, members: list[Definition], inherited: Record, checks: list[str]) -> Definition:
+    def _checker(self, name: str, members: list[_Member], inherited: Record, checks: list[str]) -> _Member:
         """A nested plan's checks run as a subplan that needs the rest of it and writes nothing."""
         spec = {key: value for key, value in inherited.items() if key not in ("attempts_in_parallel", "cache")}
-        return self._counted(Definition(name, [member.name for member in members], {**spec, "checks": checks}), name)
+        return self._counted(_Member(name, [member.name for member in members], {**spec, "checks": checks}), name)
 
-    def _counted(self, definition: Definition, source: str) -> Definition:
+    def _counted(self, definition: _Member, source: str) -> _Member:
         self._count += 1
         self._edges += len(definition.needs)
         if self._count > MAX_SUBPLANS:
@@ -179,11 +199,11 @@ def _entry_order(plan: Plan, source: str) -> list[str]:
         if entry.needs and plan.mode == "parallel":
             hint = 'use mode = "dependency_ordered", or remove `needs`.'
             raise ValidationError(f"{source}: subplans.{name}.needs: parallel mode cannot honour `needs`", hint)
-    entries = [Definition(name, entry.needs, {}) for name, entry in plan.subplans.items()]
+    entries = [_Member(name, entry.needs, {}) for name, entry in plan.subplans.items()]
     return [entry.name for entry in _ordered(entries, source)]
 
 
-def _ordered(definitions: list[Definition], source: str) -> list[Definition]:
+def _ordered(definitions: list[_Member], source: str) -> list[_Member]:
     try:
         for definition in definitions:
             check_name(definition.name)

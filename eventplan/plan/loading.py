@@ -10,7 +10,8 @@ from typing import Any
 import pydantic
 
 from eventplan.domain.errors import TooLargeError, ValidationError, did_you_mean
-from eventplan.plan.schema import MAX_FILE_BYTES, MAX_SUBPLANS, AgentEntry, Invariant, Plan, ResourceEntry, SubplanEntry
+from eventplan.domain.work import MAX_SUBPLANS
+from eventplan.plan.schema import MAX_FILE_BYTES, AgentEntry, Invariant, Plan, ResourceEntry, SubplanEntry, source_of
 
 _TABLES: dict[object, type[pydantic.BaseModel]] = {
     "subplans": SubplanEntry,
@@ -36,7 +37,7 @@ def load(path: Path) -> Plan:
         raise ValidationError(f"{path}: cannot read the plan: {error.strerror}", hint) from None
     plan = parse(raw, path)
     # A pipe cannot be read again.
-    plan._digest = sha256(raw).hexdigest() if path.is_file() else None
+    source_of(plan).digest = sha256(raw).hexdigest() if path.is_file() else None
     return plan
 
 
@@ -44,8 +45,8 @@ def with_overrides(plan: Plan, overrides: dict[str, Any]) -> Plan:
     """The plan with other settings, and with further `checks`."""
     given = validate(overrides, "the command line")
     update = {key: getattr(given, key) for key in overrides} | {"checks": [*plan.checks, *given.checks]}
-    plan = plan.model_copy(update=update)
-    plan._overrides = overrides
+    plan = plan.model_copy(update=update, deep=True)
+    source_of(plan).overrides = overrides
     return plan
 
 
@@ -61,7 +62,7 @@ def parse(raw: bytes, path: Path) -> Plan:
     except (ValueError, RecursionError) as error:
         raise ValidationError(f"{path}: {error}", "correct the syntax there.") from None
     plan = validate(data, str(path))
-    plan._path = path
+    source_of(plan).path = path
     return plan
 
 

@@ -1,13 +1,13 @@
 """The shape of a plan, as a file or in Python."""
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, field_validator, model_validator
 
 MAX_FILE_BYTES = 16 * 1024 * 1024
-MAX_SUBPLANS = 100_000
 MAX_DEPENDENCIES = 1_000_000
 MAX_DEPTH = 32
 
@@ -115,6 +115,22 @@ class SubplanEntry(Model):
         return self
 
 
+@dataclass
+class Source:
+    """Where a plan came from."""
+
+    path: Path | None = None
+    # The SHA-256 of that file, and the settings that flags then overrode.
+    digest: str | None = None
+    overrides: dict[str, Any] | None = None
+    # Set when a model wrote the plan: the goal, the model and its answer.
+    proposal: dict[str, Any] | None = None
+
+    @property
+    def label(self) -> str:
+        return str(self.path or "the plan")
+
+
 class Plan(SubplanConfig):
     """A goal, its subplans and its checks. The fields are the keys of the plan file."""
 
@@ -131,12 +147,7 @@ class Plan(SubplanConfig):
     resources: dict[Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$")], ResourceEntry] = {}
     subplans: dict[str, SubplanEntry] = {}
 
-    _path: Path | None = PrivateAttr(default=None)
-    # The SHA-256 of the file that it was read from, and the settings that flags then overrode.
-    _digest: str | None = PrivateAttr(default=None)
-    _overrides: dict[str, Any] | None = PrivateAttr(default=None)
-    # Set when a model wrote the plan: the goal, the model and its answer.
-    _proposal: dict[str, Any] | None = PrivateAttr(default=None)
+    _source: Source = PrivateAttr(default_factory=Source)
 
     @field_validator("invariants")
     @classmethod
@@ -149,3 +160,7 @@ class Plan(SubplanConfig):
         from eventplan.plan.loading import load
 
         return load(Path(path))
+
+
+def source_of(plan: Plan) -> Source:
+    return plan._source  # noqa: SLF001

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
+from eventplan.domain.ids import TreeId
 from eventplan.domain.patterns import matcher
 from eventplan.sandbox.caveats import Environments
 from eventplan.sandbox.processes import Command, Mount, Supervisor
@@ -27,7 +28,7 @@ class Blueprint:
     name: str | None
     root: Path
     strategy: str
-    base: str
+    base: TreeId
     history: History
     is_checkout: bool
     namespace: bool = False
@@ -45,7 +46,7 @@ class Blueprint:
     setup_identity: str = ""
 
 
-def file_times(trees: Trees, base: str, now: Snapshot) -> dict[str, int]:
+def file_times(trees: Trees, base: TreeId, now: Snapshot) -> dict[str, int]:
     """The user's own times. A file that the user has changed since counts as new, as their targets are not its."""
     times = dict(zip(now.paths, now.times, strict=True))
     return times | dict.fromkeys(trees.diff(base, now.tree), time.time_ns())
@@ -109,6 +110,6 @@ def why_no_namespace(roots: list[Path], home: Path, supervisor: Supervisor) -> s
             upper.mkdir()
             mounts.append(("overlay", str(view), str(work), str(upper), str(root)))
         code, error = supervisor.run(Command(["/bin/sh", "-c", ":"], {}), "/", mounts)
-        return (error or f"exit code {code}").removeprefix("SandboxError: ") if code else None
+        return (error.message if error else f"exit code {code}") if code else None
     finally:
         remove(scratch)

@@ -4,10 +4,11 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
+from eventplan.domain.candidates import RESOURCES, Origin, split_path
 from eventplan.domain.errors import EventplanError, NoSandboxBoundaryError, PlanError, ValidationError, did_you_mean
-from eventplan.domain.state import RESOURCES, Record, split_path
+from eventplan.domain.ids import TreeId
+from eventplan.domain.work import ResourceSettings, Settings
 from eventplan.sandbox.pool import cache_folder
 from eventplan.sandbox.resources import Resource, compute_sandbox_domains
 from eventplan.store.locks import Lock
@@ -17,13 +18,6 @@ from eventplan.vcs.snapshot import Snapshot, Snapshots, is_checkout
 
 PROJECT = "project"
 _MAX_SNAPSHOTS = 5
-
-
-class Origin(NamedTuple):
-    base: str
-    commit: str | None
-    # `base` without the user's uncommitted edits.
-    committed: str | None
 
 
 @dataclass(frozen=True)
@@ -49,10 +43,10 @@ class Boundary:
 
 
 class Boundaries:
-    def __init__(self, root: Path, settings: Record, store_folder: Path | None) -> None:
+    def __init__(self, root: Path, settings: Settings, store_folder: Path | None) -> None:
         self.root = root
         self._latest: dict[str | None, Snapshot] = {}
-        self.registry = _registry(root, settings["sandbox"], settings["resources"])
+        self.registry = _registry(root, settings.sandbox, settings.resources)
         domains = compute_sandbox_domains(self.registry.values(), self.registry)
         if orphans := domains.pop(None, None):
             hint = "give it a `strategy`, or `parents` that lead to a resource with one."
@@ -72,7 +66,7 @@ class Boundaries:
             inside = [path for path in (store_folder, cache_folder(), *others) if path and own in path.parents]
             self.all.append(Boundary(self.registry[name], own, [str(p.relative_to(own)) for p in inside]))
 
-    def snapshot(self, store: Store) -> str:
+    def snapshot(self, store: Store) -> TreeId:
         self._latest = {boundary.name: boundary.snapshots(store).take() for boundary in self.all}
         return store.trees.join({name: snapshot.tree for name, snapshot in self._latest.items()})
 
@@ -91,12 +85,12 @@ class Boundaries:
                 base = self.snapshot(store)
                 committed = None
                 with suppress(EventplanError):  # a broken filter need only stop a branch, not a run
-                    committed = head and self.without_edits(store, head, base)
+                    committed = self.without_edits(store, head, base) if head else None
                 if commit_named(self.root, "HEAD") == head:
                     return Origin(base, head, committed)
         raise PlanError("HEAD keeps moving", "let the git command that is running finish, then try again.")
 
-    def without_edits(self, store: Store, head: str, snapshot: str) -> str:
+    def without_edits(self, store: Store, head: str, snapshot: TreeId) -> TreeId:
         trees = store.trees
         clean = without_edits(trees, self.root, head, trees.split(snapshot, None), self.all[0].excluded)
         return trees.graft(clean, RESOURCES, trees.subtree(snapshot, RESOURCES))
@@ -117,20 +111,20 @@ def _location(resource: Resource) -> Path:
     return Path(resource.location or os.devnull)
 
 
-def _registry(root: Path, default_strategy: str, entries: dict[str, Record]) -> dict[str, Resource]:
+def _registry(root: Path, default_strategy: str, entries: dict[str, ResourceSettings]) -> dict[str, Resource]:
     if PROJECT in entries:
         raise ValidationError(f'resources.{PROJECT}: "{PROJECT}" names the project itself', "choose another name.")
-    paths = {PROJECT: root} | {name: (root / os.path.expanduser(e["path"])).resolve() for name, e in entries.items()}
+    paths = {PROJECT: root} | {name: (root / os.path.expanduser(e.path)).resolve() for name, e in entries.items()}
     registry = {PROJECT: Resource(PROJECT, (), True, default_strategy, str(root))}
     for name, entry in entries.items():
         if not paths[name].exists():
             raise ValidationError(f"resources.{name}: {paths[name]} does not exist", "correct its `path`.")
-        for parent in entry["parents"]:
+        for parent in entry.parents:
             if parent not in paths:
                 hint = did_you_mean(parent, list(paths))
                 raise ValidationError(f'resources.{name}.parents: there is no resource "{parent}"', hint)
         around = [other for other, path in paths.items() if path in paths[name].parents or path == root == paths[name]]
-        parents = entry["parents"] or sorted(set(around) - {name}, key=lambda other: -len(paths[other].parts))[:1]
-        strategy = entry["strategy"] or ("none" if parents else default_strategy)
+        parents = entry.parents or sorted(set(around) - {name}, key=lambda other: -len(paths[other].parts))[:1]
+        strategy = entry.strategy or ("none" if parents else default_strategy)
         registry[name] = Resource(name, parents, strategy != "none", strategy, str(paths[name]))
     return registry

@@ -11,10 +11,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from eventplan.domain.errors import SandboxError
+from eventplan.domain.ids import EMPTY, TreeId
 from eventplan.sandbox.blueprint import Blueprint
 from eventplan.sandbox.index import Index
 from eventplan.vcs.disk import is_racy, lstat, remove, signature, write_file
-from eventplan.vcs.trees import EMPTY, Trees, parents_of
+from eventplan.vcs.trees import Trees, parents_of
 from eventplan.vcs.watch import Watcher
 
 # By number: fcntl names it only from Python 3.12, and many builds of Python lack os.copy_file_range.
@@ -24,7 +25,7 @@ _SETTLING_SECONDS = 0.005
 
 @dataclass
 class Manifest:
-    tree: str = EMPTY
+    tree: TreeId = EMPTY
     # Each file's stat signature; None if it cannot be trusted.
     files: dict[str, int | None] = field(default_factory=dict)
     folders: set[str] = field(default_factory=lambda: {""})
@@ -160,7 +161,7 @@ class SandboxFiles:
         self._watcher.drain()
         self._touched, self._survey = set(), Survey()
 
-    def check_out(self, tree: str, template: "SandboxFiles | None" = None) -> None:
+    def check_out(self, tree: TreeId, template: "SandboxFiles | None" = None) -> None:
         """Go from the tree that the folder holds to another. Files that `template` holds are copied from it."""
         diff = self._trees.diff(self.manifest.tree, tree)
         self.drop([path for path, (old, _) in diff.items() if old])

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import Path
 
+from eventplan.domain.candidates import RESOURCES
 from eventplan.domain.errors import SandboxError
-from eventplan.domain.state import RESOURCES
 from eventplan.vcs.disk import entry_at, open_up, remove
 from eventplan.vcs.git import make_repository, run_git, split
 from eventplan.vcs.trees import parents_of, too_deep

@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from eventplan.domain.state import Record
+from eventplan.domain.failure import Failure, FailureKind
+from eventplan.domain.ids import Record
 from eventplan.sandbox import supervisor
 from eventplan.sandbox.supervisor import MARKER
 
@@ -64,7 +65,7 @@ class Command:
 class Exit(NamedTuple):
     code: int
     # Why the command could not be started or followed.
-    error: str | None = None
+    failure: Failure | None = None
 
 
 def end_marked(marker: str) -> None:
@@ -132,13 +133,13 @@ class Supervisor:
             *lines, notes = (notes + payload).split(b"\n")
             for line in lines:
                 if line.startswith(b"!"):
-                    error = os.fsdecode(line[1:])
+                    error = Failure.parse(os.fsdecode(line[1:]))
                 elif command.on_note:
                     with suppress(ValueError):  # the command may use the descriptor for ends of its own
                         command.on_note(json.loads(line))
         self._process.wait()
         end_marked(self._marker)
-        return Exit(-9, "CrashError: the process that supervised the command was killed")
+        return Exit(-9, Failure.because(FailureKind.CRASH, "the process that supervised the command was killed"))
 
     def _send(self, *message: object) -> None:
         with suppress(BrokenPipeError):  # `_listen` finds it dead

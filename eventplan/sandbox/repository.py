@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
+from eventplan.domain.ids import TreeId
 from eventplan.sandbox.index import Index
 from eventplan.vcs.disk import remove
 from eventplan.vcs.git import git, run_git, split
@@ -41,7 +42,7 @@ class History:
     head: str | None = None
     head_tree: str | None = None
     # `head` as it is checked out.
-    head_files: str | None = None
+    head_files: TreeId | None = None
     # Where HEAD points when the files are `head_files`: a ref, or None for the commit itself.
     branch: str | None = f"refs/heads/{OWN_BRANCH}"
     refs: bytes = b""
@@ -49,7 +50,7 @@ class History:
     shallow: bytes = b""
 
     @classmethod
-    def of(cls, root: Path, commit: str | None = None, files: str | None = None) -> Self:
+    def of(cls, root: Path, commit: str | None = None, files: TreeId | None = None) -> Self:
         """`commit` is where the plan started, and `files` is that commit as it was checked out."""
         settings = _settings(root)
         effective = dict(settings)
@@ -74,7 +75,7 @@ class History:
             objects=f"{common}/objects",
             head=head,
             head_tree=tree,
-            head_files=files if files and head == commit else tree,
+            head_files=files if files and head == commit else TreeId(tree),
             branch=None if branch == "HEAD" else branch,
             refs=b"".join(b"%s %s\n" % (name, ref) for name, ref, target in refs if not target),
             symbolic_refs={os.fsdecode(ref): os.fsdecode(target) for _, ref, target in refs if target},
@@ -132,7 +133,7 @@ class Repositories:
     def __init__(self, history: History) -> None:
         self._history, self._config = history, _config_text(history)
 
-    def create(self, folder: Path, tree: str, index: Index, alternates: list[str]) -> None:
+    def create(self, folder: Path, tree: TreeId, index: Index, alternates: list[str]) -> None:
         history = self._history
         remove(folder)
         for name in ("objects/info", "refs/heads", "info"):

@@ -7,8 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
+from eventplan.domain.candidates import Origin, split_path
 from eventplan.domain.errors import ConfigurationError, SandboxError
-from eventplan.domain.state import PlanState, split_path
+from eventplan.domain.ids import TreeId
+from eventplan.domain.work import Settings
 from eventplan.sandbox.blueprint import Blueprint, file_times, include_ignored, show_ignored, why_no_namespace
 from eventplan.sandbox.boundaries import PROJECT, Boundaries
 from eventplan.sandbox.caveats import editable_installs, environments, stale_environments
@@ -24,29 +26,31 @@ from eventplan.vcs.trees import Trees
 
 
 def draw_blueprints(
-    boundaries: Boundaries, store: Store, plan: PlanState, namespace: bool
+    boundaries: Boundaries, store: Store, settings: Settings, origin: Origin, namespace: bool
 ) -> tuple[list[Blueprint], list[str]]:
     """Each boundary as a blueprint, and warnings about what its sandboxes cannot do."""
-    blueprints, warnings, settings = [], [], plan.settings
+    blueprints, warnings = [], []
     for boundary in boundaries.all:
-        root, tree, now = boundary.root, store.trees.split(plan.base, boundary.name), boundaries.latest(store, boundary)
-        commit, files = (None if boundary.name else plan.created.get(key) for key in ("commit", "committed"))
-        history = History.of(root, commit, files and store.trees.split(files, None))
+        root, tree, now = (
+            boundary.root,
+            store.trees.split(origin.base, boundary.name),
+            boundaries.latest(store, boundary),
+        )
+        commit, files = (None, None) if boundary.name else origin[1:]
+        history = History.of(root, commit, store.trees.split(files, None) if files else None)
         blueprint = Blueprint(boundary.name, root, boundary.strategy, tree, history, is_checkout(root), namespace)
         blueprint.times = file_times(store.trees, tree, now)
         ignored = list_ignored(root, now.nested, boundary.excluded)
         if namespace:
             show_ignored(blueprint, ignored)
         else:
-            include_ignored(blueprint, ignored, settings["include"])
-            blueprint.caveats = editable_installs(root, ignored, settings["checks"])
+            include_ignored(blueprint, ignored, settings.include)
+            blueprint.caveats = editable_installs(root, ignored, settings.checks)
             warnings += blueprint.caveats
-        blueprint.environments = environments(root, ignored, boundary.name is None and bool(settings["setup"]))
-        if boundary.name is None and settings["setup"]:
-            blueprint.setup = settings["setup"]
-            blueprint.setup_identity = short_hash(
-                (blueprint.setup, tree, settings["env"], namespace, blueprint.mounted)
-            )
+        blueprint.environments = environments(root, ignored, boundary.name is None and bool(settings.setup))
+        if boundary.name is None and settings.setup:
+            blueprint.setup = settings.setup
+            blueprint.setup_identity = short_hash((blueprint.setup, tree, settings.env, namespace, blueprint.mounted))
         blueprints.append(blueprint)
     return blueprints, warnings
 
@@ -89,7 +93,7 @@ class Sandboxes:
                 self._supervisors.append(supervisor)
 
     @contextmanager
-    def take(self, tree: str, run_setup: Callable[["SandboxSet", str], None]) -> Iterator["SandboxSet"]:
+    def take(self, tree: TreeId, run_setup: Callable[["SandboxSet", str], None]) -> Iterator["SandboxSet"]:
         """Sandboxes that hold `tree`, for one user. One that fails is thrown away, not recycled."""
         held: dict[str, Sandbox] = {}
         broken = True
@@ -146,7 +150,7 @@ class SandboxSet:
             command = replace(command, env=command.env | variables)
             return supervisor.run(command, str(self.project.seen_at), mounts or None)
 
-    def caveats(self, tree: str) -> list[str]:
+    def caveats(self, tree: TreeId) -> list[str]:
         """Why a check that starts from this tree may pass here, and fail on a fresh checkout."""
         trees, found = self._owner.trees, []
         for blueprint in self._owner.blueprints:
@@ -161,7 +165,7 @@ class SandboxSet:
         resource, inner = split_path(path)
         return os.path.join(self.locations[resource] if resource else self.project.seen_at, inner)
 
-    def capture(self) -> str:
+    def capture(self) -> TreeId:
         try:
             return self._owner.trees.join({sandbox.blueprint.name: sandbox.capture() for sandbox in self._sandboxes})
         except OSError as error:

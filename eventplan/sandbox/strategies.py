@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from eventplan.domain.errors import SandboxError
-from eventplan.domain.state import Changes
+from eventplan.domain.ids import EMPTY, Changes, TreeId
 from eventplan.sandbox.blueprint import Blueprint
 from eventplan.sandbox.files import Manifest, SandboxFiles
 from eventplan.sandbox.index import Index
@@ -17,7 +17,7 @@ from eventplan.sandbox.pool import PoolEntry
 from eventplan.sandbox.processes import Mount
 from eventplan.sandbox.repository import Repositories
 from eventplan.vcs.disk import lstat, remove, signature, store_file, write_file
-from eventplan.vcs.trees import EMPTY, Trees, hash_of, is_folder, parents_of
+from eventplan.vcs.trees import Trees, is_folder, parents_of, tree_of
 
 RunSetup = Callable[["Sandbox"], None]
 
@@ -44,7 +44,7 @@ class Sandbox(ABC):
         """Where a command finds the files."""
         return self.blueprint.root if self.blueprint.namespace else self.path
 
-    def prepare(self, tree: str, run_setup: RunSetup) -> None:
+    def prepare(self, tree: TreeId, run_setup: RunSetup) -> None:
         """Hold exactly this tree, whatever the sandbox was used for before."""
         remove(self.scratch)
         self.fill(tree, run_setup)
@@ -64,10 +64,10 @@ class Sandbox(ABC):
     def _index(self) -> Index: ...
 
     @abstractmethod
-    def fill(self, tree: str, run_setup: RunSetup) -> None: ...
+    def fill(self, tree: TreeId, run_setup: RunSetup) -> None: ...
 
     @abstractmethod
-    def _changed_tree(self) -> str: ...
+    def _changed_tree(self) -> TreeId: ...
 
     @abstractmethod
     def _cover(self) -> Mount: ...
@@ -78,7 +78,7 @@ class Sandbox(ABC):
     def discard(self) -> None:
         self._pooled.discard()
 
-    def capture(self) -> str:
+    def capture(self) -> TreeId:
         """The files as they are now, less the ignored ones."""
         tree = self._changed_tree()
         if tree == EMPTY != self._tree and self._repositories and not (self.path / ".git").exists():
@@ -95,7 +95,7 @@ class Sandbox(ABC):
             if source and self._repositories and os.path.isdir(source)
         }
 
-    def _start_repository(self, tree: str) -> None:
+    def _start_repository(self, tree: TreeId) -> None:
         self._tree = tree
         if self._repositories:
             self._trees.objects.flush()
@@ -174,7 +174,7 @@ class FolderSandbox(Sandbox):
         self._template = template
         self._ignored_are_in = False
 
-    def fill(self, tree: str, run_setup: RunSetup) -> None:
+    def fill(self, tree: TreeId, run_setup: RunSetup) -> None:
         folder, blueprint = self.folder, self.blueprint
         folder.restore()
         if folder.manifest.setup != (blueprint.setup and blueprint.setup_identity):
@@ -224,7 +224,7 @@ class FolderSandbox(Sandbox):
     def _cover(self) -> Mount:
         return "bind", str(self.blueprint.root), str(self.path)
 
-    def _changed_tree(self) -> str:
+    def _changed_tree(self) -> TreeId:
         survey, extras = self.folder.survey(), self.folder.manifest.extras
         changes: Changes = dict.fromkeys(survey.gone - extras.keys())
         changes |= {path: self._store(path) for path in survey.changed - extras.keys()}
@@ -275,7 +275,7 @@ class OverlaySandbox(Sandbox):
         super().__init__(blueprint, trees, pooled, repositories)
         self._get_lower = get_lower
 
-    def fill(self, tree: str, run_setup: RunSetup) -> None:
+    def fill(self, tree: TreeId, run_setup: RunSetup) -> None:
         self._lower = self._get_lower(run_setup)
         self.setup_layer = self._lower.setup_layer
         remove(self.path)
@@ -299,21 +299,21 @@ class OverlaySandbox(Sandbox):
                 index.drop(path)
         return index
 
-    def _write_difference(self, old: str, new: str, folder: str) -> None:
+    def _write_difference(self, old: TreeId, new: TreeId, folder: str) -> None:
         os.mkdir(folder)
         before, after = self._trees.entries(old), self._trees.entries(new)
         for name in {name for name, _ in before.items() ^ after.items()}:
             if (entry := after.get(name)) is None:
                 os.mknod(f"{folder}/{name}", stat.S_IFCHR, 0)  # a whiteout
             elif is_folder(entry):
-                self._write_difference(self._trees.subtree(old, name), hash_of(entry), f"{folder}/{name}")
+                self._write_difference(self._trees.subtree(old, name), tree_of(entry), f"{folder}/{name}")
             else:
                 write_file(self._trees, f"{folder}/{name}", entry)
 
     def _cover(self) -> Mount:
         return self._overlay(self.blueprint.root, self.path, self._lower.path)
 
-    def _changed_tree(self) -> str:
+    def _changed_tree(self) -> TreeId:
         if not self.path.is_dir() or not self._lower.path.is_dir():
             raise self._vanished()
         changes: Changes = {}

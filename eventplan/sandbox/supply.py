@@ -7,12 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from eventplan.domain.errors import EventplanError
+from eventplan.domain.ids import EMPTY
 from eventplan.sandbox.blueprint import Blueprint
 from eventplan.sandbox.pool import Pool, sweep
 from eventplan.sandbox.repository import Repositories
 from eventplan.sandbox.strategies import FolderSandbox, OverlaySandbox, RunSetup, Sandbox
 from eventplan.vcs.disk import remove
-from eventplan.vcs.trees import EMPTY, Trees
+from eventplan.vcs.trees import Trees
 
 
 class Supply:

@@ -1,36 +1,33 @@
 """A project's plans, phase by phase."""
 
+import json
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-from eventplan.actors import strategist
-from eventplan.actors.strategist import StrategizeResult
-from eventplan.domain import events as ev
-from eventplan.domain.commands import Definition
-from eventplan.domain.errors import MergeConflictError, PlanError, ValidationError, describe
-from eventplan.domain.state import Record
-from eventplan.engine import phases
-from eventplan.engine.interactive import take_sandboxes
-from eventplan.engine.notices import merge_complete
-from eventplan.engine.runner import Runner
-from eventplan.engine.session import Session, current_user, new_plan_id, open_session
-from eventplan.plan.expansion import Expander
-from eventplan.plan.schema import Plan, SubplanConfig
-from eventplan.sandbox.boundaries import Boundaries
-from eventplan.services.subplans import SubplanExecutionService
+from msgspec import convert, to_builtins
+
+from eventplan.actors.strategist import StrategizeResult, StrategyDecision
+from eventplan.domain.chain import encode
+from eventplan.domain.commands import Execute, QueueExecute, Request, Retry, Strategize
+from eventplan.domain.errors import MergeConflictError, PlanError, ValidationError
+from eventplan.domain.ids import Record
+from eventplan.domain.moves import lent_work, way_on
+from eventplan.domain.state import PlanState, Stage
+from eventplan.domain.work import Lent
+from eventplan.engine import launch
+from eventplan.engine.loop import drive, new_plan_id
+from eventplan.engine.performers import Means
+from eventplan.plan.schema import Plan
 from eventplan.store.eventlog import EventLog, log_of
 from eventplan.store.location import find_root, find_store
 from eventplan.store.log import Log
 from eventplan.store.store import Store
 from eventplan.store.subscribers import OnEvent
-from eventplan.vcs.merge.merger import Merger
-from eventplan.vcs.snapshot import list_files
 from eventplan.views.changeset import ChangeSet, changeset
 from eventplan.views.status import PlanStatus, plan_status
-from eventplan.workers.base import Workers
 from eventplan.workers.sandboxed import LocalWorkers
 
 StrategizeActor = Callable[[PlanStatus], StrategizeResult]
@@ -46,13 +43,10 @@ class ExecuteResult:
         return self.changeset.id
 
 
-def expander(plan: Plan, root: Path, store_folder: Path | None) -> Expander:
-    """Check a plan's resources against a project. Changes nothing."""
-    try:
-        boundaries = Boundaries(root, phases.settings_of(plan), store_folder)
-    except ValidationError as error:
-        raise type(error)(f"{plan._path or 'the plan'}: {error}", error.hint) from None
-    return Expander(root, lambda: list_files(root, boundaries.all[0].excluded))
+def _find(store: Store, plan_id: str) -> str:
+    if not plan_id or not plan_id.strip():
+        raise ValidationError("plan_id cannot be empty")
+    return store.resolve(plan_id)
 
 
 class PlanLifecycleService:
@@ -65,44 +59,16 @@ class PlanLifecycleService:
 
     def create_plan(self, plan: Plan) -> str:
         """Snapshot the project, log the plan, and return its id. It needs no subplans if an actor does its work."""
-        definitions = expander(plan, self._root, self._store.folder).expand(plan) if plan.subplans else []
-        settings = phases.settings_of(plan)
-        with open_session(self._store, new_plan_id()) as session:
-            self._create(session, plan.name, settings, self._boundaries(settings), definitions, proposal=plan._proposal)
-        return session.plan_id
+        draft = launch.draft(plan, self._root, self._store.folder, may_be_empty=True)
+        return drive(self._store, new_plan_id(), [draft.request(self._store)], Means(draft.boundaries)).id
 
     def get_plan(self, plan_id: str) -> PlanStatus:
-        plan_id = self._find(plan_id)
+        plan_id = _find(self._store, plan_id)
         return plan_status(self._store.load(plan_id), self._store.is_live(plan_id))
 
     def queue_execute(self, plan_id: str) -> None:
         """Move a plan that has been strategized on to the execute phase."""
-        with open_session(self._store, self._find(plan_id)) as session:
-            session.require("execute_queued", "queue")
-            session.emit(ev.ExecuteQueued())
-
-    def _find(self, plan_id: str) -> str:
-        if not plan_id or not plan_id.strip():
-            raise ValidationError("plan_id cannot be empty")
-        return self._store.resolve(plan_id)
-
-    def _boundaries(self, settings: Record) -> Boundaries:
-        return Boundaries(self._root, settings, self._store.folder)
-
-    def _create(
-        self,
-        session: Session,
-        name: str,
-        settings: Record,
-        boundaries: Boundaries,
-        definitions: list[Definition],
-        **more: Any,
-    ) -> None:
-        assert self._store.checkout is not None
-        if "base" not in more:
-            more |= boundaries.origin(session.store)._asdict()
-        more |= {"checkout": self._store.checkout.claim(), "folder": str(self._root)}
-        phases.create(session, ev.PlanCreated(name=name, settings=settings, user=current_user(), **more), definitions)
+        drive(self._store, _find(self._store, plan_id), [QueueExecute()])
 
 
 class PlanExecutor:
@@ -116,60 +82,44 @@ class PlanExecutor:
         """An execute actor gets a sandbox's folder to write in, and may return a record of each tool call."""
         if lifecycle is None:
             raise ValidationError("the lifecycle service cannot be None")
-        self._lifecycle, self._sandbox_root = lifecycle, sandbox_root
+        self._store, self._sandbox_root = lifecycle._store, sandbox_root  # noqa: SLF001
         self._strategize_actor, self._execute_actor = strategize_actor, execute_actor
 
     def run_strategize(self, plan_id: str, on_event: OnEvent | None = None) -> StrategizeResult:
-        with open_session(self._lifecycle._store, self._lifecycle._find(plan_id), on_event) as session:
-            return self._strategize(session)
-
-    def run_execute(self, plan_id: str, on_event: OnEvent | None = None) -> ExecuteResult:
-        """Raises PlanError if the phase fails, and MergeConflictError if it ends with conflicts."""
-        with open_session(self._lifecycle._store, self._lifecycle._find(plan_id), on_event) as session:
-            self._execute(session)
-        status = plan_status(session.state)
-        if status.conflicts:
-            raise MergeConflictError(f"plan {status.id} has conflicts", f"run `{status.next}`.", status.conflicts)
-        if status.state != "complete":
-            raise PlanError(f"the execute phase failed: {status.error or status.state}", f"run `{status.next}`.")
-        return ExecuteResult(changeset(session.store.trees, session.state))
-
-    def _strategize(self, session: Session) -> StrategizeResult:
-        plan, actor = session.state, self._strategize_actor
-        return phases.strategize(
-            session, lambda: actor(plan_status(plan, True)) if actor else strategist.strategize(plan.settings)
+        actor = self._strategize_actor
+        means = Means(strategist=(lambda plan: actor(plan_status(plan, True))) if actor else None)
+        plan = drive(self._store, _find(self._store, plan_id), [Strategize()], means, on_event)
+        return StrategizeResult(
+            [StrategyDecision(**to_builtins(one)) for one in plan.decisions], to_builtins(plan.invariants)
         )
 
-    def _execute(self, session: Session, client: Any = None, boundaries: Boundaries | None = None) -> None:
-        plan = session.state
-        if any(not sub.spec for sub in plan.subplans.values()):
-            hint = "call execute_all again with this log and plan_id."
-            raise PlanError(f"plan {plan.id} runs a Python executor, which only its own program has", hint)
-        boundaries = boundaries or self._lifecycle._boundaries(plan.settings)
-        local = LocalWorkers(boundaries, self._sandbox_root)
-        if self._execute_actor:
-            runner = Runner(session, local)
-            phases.execute(runner, Merger(session.store.trees), lambda: self._act(session, local))
-            return
-        workers: Workers = local
-        if client is not None:
-            from eventplan.workers.dask_cluster import DaskWorkers
+    def run_execute(self, plan_id: str, on_event: OnEvent | None = None) -> ExecuteResult:
+        """Raises PlanError if the phase fails, and MergeConflictError if it ends with conflicts.
 
-            workers = DaskWorkers(boundaries, client)
-        config = SubplanConfig.model_construct(**{name: plan.settings[name] for name in SubplanConfig.model_fields})
-        SubplanExecutionService(config, workers)._execute(session)
+        Where an execute actor has failed, calling this again retries it.
+        """
+        store, actor = self._store, self._execute_actor
+        plan = store.load(plan_id := _find(store, plan_id))
+        act = partial(self._act, actor, plan_id) if actor else None
+        means = Means(workers=lambda boundaries: LocalWorkers(boundaries(), self._sandbox_root, act=act))
+        again: list[Request] = [Retry()] if actor and plan.stage is Stage.ERRORED and lent_work(plan) else []
+        if actor:
+            means.lent = Lent.ACTOR
+            launch.lend(store, plan_id, means)
+        plan = drive(store, plan_id, [*again, Execute(means.lent)], means, on_event)
+        if plan.has_passed:
+            launch.lend(store, plan_id, None)
+        return self._result(plan)
 
-    def _act(self, session: Session, workers: LocalWorkers) -> None:
-        """Run an injected actor in place of the plan's subplans."""
-        assert self._execute_actor and workers.sandboxes
-        plan = session.state
-        session.commit()
-        try:
-            with take_sandboxes(plan, workers.sandboxes, plan.base) as held:
-                if held.project.blueprint.strategy == "overlay":
-                    raise ValidationError("an execute actor cannot work in an overlay", 'use sandbox = "auto".')
-                held.project.enter()
-                calls = list(self._execute_actor(plan_status(plan, True), held.project.path) or ())
-                session.emit(merge_complete(session.store.trees, plan.base, held.capture(), calls))
-        except Exception as error:
-            session.emit(ev.ExecuteErrored(error=describe(error)))
+    def _act(self, actor: ExecuteActor, plan_id: str, folder: Path) -> list[Record]:
+        calls = list(actor(plan_status(self._store.load(plan_id), True), folder) or ())
+        # What the log could not hold must fail the actor, not the run.
+        return convert(json.loads(encode(calls)), list[Record])
+
+    def _result(self, plan: PlanState) -> ExecuteResult:
+        status, hint = plan_status(plan), f"run `{way_on(plan)}`."
+        if status.conflicts:
+            raise MergeConflictError(f"plan {status.id} has conflicts", hint, status.conflicts)
+        if not plan.has_passed:
+            raise PlanError(f"the execute phase failed: {status.error or status.state}", hint)
+        return ExecuteResult(changeset(self._store.trees, plan))

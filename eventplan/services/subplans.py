@@ -1,33 +1,35 @@
 """Running and merging subplans, with or without a project."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
-from eventplan.actors import strategist
 from eventplan.domain import events as ev
-from eventplan.domain.commands import Definition
-from eventplan.domain.decide.merge_line import attribute
+from eventplan.domain import work
+from eventplan.domain.candidates import Candidate, Patch, attribute
+from eventplan.domain.commands import CarryOn, Create
+from eventplan.domain.conflicts import Conflict, conflicts_of
 from eventplan.domain.errors import MergeConflictError, ValidationError
-from eventplan.domain.machines import TO_EXECUTE, TO_STRATEGIZE
-from eventplan.domain.state import Changes, Pending, PlanState, Record
-from eventplan.engine import phases
-from eventplan.engine.runner import Runner
-from eventplan.engine.session import Session, current_user, new_plan_id, open_session
-from eventplan.plan.expansion import check_name
+from eventplan.domain.ids import EMPTY
+from eventplan.domain.state import PlanState, SubplanState
+from eventplan.domain.work import MAX_SUBPLANS, Definition
+from eventplan.engine.loop import current_user, drive, new_plan_id
+from eventplan.engine.performers import Means
+from eventplan.plan.expansion import check_name, settings_of
 from eventplan.plan.graph import in_plan_order
 from eventplan.plan.loading import too_many_subplans
-from eventplan.plan.schema import MAX_SUBPLANS, MergeStrategy, Plan, SubplanConfig
+from eventplan.plan.schema import MergeStrategy, Plan, SubplanConfig
 from eventplan.store.eventlog import EventLog, log_of
 from eventplan.store.log import Log
 from eventplan.store.store import Store
 from eventplan.store.subscribers import OnEvent
 from eventplan.vcs.merge.merger import Merger
 from eventplan.vcs.objects import Objects
-from eventplan.vcs.trees import EMPTY, Files, Trees
-from eventplan.views.status import Conflict, SubplanStatus, conflicts_of, has_passed, subplan_statuses
-from eventplan.workers.base import Workers
-from eventplan.workers.functions import Executor, FileMap, FunctionWorkers, SubplanOutput, store_files
+from eventplan.vcs.trees import Files, Trees
+from eventplan.views.status import SubplanStatus, executor_status, subplan_statuses
+from eventplan.workers.functions import FileMap, FunctionWorkers, SubplanOutput, store_files
+
+Executor = Callable[[SubplanStatus], SubplanOutput | Awaitable[SubplanOutput]]
 
 
 @dataclass(frozen=True)
@@ -65,41 +67,37 @@ class SubplanMergeService:
     def strategy(self) -> MergeStrategy:
         return self._strategy
 
-    def _merger(self, trees: Trees) -> Merger:
-        return Merger(trees, self._strategy)
-
     def merge(self, base_files: FileMap, outputs: Mapping[str, SubplanOutput]) -> MergeResult:
         """Merge outputs, by subplan id, in the order given. Each counts from `base_files`."""
         if not outputs:
             raise ValidationError("outputs cannot be empty")
         trees = Trees(Objects(None))
-        base, merger = trees.write(EMPTY, store_files(trees, EMPTY, base_files)), self._merger(trees)
-        pending = Pending()
-        merged: list[tuple[str, Changes | None]] = []
-        conflicts: list[Record] = []
-        discarded: list[Record] = []
-        for name, output in outputs.items():
-            pairs = (
+        base, patches = trees.write(EMPTY, store_files(trees, EMPTY, base_files)), []
+        for output in outputs.values():
+            sides = (
                 (path, trees.file(base, path), new) for path, new in store_files(trees, base, output.files).items()
             )
-            merge = merger.merge(base, pending, base, {path: (old, new) for path, old, new in pairs if old != new})
+            patches.append(Patch(base, {path: (old, new) for path, old, new in sides if old != new}))
+        merger = Merger(trees, work.MergeStrategy(self._strategy))
+        tree, merges, _ = merger.evaluate(Candidate(base, patches), past_conflicts=True)
+        written = [(name, merge.changes) for name, merge in zip(outputs, merges, strict=True)]
+        conflicts, discarded = [], []
+        for index, merge in enumerate(merges):
             if merge.conflicts or merge.discarded:
-                conflicts += attribute(merge.conflicts, merged, name)
-                discarded += attribute(merge.discarded, merged, name)
-            pending.add(merge.changes)
-            merged.append((name, merge.changes))
+                conflicts += attribute(merge.conflicts, written[:index], written[index][0])
+                discarded += attribute(merge.discarded, written[:index], written[index][0])
         if conflicts and self._strategy == "fail_on_conflict":
-            paths = ", ".join(dict.fromkeys(item["path"] for item in conflicts))
+            paths = ", ".join(dict.fromkeys(item.path for item in conflicts))
             raise MergeConflictError(f"conflicts in {paths}", "use another strategy.", conflicts_of(conflicts))
-        return MergeResult(Files(trees, trees.write(base, pending)), conflicts_of(conflicts), conflicts_of(discarded))
+        return MergeResult(Files(trees, tree), conflicts_of(conflicts), conflicts_of(discarded))
 
 
 class SubplanExecutionService:
-    def __init__(self, config: SubplanConfig, executor: Executor | Workers, log: EventLog | None = None) -> None:
+    def __init__(self, config: SubplanConfig, executor: Executor, log: EventLog | None = None) -> None:
         """`executor` is called once for each attempt, on a thread of its own. It may be `async`."""
         if not isinstance(config, SubplanConfig):
             raise ValidationError(f"config cannot be {config!r}", "pass a SubplanConfig.")
-        if not callable(executor) and not isinstance(executor, Workers):
+        if not callable(executor):
             raise ValidationError(f"executor cannot be {executor!r}", "pass a function that takes a SubplanStatus.")
         self._config, self._executor, self._log = config, executor, log
         self._merge_service = SubplanMergeService(config.merge)
@@ -129,32 +127,22 @@ class SubplanExecutionService:
         if plan_id is not None:
             check_name(plan_id)
         store = Store(log_of(self._log) if self._log else Log())
-        with open_session(store, plan_id or new_plan_id(), on_event) as session:
-            plan, trees = session.state, store.trees
+        trees, plan_id = store.trees, plan_id or new_plan_id()
+        with store.using_objects():
             base = trees.write(EMPTY, store_files(trees, EMPTY, base_files or {}))
-            settings = phases.settings_of(Plan(**self._config.model_dump(include=set(SubplanConfig.model_fields))))
-            if plan.state == "new":
-                created = ev.PlanCreated(name="Subplans", settings=settings, base=base, user=current_user())
-                phases.create(session, created, definitions)
-            elif base != plan.base or settings["merge"] != plan.settings["merge"] or not _same(plan, definitions):
-                message = f'plan "{plan.id}" was started with other subplans, base files or merge strategy'
+            settings = settings_of(Plan(**self._config.model_dump(include=set(SubplanConfig.model_fields))))
+            created = ev.PlanCreated(name="Subplans", settings=settings, base=base, user=current_user())
+            if store.has(plan_id) and not _same(store.load(plan_id), created, definitions):
+                message = f'plan "{plan_id}" was started with other subplans, base files or merge strategy'
                 raise ValidationError(message, "pass the same ones to resume it, or use another plan_id.")
-            if plan.state in TO_STRATEGIZE:
-                phases.strategize(session, lambda: strategist.strategize(plan.settings))
-            if plan.state in TO_EXECUTE:
-                self._execute(session)
-        conflicts = conflicts_of(plan.conflicts())
-        merged = MergeResult(
-            Files(trees, trees.write(plan.tree, plan.pending)), conflicts, conflicts_of(plan.discarded)
-        )
+            first = [] if store.has(plan_id) else [Create(created, definitions, snapshot=False)]
+            means = Means(workers=lambda _: FunctionWorkers(self._executor, executor_status))
+            plan = drive(store, plan_id, [*first, CarryOn(work.Lent.EXECUTOR)], means, on_event)
+        files = Files(trees, trees.write(plan.tree, plan.pending))
+        merged = MergeResult(files, conflicts_of(plan.conflicts()), conflicts_of(plan.discarded))
         results = subplan_statuses(plan)
-        failed = [status.subplan_id for status in results if status.state == "errored"]
-        return SubplanExecutionResult(plan.id, has_passed(plan), results, failed, merged)
-
-    def _execute(self, session: Session) -> None:
-        workers = self._executor if isinstance(self._executor, Workers) else FunctionWorkers(self._executor)
-        runner, merger = Runner(session, workers), self._merge_service._merger(session.store.trees)
-        phases.execute(runner, merger, lambda: runner.run_subplans(merger))
+        failed = [status.subplan_id for status in results if status.state == SubplanState.ERRORED]
+        return SubplanExecutionResult(plan.id, plan.has_passed, results, failed, merged)
 
     def _definitions(
         self, statuses: Sequence[SubplanStatus], graph: Mapping[str, Sequence[str]] | None
@@ -174,9 +162,10 @@ class SubplanExecutionService:
             check_name(name)
         if unknown := graph.keys() - names:
             raise ValidationError(f'the dependency graph names "{min(unknown)}", which is not among the subplans')
-        return in_plan_order([Definition(name, list(dict.fromkeys(graph.get(name, ()))), {}) for name in names])
+        spec = work.Spec()
+        return in_plan_order([Definition(name, list(dict.fromkeys(graph.get(name, ()))), spec) for name in names])
 
 
-def _same(plan: PlanState, definitions: list[Definition]) -> bool:
-    logged = {name: set(sub.needs) for name, sub in plan.subplans.items()}
-    return logged == {name: set(needs) for name, needs, _ in definitions}
+def _same(plan: PlanState, created: ev.PlanCreated, definitions: list[Definition]) -> bool:
+    logged = plan.base, plan.settings.merge, {name: set(sub.needs) for name, sub in plan.subplans.items()}
+    return logged == (created.base, created.settings.merge, {name: set(needs) for name, needs, _ in definitions})

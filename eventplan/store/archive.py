@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tempfile
 import zipfile
 import zlib
@@ -11,11 +12,14 @@ from pathlib import Path
 
 from eventplan.domain.chain import Event
 from eventplan.domain.errors import PlanError, StoreError, ValidationError
+from eventplan.domain.fold import fact_of
+from eventplan.domain.ids import EMPTY, TreeId, objects_in
+from eventplan.domain.machines import IllegalMoveError
 from eventplan.store.database import FORMAT_VERSION
 from eventplan.store.log import Log, Row, to_event
 from eventplan.store.store import Store
 from eventplan.vcs.objects import CHUNK_BYTES
-from eventplan.vcs.trees import EMPTY, Trees, hash_of, is_folder
+from eventplan.vcs.trees import Trees, is_folder, tree_of
 
 MAX_PIECE_BYTES = 64 << 20
 MAX_FILES = 5_000_000
@@ -25,7 +29,7 @@ FindProblem = Callable[[Store, str, str], str | None]
 
 def export(store: Store, plan_id: str, target: Path) -> None:
     plan = store.load_with_files(plan_id)
-    if plan.journal:
+    if plan.delivery:
         raise PlanError(f"plan {plan_id} is being applied", "export it when that has ended.")
     rows = [row for row in store.log.rows(plan_id) if row[2] <= plan.version]
     draft, seen = target.with_name(f".{target.name}.draft"), set[str]()
@@ -35,7 +39,7 @@ def export(store: Store, plan_id: str, target: Path) -> None:
                 "manifest.json", json.dumps({"format": FORMAT_VERSION, "plan": plan_id, "head": plan.head})
             )
             archive.writestr("events.jsonl", "".join(f"{json.dumps(row[1:])}\n" for row in rows), zipfile.ZIP_DEFLATED)
-            for name in (name for row in rows for name in store.objects_named(to_event(row), seen)):
+            for name in (name for row in rows for name in store.objects_named(fact_of(to_event(row)), seen)):
                 with archive.open(f"objects/{name}", "w", force_zip64=True) as member:
                     member.writelines(store.trees.objects.packed_chunks(name))
         os.replace(draft, target)
@@ -59,13 +63,13 @@ def _rows(archive: zipfile.ZipFile) -> Iterator[Row]:
             yield (0, *json.loads(line))
 
 
-def _count_files(trees: Trees, tree: str, known: dict[str, int]) -> int:
+def _count_files(trees: Trees, tree: TreeId, known: dict[TreeId, int]) -> int:
     """A few folders that each hold the next one twice make billions of files."""
     if tree not in known:
         if trees.objects.size(tree) > MAX_PIECE_BYTES:
             raise StoreError("a folder's listing is past the limit of 64 MiB")
         entries = trees.entries(tree).values()
-        known[tree] = sum(_count_files(trees, hash_of(e), known) + 1 if is_folder(e) else 1 for e in entries)
+        known[tree] = sum(_count_files(trees, tree_of(e), known) + 1 if is_folder(e) else 1 for e in entries)
     if known[tree] > MAX_FILES:
         raise StoreError(f"a tree is past the limit of {MAX_FILES:,} files")
     return known[tree]
@@ -83,8 +87,11 @@ def _unpack(archive: zipfile.ZipFile, store: Store, plan_id: str) -> None:
         if row[1] != plan_id:
             raise StoreError("its events are not those of its plan")
         batch.append((event := to_event(row), row[7]))
-        for tree in store.trees_named(event):
-            _count_files(store.trees, tree, counts)
+        for name, is_tree in objects_in(fact_of(event)):
+            if not re.fullmatch("[0-9a-f]{40}", name):
+                raise StoreError(f"event {event.version} names an object wrongly")
+            if is_tree:
+                _count_files(store.trees, TreeId(name), counts)
         if (size := size + len(row[7]) + 200) > CHUNK_BYTES:
             store.log.append(batch)
             batch, size = [], 0
@@ -113,13 +120,14 @@ def _verified(source: Path, store: Store, find_problem: FindProblem) -> str:
         ValueError,
         TypeError,
         AttributeError,
+        IllegalMoveError,
         StoreError,
     ) as error:
         raise StoreError(f"{source} is not a sound eventplan export: {error}", hint) from None
     if problem:
         raise StoreError(f"{source} does not verify: {problem}", hint)
     # The next command would finish that apply, on this machine's files.
-    if store.load(plan_id).journal:
+    if store.load(plan_id).delivery:
         raise StoreError(f"{source} ends in the middle of an apply", hint)
     return plan_id
 
@@ -133,10 +141,8 @@ def copy_plan(source: Store, plan_id: str, target: Store) -> None:
             raise StoreError(f"this store has another history for plan {plan_id}", "import into another --store.")
         batch: list[tuple[Event, str]] = [(to_event(row), row[7]) for row in rows[len(known) :]]
         seen: set[str] = set()
-        for name in (name for event, _ in batch for name in source.objects_named(event, seen)):
+        for name in (name for event, _ in batch for name in source.objects_named(fact_of(event), seen)):
             with open(source.trees.objects.path(name), "rb") as file:
                 target.trees.objects.put_packed_file(name, file)
         target.adopt(plan_id)
-        if batch:
-            target.trees.objects.flush()
-            target.log.append(batch)
+        target.commit(batch)

@@ -30,4 +30,4 @@ class EventLog:
 
 
 def log_of(public: EventLog) -> Log:
-    return public._log
+    return public._log  # noqa: SLF001

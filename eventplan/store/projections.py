@@ -5,8 +5,13 @@ import sqlite3
 from collections.abc import Iterable
 from typing import ClassVar
 
+from eventplan.domain import events as ev
 from eventplan.domain.chain import Event
-from eventplan.domain.machines import PLAN, PLAN_TABLE, IllegalMoveError
+from eventplan.domain.machines import DELIVERY, PLAN, IllegalMoveError
+from eventplan.domain.state import Stage
+
+_STAGES = {stage.value: stage for stage in Stage}
+_OPENS_A_DELIVERY = ev.DeliveryChecking.type, ev.ApplyStarted.type, ev.UndoStarted.type
 
 
 class Projection:
@@ -64,23 +69,25 @@ class Plans(BuiltIn):
 
     name = "plans"
     columns = "position INTEGER PRIMARY KEY, id TEXT UNIQUE, name TEXT, state TEXT, created_at TEXT, version INTEGER"
-    columns += ", checkout TEXT, folder TEXT"
-    types = frozenset(row[0] for row in PLAN_TABLE)
+    columns += ", checkout TEXT, folder TEXT, delivering INTEGER"
+    types = PLAN.types
 
     def create(self, db: sqlite3.Connection) -> None:
         super().create(db)
-        db.execute("CREATE INDEX plans_by_state ON plans (state)")
+        db.execute("CREATE INDEX plans_delivering ON plans (delivering)")
 
     def handle(self, db: sqlite3.Connection, event: Event) -> None:
-        if event.type == "plan_created":
+        if event.type == ev.PlanCreated.type:
             name = str(event.data.get("name")).encode(errors="replace").decode()
-            row = (event.position, event.plan_id, name, PLAN["new", event.type], event.at, event.version)
+            row = (event.position, event.plan_id, name, str(Stage.STRATEGIZE_QUEUED), event.at, event.version)
             origin = event.data.get("checkout"), as_column(event.data.get("folder"))
-            db.execute("INSERT OR REPLACE INTO plans VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*row, *origin))
+            db.execute("INSERT OR REPLACE INTO plans VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0)", (*row, *origin))
             return
         found = db.execute("SELECT state FROM plans WHERE id = ?", (event.plan_id,)).fetchone()
-        state = PLAN[found[0] if found else "new", event.type]
-        db.execute("UPDATE plans SET state = ?, version = ? WHERE id = ?", (state, event.version, event.plan_id))
+        stage, _ = PLAN[_STAGES.get(found[0] if found else "", Stage.NEW), event.type][0]
+        delivering = event.type in _OPENS_A_DELIVERY if event.type in DELIVERY.types else None
+        sql = "UPDATE plans SET state = ?, version = ?, delivering = coalesce(?, delivering) WHERE id = ?"
+        db.execute(sql, (str(stage), event.version, delivering, event.plan_id))
 
 
 class Results(BuiltIn):
@@ -88,10 +95,10 @@ class Results(BuiltIn):
 
     name = "results"
     columns = "key TEXT PRIMARY KEY, plan_id TEXT, version INTEGER"
-    types = frozenset({"subplan_completed"})
+    types = frozenset({ev.SubplanCompleted.type})
 
     def wants(self, event: Event) -> bool:
-        return event.type == "subplan_completed" and event.data.get("key") is not None
+        return event.type in self.types and event.data.get("key") is not None
 
     def handle(self, db: sqlite3.Connection, event: Event) -> None:
         db.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?)", (event.data["key"], event.plan_id, event.version))

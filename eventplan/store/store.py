@@ -4,15 +4,20 @@ import json
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, cached_property
 from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from eventplan.domain.chain import Event, link
+from eventplan.domain.effects import AttemptKey, JobKey
 from eventplan.domain.errors import PlanError, StoreError, ValidationError
+from eventplan.domain.events import Fact
+from eventplan.domain.fold import fact_of, fold
+from eventplan.domain.ids import TreeId, objects_in
 from eventplan.domain.machines import IllegalMoveError
+from eventplan.domain.recorder import Batch
 from eventplan.domain.state import PlanState
 from eventplan.store.checkouts import Checkout
 from eventplan.store.locks import Lock, is_held
@@ -84,12 +89,16 @@ class Store:
 
     # Finding plans
 
-    def plans(self, limit: int | None = None, state: str | None = None) -> list[PlanSummary]:
+    def cut_short(self) -> list[str]:
+        """The plans whose delivery has no process."""
+        rows = self.log.projected("SELECT id FROM plans WHERE delivering = 1")
+        return [plan_id for (plan_id,) in rows if not self.is_live(plan_id)]
+
+    def plans(self, limit: int | None = None) -> list[PlanSummary]:
         """The newest first."""
-        where, parameters = ("WHERE state = ?", [state]) if state else ("", [])
-        sql = f"SELECT id, name, state, created_at, {_ORIGINS} FROM {_PLANS} {where} ORDER BY position DESC LIMIT ?"
+        sql = f"SELECT id, name, state, created_at, {_ORIGINS} FROM {_PLANS} ORDER BY position DESC LIMIT ?"
         summaries, is_here = [], cache(self._is_here)
-        for plan_id, name, both, created_at, token, folder in self.log.projected(sql, [*parameters, limit or -1]):
+        for plan_id, name, both, created_at, token, folder in self.log.projected(sql, [limit or -1]):
             phase, _, state = str(both).partition(".")
             summaries.append(PlanSummary(plan_id, name, phase, state, created_at, self.is_live(plan_id)))
             if folder:
@@ -143,7 +152,9 @@ class Store:
 
     # Reading plans
 
-    def replay(self, plan_id: str, state: PlanState, until: int | None = None) -> Iterator[Event]:
+    def replay(
+        self, plan_id: str, state: PlanState, until: int | None = None, strict: bool = False
+    ) -> Iterator[tuple[Event, Fact]]:
         """Fold a plan's further events into `state`, checking the chain and the machines, and yield each."""
         for row in self.log.rows(plan_id, after_version=state.version):
             if until is not None and state.version >= until:
@@ -154,10 +165,10 @@ class Store:
             if link(state.head, event, row[7]) != event.hash:
                 raise BrokenHistoryError(event, "its hash does not match")
             try:
-                state.apply(event)
-            except (IllegalMoveError, LookupError, TypeError) as error:
+                fold(state, event, fact := fact_of(event), strict)
+            except (IllegalMoveError, LookupError, ValueError) as error:
                 raise BrokenHistoryError(event, error) from None
-            yield event
+            yield event, fact
 
     def advance(self, plan_id: str, state: PlanState, until: int | None = None) -> None:
         for _ in self.replay(plan_id, state, until):
@@ -214,19 +225,27 @@ class Store:
             raise PlanError(f"`gc` has freed the files and output of plan {plan_id}", "its status and events remain.")
         return self.load(plan_id, at)
 
-    def trees_named(self, event: Event) -> list[str]:
-        return [event.data[key] for key in ("base", "tree", "committed") if event.data.get(key)]
-
-    def objects_named(self, event: Event, seen: set[str]) -> Iterator[str]:
-        """The objects that an event needs, less those in `seen`, to which they are added."""
-        data = event.data
-        for tree in self.trees_named(event):
-            yield from self.trees.reachable(tree, seen)
-        entries = [entry for key in ("changes", "before", "after") for entry in data.get(key, {}).values()]
-        for name in (data.get("output"), data.get("spawn"), *(entry and entry[-40:] for entry in entries)):
-            if name and name not in seen:
+    def objects_named(self, fact: Fact, seen: set[str]) -> Iterator[str]:
+        """The objects that a fact needs, less those in `seen`, to which they are added."""
+        for name, is_tree in objects_in(fact):
+            if is_tree:
+                yield from self.trees.reachable(TreeId(name), seen)
+            elif name not in seen:
                 seen.add(name)
                 yield name
+
+    def facts(self, plan_id: str) -> Iterator[Fact]:
+        for event in self.log.events(plan_id):
+            try:
+                yield fact_of(event)
+            except IllegalMoveError as error:
+                raise BrokenHistoryError(event, error) from None
+
+    def commit(self, batch: Batch) -> None:
+        if batch:
+            # Trees and output first: an event must never name what a crash could lose.
+            self.trees.objects.flush()
+            self.log.append(batch)
 
     # Who is driving
 
@@ -234,10 +253,12 @@ class Store:
         """Where a running plan keeps its output so far, and finds requests to cancel."""
         return self.folder and self.folder / "live" / short_hash(plan_id)
 
-    def live_output(self, plan_id: str, subplan: str, attempt: int) -> Path:
+    def live_output(self, plan_id: str, key: JobKey) -> Path:
         folder = self.live_folder(plan_id)
         assert folder is not None
-        return folder / f"{short_hash(subplan)}-{attempt}.log"
+        return folder / (
+            f"{short_hash(key.subplan)}-{key.attempt}.log" if isinstance(key, AttemptKey) else f"check-{key.number}.log"
+        )
 
     def is_live(self, plan_id: str) -> bool:
         if self.folder is None:
@@ -269,9 +290,9 @@ class Store:
         with lock, self.using_objects():
             yield
 
-    def using_objects(self) -> Lock:
+    def using_objects(self) -> AbstractContextManager[object]:
         """Keep `gc` from freeing objects that no event names yet."""
-        return Lock.take(self.path("locks", "objects"), shared=True)
+        return Lock.take(self.path("locks", "objects"), shared=True) if self.folder else nullcontext()
 
     def request_cancel(self, plan_id: str, subplan: str | None) -> None:
         """Leave word for the plan's runner, which stays its only writer."""

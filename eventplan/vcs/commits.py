@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from eventplan.domain.state import Changes
+from eventplan.domain.ids import Changes, TreeId
 from eventplan.vcs.disk import lstat, store_file
 from eventplan.vcs.git import git, run_git, split
 from eventplan.vcs.snapshot import is_checkout, without
@@ -25,7 +25,7 @@ def commit_named(root: Path, name: str) -> str | None:
     return object_named(root, f"{name}^{{commit}}")
 
 
-def without_edits(trees: Trees, root: Path, head: str, snapshot: str, excluded: Sequence[str]) -> str:
+def without_edits(trees: Trees, root: Path, head: str, snapshot: TreeId, excluded: Sequence[str]) -> TreeId:
     """A snapshot as it would be with no uncommitted edit.
 
     That is not the commit's own tree: filters and line endings are applied, and submodules are filled in.

@@ -11,6 +11,7 @@ from hashlib import sha1
 from pathlib import Path
 
 from eventplan.domain.errors import ValidationError
+from eventplan.domain.ids import TreeId
 from eventplan.vcs.objects import hash_object
 from eventplan.vcs.trees import EXECUTABLE, FILE, LINK, Trees, hash_of, mode_of
 
@@ -73,7 +74,7 @@ def require_empty(folder: Path) -> None:
         raise ValidationError(f"{folder} is not an empty folder", "name a new one.")
 
 
-def write_tree(trees: Trees, tree: str, folder: Path) -> None:
+def write_tree(trees: Trees, tree: TreeId, folder: Path) -> None:
     for path, entry in trees.files(tree):
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         write_file(trees, str(folder / path), entry)

@@ -5,9 +5,10 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from eventplan.domain.ids import EMPTY, TreeId
 from eventplan.vcs.git import git, run_git, split
 from eventplan.vcs.objects import Objects
-from eventplan.vcs.trees import EMPTY, Trees, mode_of, stand_in
+from eventplan.vcs.trees import Trees, mode_of, stand_in
 
 
 class Hunk(NamedTuple):
@@ -23,7 +24,7 @@ def _git(trees: Trees, *arguments: str) -> bytes:
     return git(trees.objects.repository, "--git-dir=.", *arguments, hermetic=True)
 
 
-def patch(trees: Trees, old: str, new: str) -> bytes:
+def patch(trees: Trees, old: TreeId, new: TreeId) -> bytes:
     """A patch that `git apply` takes, binary files included. A huge file is only named, and then git refuses it."""
     huge = {path: pair for path, pair in trees.diff(old, new).items() if any(map(trees.is_huge, pair))}
     old, new = (trees.write(tree, dict.fromkeys(huge)) for tree in (old, new))

@@ -13,12 +13,13 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from eventplan.domain.candidates import RESOURCES
 from eventplan.domain.errors import ConfigurationError
-from eventplan.domain.state import RESOURCES, Changes
+from eventplan.domain.ids import EMPTY, Changes, TreeId
 from eventplan.vcs.disk import is_racy, lstat, signature, store_file
 from eventplan.vcs.git import git, make_repository, split
 from eventplan.vcs.gitfolders import common_git_folder
-from eventplan.vcs.trees import EMPTY, Trees, parents_of
+from eventplan.vcs.trees import Trees, parents_of
 
 # A plain folder seldom has a .gitignore, and two subplans that import one module would collide on its bytecode.
 PLAIN_EXCLUDES = "__pycache__/\n"
@@ -74,7 +75,7 @@ def list_ignored(root: Path, nested: Sequence[str], excluded: Sequence[str]) -> 
 
 
 class Snapshot(NamedTuple):
-    tree: str = EMPTY
+    tree: TreeId = EMPTY
     # What git listed, then the files, with the signature and the time of each.
     listing: bytes = b""
     paths: Sequence[str] = ()

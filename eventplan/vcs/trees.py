@@ -6,17 +6,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
+from eventplan.domain.candidates import RESOURCES
 from eventplan.domain.errors import StoreError, ValidationError
-from eventplan.domain.state import RESOURCES, Changes
+from eventplan.domain.ids import EMPTY, Changes, Diff, TreeId
 from eventplan.vcs.objects import Objects
 
-EMPTY = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 FILE, EXECUTABLE, LINK, FOLDER = "100644", "100755", "120000", "40000"
 MAX_FOLDER_DEPTH = 256
 # Past this a file is never read whole: git needs several times its size in memory to compare it.
 MAX_TEXT_BYTES = 100 << 20
 
-Diff = dict[str, tuple[str | None, str | None]]
 _ROW = re.compile(rb"([0-7]+) ([^\0]*)\0(.{20})", re.DOTALL)
 
 
@@ -30,6 +29,10 @@ def mode_of(entry: str) -> str:
 
 def hash_of(entry: str) -> str:
     return entry[-40:]
+
+
+def tree_of(folder: str) -> TreeId:
+    return TreeId(folder[-40:])
 
 
 def stand_in(entry: str) -> bytes:
@@ -63,7 +66,7 @@ class Trees:
         self.objects = objects
         self.entries = lru_cache(maxsize=8192)(self._read)
 
-    def _read(self, tree: str) -> Mapping[str, str]:
+    def _read(self, tree: TreeId) -> Mapping[str, str]:
         rows = _ROW.findall(self.objects.get(tree)) if tree != EMPTY else []
         entries = {os.fsdecode(name): f"{mode.decode()} {raw.hex()}" for mode, name, raw in rows}
         # A tree may come from an import or a worker, and its names are joined onto real folders.
@@ -71,26 +74,26 @@ class Trees:
             raise StoreError(f"tree {tree} holds a name that no project can have")
         return entries
 
-    def entry(self, tree: str, path: str) -> str | None:
+    def entry(self, tree: TreeId, path: str) -> str | None:
         entry: str | None = f"{FOLDER} {tree}"
         for name in path.split("/"):
             if entry is None or not is_folder(entry):
                 return None
-            entry = self.entries(hash_of(entry)).get(name)
+            entry = self.entries(tree_of(entry)).get(name)
         return entry
 
-    def file(self, tree: str, path: str) -> str | None:
+    def file(self, tree: TreeId, path: str) -> str | None:
         entry = self.entry(tree, path)
         return None if is_folder(entry) else entry
 
-    def subtree(self, tree: str, path: str) -> str:
+    def subtree(self, tree: TreeId, path: str) -> TreeId:
         entry = self.entry(tree, path)
-        return hash_of(entry) if entry and is_folder(entry) else EMPTY
+        return tree_of(entry) if entry and is_folder(entry) else EMPTY
 
-    def files(self, tree: str, prefix: str = "") -> Iterator[tuple[str, str]]:
+    def files(self, tree: TreeId, prefix: str = "") -> Iterator[tuple[str, str]]:
         for name, entry in self.entries(tree).items():
             if is_folder(entry):
-                yield from self.files(hash_of(entry), f"{prefix}{name}/")
+                yield from self.files(tree_of(entry), f"{prefix}{name}/")
             else:
                 yield prefix + name, entry
 
@@ -103,7 +106,7 @@ class Trees:
     def blob(self, content: bytes, mode: str = FILE) -> str:
         return f"{mode} {self.objects.put('blob', content)}"
 
-    def diff(self, old: str, new: str, prefix: str = "") -> Diff:
+    def diff(self, old: TreeId, new: TreeId, prefix: str = "") -> Diff:
         """Each file that differs, with its old and new entries."""
         found: Diff = {}
         if old == new:
@@ -114,18 +117,18 @@ class Trees:
             files = [None if is_folder(entry) else entry for entry in pair]
             if files[0] != files[1]:
                 found[prefix + name] = files[0], files[1]
-            folders = [hash_of(entry) if entry and is_folder(entry) else EMPTY for entry in pair]
+            folders = [tree_of(entry) if entry and is_folder(entry) else EMPTY for entry in pair]
             found |= self.diff(folders[0], folders[1], f"{prefix}{name}/")
         return found
 
-    def write(self, tree: str, changes: Changes) -> str:
+    def write(self, tree: TreeId, changes: Changes) -> TreeId:
         """The tree with these changes. A folder that is left empty goes."""
         for path in changes:
             if path.count("/") > MAX_FOLDER_DEPTH:
                 raise too_deep(path)
         return self._write(tree, changes)
 
-    def _write(self, tree: str, changes: Changes) -> str:
+    def _write(self, tree: TreeId, changes: Changes) -> TreeId:
         if not changes:
             return tree
         entries = dict(self.entries(tree))
@@ -147,51 +150,51 @@ class Trees:
                     del entries[name]
         return self._put(entries)
 
-    def graft(self, tree: str, name: str, subtree: str) -> str:
+    def graft(self, tree: TreeId, name: str, subtree: TreeId) -> TreeId:
         """The tree with one of its top-level folders replaced."""
         entries = {key: entry for key, entry in self.entries(tree).items() if key != name}
         if subtree != EMPTY:
             entries[name] = f"{FOLDER} {subtree}"
         return tree if entries == self.entries(tree) else self._put(entries)
 
-    def _put(self, entries: dict[str, str]) -> str:
+    def _put(self, entries: dict[str, str]) -> TreeId:
         rows = []
         for name, entry in entries.items():
             raw = os.fsencode(name)
             row = b"%s %s\0%s" % (entry[:-41].encode(), raw, bytes.fromhex(entry[-40:]))
             # git sorts a folder as if its name ended in a slash.
             rows.append((raw + b"/" if entry[0] == "4" else raw, row))
-        return self.objects.put("tree", b"".join(row for _, row in sorted(rows))) if rows else EMPTY
+        return TreeId(self.objects.put("tree", b"".join(row for _, row in sorted(rows)))) if rows else EMPTY
 
-    def split(self, tree: str, resource: str | None) -> str:
+    def split(self, tree: TreeId, resource: str | None) -> TreeId:
         """One boundary's part of a plan's tree: a resource's, or with None the project's."""
         return self.subtree(tree, f"{RESOURCES}/{resource}") if resource else self.graft(tree, RESOURCES, EMPTY)
 
-    def join(self, parts: Mapping[str | None, str]) -> str:
+    def join(self, parts: Mapping[str | None, TreeId]) -> TreeId:
         resources = EMPTY
         for name, tree in parts.items():
             resources = self.graft(resources, name, tree) if name else resources
         return self.graft(parts[None], RESOURCES, resources)
 
-    def reachable(self, tree: str, seen: set[str]) -> Iterator[str]:
+    def reachable(self, tree: TreeId, seen: set[str]) -> Iterator[str]:
         """The objects under a tree, itself last, less those in `seen`, to which they are added."""
         if tree in seen or tree == EMPTY:
             return
         for entry in self.entries(tree).values():
             if is_folder(entry):
-                yield from self.reachable(hash_of(entry), seen)
+                yield from self.reachable(tree_of(entry), seen)
             elif hash_of(entry) not in seen:
                 seen.add(hash_of(entry))
                 yield hash_of(entry)
         seen.add(tree)
         yield tree
 
-    def added_objects(self, old: str, new: str) -> Iterator[str]:
+    def added_objects(self, old: TreeId, new: TreeId) -> Iterator[str]:
         """What someone who has `old` needs in order to have `new`, each folder after its contents."""
         if new not in (old, EMPTY):
             for name, entry in self.entries(new).items() - self.entries(old).items():
                 if is_folder(entry):
-                    yield from self.added_objects(self.subtree(old, name), hash_of(entry))
+                    yield from self.added_objects(self.subtree(old, name), tree_of(entry))
                 else:
                     yield hash_of(entry)
             yield new
@@ -200,7 +203,7 @@ class Trees:
 class Files(Mapping[str, bytes]):
     """A tree as a mapping from path to content, read on demand."""
 
-    def __init__(self, trees: Trees, tree: str) -> None:
+    def __init__(self, trees: Trees, tree: TreeId) -> None:
         self._trees, self._tree = trees, tree
 
     def __getitem__(self, path: str) -> bytes:

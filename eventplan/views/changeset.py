@@ -1,11 +1,12 @@
 """A ChangeSet: the difference between two trees, with the tool calls that made it."""
 
 from dataclasses import dataclass
-from hashlib import sha256
 
-from eventplan.domain.state import PlanState, Record, Revision, Subplan
+from eventplan.domain.candidates import Revision, changeset_id, display_path
+from eventplan.domain.ids import Record
+from eventplan.domain.state import SUCCEEDED, PlanState, Subplan, SubplanState
 from eventplan.vcs.trees import Trees
-from eventplan.views.status import display_path, tool_calls
+from eventplan.views.status import plans_own_tool_calls, tool_calls
 
 
 @dataclass(frozen=True)
@@ -19,16 +20,12 @@ class ChangeSet:
     tool_calls: list[Record]
 
 
-def changeset_id(base: str, tree: str) -> str:
-    return sha256(f"{base} {tree}".encode()).hexdigest()[:40]
-
-
 def work_of(trees: Trees, plan: PlanState, sub: Subplan | None) -> Revision:
     """What has merged so far; or what one subplan wrote, even if it then failed."""
     if sub is None:
         return Revision(plan.base, trees.write(plan.tree, plan.pending))
-    if sub.result and sub.state in ("complete", "merged", "conflicted"):
-        return sub.result
+    if sub.revision and sub.state in (*SUCCEEDED, SubplanState.CONFLICTED, SubplanState.DROPPED):
+        return sub.revision
     left = [Revision(attempt.start_tree, attempt.tree) for attempt in sub.attempts if attempt.tree]
     return left[-1] if left else Revision(plan.base, plan.base)
 
@@ -39,5 +36,5 @@ def changeset(trees: Trees, plan: PlanState, sub: Subplan | None = None) -> Chan
         display_path(path): "deleted" if new is None else "modified" if old else "added"
         for path, (old, new) in trees.diff(base, tree).items()
     }
-    calls = tool_calls(sub) if sub else plan.tool_calls + [c for one in plan.in_merge_order() for c in tool_calls(one)]
-    return ChangeSet(changeset_id(base, tree), base, tree, files, calls)
+    calls = [call for one in ([sub] if sub else plan.in_merge_order()) for call in tool_calls(one)]
+    return ChangeSet(changeset_id(base, tree), base, tree, files, calls if sub else plans_own_tool_calls(plan) + calls)

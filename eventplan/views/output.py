@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
+from eventplan.domain.effects import AttemptKey
 from eventplan.domain.state import PlanState
 from eventplan.store.output import KEPT_BYTES, live_tail, read_tail
 from eventplan.store.store import Store
@@ -12,17 +13,21 @@ _POLL_SECONDS = 0.05
 
 
 # A piece of output: its title, its subplan and attempt while it may be on disk, and its object once it is stored.
-Piece = tuple[str, tuple[str, int] | None, str | None]
+Piece = tuple[str, AttemptKey | None, str | None]
 
 
 def _pieces(plan: PlanState, group: str | None) -> Iterator[Piece]:
     for sub in plan.select(group) if group else plan.in_plan_order():
-        if sub.source:
-            yield f"{sub.name} (reused)", None, sub.source["output"]
+        if sub.reused:
+            yield f"{sub.name} (reused)", None, sub.reused.output
         for attempt in sub.attempts:
-            yield f"{sub.name} (attempt {attempt.number})", (sub.name, attempt.number), attempt.output
-    for command, check in plan.checks.items() if group is None else ():
-        yield f"check: {command}", None, check["output"]
+            yield f"{sub.name} (attempt {attempt.number})", AttemptKey(sub.name, attempt.number), attempt.output
+    for command, verdict in plan.checks.items() if group is None else ():
+        yield f"check: {command}", None, verdict.check.output
+    for number, delivery in enumerate(plan.deliveries if group is None else (), 1):
+        for command, verdict in plan.verdicts.get(delivery.landed or plan.tree, {}).items():
+            if verdict.check.tree != plan.tree:
+                yield f"check before delivery {number}: {command}", None, verdict.check.output
 
 
 def logs(store: Store, plan: PlanState, group: str | None, follow: bool) -> Iterator[bytes]:
@@ -47,22 +52,22 @@ def logs(store: Store, plan: PlanState, group: str | None, follow: bool) -> Iter
         time.sleep(_POLL_SECONDS)
 
 
-def _read(store: Store, plan_id: str, key: tuple[str, int] | None, stored: str | None, skip: int) -> Iterator[bytes]:
+def _read(store: Store, plan_id: str, key: AttemptKey | None, stored: str | None, skip: int) -> Iterator[bytes]:
     if stored:
         for chunk in store.trees.objects.chunks(stored):
             if chunk[skip:]:
                 yield chunk[skip:]
             skip = max(skip - len(chunk), 0)
     elif key:
-        with suppress(FileNotFoundError), store.live_output(plan_id, *key).open("rb") as file:
+        with suppress(FileNotFoundError), store.live_output(plan_id, key).open("rb") as file:
             file.seek(skip)
             while chunk := file.read(min(1 << 20, KEPT_BYTES - file.tell())):
                 yield chunk
 
 
-def tail(store: Store, plan_id: str, key: tuple[str, int] | None, stored: str | None, size: int) -> bytes:
+def tail(store: Store, plan_id: str, key: AttemptKey | None, stored: str | None, size: int) -> bytes:
     """The end of one attempt's or check's output."""
     if stored:
         with store.trees.objects.spool(stored) as file:
             return read_tail(file, size)
-    return live_tail(store.live_output(plan_id, *key), size) if key else b""
+    return live_tail(store.live_output(plan_id, key), size) if key else b""

@@ -1,15 +1,15 @@
 """A plan as a file: the page with its data inside, or a Markdown summary."""
 
 import re
-from typing import TYPE_CHECKING
 
-from eventplan.domain.state import PlanState, Record
+from eventplan.domain import events as ev
+from eventplan.domain.ids import Record
+from eventplan.domain.state import PlanState
 from eventplan.store.store import Store
+from eventplan.views.changeset import changeset
 from eventplan.views.page.view import diff_text, moment, output_text, page, view
 from eventplan.views.status import PlanStatus, plan_status, subplan_status, to_json
-
-if TYPE_CHECKING:
-    from eventplan.project import Project
+from eventplan.views.verify import verify
 
 # Diffs of earlier moments and of single subplans, and output, are kept until they add up to this.
 BUDGET_CHARS = 20_000_000
@@ -17,12 +17,12 @@ MAX_MOMENT_DIFFS = 200
 MAX_GRAPH_SUBPLANS = 60
 
 
-def render(project: "Project", plan_id: str, format: str) -> str:
-    status = project.status(plan_id)
-    verification = project.verify(plan_id)
+def render(store: Store, plan_id: str, format: str) -> str:
+    plan, verification = store.load(plan_id), verify(store, plan_id)
     if format == "markdown":
-        return _markdown(status, {} if status.collected else project.changes(plan_id).files, verification.ok)
-    return page({"verification": to_json(verification), **_embedded(project._open(), plan_id, status.version)})
+        files = {} if plan.collected else changeset(store.trees, plan).files
+        return _markdown(plan_status(plan, store.is_live(plan_id)), files, verification.ok)
+    return page({"verification": to_json(verification), **_embedded(store, plan_id, plan.version)})
 
 
 def _embedded(store: Store, plan_id: str, last: int) -> Record:
@@ -38,24 +38,25 @@ def _embedded(store: Store, plan_id: str, last: int) -> Record:
     merged = kept(diff_text(store, final, None))
     order = {sub.name: index for index, sub in enumerate(final.in_plan_order())}
     plan, frames, moment_diffs, conflicted = PlanState(), [], 0, False
-    for event in store.replay(plan_id, plan, last):
+    for event, fact in store.replay(plan_id, plan, last):
         frame: Record = {"event": moment(event)}
-        if event.subplan:
+        if event.subplan in order:
             frame["subplan"] = to_json(subplan_status(plan.subplans[event.subplan], order[event.subplan]))
-        conflicted = conflicted or event.type == "subplan_conflicted"
-        if not event.subplan or event.data.get("discarded") or (conflicted and event.type != "agent_reported"):
+        conflicted = conflicted or isinstance(fact, ev.SubplanConflicted)
+        merge = fact if isinstance(fact, ev.SubplanMerged) else None
+        if not event.subplan or (merge and merge.discarded) or (conflicted and not isinstance(fact, ev.AgentReported)):
             status = plan_status(plan)
             conflicted, status.subplans = bool(status.conflicts), []
             frame["status"] = status.to_json()
-        if event.type == "merge_complete" or (event.type == "subplan_merged" and event.data["changes"]):
+        if isinstance(fact, ev.MergeComplete) or (merge and merge.changes):
             moment_diffs += 1
             few = moment_diffs <= MAX_MOMENT_DIFFS and budget > BUDGET_CHARS // 2
             left_out = {"text": "", "note": "This report keeps no diff for this event."}
             frame["diff"] = kept(diff_text(store, plan, None)) if few else left_out
         frames.append(frame)
-    subs = final.subplans.values()
-    names = [a.output for sub in subs for a in sub.attempts] + [sub.source["output"] for sub in subs if sub.source]
-    names += [check["output"] for check in final.checks.values()]
+    subs = final.in_plan_order()
+    names = [a.output for sub in subs for a in sub.attempts] + [sub.reused.output for sub in subs if sub.reused]
+    names += [verdict.check.output for verdict in final.checks.values()]
     return {
         "view": view(store, plan_id, last),
         "frames": frames,

@@ -1,14 +1,38 @@
 """What callers are told about a plan: plain values, taken from its state."""
 
-import shlex
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
-from eventplan.domain.state import FAILED, SUCCEEDED, Attempt, PlanState, Record, Subplan, split_path
+from msgspec import to_builtins
+
+from eventplan.domain import events as ev
+from eventplan.domain import state as domain
+from eventplan.domain.candidates import display_path
+from eventplan.domain.conflicts import Conflict, conflicts_of
+from eventplan.domain.ids import Record
+from eventplan.domain.moves import next_command
+from eventplan.domain.state import SUCCEEDED, AttemptState, PlanState, Stage, Subplan, SubplanState, Verdict
+from eventplan.domain.work import CallFunction, Lent, OnlyChecks, PromptAgent, RunCommand, describe_work
 
 _LIVE_ONLY = {"json": False}
+_TOOLS = {RunCommand: "run", CallFunction: "call", PromptAgent: "agent", OnlyChecks: "checks", Lent: "executor"}
+
+
+@dataclass(slots=True)
+class Attempt:
+    """One try of a subplan. `tree` is what it left, and `output` names what it printed."""
+
+    number: int
+    start_tree: str
+    started_at: str
+    state: str = "processing"
+    ended_at: str | None = None
+    error: str | None = None
+    tree: str | None = None
+    output: str | None = None
+    worker: str | None = None
 
 
 @dataclass(slots=True)
@@ -30,6 +54,7 @@ class SubplanStatus:
     tree: str | None = field(default=None, metadata=_LIVE_ONLY, repr=False)
     files: Mapping[str, bytes] = field(default_factory=dict, metadata=_LIVE_ONLY, repr=False, compare=False)
     cancelled: threading.Event | None = field(default=None, metadata=_LIVE_ONLY, repr=False, compare=False)
+    winner: int | None = None
 
     @property
     def name(self) -> str:
@@ -38,16 +63,6 @@ class SubplanStatus:
     @property
     def succeeded(self) -> bool:
         return self.state in SUCCEEDED
-
-
-@dataclass(slots=True)
-class Conflict:
-    """A collision at one path. Each hunk has a `line` and the text of `ours` (merged so far) and `theirs`."""
-
-    path: str
-    subplans: list[str]
-    kind: str
-    hunks: list[Record]
 
 
 @dataclass(slots=True)
@@ -60,6 +75,20 @@ class Check:
     error: str | None
     output: str | None
     warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Delivery:
+    """`checked` is true only if the plan has checks, and they passed on exactly the tree that landed."""
+
+    kind: str
+    state: str
+    checked: bool
+    branch: str | None
+    url: str | None
+    commit: str | None
+    error: str | None
+    checks: list[Check]
 
 
 @dataclass(slots=True)
@@ -95,6 +124,7 @@ class PlanStatus:
     collected: bool
     ok: bool = False
     changed: list[str] = field(default_factory=list)
+    deliveries: list[Delivery] = field(default_factory=list)
 
     def to_json(self) -> Record:
         record: Record = to_json(self)
@@ -110,62 +140,67 @@ def to_json(value: Any) -> Any:
     return {"name": value.name, **record} if isinstance(value, SubplanStatus) else record
 
 
-def describe_work(spec: Record) -> str:
-    """What a subplan does, in one line for people."""
-    if "run" in spec:
-        return spec["run"] if isinstance(spec["run"], str) else shlex.join(spec["run"])
-    if "agent" in spec:
-        return f"{spec['agent']}: {spec['prompt']}"
-    return str(spec.get("call") or " && ".join(spec.get("checks", [])) or "a Python executor")
-
-
 def tool_calls(sub: Subplan) -> list[Record]:
     """What the subplan did: its own command or call, then each tool that its agent used."""
-    if not sub.attempts and not sub.source:
-        return []
-    tool = next((kind for kind in ("run", "call", "agent", "checks") if kind in sub.spec), "executor")
-    calls: dict[object, Record] = {None: {"subplan": sub.name, "tool": tool, "title": describe_work(sub.spec)}}
+    if sub.spec.actor or not (sub.attempts or sub.reused):
+        return list(sub.tool_calls or ())
+    work = sub.spec.work
+    calls: dict[object, Record] = {
+        None: {"subplan": sub.name, "tool": _TOOLS[type(work)], "title": describe_work(work)}
+    }
     for report in sub.reports or ():
-        if report["kind"] == "tool_call":
-            start = {"subplan": sub.name, "attempt": report["attempt"], "tool": "other"}
-            calls.setdefault((report["attempt"], report["detail"]["id"]), start).update(report["detail"])
+        if report.kind == "tool_call":
+            start = {"subplan": sub.name, "attempt": report.attempt, "tool": "other"}
+            calls.setdefault((report.attempt, report.detail["id"]), start).update(report.detail)
     return list(calls.values())
 
 
-def failed_attempts(sub: Subplan) -> list[Attempt]:
-    return [attempt for attempt in sub.attempts if attempt.state == "errored"]
+def plans_own_tool_calls(plan: PlanState) -> list[Record]:
+    """In format 1, an execute actor's."""
+    return list(plan.summary.tool_calls or ()) if plan.summary else []
 
 
-def display_path(path: str) -> str:
-    """A path of a plan's tree as users see it: "RESOURCE:PATH" outside the project."""
-    resource, inner = split_path(path)
-    return f"{resource}:{inner}" if resource else path
+def _attempt(one: domain.Attempt) -> Attempt:
+    error = one.failure.text if one.failure else None
+    return Attempt(
+        one.number,
+        one.start_tree,
+        one.started_at,
+        str(one.state),
+        one.ended_at,
+        error,
+        one.tree,
+        one.output,
+        one.worker,
+    )
 
 
-def conflicts_of(records: list[Record]) -> list[Conflict]:
-    return [
-        Conflict(display_path(item["path"]), item.get("subplans", []), item["kind"], item["hunks"]) for item in records
-    ]
+def _failed_attempts(sub: Subplan) -> list[Attempt]:
+    return [_attempt(attempt) for attempt in sub.attempts if attempt.state is AttemptState.ERRORED]
 
 
-def places(conflicts: list[Conflict]) -> str:
-    return ", ".join(f"{c.path}:{c.hunks[0]['line']}" if c.hunks else f"{c.path} ({c.kind})" for c in conflicts[:10])
+def executor_status(sub: Subplan, files: Mapping[str, bytes], cancelled: threading.Event) -> SubplanStatus:
+    """What an executor is given for the attempt that has just started."""
+    status = SubplanStatus(sub.name, str(sub.state), len(sub.attempts), _failed_attempts(sub), needs=list(sub.needs))
+    status.tree, status.files, status.cancelled = sub.start_tree, files, cancelled
+    return status
 
 
 def subplan_status(sub: Subplan, index: int) -> SubplanStatus:
     return SubplanStatus(
         subplan_id=sub.name,
-        state=sub.state,
-        attempt=len(sub.attempts),
-        previous_attempts=failed_attempts(sub),
+        state=str(sub.state),
+        attempt=sub.made_by or len(sub.attempts),
+        previous_attempts=_failed_attempts(sub),
         error=sub.error,
-        cached=sub.source is not None,
+        cached=sub.reused is not None,
         index=index,
-        needs=sub.needs,
-        work=describe_work(sub.spec),
-        attempts=sub.attempts,
-        source=sub.source,
+        needs=list(sub.needs),
+        work=describe_work(sub.spec.work),
+        attempts=list(map(_attempt, sub.attempts)),
+        source=to_builtins(sub.reused.source) | {"output": sub.reused.output} if sub.reused else None,
         tool_calls=tool_calls(sub),
+        winner=sub.made_by if sub.spec.attempts_in_parallel > 1 else None,
     )
 
 
@@ -175,119 +210,74 @@ def subplan_statuses(plan: PlanState) -> list[SubplanStatus]:
     return [subplan_status(sub, index) for index, sub in ranked]
 
 
-def has_passed(plan: PlanState) -> bool:
-    """Everything merged and every check passed."""
-    return plan.changeset_id is not None
-
-
-def is_applied(plan: PlanState) -> bool:
-    """The user's files were given all that has merged."""
-    return bool(plan.applies) and plan.applies[-1].data["tree"] == plan.tree
-
-
-def needs_runner(phase: str, state: str) -> bool:
-    return state in ("queued", "processing") or (phase, state) == ("strategize", "complete")
-
-
-def command(name: str, plan: PlanState, *options: str) -> str:
-    """A command on a plan, as it can be typed."""
-    return shlex.join(["eventplan", name, plan.id, *options])
-
-
-def fork_command(plan: PlanState) -> str:
-    return command("fork", plan, "--plan", plan.created["plan_file"])
-
-
-def next_command(plan: PlanState, live: bool) -> str | None:
-    phase, _, state = plan.state.partition(".")
-    file = plan.created.get("plan_file")
-    if plan.collected:
-        return file and shlex.join(["eventplan", "run", file])
-    if live:
-        return command("events", plan, "--follow")
-    if any(not sub.spec for sub in plan.subplans.values()):
-        return None  # only the program that has its executor can carry it on
-    if needs_runner(phase, state):
-        return command("resume", plan)
-    if state == "conflicted":
-        return command("resolve", plan, "--rerun")
-    if (state in FAILED and phase != "apply") or not has_passed(plan):
-        # A retry cannot mend a check that fails on what was written; an edited plan can.
-        broken_check = any(check["error"] for check in plan.checks.values())
-        return fork_command(plan) if file and (broken_check or plan.file_edited) else command("retry", plan)
-    last = max([*plan.applies, *plan.branches.values()], key=lambda event: event.version, default=None)
-    if last and last.data["branch"] and last.data["tree"] == plan.tree:
-        return shlex.join(["git", "push", "-u", last.data.get("remote") or "origin", last.data["branch"]])
-    if is_applied(plan):
-        return command("undo", plan)
-    return command("apply", plan)
-
-
 def _changed(plan: PlanState) -> list[str]:
-    if (changed := plan.merged.get("changed")) is not None:
-        return list(changed)
-    return sorted({display_path(path) for sub in plan.subplans.values() for path in sub.changes or ()})
+    if plan.summary and plan.summary.changed is not None:
+        return list(plan.summary.changed)
+    return sorted({display_path(path) for sub in plan.having(SubplanState.MERGED) for path in sub.changes or ()})
 
 
-def _verdict(plan: PlanState, commands: list[str]) -> str:
+def _judged(plan: PlanState, commands: list[str]) -> str:
     """Only a check that ran can verify anything."""
-    results = [plan.checks.get(command) for command in commands]
-    if any(result and result["error"] for result in results):
+    verdicts = [plan.checks.get(command) for command in commands]
+    if any(verdict and not verdict.passed for verdict in verdicts):
         return "failed"
-    return "verified" if results and all(results) else "unverified"
+    return "verified" if verdicts and all(verdicts) else "unverified"
 
 
-def _invariant(plan: PlanState, record: Record) -> Record:
-    verdict = _verdict(plan, [record["check"]] if record.get("check") else [])
-    held = record.get("protect") and not record.get("check") and has_passed(plan)
-    return {**record, "verdict": "verified" if held else verdict}
+def _invariant(plan: PlanState, record: ev.InvariantRecord) -> Record:
+    held = record.protect and not record.check and plan.has_passed
+    verdict = "verified" if held else _judged(plan, [record.check] if record.check else [])
+    return {**to_builtins(record), "verdict": verdict}
+
+
+def _check(verdict: Verdict) -> Check:
+    check, found = verdict.check, verdict.culprits
+    blame = (list(found.culprits), found.failed_on_base, found.minimal) if found else ([], False, True)
+    return Check(check.command, verdict.passed, *blame, check.error, check.output, list(check.warnings))
+
+
+def _delivery(plan: PlanState, one: domain.Delivery) -> Delivery:
+    checks = list(map(_check, plan.verdicts.get(one.landed, {}).values())) if one.landed else []
+    checked, commit = (one.journal.checked, one.journal.commit) if one.journal else (False, None)
+    return Delivery(str(one.kind), str(one.state), checked, one.branch, None, commit, one.error, checks)
 
 
 def plan_status(plan: PlanState, live: bool = False) -> PlanStatus:
-    phase, _, state = plan.state.partition(".")
-    subplans = subplan_statuses(plan)
-    checks = [
-        Check(
-            command,
-            item["error"] is None,
-            item.get("culprits", []),
-            item.get("failed_on_base", False),
-            item.get("minimal", True),
-            item["error"],
-            item["output"],
-            item.get("warnings") or [],
-        )
-        for command, item in plan.checks.items()
+    subplans, checks = subplan_statuses(plan), list(map(_check, plan.checks.values()))
+    deliveries = [_delivery(plan, one) for one in plan.deliveries]
+    weakened = [
+        text for check in (*checks, *(c for one in deliveries[-1:] for c in one.checks)) for text in check.warnings
     ]
-    warnings = [plan.merged.get("warning"), *plan.warnings, *(text for check in checks for text in check.warnings)]
+    warnings = [plan.summary.warning if plan.summary else None, *plan.warnings, *weakened]
     return PlanStatus(
         id=plan.id,
-        name=plan.created["name"],
-        phase=phase,
-        state=state,
+        name=plan.created.name,
+        phase=plan.stage.phase,
+        state=plan.stage.state,
         head=plan.head,
         version=plan.version,
         live=live,
         pid=plan.pid if live else None,
         next=next_command(plan, live),
         error=plan.error,
-        user=plan.created["user"],
+        user=plan.created.user,
         created_at=plan.created_at,
         updated_at=plan.updated_at,
-        definition_of_done=plan.settings["definition_of_done"],
+        definition_of_done=plan.settings.definition_of_done,
         subplans=subplans,
         conflicts=conflicts_of(plan.conflicts()),
         discarded=conflicts_of(plan.discarded),
         checks=checks,
-        decisions=[{**item, "verdict": _verdict(plan, item["checks"])} for item in plan.decisions],
-        decision_root_id=plan.decisions[0]["id"] if plan.decisions else None,
+        decisions=[{**to_builtins(item), "verdict": _judged(plan, item.checks)} for item in plan.decisions],
+        decision_root_id=plan.decisions[0].id if plan.decisions else None,
         invariants=[_invariant(plan, item) for item in plan.invariants],
         changeset_id=plan.changeset_id,
-        tool_calls_count=len(plan.tool_calls) + sum(len(sub.tool_calls) for sub in subplans),
-        sandbox_refs=list(plan.sandboxes.values()),
-        branches=list(plan.branches),
+        tool_calls_count=len(plans_own_tool_calls(plan)) + sum(len(sub.tool_calls) for sub in subplans),
+        sandbox_refs=to_builtins(list(plan.sandboxes.values())),
+        branches=list(dict.fromkeys(one.branch for one in plan.landed() if one.branch)),
         warnings=[warning for warning in dict.fromkeys(warnings) if warning],
-        ok=has_passed(plan) and state in ("complete", "undone"),
-        changed=_changed(plan),
         collected=plan.collected,
+        ok=plan.stage in (Stage.PASSED, Stage.APPLIED, Stage.UNDONE),
+        changed=_changed(plan),
+        deliveries=deliveries,
     )

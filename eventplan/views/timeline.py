@@ -2,17 +2,19 @@
 
 from pathlib import Path
 
+from eventplan.domain import events as ev
+from eventplan.domain.candidates import Collision, display_path
 from eventplan.domain.chain import Event
+from eventplan.domain.fold import fact_of
 from eventplan.domain.state import PlanState
 from eventplan.store.store import Store
 from eventplan.store.subscribers import OnEvent
-from eventplan.views.status import display_path
 
 _RETRY_REASONS = {
-    "failure": "will be retried",
-    "conflict": "will run again on top of what has merged",
-    "stale": "will run again, as a dependency does",
-    "user": "queued again on request",
+    ev.RetryReason.FAILURE: "will be retried",
+    ev.RetryReason.CONFLICT: "will run again on top of what has merged",
+    ev.RetryReason.STALE: "will run again, as a dependency does",
+    ev.RetryReason.USER: "queued again on request",
 }
 
 
@@ -24,7 +26,7 @@ def replay(store: Store, plan_id: str, at: int | None, checkout: Path | None, on
     if checkout or at is not None:  # refuse before anything is shown
         (store.load_with_files if checkout else store.load)(plan_id, at)
     plan = PlanState()
-    for event in store.replay(plan_id, plan, at):
+    for event, _ in store.replay(plan_id, plan, at):
         if on_event:
             on_event(event)
     if checkout:
@@ -37,55 +39,59 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _paths(records: list[dict[str, str]]) -> str:
-    more = f" and {len(records) - 3} more" if len(records) > 3 else ""
-    return ", ".join(display_path(record["path"]) for record in records[:3]) + more
+def _paths(collisions: list[Collision]) -> str:
+    more = f" and {len(collisions) - 3} more" if len(collisions) > 3 else ""
+    return ", ".join(display_path(collision.path) for collision in collisions[:3]) + more
 
 
 def narrate(event: Event) -> str:
-    return f"{event.subplan}: {_words(event)}" if event.subplan else _words(event)
+    words = _words(fact_of(event))
+    return f"{event.subplan}: {words}" if event.subplan else words
 
 
-def _words(event: Event) -> str:
-    data = event.data
-    match event.type:
-        case "plan_created":
-            return f'plan "{data["name"]}" created by {data["user"]}'
-        case "strategize_complete":
-            return f"strategized: {count(len(data['decisions']), 'decision')}"
-        case "sandbox_chosen":
-            return f"{data['boundary']} uses {data['strategy']}, {'in a' if data['namespace'] else 'with no'} namespace"
-        case "warning_raised" | "plan_file_edited":
-            return f"warning: {data['message']}"
-        case "merge_complete" if data.get("warning"):
-            return f"warning: {data['warning']}"
-        case "subplan_started" | "attempt_raced":
-            return f"attempt {data['attempt']} started"
-        case "subplan_completed":
-            return f"attempt {data['attempt']} completed"
-        case "subplan_errored" | "attempt_ended":
-            return f"attempt {data['attempt']} " + (f"failed: {data['error']}" if data["error"] else "stopped")
-        case "subplan_interrupted":
-            return f"cut short ({data['reason']})"
-        case "subplan_cancelled":
-            return str(data["error"])
-        case "subplan_retried":
-            return _RETRY_REASONS[data["reason"]]
-        case "subplan_reused":
-            return f"reused the result from plan {data['source']['plan']}"
-        case "subplan_merged":
-            discarded = f", discarding edits in {_paths(data['discarded'])}" if data["discarded"] else ""
-            return f"merged {count(len(data['changes']), 'file')}{discarded}"
-        case "subplan_conflicted":
-            return f"conflicts in {_paths(data['conflicts'])}"
-        case "agent_reported":
-            return f"{data['kind']} " + " ".join(f"{key}={value}" for key, value in data["detail"].items())
-        case "check_complete":
-            warnings = "".join(f" (warning: {text})" for text in data.get("warnings") or ())
-            return f"check {'failed' if data['error'] else 'passed'}: {data['command']}{warnings}"
-        case "culprits_found":
-            return "it fails on the base too" if data["failed_on_base"] else f"culprits: {', '.join(data['culprits'])}"
-        case "conflict_resolved":
-            return f"{data['user']} resolved the conflicts: {data['how']} {data['take'] or ''}".strip()
-    words = event.type.removeprefix("subplan_").replace("_", " ")
-    return f"{words}: {data['error']}" if data.get("error") else words
+def _words(fact: ev.Fact) -> str:
+    match fact:
+        case ev.PlanCreated():
+            return f'plan "{fact.name}" created by {fact.user}'
+        case ev.StrategizeComplete():
+            return f"strategized: {count(len(fact.decisions), 'decision')}"
+        case ev.SandboxChosen():
+            return f"{fact.boundary} uses {fact.strategy}, {'in a' if fact.namespace else 'with no'} namespace"
+        case ev.WarningRaised() | ev.PlanFileEdited():
+            return f"warning: {fact.message}"
+        case ev.MergeComplete() if fact.warning:
+            return f"warning: {fact.warning}"
+        case ev.SubplanStarted() | ev.AttemptRaced():
+            return f"attempt {fact.attempt} started"
+        case ev.SubplanCompleted():
+            return f"attempt {fact.attempt} completed"
+        case ev.SubplanErrored() | ev.AttemptEnded():
+            return f"attempt {fact.attempt} " + (f"failed: {fact.error}" if fact.error else "stopped")
+        case ev.SubplanInterrupted():
+            return f"cut short ({fact.reason})"
+        case ev.SubplanCancelled():
+            return fact.error
+        case ev.SubplanRetried():
+            return _RETRY_REASONS[fact.reason]
+        case ev.SubplanReused():
+            return f"reused the result from plan {fact.source.plan}"
+        case ev.SubplanMerged():
+            discarded = f", discarding edits in {_paths(fact.discarded)}" if fact.discarded else ""
+            return f"merged {count(len(fact.changes), 'file')}{' by a resolution' * bool(fact.settled)}{discarded}"
+        case ev.SubplanConflicted():
+            return f"conflicts in {_paths(fact.conflicts)}"
+        case ev.AgentReported():
+            return f"{fact.kind} " + " ".join(f"{key}={value}" for key, value in fact.detail.items())
+        case ev.CheckComplete():
+            warnings = "".join(f" (warning: {text})" for text in fact.warnings)
+            return f"check {'failed' if fact.error else 'passed'}: {fact.command}{warnings}"
+        case ev.CulpritsFound():
+            return "it fails on the base too" if fact.failed_on_base else f"culprits: {', '.join(fact.culprits)}"
+        case ev.ConflictResolved():
+            return f"{fact.user} resolved the conflicts: {fact.how} {fact.take or ''}".strip()
+        case ev.DeliveryChecking():
+            return "what would land is not the tree that was checked, so it is checked first"
+        case ev.ApplyStarted():
+            return f"apply started, {'checked' if fact.checked else 'unchecked'}"
+    words, error = fact.type.removeprefix("subplan_").replace("_", " "), getattr(fact, "error", None)
+    return f"{words}: {error}" if error else words

@@ -3,12 +3,11 @@
 import re
 from dataclasses import dataclass
 
-import pydantic
-
-from eventplan.domain.chain import Event
-from eventplan.domain.decide.merge_line import start_tree
+from eventplan.domain import events as ev
+from eventplan.domain.candidates import Side
+from eventplan.domain.decide.merge_line import starting_candidate
 from eventplan.domain.errors import EventplanError, StoreError, ValidationError
-from eventplan.domain.events import MODELS
+from eventplan.domain.fold import fold
 from eventplan.domain.state import PlanState
 from eventplan.store.projections import Plans
 from eventplan.store.store import BrokenHistoryError, Store
@@ -42,21 +41,20 @@ def verify(store: Store, plan_id: str, head: str | None = None) -> Verification:
     with_files, seen = not store.is_collected(plan_id), set[str]()
     position, head_found, rows = 0, head is None, {}
     try:
-        for event in store.replay(plan_id, plan):
+        for event, fact in store.replay(plan_id, plan, strict=True):
             try:
-                MODELS[event.type].model_validate(event.data)
                 if event.position <= position:
                     raise StoreError("it is out of order in the store")
                 if with_files:
-                    _check_objects(store, event, seen)
-                    _check_merge(store, before, event)
-            except (EventplanError, pydantic.ValidationError, LookupError, AssertionError) as error:
+                    _check_objects(store, fact, seen)
+                    _check_merge(store, before, event.subplan or "", fact)
+            except (EventplanError, LookupError, AssertionError) as error:
                 raise BrokenHistoryError(event, error) from None
-            before.apply(event)
+            fold(before, event, fact)
             position, head_found = event.position, head_found or event.hash == head
             if event.type in Plans.types:
-                name = plan.created["name"].encode(errors="replace").decode()
-                rows[event.version] = (name, plan.state, plan.created_at, event.version)
+                name = plan.created.name.encode(errors="replace").decode()
+                rows[event.version] = (name, plan.stage, plan.created_at, event.version)
     except StoreError as error:
         version = error.event.version if isinstance(error, BrokenHistoryError) else plan.version + 1
         return Verification(plan_id, False, before.version, before.head, str(error), version)
@@ -73,33 +71,37 @@ def verify(store: Store, plan_id: str, head: str | None = None) -> Verification:
     return Verification(plan_id, True, plan.version, plan.head, projections_rebuilt=rebuilt)
 
 
-def _check_objects(store: Store, event: Event, seen: set[str]) -> None:
-    for name in store.objects_named(event, seen):
+def _check_objects(store: Store, fact: ev.Fact, seen: set[str]) -> None:
+    for name in store.objects_named(fact, seen):
         for _ in store.trees.objects.chunks(name):
             pass
 
 
-def _check_merge(store: Store, plan: PlanState, event: Event, limited: bool = True) -> None:
+def _check_merge(store: Store, plan: PlanState, name: str, fact: ev.Fact) -> None:
     """Do again, from the state just before an event, the merge that it records."""
-    data, trees = event.data, store.trees
-    if event.type == "merge_complete" and data["tool_calls"] is None:
-        recorded, redone = data["tree"], trees.write(plan.tree, plan.pending)
-    elif event.type in ("subplan_started", "subplan_reused"):
-        recorded = data["tree" if event.type == "subplan_started" else "base"]
-        redone = (
-            start_tree(plan, Merger(trees, plan.settings["merge"], limited), plan.subplans[event.subplan or ""]) or ""
-        )
-    elif event.type in ("subplan_merged", "subplan_conflicted") and data.get("resolution") != "edit":
-        result = plan.subplans[event.subplan or ""].result
-        assert result is not None
-        merge = Merger(trees, plan.settings["merge"], limited).merge_revision(
-            plan.tree, plan.pending, result, data.get("resolution")
-        )
-        recorded = repr((sorted(data.get("changes", {}).items()), [item["path"] for item in data.get("conflicts", [])]))
-        redone = repr((sorted(merge.changes.items()), [item["path"] for item in merge.conflicts]))
-    else:
+    if plan.creation is None or _gives_the_same(Merger(store.trees, plan.settings.merge), plan, name, fact):
         return
-    if recorded != redone and limited and "checkout" not in plan.created:
-        _check_merge(store, plan, event, limited=False)
-    elif recorded != redone:
+    if plan.created.checkout or not _gives_the_same(
+        Merger(store.trees, plan.settings.merge, limited=False), plan, name, fact
+    ):
         raise StoreError("doing its merge again gives another result")
+
+
+def _gives_the_same(merger: Merger, plan: PlanState, name: str, fact: ev.Fact) -> bool:
+    match fact:
+        case ev.MergeComplete(tool_calls=None):
+            return fact.tree == merger.evaluate(plan.merged_so_far).tree
+        case ev.SubplanStarted(tree=tree) | ev.SubplanReused(base=tree):
+            return tree == merger.evaluate(starting_candidate(plan, plan.subplans[name])).clean_tree
+        case ev.SubplanMerged(resolution=Side.EDIT, settled=None):
+            return True  # format 1 kept no resolution to do it again with
+        case ev.SubplanMerged() | ev.SubplanConflicted():
+            revision = plan.subplans[name].revision
+            assert revision is not None
+            if isinstance(fact, ev.SubplanConflicted):
+                redone = merger.merge_revision(plan.tree, plan.pending, revision)
+                return [item.path for item in redone.conflicts] == [item.path for item in fact.conflicts]
+            known, side = ({fact.settled.key: fact.settled}, None) if fact.settled else ({}, fact.resolution)
+            redone = merger.merge_revision(plan.tree, plan.pending, revision, known, side)
+            return not redone.conflicts and redone.changes == fact.changes
+    return True

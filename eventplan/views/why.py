@@ -4,13 +4,19 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from eventplan.domain import events as ev
+from eventplan.domain.candidates import Side, split_path
 from eventplan.domain.errors import PlanError, ValidationError
-from eventplan.domain.state import Changes, PlanState, Subplan, split_path
+from eventplan.domain.fold import fact_of
+from eventplan.domain.ids import Changes
+from eventplan.domain.state import PlanState, Subplan
+from eventplan.domain.work import describe_work
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.store.store import Store
 from eventplan.vcs.patches import renamed_from, trace_line
 from eventplan.vcs.trees import MAX_TEXT_BYTES
-from eventplan.views.status import describe_work
 
 
 @dataclass(frozen=True)
@@ -49,16 +55,16 @@ def why(store: Store, root: Path, file: Path, content: bytes, line: int) -> Prov
     unknowable = None
     for plan_id in store.delivered():
         plan = store.load(plan_id)
-        if not (plan.applies or plan.branches):
+        if not plan.landed():
             continue
         try:
             boundaries = Boundaries(root, plan.settings, store.folder)
         except ValidationError:  # its other resources are gone
-            boundaries = Boundaries(root, plan.settings | {"resources": {}}, store.folder)
+            boundaries = Boundaries(root, replace(plan.settings, resources={}), store.folder)
         if not (path := boundaries.tree_path(file)):
             continue
         if plan.collected:
-            wrote = [sub.changes or {} for sub in plan.in_merge_order()] + [e.data["after"] for e in plan.applies]
+            wrote = [sub.changes or {} for sub in plan.in_merge_order()] + [one.started.after for one in plan.landed()]
             unknowable = unknowable or (plan.id if any(path in changes for changes in wrote) else None)
         elif found := _in_plan(store, plan, boundaries, path, content, line):
             return found
@@ -71,10 +77,9 @@ def why(store: Store, root: Path, file: Path, content: bytes, line: int) -> Prov
 def _in_plan(
     store: Store, plan: PlanState, boundaries: Boundaries, path: str, content: bytes, line: int | None
 ) -> Provenance | None:
-    trees = store.trees
-    applied = plan.applies[-1] if plan.applies and not plan.branches else None
-    subs = [sub for sub in plan.in_merge_order() if applied is None or sub.merged < applied.version]
-    tree = applied.data["tree"] if applied else trees.write(plan.tree, plan.pending)
+    # As it was when it last landed: more may have merged since.
+    trees, plan = store.trees, store.load(plan.id, plan.landed()[-1].version)
+    subs, tree = plan.in_merge_order(), trees.write(plan.tree, plan.pending)
     written = {name: new for name, (_, new) in trees.diff(plan.base, tree).items() if new and not trees.is_huge(new)}
     if path not in written:  # the user may have renamed it since
         names = [name for name in written if not split_path(name)[0] and not os.path.lexists(boundaries.root / name)]
@@ -112,15 +117,14 @@ def _moved(old: bytes, new: bytes, line: int) -> int | None:
 
 
 def _provenance(store: Store, plan: PlanState, sub: Subplan | None) -> Provenance:
-    name, passed = plan.created["name"], [command for command, check in plan.checks.items() if not check["error"]]
-    warnings = list(dict.fromkeys(text for check in plan.checks.values() for text in check.get("warnings") or ()))
+    name, passed = plan.created.name, [command for command, verdict in plan.checks.items() if verdict.passed]
+    warnings = list(dict.fromkeys(text for verdict in plan.checks.values() for text in verdict.check.warnings))
     if sub is None:
         return Provenance(plan.id, name, None, None, None, plan.user, plan.created_at, passed, warnings=warnings)
-    events = list(store.log.events(plan.id))
-    ended, by_hand = events[sub.ended - 1], events[sub.merged - 1].data["resolution"] == "edit"
-    user = [event.data["user"] for event in events[: sub.ended] if "user" in event.data][-1]
-    work, checks = describe_work(sub.spec), [*sub.spec.get("checks", []), *passed]
-    source = sub.source and sub.source["plan"]
+    then, merge = store.load(plan.id, sub.ended), fact_of(store.event(plan.id, sub.merged))
+    by_hand = isinstance(merge, ev.SubplanMerged) and merge.resolution is Side.EDIT
+    work, checks = describe_work(sub.spec.work), [*sub.spec.checks, *passed]
+    source = sub.reused.source.plan if sub.reused else None
     return Provenance(
-        plan.id, name, sub.name, ended.data["attempt"], work, user, ended.at, checks, source or None, by_hand, warnings
+        plan.id, name, sub.name, sub.made_by, work, then.user, then.updated_at, checks, source, by_hand, warnings
     )

@@ -17,15 +17,18 @@ import distributed
 
 from eventplan.actors.job import Job
 from eventplan.domain import events as ev
+from eventplan.domain.candidates import Origin
 from eventplan.domain.commands import Began, Ended
-from eventplan.domain.errors import ConfigurationError, StoreError, describe
+from eventplan.domain.errors import ConfigurationError, StoreError
+from eventplan.domain.failure import Failure, FailureKind
+from eventplan.domain.ids import EMPTY
 from eventplan.domain.state import PlanState
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.sandbox.processes import Stopper
 from eventplan.sandbox.sandboxes import draw_blueprints
 from eventplan.vcs.disk import store_file
 from eventplan.vcs.objects import Objects
-from eventplan.vcs.trees import EMPTY, Trees
+from eventplan.vcs.trees import Trees
 from eventplan.workers import dask_node
 from eventplan.workers.sandboxed import SandboxedWorkers, chosen
 
@@ -113,10 +116,10 @@ class DaskWorkers(SandboxedWorkers):
         # Ignored files that the plan names travel as trees, but never through the store.
         self._included = Trees(Objects(None))
 
-    def _connect(self, plan: PlanState, after_crash: bool) -> list[ev.Data]:
+    def _connect(self, plan: PlanState, origin: Origin, after_crash: bool) -> list[ev.Fact]:
         if after_crash:
             self._client.run(dask_node.release, self._marker, True, on_error="ignore")
-        blueprints, _ = draw_blueprints(self._boundaries, self._store, plan, namespace=False)
+        blueprints, _ = draw_blueprints(self._boundaries, self._store, plan.settings, origin, namespace=False)
         included = []
         for blueprint in blueprints:
             files = {
@@ -124,7 +127,7 @@ class DaskWorkers(SandboxedWorkers):
             }
             included.append(self._included.write(EMPTY, files))
             blueprint.carried, blueprint.times, blueprint.history = {}, {}, blueprint.history.portable()
-            if blueprint.is_checkout and any(re.search(r"\bgit\b", check) for check in plan.settings["checks"]):
+            if blueprint.is_checkout and any(re.search(r"\bgit\b", check) for check in plan.settings.checks):
                 blueprint.caveats.append("On a cluster, git sees only the files: none of your history, refs or config.")
             # A worker has no project folder for an overlay to appear at.
             blueprint.strategy = "copy_on_write" if blueprint.strategy == "overlay" else blueprint.strategy
@@ -137,7 +140,7 @@ class DaskWorkers(SandboxedWorkers):
         channel = f"eventplan-{os.urandom(8).hex()}"
         try:
             messages = distributed.Queue(channel, client=self._client, maxsize=16)
-            options = {"key": channel, "resources": job.spec.get("worker_resources")}
+            options = {"key": channel, "resources": job.spec.worker_resources or None}
             task = self._client.submit(dask_node.perform, channel, self._run, job, **options)
             try:
                 with _ticking(messages):
@@ -165,12 +168,13 @@ class DaskWorkers(SandboxedWorkers):
             sender, kind, *payload = messages.get()
             if kind == "tick":
                 # Only after a whole quiet tick, so that what a dying worker still sent is read first.
-                if quiet and address and address not in self._client.nthreads():
+                cancelled = task.status == "cancelled" and stopped_at is None  # by another client
+                if quiet and (cancelled or (address and address not in self._client.nthreads())):
                     return Ended(job.key, worker=name, lost=True)
                 if task.status == "error":
                     error = task.exception()
                     return Ended(
-                        job.key, describe(error), worker=name, lost=isinstance(error, distributed.KilledWorker)
+                        job.key, Failure.of(error), worker=name, lost=isinstance(error, distributed.KilledWorker)
                     )
                 quiet = True
                 continue
@@ -210,7 +214,11 @@ class DaskWorkers(SandboxedWorkers):
                 if name not in trees.objects:
                     raise StoreError(f"object {name} is missing")
         except StoreError as error:
-            return Ended(job.key, f"WorkerError: the result does not match its hash: {error}", worker=ended.worker)
+            return Ended(
+                job.key,
+                Failure.because(FailureKind.WORKER, f"the result does not match its hash: {error}"),
+                worker=ended.worker,
+            )
         return ended
 
     def _disconnect(self) -> None:

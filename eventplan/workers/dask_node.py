@@ -16,13 +16,14 @@ import distributed
 from eventplan.actors.attempt import AttemptRun
 from eventplan.actors.job import Job
 from eventplan.domain.commands import Began, Ended, Reported
+from eventplan.domain.ids import EMPTY, TreeId
 from eventplan.sandbox.blueprint import Blueprint
 from eventplan.sandbox.processes import Stopper, end_marked
 from eventplan.sandbox.resources import Registry
 from eventplan.sandbox.sandboxes import Sandboxes
 from eventplan.vcs.disk import remove, write_tree
 from eventplan.vcs.objects import Objects
-from eventplan.vcs.trees import EMPTY, Trees, hash_of, is_folder
+from eventplan.vcs.trees import Trees, hash_of, is_folder
 
 BATCH_BYTES = 8 << 20
 _ABANDONED_SECONDS = 600
@@ -35,7 +36,7 @@ class Run:
     marker: str
     blueprints: list[Blueprint]
     registry: Registry
-    included: list[str]
+    included: list[TreeId]
 
 
 class _Node:
@@ -137,11 +138,11 @@ class _Task:
                 return self._mailbox.get(timeout=0.05)
         raise _AbandonedError
 
-    def _fetch(self, roots: list[str]) -> None:
+    def _fetch(self, roots: list[TreeId]) -> None:
         """Ask for what is missing, a level at a time. Folders are kept last, so having one means having all of it."""
         objects, folders = self._node.trees.objects, Trees(Objects(None))
         levels: list[list[str]] = []
-        wanted = {name: True for name in roots if name != EMPTY and name not in objects}
+        wanted: dict[str, bool] = {name: True for name in roots if name != EMPTY and name not in objects}
         while wanted:
             self._send("want", list(wanted))
             missing = set(wanted)
@@ -150,7 +151,7 @@ class _Task:
                     (folders.objects if wanted[name] else objects).put_packed(name, packed)
                     missing.discard(name)
             levels.append([name for name, folder in wanted.items() if folder])
-            entries = [entry for name in levels[-1] for entry in folders.entries(name).values()]
+            entries = [entry for name in levels[-1] for entry in folders.entries(TreeId(name)).values()]
             wanted = {hash_of(entry): is_folder(entry) for entry in entries if hash_of(entry) not in objects}
         for name in (name for level in reversed(levels) for name in level):
             objects.put_packed(name, folders.objects.packed(name))

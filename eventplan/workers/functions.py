@@ -4,18 +4,21 @@ import inspect
 import threading
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from eventplan.actors.job import Job
-from eventplan.domain.commands import Began, Ended, Key
-from eventplan.domain.errors import ValidationError, describe
-from eventplan.domain.events import Data
-from eventplan.domain.state import Changes, PlanState
+from eventplan.domain.candidates import Origin
+from eventplan.domain.commands import Began, Ended
+from eventplan.domain.effects import AttemptKey, JobKey
+from eventplan.domain.errors import ValidationError
+from eventplan.domain.events import Fact
+from eventplan.domain.failure import Failure
+from eventplan.domain.ids import Changes, TreeId
+from eventplan.domain.state import PlanState, Subplan
+from eventplan.domain.work import Mode
 from eventplan.store.store import Store
 from eventplan.vcs.trees import FILE, Files, Trees, check_path, mode_of, parents_of
-from eventplan.views.status import SubplanStatus, failed_attempts
-from eventplan.workers.base import Tell, Threads, Workers
+from eventplan.workers.base import Tell, Workers
 
 if TYPE_CHECKING:
     import asyncio
@@ -28,19 +31,19 @@ FileMap = Mapping[str, str | bytes | None]
 class SubplanOutput:
     """What an executor wrote: a content for each path, or None to delete it.
 
-    The files count from the plan's base, unless `base` names another tree, such as `status.tree`.
+    The files count from the plan's base with what its dependencies wrote, unless `base` names another tree.
     `error`, written "Type: message", fails the attempt as raising that type would.
     """
 
     files: FileMap = field(default_factory=dict)
     error: str | None = None
-    base: str | None = None
+    base: TreeId | None = None
 
 
-Executor = Callable[[SubplanStatus], SubplanOutput | Awaitable[SubplanOutput]]
+Status = TypeVar("Status")
 
 
-def store_files(trees: Trees, base: str, files: FileMap) -> Changes:
+def store_files(trees: Trees, base: TreeId, files: FileMap) -> Changes:
     """Store the contents, and return the changes to `base`. A file keeps its mode."""
     changes: Changes = {}
     for path, content in files.items():
@@ -58,49 +61,64 @@ def store_files(trees: Trees, base: str, files: FileMap) -> Changes:
     return changes
 
 
-class FunctionWorkers(Workers):
-    def __init__(self, executor: Executor) -> None:
-        self._executor = executor
-        self._threads = Threads()
-        self._cancelled: dict[Key, threading.Event] = {}
-        self._tasks: dict[Key, Future[SubplanOutput]] = {}
+class FunctionWorkers(Workers, Generic[Status]):
+    def __init__(
+        self,
+        executor: Callable[[Status], SubplanOutput | Awaitable[SubplanOutput]],
+        describe: Callable[[Subplan, Files, threading.Event], Status],
+    ) -> None:
+        self._executor, self._describe = executor, describe
+        self._cancelled: dict[JobKey, threading.Event] = {}
+        self._tasks: dict[JobKey, Future[SubplanOutput]] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
         self._mutex = threading.Lock()
 
-    def open(self, store: Store, plan: PlanState, tell: Tell) -> list[Data]:
+    def open(self, store: Store, plan: PlanState, origin: Origin, tell: Tell) -> list[Fact]:
         self._trees, self._plan, self._tell = store.trees, plan, tell
         return []
 
     def launch(self, job: Job) -> None:
-        name, attempt = job.key
-        sub = self._plan.subplans[name]
-        status = SubplanStatus(name, "processing", attempt, failed_attempts(sub), needs=list(sub.needs), tree=job.tree)
-        status.files = Files(self._trees, job.tree)
-        status.cancelled = self._cancelled[job.key] = threading.Event()
-        self._threads.submit(partial(self._call, job.key, status))
+        assert isinstance(job.key, AttemptKey)
+        cancelled = self._cancelled[job.key] = threading.Event()
+        status = self._describe(self._plan.subplans[job.key.subplan], Files(self._trees, job.tree), cancelled)
+        # Not a pool's thread, which Python waits for at exit: a function that is stuck must not hold the program.
+        threading.Thread(target=self._call, args=(job, status), name="eventplan-worker", daemon=True).start()
 
-    def _call(self, key: Key, status: SubplanStatus) -> Callable[[], object]:
-        if self._plan.settings["timeout_seconds"]:
+    def _call(self, job: Job, status: Status) -> None:
+        key = job.key
+        if self._plan.settings.timeout_seconds:
             self._tell(Began(key))
         try:
             output = self._executor(status)
             if not isinstance(output, SubplanOutput) and inspect.isawaitable(output):
                 output = self._await(key, output)
-            ended = self._read(key, output) if key in self._cancelled else Ended(key)
+            ended = self._read(job, output) if key in self._cancelled else Ended(key)
         except BaseException as error:
-            ended = Ended(key, error=describe(error))
-        return partial(self._report, ended)
+            ended = Ended(key, Failure.of(error))
+        self._report(ended)
 
-    def _read(self, key: Key, output: object) -> Ended:
+    def _read(self, job: Job, output: object) -> Ended:
         if not isinstance(output, SubplanOutput):
             raise ValidationError(f"the executor returned {type(output).__name__}, not a SubplanOutput")
         if output.error is not None:
-            return Ended(key, error=str(output.error))
-        base = output.base or self._plan.base
+            return Ended(job.key, Failure.parse(str(output.error)))
+        base = TreeId(output.base or self._base_for(job, output.files))
         self._trees.entries(base)  # fails the attempt, and not the run, if there is no such tree
-        return Ended(key, base=base, tree=self._trees.write(base, store_files(self._trees, base, output.files)))
+        return Ended(job.key, base=base, tree=self._trees.write(base, store_files(self._trees, base, output.files)))
 
-    def _await(self, key: Key, result: Awaitable[SubplanOutput]) -> SubplanOutput:
+    def _base_for(self, job: Job, files: FileMap) -> TreeId:
+        """A sequential subplan also sees those before it, but what it writes over their lines is a collision."""
+        assert isinstance(job.key, AttemptKey)
+        plan, sub = self._plan, self._plan.subplans[job.key.subplan]
+        if plan.settings.mode is not Mode.SEQUENTIAL or sub.on_top:
+            return job.tree
+        differing = [path for path in files if self._trees.file(plan.base, path) != self._trees.file(job.tree, path)]
+        if not differing:
+            return job.tree
+        needed = {path for need in plan.ancestors([sub]) for path in need.changes or ()}
+        return self._trees.write(job.tree, {p: self._trees.file(plan.base, p) for p in differing if p not in needed})
+
+    def _await(self, key: JobKey, result: Awaitable[SubplanOutput]) -> SubplanOutput:
         import asyncio
 
         async def wait() -> SubplanOutput:
@@ -130,7 +148,7 @@ class FunctionWorkers(Workers):
         if self._cancelled.pop(ended.key, None):
             self._tell(ended)
 
-    def stop(self, key: Key) -> None:
+    def stop(self, key: JobKey) -> None:
         if cancelled := self._cancelled.pop(key, None):
             cancelled.set()
             if task := self._tasks.get(key):
@@ -140,6 +158,5 @@ class FunctionWorkers(Workers):
     def close(self) -> None:
         for key in list(self._cancelled):
             self.stop(key)
-        self._threads.close(wait=False)
         if self._loop:
             self._loop.call_soon_threadsafe(self._loop.stop)

@@ -1,14 +1,18 @@
 """Attempts in sandboxes. The base class keeps their output; `LocalWorkers` runs them on this machine."""
 
 import os
+import sys
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
 
-from eventplan.actors.attempt import AttemptRun
+from eventplan.actors.attempt import Act, AttemptRun
 from eventplan.actors.job import Job
 from eventplan.domain import events as ev
-from eventplan.domain.commands import Ended, Key
+from eventplan.domain.candidates import Origin
+from eventplan.domain.commands import Ended
+from eventplan.domain.effects import JobKey
+from eventplan.domain.ids import BlobId
 from eventplan.domain.state import PlanState
 from eventplan.sandbox.blueprint import Blueprint
 from eventplan.sandbox.boundaries import PROJECT, Boundaries
@@ -16,21 +20,12 @@ from eventplan.sandbox.processes import Stopper, end_marked
 from eventplan.sandbox.sandboxes import Sandboxes, check_overlays, draw_blueprints
 from eventplan.store.output import OutputFile
 from eventplan.store.store import Store, short_hash
-from eventplan.workers.base import Tell, Threads, Workers
+from eventplan.workers.base import Tell, Workers
 
 
 def marker_of(store: Store, plan_id: str) -> str:
     """Marks a plan's processes. The inode tells a moved store, whose they are, from a copy, whose they are not."""
     return f"{short_hash(plan_id)}-{os.stat(store.path('log.db')).st_ino}-"
-
-
-def open_sandboxes(store: Store, boundaries: Boundaries, plan: PlanState, sandboxes: Sandboxes) -> list[str]:
-    """Set up `sandboxes` for a plan on this machine, and return warnings."""
-    obstacle = sandboxes.namespace_obstacle(boundaries)
-    check_overlays(boundaries, obstacle)
-    blueprints, warnings = draw_blueprints(boundaries, store, plan, obstacle is None)
-    sandboxes.use(blueprints, boundaries.registry)
-    return warnings
 
 
 def chosen(blueprint: Blueprint, folder: str) -> ev.SandboxChosen:
@@ -44,17 +39,18 @@ class SandboxedWorkers(Workers):
         """With `aside`, the attempts are no part of the plan's history, and leave its runner's things alone."""
         self._boundaries = boundaries
         self._suffix = os.urandom(4).hex() if aside else ""
-        self._threads = Threads()
-        self._stoppers: dict[Key, Stopper] = {}
+        # The scheduler bounds how many run.
+        self._threads = ThreadPoolExecutor(sys.maxsize, "eventplan-worker")
+        self._stoppers: dict[JobKey, Stopper] = {}
 
-    def open(self, store: Store, plan: PlanState, tell: Tell) -> list[ev.Data]:
+    def open(self, store: Store, plan: PlanState, origin: Origin, tell: Tell) -> list[ev.Fact]:
         self._store, self._tell = store, tell
         self.run_id = plan.id + self._suffix
         self._marker = marker_of(store, self.run_id)
-        return self._connect(plan, after_crash=bool(plan.sandboxes) and not self._suffix)
+        return self._connect(plan, origin, after_crash=bool(plan.sandboxes) and not self._suffix)
 
     @abstractmethod
-    def _connect(self, plan: PlanState, after_crash: bool) -> list[ev.Data]: ...
+    def _connect(self, plan: PlanState, origin: Origin, after_crash: bool) -> list[ev.Fact]: ...
 
     @abstractmethod
     def _perform(self, job: Job, on_output: Callable[[bytes], None], stopper: Stopper) -> Ended: ...
@@ -64,10 +60,13 @@ class SandboxedWorkers(Workers):
 
     def launch(self, job: Job) -> None:
         self._stoppers[job.key] = Stopper()
-        self._threads.submit(partial(self._attempt, job))
+        if job.spec.actor:  # a program's own code stays on its own thread, where Ctrl-C reaches it
+            self._tell(self._attempt(job))
+        else:
+            self._threads.submit(lambda: self._tell(self._attempt(job)))
 
-    def _attempt(self, job: Job) -> Callable[[], object]:
-        output, failures = OutputFile(self._store.live_output(self.run_id, *job.key)), []
+    def _attempt(self, job: Job) -> Ended | BaseException:
+        output, failures = OutputFile(self._store.live_output(self.run_id, job.key)), []
         stopper, objects = self._stoppers[job.key], self._store.trees.objects
 
         def write(data: bytes) -> None:
@@ -83,36 +82,44 @@ class SandboxedWorkers(Workers):
                 raise failures[0]
             if path := output.finish():
                 with path.open("rb") as file:
-                    ended.output = objects.put_file(file)
+                    ended.output = BlobId(objects.put_file(file))
             objects.flush()
-            return partial(self._tell, ended)
+            return ended
         except BaseException as error:
-            return partial(self._tell, error)
+            return error
         finally:
             del self._stoppers[job.key]
 
-    def stop(self, key: Key) -> None:
+    def stop(self, key: JobKey) -> None:
         if stopper := self._stoppers.get(key):
             stopper.stop()
 
     def close(self) -> None:
         for key in list(self._stoppers):
             self.stop(key)
-        self._threads.close(wait=True)
+        self._threads.shutdown()
         self._disconnect()
 
 
 class LocalWorkers(SandboxedWorkers):
-    def __init__(self, boundaries: Boundaries, home: str | os.PathLike[str] | None = None, aside: bool = False) -> None:
+    def __init__(
+        self,
+        boundaries: Boundaries,
+        home: str | os.PathLike[str] | None = None,
+        aside: bool = False,
+        act: Act | None = None,
+    ) -> None:
         super().__init__(boundaries, aside)
-        self._home = home
+        self._home, self._act = home, act
         self.sandboxes: Sandboxes | None = None
 
-    def _connect(self, plan: PlanState, after_crash: bool) -> list[ev.Data]:
+    def _connect(self, plan: PlanState, origin: Origin, after_crash: bool) -> list[ev.Fact]:
         if after_crash:
             end_marked(self._marker)
         self.sandboxes = Sandboxes(self._store.trees, self._marker, self._home)
-        warnings = open_sandboxes(self._store, self._boundaries, plan, self.sandboxes)
+        check_overlays(self._boundaries, obstacle := self.sandboxes.namespace_obstacle(self._boundaries))
+        blueprints, warnings = draw_blueprints(self._boundaries, self._store, plan.settings, origin, obstacle is None)
+        self.sandboxes.use(blueprints, self._boundaries.registry)
         return [
             *(chosen(blueprint, str(self.sandboxes.home)) for blueprint in self.sandboxes.blueprints),
             *(ev.WarningRaised(message=message) for message in warnings if message not in plan.warnings),
@@ -120,7 +127,7 @@ class LocalWorkers(SandboxedWorkers):
 
     def _perform(self, job: Job, on_output: Callable[[bytes], None], stopper: Stopper) -> Ended:
         assert self.sandboxes is not None
-        ended = AttemptRun(job, self.sandboxes, on_output, self._tell, stopper).perform()
+        ended = AttemptRun(job, self.sandboxes, on_output, self._tell, stopper, self._act).perform()
         ended.worker = os.uname().nodename
         return ended
 

@@ -1,64 +1,70 @@
 """Find a smallest set of subplans that breaks a check, by bisecting the merge order."""
 
-from bisect import bisect_left
-from collections.abc import Callable
-from typing import NamedTuple
-
-from eventplan.domain.commands import Merging
-from eventplan.domain.decide.merge_line import combine, relatives
-from eventplan.domain.state import PlanState, Subplan
+from eventplan.domain import events as ev
+from eventplan.domain.candidates import Candidate
+from eventplan.domain.decide.checks import run_check
+from eventplan.domain.decide.run import Flow, Run
+from eventplan.domain.effects import Evaluate
+from eventplan.domain.ids import TreeId
+from eventplan.domain.state import Subplan
 
 BUDGET_RUNS = 24
 
 
-class Culprits(NamedTuple):
-    names: list[str]
-    failed_on_base: bool
-    minimal: bool
-    runs: int
+class _UnknownError(Exception):
+    """A subset has no answer: it does not merge, its check did not finish, or the budget is spent."""
 
 
-class _OutOfRunsError(Exception):
-    pass
+class _Search:
+    def __init__(self, run: Run, command: str) -> None:
+        self._run, self._command, self._plan = run, command, run.plan
+        self.order = run.plan.in_merge_order()
+        self._fails = {run.plan.tree: True}
+        self.runs = 0
+
+    def _tree_of(self, subset: list[Subplan]) -> Flow[TreeId]:
+        plan = self._plan
+        names = {sub.name for sub in (*subset, *plan.ancestors(subset))}
+        while True:
+            chosen = [sub for sub in self.order if sub.name in names]
+            revisions = [sub.revision for sub in chosen if sub.revision]
+            tree, _, stuck = yield from self._run.ask(Evaluate(Candidate(plan.base, revisions, plan.resolutions)))
+            if stuck is None:
+                return tree
+            # A result that was made on top of others, as a rerun's is, may merge only with them: it needs them too.
+            if not (absent := {sub.name for sub in self.order if sub.merged < chosen[stuck].merged} - names):
+                raise _UnknownError
+            names |= absent
+
+    def fails(self, subset: list[Subplan]) -> Flow[bool]:
+        if (tree := (yield from self._tree_of(subset))) not in self._fails:
+            if self.runs >= BUDGET_RUNS:
+                raise _UnknownError
+            self.runs += 1
+            failure = (yield from run_check(self._run, self._command, tree)).failure
+            if failure and not failure.is_conclusive:
+                raise _UnknownError
+            self._fails[tree] = failure is not None
+        return self._fails[tree]
 
 
-def find_culprits(plan: PlanState, merging: Merging, fails_on: Callable[[str], bool]) -> Culprits:
+def find_culprits(run: Run, command: str) -> Flow[ev.CulpritsFound]:
     """Each round finds the shortest prefix that still fails beside the culprits so far; its last member is one."""
-    order = plan.in_merge_order()
-    known = {plan.tree: True}
-
-    def fails(subset: list[Subplan]) -> bool:
-        names = relatives(plan, subset, "needs").keys() | {sub.name for sub in subset}
-
-        def merged(count: int) -> str | None:
-            return combine(merging, plan.base, (sub.result for sub in order[:count] if sub.name in names))
-
-        # A result that was made on top of others, as a rerun's is, may merge only with them: they are its needs too.
-        while (tree := merged(len(order))) is None:
-            stuck = bisect_left(range(len(order)), True, key=lambda index: merged(index + 1) is None)
-            if not (absent := {sub.name for sub in order[:stuck]} - names):
-                return False  # only a resolution let these merge
-            names.update(absent)
-        if tree not in known:
-            if len(known) > BUDGET_RUNS:
-                raise _OutOfRunsError
-            known[tree] = fails_on(tree)
-        return known[tree]
-
-    if fails([]):
-        return Culprits([], True, True, len(known) - 1)
+    search, on_base, minimal = _Search(run, command), False, True
     found: list[Subplan] = []
-    suspects = [sub for sub in order if sub.changes]
+    suspects = [sub for sub in search.order if sub.changes]
     try:
-        while suspects and not fails(found):
+        on_base = yield from search.fails([])
+        while suspects and not (yield from search.fails(found)):
             passing = 0
             while len(suspects) - passing > 1:
                 middle = (passing + len(suspects)) // 2
-                if fails(suspects[:middle] + found):
+                if (yield from search.fails(suspects[:middle] + found)):
                     suspects = suspects[:middle]
                 else:
                     passing = middle
             found.insert(0, suspects.pop())
-    except _OutOfRunsError:
-        return Culprits([sub.name for sub in suspects + found], False, False, len(known) - 1)
-    return Culprits([sub.name for sub in found], False, True, len(known) - 1)
+    except _UnknownError:
+        found, minimal = suspects + found, False
+    names = [sub.name for sub in found]
+    return ev.CulpritsFound(command=command, culprits=names, failed_on_base=on_base, minimal=minimal, runs=search.runs)

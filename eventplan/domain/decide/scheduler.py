@@ -1,369 +1,406 @@
-"""The scheduler: stimuli go in, events and effects come out.
-
-It reads no clock and starts nothing. All that it holds beside the plan's state is rebuilt from that
-state when it is made, so resuming is only making a new one.
-"""
+"""The scheduler: which subplan starts, stops or merges next, until nothing more can."""
 
 import heapq
-from typing import Any
+from collections.abc import Sequence
+from typing import TypedDict
 
 from eventplan.domain import events as ev
-from eventplan.domain.commands import (
-    Began,
-    Cancel,
-    Effect,
-    Ended,
-    Key,
-    Launch,
-    Merging,
-    Reported,
-    Reuse,
-    Stimulus,
-    Stop,
-)
-from eventplan.domain.decide.merge_line import MergeLine, attribute_in, relatives, start_tree
-from eventplan.domain.errors import is_retriable
-from eventplan.domain.recorder import Recorder
-from eventplan.domain.state import FAILED, SUCCEEDED, PlanState, Subplan
+from eventplan.domain.candidates import Merge
+from eventplan.domain.commands import Answer, Began, Cancel, Command, Ended, Reported
+from eventplan.domain.decide.attempts import RunningAttempts, Stopping, StopReason
+from eventplan.domain.decide.checks import timed_out
+from eventplan.domain.decide.control import ON_REQUEST, Steps, close_lost_races, run_again, to_cancel, withdraw_spawned
+from eventplan.domain.decide.merge_line import MergeLine, attributed, merged_fact, starting_candidate
+from eventplan.domain.decide.run import Flow, Run
+from eventplan.domain.effects import AttemptKey, MergeRevision, PrepareStart, RunAttempt, Start
+from eventplan.domain.failure import Failure, FailureKind
+from eventplan.domain.ids import BlobId, TreeId
+from eventplan.domain.state import FAILED, SUCCEEDED, UNFINISHED, Subplan, SubplanState, is_within
+from eventplan.domain.work import MAX_SUBPLANS, Mode, OnConflict
 
 FIRST_BACKOFF_SECONDS = 0.1
 MAX_BACKOFF_SECONDS = 30.0
 # A subplan that was running at this many crashes runs alone, so that the next crash shows whose fault it is.
 SUSPECT_CRASHES = 2
 MAX_CRASHES = 4
+QUEUED, PROCESSING, COMPLETE = SubplanState.QUEUED, SubplanState.PROCESSING, SubplanState.COMPLETE
+_NOTHING_CHANGED = ev.SubplanMerged(changes={}, discarded=[])
+
+
+class _Ending(TypedDict, total=False):
+    attempt: int
+    tree: TreeId | None
+    output: BlobId | None
+    worker: str | None
 
 
 def backoff_seconds(failures: int) -> float:
     return min(FIRST_BACKOFF_SECONDS * 2.0 ** min(failures - 1, 20), MAX_BACKOFF_SECONDS)
 
 
-def stale_after_rerun(plan: PlanState, sub: Subplan) -> list[Subplan]:
-    """The dependents that ended on the output that a rerun replaces. Keeping them would make timing matter."""
-    stale: dict[str, Subplan] = {}
-    for other in sorted(relatives(plan, [sub], "dependents").values(), key=lambda other: other.rank):
-        blocked = any(plan.subplans[need].state in FAILED and need not in stale for need in other.needs)
-        if (other.state in ("complete", "errored") or other.blocked_by) and not blocked:
-            stale[other.name] = other
-    return list(stale.values())
+def run_subplans(run: Run) -> Flow[None]:
+    scheduler = _Scheduler(run)
+    commands: Sequence[Command] = [Cancel()] if run.cancelled else []
+    while scheduler.step(commands):
+        commands = yield
+    run.wake_at = None
+    run.stop_if_interrupted()
 
 
-class Scheduler:
-    def __init__(self, recorder: Recorder, merging: Merging, reuse: Reuse | None = None) -> None:
-        self._recorder, self._merging, self._reuse = recorder, merging, reuse
-        self._plan = plan = recorder.state
-        self._settings = plan.settings
-        self._line = MergeLine(plan)
-        self._effects: list[Effect] = []
-        self._now = 0.0
-        # Each running attempt, with the reason that it was told to stop, if it was.
-        self.running: dict[Key, str | None] = {}
-        self._deadlines: dict[Key, float] = {}
+class _Scheduler:
+    def __init__(self, run: Run) -> None:
+        self._run, self._plan = run, (plan := run.plan)
+        self._settings, self._sequential = plan.settings, plan.settings.mode is Mode.SEQUENTIAL
+        self._line, self._running = MergeLine(plan), RunningAttempts(run)
         self._backing_off: dict[str, float] = {}
-        self._winners: dict[str, Ended] = {}
-        self._alone = False
+        # Questions that are out: each subplan's start, with the plan's version then, and the one merge.
+        self._preparing: dict[str, int] = {}
+        self._merging: Subplan | None = None
+        # Ready, but for that merge, which may yet send their dependency back.
+        self._behind_merge: list[Subplan] = []
+        self._alone: str | None = None
         self._halted = False
-        self.interrupted = False
         self._unmet = {name: self._count_unmet(sub) for name, sub in plan.subplans.items()}
-        self._ready = [(sub.rank, sub.name) for sub in plan.having("queued") if not self._unmet[sub.name]]
+        self._ready = [(sub.rank, sub.name) for sub in plan.having(QUEUED) if not self._unmet[sub.name]]
         self._recover()
 
-    @property
-    def finished(self) -> bool:
-        """After a step: nothing is running, and nothing more can start."""
-        return not self.running and (self.interrupted or not self._backing_off)
-
-    @property
-    def wake_at(self) -> float | None:
-        if not self._deadlines and not self._backing_off:
-            return None
-        return min([*self._deadlines.values(), *self._backing_off.values()])
-
-    def step(self, stimuli: list[Stimulus], now: float) -> list[Effect]:
-        """Take in what happened by the monotonic time `now`. Commit the recorder before performing the effects."""
-        self._now = now
-        for stimulus in stimuli:
-            if isinstance(stimulus, Ended):
-                self._ended(stimulus)
-            elif isinstance(stimulus, Began):
-                self._began(stimulus.key)
-            elif isinstance(stimulus, Reported):
-                self._reported(stimulus)
-            elif isinstance(stimulus, Cancel):
-                self._cancel_requested(stimulus.subplan)
-            else:
-                self.interrupted = True
-                self._stop(None, "interrupt")
-        self._fire_timers()
+    def step(self, commands: Sequence[Command]) -> bool:
+        """Take in what happened, and start what can start. False once there is nothing to wait for."""
+        run = self._run
+        for command in commands:
+            self._hear(command)
+        if run.interrupted:
+            self._running.stop(list(self._running), Stopping(StopReason.INTERRUPT))
+            run.wake_at = None
+            return bool(self._running)
+        if run.wake_at is not None and run.wake_at <= run.now:
+            self._fire_timers()
         self._merge()
         while self._start_next():
             self._merge()
-        effects, self._effects = self._effects, []
-        return effects
+        timers = self._running.deadlines, self._backing_off
+        run.wake_at = min([*timers[0].values(), *timers[1].values()]) if timers[0] or timers[1] else None
+        return bool(self._running or self._backing_off or self._preparing or self._merging)
 
-    def _setting(self, sub: Subplan, name: str) -> Any:
-        return sub.spec.get(name, self._settings[name])
+    def _hear(self, command: Command) -> None:
+        if isinstance(command, Ended | Began | Reported):
+            # What is not running is heard late, or twice.
+            if isinstance(key := command.key, AttemptKey) and key in self._running:
+                sub = self._plan.subplans[key.subplan]
+                if isinstance(command, Ended):
+                    self._ended(sub, key, command)
+                elif isinstance(command, Began):
+                    if (seconds := self._timeout(sub)) and self._running[key] is None:
+                        self._running.deadlines[key] = self._run.now + seconds
+                elif sub.state is PROCESSING:
+                    self._emit(sub, ev.AgentReported(attempt=key.attempt, kind=command.kind, detail=command.detail))
+        elif isinstance(command, Answer):
+            if command.error:
+                raise command.error
+            if isinstance(command.question, PrepareStart):
+                self._prepared(command.question, command.value)
+            elif isinstance(command.question, MergeRevision):
+                self._merged(command.value)
+        elif isinstance(command, Cancel):
+            self._cancel_requested(command.group)
+
+    def _timeout(self, sub: Subplan) -> float | None:
+        return sub.spec.timeout_seconds or self._settings.timeout_seconds
 
     def _count_unmet(self, sub: Subplan) -> int:
         return sum(self._plan.subplans[need].state not in SUCCEEDED for need in sub.needs)
 
-    def _emit(self, sub: Subplan, data: ev.Data, cause: int | None = None) -> None:
+    def _emit(self, sub: Subplan, fact: ev.Fact, cause: int | None = None) -> None:
         """Record a subplan's event, and keep the counts of unmet dependencies in step with it."""
         before = sub.state in SUCCEEDED
-        self._recorder.emit(data, sub.name, cause)
-        if change := before - (sub.state in SUCCEEDED):
+        self._run.emit(fact, sub.name, cause)
+        withdrawn = sub.state is SubplanState.WITHDRAWN
+        if change := before - (withdrawn or sub.state in SUCCEEDED):
             for name in sub.dependents:
                 self._unmet[name] += change
                 if not self._unmet[name]:
                     self._offer(self._plan.subplans[name])
-        elif sub.state == "queued":
+        if sub.state is QUEUED:
             self._offer(sub)
-        if before and sub.state == "queued":
-            self._offer(sub)
+        elif withdrawn:
+            self._backing_off.pop(sub.name, None)
+            self._running.stop(self._running.of(sub.name), Stopping(StopReason.WITHDRAWN))
+
+    def _record(self, steps: Steps, cause: int | None = None) -> None:
+        for sub, fact in steps:
+            self._emit(sub, fact, cause)
 
     def _offer(self, sub: Subplan) -> None:
         # An entry may be stale or repeated; each is checked when it comes up.
         heapq.heappush(self._ready, (sub.rank, sub.name))
 
     def _recover(self) -> None:
-        for sub in self._plan.having("processing"):
+        close_lost_races(self._run)
+        for sub in self._plan.having(PROCESSING):
             if sub.cancelling:
-                self._emit(sub, ev.SubplanCancelled(error="cancelled on request"))
-            else:
-                self._cut_short(sub, "crash", {})
+                self._emit(sub, ev.SubplanCancelled(error=ON_REQUEST))
+            elif sub.state is PROCESSING:
+                self._cut_short(sub, ev.InterruptReason.CRASH, {})
         if self._plan.cancelling:
-            self._halt("cancelled on request", None)
+            self._halt(ON_REQUEST, None)
         for sub in self._plan.having(*FAILED):
             self._spread_failure(sub)
 
-    def _cut_short(self, sub: Subplan, reason: Any, ending: dict[str, Any]) -> None:
-        if reason in ("crash", "lost") and sub.crashes + 1 >= MAX_CRASHES:
-            victim = "runner" if reason == "crash" else "worker"
-            error = f"CrashError: the {victim} died {MAX_CRASHES} times while this subplan was running"
-            self._emit(sub, ev.SubplanErrored(error=error, **{"attempt": len(sub.attempts), **ending}))
+    def _fire_timers(self) -> None:
+        self._running.stop_overdue()
+        for name in [name for name, until in self._backing_off.items() if until <= self._run.now]:
+            del self._backing_off[name]
+            self._offer(self._plan.subplans[name])
+
+    # Endings
+
+    def _ended(self, sub: Subplan, key: AttemptKey, ended: Ended) -> None:
+        stopping = self._running.end(key)
+        if stopping is None and ended.failure is None and not ended.lost and self._may_spawn(sub, ended):
+            self._complete(sub, ended, key.attempt)
+            if sub.raced > 1:
+                self._running.stop(self._running.of(sub.name), Stopping(StopReason.BEATEN))
+            return
+        if stopping and stopping.reason is StopReason.TIMEOUT:
+            stopping, ended.failure, ended.lost = None, timed_out(self._timeout(sub) or 0), False
+        ending = _Ending(attempt=key.attempt, tree=ended.tree, output=ended.output, worker=ended.worker)
+        if sub.state is not PROCESSING or self._race_goes_on(sub, ended, stopping):
+            if any(attempt.number == key.attempt for attempt in sub.running_attempts()):
+                kind, error = (None if stopping or ended.lost else ended.failure) or (None, None)
+                self._emit(sub, ev.AttemptEnded(error=error, kind=kind, **ending))
+            self._offer(sub)
+        elif stopping and stopping.reason is StopReason.CANCEL:
+            self._emit(sub, ev.SubplanCancelled(error=stopping.message, **ending))
+            self._spread_failure(sub)
+        elif stopping:
+            stale = stopping.reason is StopReason.STALE
+            self._cut_short(sub, ev.InterruptReason.STALE if stale else ev.InterruptReason.INTERRUPT, ending)
+        elif ended.lost:
+            self._cut_short(sub, ev.InterruptReason.LOST, ending)
+        elif ended.failure:
+            self._fail(sub, ended.failure, ending)
+            if ended.runaway:
+                self._end_lineage(sub)
+
+    def _race_goes_on(self, sub: Subplan, ended: Ended, stopping: Stopping | None) -> bool:
+        """False if this attempt is the last, and decides for the subplan."""
+        more = stopping is None and sub.raced < sub.spec.attempts_in_parallel
+        return bool(self._running.of(sub.name)) or (more and not (self._halted or self._run.interrupted or ended.lost))
+
+    def _cut_short(self, sub: Subplan, reason: ev.InterruptReason, ending: _Ending) -> None:
+        victim = {ev.InterruptReason.CRASH: "runner", ev.InterruptReason.LOST: "worker"}.get(reason)
+        if victim and sub.crashes + 1 >= MAX_CRASHES:
+            why = f"the {victim} died {MAX_CRASHES} times while this subplan was running"
+            kind, error = Failure.because(FailureKind.CRASH, why)
+            ending = ending or _Ending(attempt=(sub.running_attempts() or sub.attempts)[-1].number)
+            self._emit(sub, ev.SubplanErrored(error=error, kind=kind, **ending))
             self._spread_failure(sub)
         else:
             self._emit(sub, ev.SubplanInterrupted(reason=reason, **ending))
 
-    def _began(self, key: Key) -> None:
-        seconds = self._setting(self._plan.subplans[key.subplan], "timeout_seconds")
-        if seconds and self.running.get(key, "gone") is None:
-            self._deadlines[key] = self._now + seconds
-
-    def _reported(self, report: Reported) -> None:
-        if report.key in self.running:
-            data = ev.AgentReported(attempt=report.key.attempt, kind=report.kind, detail=report.detail)
-            self._emit(self._plan.subplans[report.key.subplan], data)
-
-    def _fire_timers(self) -> None:
-        if (due := self.wake_at) is None or due > self._now:
-            return
-        for key in [key for key, deadline in self._deadlines.items() if deadline <= self._now]:
-            self._stop_attempt(key, "timeout")
-        for name in [name for name, until in self._backing_off.items() if until <= self._now]:
-            del self._backing_off[name]
-            self._offer(self._plan.subplans[name])
-
-    def _stop(self, sub: Subplan | None, reason: str) -> None:
-        for key in self.running:
-            if sub is None or key.subplan == sub.name:
-                self._stop_attempt(key, reason)
-
-    def _stop_attempt(self, key: Key, reason: str) -> None:
-        earlier = self.running[key]
-        self._deadlines.pop(key, None)
-        if earlier is None:
-            self._effects.append(Stop(key))
-        # A cancellation is final; no later reason turns it back into a rerun.
-        if earlier is None or not earlier.startswith("cancelled"):
-            self.running[key] = reason
-
-    def _ended(self, ended: Ended) -> None:
-        key = ended.key
-        if key not in self.running:
-            return  # late, or said twice
-        stopped = self.running.pop(key)
-        self._deadlines.pop(key, None)
-        self._alone = self._alone and bool(self.running)
-        sub = self._plan.subplans[key.subplan]
-        ending: dict[str, Any] = {"attempt": key.attempt, "tree": ended.tree}
-        ending["output"], ending["worker"] = ended.output, ended.worker
-        if stopped == "timeout":
-            seconds = self._setting(sub, "timeout_seconds")
-            stopped, ended.error = None, f"TimeoutError: still running at its timeout of {seconds:g} s"
-        if "attempts_in_parallel" in sub.spec and self._race_goes_on(sub, ended, stopped, ending):
-            return
-        if stopped and stopped.startswith("cancelled"):
-            self._emit(sub, ev.SubplanCancelled(error=stopped, **ending))
-            self._spread_failure(sub)
-        elif stopped or ended.lost:
-            self._cut_short(sub, stopped or "lost", ending)
-        elif ended.error is not None:
-            self._fail(sub, ended.error, ending)
-            if ended.runaway:
-                self._end_lineage(sub)
-        else:
-            self._complete(sub, ended)
-
-    def _race_goes_on(self, sub: Subplan, ended: Ended, stopped: str | None, ending: dict[str, Any]) -> bool:
-        """Handle one of several racing attempts. False if it is the last, and decides for the subplan."""
-        rivals = any(key.subplan == sub.name for key in self.running)
-        if stopped is None and ended.error is None and not ended.lost and sub.name not in self._winners:
-            if rivals:
-                self._winners[sub.name] = ended
-                self._stop(sub, "beaten")
-            return rivals
-        if stopped not in (None, "beaten") and (beaten := self._winners.pop(sub.name, None)):
-            self._emit(sub, ev.AttemptEnded(attempt=beaten.key.attempt, output=beaten.output, error=None))
-        more = stopped is None and sub.raced < sub.spec["attempts_in_parallel"]
-        if more and not rivals and (self._halted or self.interrupted or ended.lost):
-            more = False
-        if not (rivals or more or sub.name in self._winners):
-            return False
-        self._emit(sub, ev.AttemptEnded(error=None if stopped else ended.error, **ending))
-        if not rivals and sub.name in self._winners:
-            self._complete(sub, self._winners.pop(sub.name))
-        self._offer(sub)
-        return True
-
-    def _fail(self, sub: Subplan, error: str, ending: dict[str, Any]) -> None:
-        self._emit(sub, ev.SubplanErrored(error=error, **ending))
-        if is_retriable(error) and sub.failures <= self._setting(sub, "max_retries") and not self._halted:
-            self._backing_off[sub.name] = self._now + backoff_seconds(sub.failures)
-            self._emit(sub, ev.SubplanRetried(reason="failure"))
+    def _fail(self, sub: Subplan, failure: Failure, ending: _Ending) -> None:
+        self._emit(sub, ev.SubplanErrored(error=failure.text, kind=failure.kind, **ending))
+        retries = self._settings.max_retries if sub.spec.max_retries is None else sub.spec.max_retries
+        if failure.is_retriable and sub.failures <= retries and not self._halted:
+            self._backing_off[sub.name] = self._run.now + backoff_seconds(sub.failures)
+            self._emit(sub, ev.SubplanRetried(reason=ev.RetryReason.FAILURE))
         else:
             self._spread_failure(sub)
 
-    def _complete(self, sub: Subplan, ended: Ended) -> None:
-        base = ended.base or sub.start_tree
-        fields: dict[str, Any] = {"base": base, "tree": ended.tree or base, "output": ended.output}
-        fields["key"], fields["spawn"] = ended.reuse_key, ended.spawn
-        if ended.source:
-            self._emit(sub, ev.SubplanReused(source=ended.source, **fields))
+    def _may_spawn(self, sub: Subplan, ended: Ended) -> bool:
+        """If not, that becomes the attempt's failure."""
+        subplans = self._plan.subplans
+        for name, _, _ in ended.spawned:
+            if (known := subplans.get(name)) and known.state is not SubplanState.WITHDRAWN and known.parent != sub.name:
+                why = f'EVENTPLAN_SPAWN: the plan already has another subplan named "{name}"'
+                ended.failure = Failure.because(FailureKind.INVALID, why)
+        if ended.spawned and len(subplans) + len(ended.spawned) > MAX_SUBPLANS:
+            why = f"EVENTPLAN_SPAWN: more than the limit of {MAX_SUBPLANS:,} subplans"
+            ended.failure, ended.runaway = Failure.because(FailureKind.INVALID, why), True
+        return ended.failure is None
+
+    def _complete(self, sub: Subplan, ended: Ended, attempt: int | None) -> None:
+        if sub.revision:  # format 1 kept what an earlier attempt had spawned
+            self._record(withdraw_spawned(self._plan, sub))
+        base, key, spawn, output = ended.base or sub.start_tree, ended.reuse_key, ended.spawn, ended.output
+        fact: ev.Fact
+        if ended.source and key:
+            fact = ev.SubplanReused(
+                base=base, tree=ended.tree, output=output, key=key, spawn=spawn, source=ended.source
+            )
         else:
-            self._emit(sub, ev.SubplanCompleted(attempt=ended.key.attempt, worker=ended.worker, **fields))
+            fact = ev.SubplanCompleted(
+                attempt=attempt,
+                base=base,
+                tree=ended.tree or base,
+                output=output,
+                worker=ended.worker,
+                key=key,
+                spawn=spawn,
+                tool_calls=ended.tool_calls,
+            )
+        self._emit(sub, fact)
         self._line.completed(sub)
         for warning in ended.warnings:
             if warning not in self._plan.warnings:
-                self._recorder.emit(ev.WarningRaised(message=warning))
+                self._run.emit(ev.WarningRaised(message=warning))
         for name, needs, spec in ended.spawned:
-            if name not in self._plan.subplans:
-                queued = ev.SubplanQueued(needs=needs or [sub.name], spec=spec, parent=sub.name)
-                self._recorder.emit(queued, name, sub.version)
-                child = self._plan.subplans[name]
-                self._unmet[name] = self._count_unmet(child)
-                for dependent in child.dependents:
-                    self._unmet[dependent] += 1
-                self._line.queued(child)
-                self._offer(child)
+            self._run.emit(ev.SubplanQueued(needs=needs or [sub.name], spec=spec, parent=sub.name), name, sub.version)
+            child = self._plan.subplans[name]
+            self._unmet[name] = self._count_unmet(child)
+            for dependent in child.dependents:
+                self._unmet[dependent] += 1
+            self._line.queued(child)
+            self._offer(child)
+
+    # Cancelling
 
     def _end_lineage(self, failed: Subplan) -> None:
         """All that one subplan went on to spawn would each run to the same limit, and there may be billions."""
-        for sub in self._plan.having("queued", "processing"):
-            if sub.rank[0] == failed.rank[0] and sub.state in ("queued", "processing"):
-                self._cancel(sub, "cancelled: spawning passed a limit", failed)
-                if sub.state == "cancelled":
-                    self._spread_failure(sub)
+        lineage = [sub for sub in self._plan.having(*UNFINISHED) if sub.rank[0] == failed.rank[0]]
+        self._cancel_all(lineage, "cancelled: spawning passed a limit", failed)
 
     def _spread_failure(self, failed: Subplan) -> None:
-        stack = [failed]
+        stack, errored = [failed], failed.state is SubplanState.ERRORED
+        why = f'cancelled: it depends on "{failed.name}", which {"failed" if errored else "was cancelled"}'
         while stack:
             cause = stack.pop()
-            for name in cause.dependents:
-                sub = self._plan.subplans[name]
-                if sub.state not in FAILED:
-                    what = "failed" if failed.state == "errored" else "was cancelled"
-                    self._cancel(sub, f'cancelled: it depends on "{failed.name}", which {what}', cause, failed.name)
-                    stack += [sub] if sub.state == "cancelled" else []
-        if failed.state == "errored" and self._settings["fail_fast"]:
+            for sub in map(self._plan.subplans.__getitem__, cause.dependents):
+                if sub.state not in (*FAILED, SubplanState.DROPPED):
+                    self._cancel(sub, why, cause, failed.name)
+                    stack += [sub] if sub.state is SubplanState.CANCELLED else []
+        # A failure from before the user's retry has had its effect.
+        if errored and self._settings.fail_fast and failed.ended > self._plan.retried_at:
             self._halt(f'cancelled: "{failed.name}" failed, and fail_fast is on', failed)
 
     def _cancel(self, sub: Subplan, why: str, cause: Subplan | None, blocked_by: str | None = None) -> None:
         self._backing_off.pop(sub.name, None)
-        if any(key.subplan == sub.name for key in self.running):
-            self._stop(sub, why)
+        if sub.state is PROCESSING and (keys := self._running.of(sub.name)):
+            self._running.stop(keys, Stopping(StopReason.CANCEL, why))
         else:
             self._emit(sub, ev.SubplanCancelled(error=why, blocked_by=blocked_by), cause.version if cause else None)
+
+    def _cancel_all(self, subs: list[Subplan], why: str, cause: Subplan | None) -> None:
+        for sub in subs:
+            self._cancel(sub, why, cause)
+        for sub in subs:
+            if sub.state is SubplanState.CANCELLED:
+                self._spread_failure(sub)
 
     def _halt(self, why: str, cause: Subplan | None) -> None:
         if not self._halted:
             self._halted = True
-            for sub in self._plan.having("queued", "processing"):
+            for sub in self._plan.having(*UNFINISHED):
                 self._cancel(sub, why, cause)
 
-    def _cancel_requested(self, name: str | None) -> None:
-        if name is None:
+    def _cancel_requested(self, group: str | None) -> None:
+        if group is None:
             if not self._plan.cancelling:
-                self._recorder.emit(ev.CancelRequested())
-            self._halt("cancelled on request", None)
-        elif (sub := self._plan.subplans.get(name)) and sub.state in ("queued", "processing"):
-            if sub.state == "processing":
-                self._emit(sub, ev.SubplanCancelRequested())
-            self._cancel(sub, "cancelled on request", None)
-            if sub.state == "cancelled":
-                self._spread_failure(sub)
+                self._run.emit(ev.CancelRequested())
+            self._halt(ON_REQUEST, None)
+        elif any(is_within(sub.name, group) for sub in self._plan.in_plan_order()):
+            for sub in (subs := to_cancel(self._plan, group)):
+                if sub.state is PROCESSING:
+                    self._emit(sub, ev.SubplanCancelRequested())
+            self._cancel_all(subs, ON_REQUEST, None)
+
+    # Merging
 
     def _merge(self) -> None:
         plan = self._plan
-        while (sub := self._line.head()) and sub.state == "complete":
-            assert sub.result is not None
-            merge = self._merging.merge_revision(plan.tree, plan.pending, sub.result)
-            if not merge.conflicts:
-                discarded = attribute_in(plan, merge.discarded, sub)
-                self._emit(sub, ev.SubplanMerged(changes=merge.changes, discarded=discarded))
-                continue
-            self._emit(sub, ev.SubplanConflicted(conflicts=attribute_in(plan, merge.conflicts, sub)))
-            # One that ran on top of the merged tree and still conflicts would do so for ever.
-            if self._settings["on_conflict"] == "rerun" and not sub.on_top and not self._halted:
-                self._rerun(sub)
+        while not self._merging and (sub := self._line.head()) and sub.state is COMPLETE and sub.revision:
+            if sub.revision.base == sub.revision.tree:
+                self._emit(sub, _NOTHING_CHANGED)
+            else:
+                self._merging = sub
+                self._run.effects.append(MergeRevision(plan.tree, plan.pending, sub.revision, plan.resolutions))
 
-    def _rerun(self, sub: Subplan) -> None:
-        self._emit(sub, ev.SubplanRetried(reason="conflict"))
-        for other in stale_after_rerun(self._plan, sub):
-            self._emit(other, ev.SubplanRetried(reason="stale"), sub.version)
-        for other in relatives(self._plan, [sub], "dependents").values():
-            if other.state == "processing":
-                self._stop(other, "stale")
-                if not any(key.subplan == other.name for key in self.running):
-                    self._emit(other, ev.SubplanInterrupted(reason="stale"))
+    def _merged(self, merge: Merge) -> None:
+        plan, sub, self._merging = self._plan, self._merging, None
+        assert sub is not None
+        while self._behind_merge:
+            self._offer(self._behind_merge.pop())
+        if not merge.conflicts:
+            return self._emit(sub, merged_fact(plan, sub, merge))
+        self._emit(sub, ev.SubplanConflicted(conflicts=attributed(plan, sub, merge.conflicts)))
+        # One that ran on top of the merged tree and still conflicts would do so for ever.
+        if self._settings.on_conflict is OnConflict.RERUN and not sub.on_top and not self._halted:
+            self._record(run_again(plan, sub, ev.RetryReason.CONFLICT), sub.version)
+            for other in plan.descendants([sub]):
+                if other.state is PROCESSING and (keys := self._running.of(other.name)):
+                    self._running.stop(keys, Stopping(StopReason.STALE))
+                elif other.state is PROCESSING:
+                    self._emit(other, ev.SubplanInterrupted(reason=ev.InterruptReason.STALE))
+
+    # Starting
 
     def _start_next(self) -> bool:
-        if self._halted or self.interrupted or self._alone or len(self.running) >= self._settings["max_parallel"]:
+        if self._alone and not (self._running or self._preparing):
+            self._alone = None
+        if self._halted or self._alone or len(self._running) + len(self._preparing) >= self._settings.max_parallel:
             return False
-        sequential = self._settings["mode"] == "sequential"
+        if self._merging and self._merging.on_top:
+            return False  # what others start from depends on whether it has merged
         head = self._line.head()
-        if head and (sequential or head.on_top) and self._can_start(head):
+        if head and (self._sequential or head.on_top) and self._can_start(head):
             return self._start(head)
         while self._ready:
             sub = self._plan.subplans[heapq.heappop(self._ready)[1]]
-            if not (sequential or sub.on_top) and self._can_start(sub):
-                return self._start(sub)
+            if not (self._sequential or sub.on_top) and self._can_start(sub):
+                if not (self._merging and self._merging.name in sub.needs):
+                    return self._start(sub)
+                self._behind_merge.append(sub)
         return False
 
     def _can_start(self, sub: Subplan) -> bool:
-        if sub.state == "processing":
-            stopping = any(reason for key, reason in self.running.items() if key.subplan == sub.name)
-            return sub.raced < sub.spec.get("attempts_in_parallel", 1) and not stopping
-        return sub.state == "queued" and not self._unmet[sub.name] and sub.name not in self._backing_off
+        if sub.state is PROCESSING:
+            more = sub.raced < sub.spec.attempts_in_parallel
+            return more and not any(map(self._running.get, self._running.of(sub.name)))
+        if sub.state is not QUEUED or self._unmet[sub.name] or sub.name in self._backing_off:
+            return False
+        return sub.name not in self._preparing and not (sub.attempts and self._running.of(sub.name))
 
     def _start(self, sub: Subplan) -> bool:
-        key = Key(sub.name, len(sub.attempts) + 1)
-        if sub.crashes >= SUSPECT_CRASHES and self.running:
-            self._offer(sub)
-            return False
-        if sub.state == "processing":
-            self._emit(sub, ev.AttemptRaced(attempt=key.attempt, tree=sub.start_tree))
-        elif (tree := start_tree(self._plan, self._merging, sub)) is None:
-            self._emit(sub, ev.SubplanDeferred())
+        if sub.crashes >= SUSPECT_CRASHES:
+            if self._running or self._preparing:
+                self._offer(sub)
+                return False
+            self._alone = sub.name
+        if sub.state is PROCESSING:
+            self._launch(sub, ev.AttemptRaced(attempt=len(sub.attempts) + 1, tree=sub.start_tree), None)
             return True
-        elif self._reuse and (reused := self._reuse(sub, tree)):
-            self._complete(sub, reused)
-            return True
+        candidate, look_up = starting_candidate(self._plan, sub), bool(sub.spec.cache or self._plan.created.fork)
+        if candidate.revisions or candidate.pending or look_up:
+            self._preparing[sub.name] = self._plan.version
+            self._run.effects.append(PrepareStart(sub.name, sub.spec, candidate, look_up))
         else:
-            cause = max([sub.version, *(self._plan.subplans[need].ended for need in sub.needs)])
-            self._emit(sub, ev.SubplanStarted(attempt=key.attempt, tree=tree), cause)
-        self._alone = sub.crashes >= SUSPECT_CRASHES
-        self.running[key] = None
-        self._effects.append(Launch(key, sub.start_tree))
-        if "attempts_in_parallel" in sub.spec:
-            self._offer(sub)
+            self._begin(sub, candidate.base)
         return True
+
+    def _prepared(self, question: PrepareStart, start: Start) -> None:
+        plan, sub = self._plan, self._plan.subplans[question.subplan]
+        asked_at = self._preparing.pop(sub.name)
+        if self._run.interrupted or not self._can_start(sub):
+            return
+        if asked_at != plan.version and (starting_candidate(plan, sub), sub.spec) != (
+            question.candidate,
+            question.spec,
+        ):
+            self._offer(sub)
+        elif start.tree is None:
+            self._emit(sub, ev.SubplanDeferred())
+        elif start.reused and self._may_spawn(sub, start.reused):
+            self._complete(sub, start.reused, None)
+        else:
+            self._begin(sub, start.tree)
+
+    def _begin(self, sub: Subplan, tree: TreeId) -> None:
+        cause = max([sub.version, *(self._plan.subplans[need].ended for need in sub.needs)])
+        self._launch(sub, ev.SubplanStarted(attempt=len(sub.attempts) + 1, tree=tree), cause)
+
+    def _launch(self, sub: Subplan, fact: ev.SubplanStarted | ev.AttemptRaced, cause: int | None) -> None:
+        self._emit(sub, fact, cause)
+        self._running[key := AttemptKey(sub.name, fact.attempt)] = None
+        self._run.effects.append(RunAttempt(key, fact.tree))
+        if sub.spec.attempts_in_parallel > 1:
+            self._offer(sub)

@@ -11,7 +11,7 @@ import typer
 
 from eventplan.domain.errors import ValidationError
 from eventplan.frontends.cli.terminal import say
-from eventplan.project import Project
+from eventplan.frontends.project import Project
 
 if TYPE_CHECKING:
     from eventplan.plan.schema import Plan

@@ -7,11 +7,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from eventplan.domain.errors import ValidationError
+from eventplan.domain.errors import PlanError, ValidationError
 from eventplan.frontends.cli.app import Apply, Json, PlanFile, PlanId, Subplan, Workers, app, load_plan, project
-from eventplan.frontends.cli.render import conclude, show_checks, show_files, show_next, show_status, show_warnings
+from eventplan.frontends.cli.render import (
+    conclude,
+    show_checks,
+    show_failures,
+    show_files,
+    show_next,
+    show_status,
+    show_warnings,
+)
 from eventplan.frontends.cli.terminal import say, say_json
-from eventplan.project import Project
+from eventplan.frontends.project import Project
 from eventplan.views.status import PlanStatus
 
 if TYPE_CHECKING:
@@ -159,23 +167,31 @@ def apply(
     plan_id: PlanId = None,
     branch: Annotated[str | None, _setting("NAME", "Leave the files alone; make a commit for each subplan.")] = None,
     partial: Annotated[bool, typer.Option("--partial", help="Take what merged from a plan that failed.")] = False,
+    no_check: Annotated[bool, typer.Option("--no-check", help="Land it even if that tree has no verdict.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Merge a plan's result onto your files, all or nothing."""
+    """Merge a plan's result onto your files, check that, and write it, all or nothing."""
     here = project()
     before = here.status(plan_id)
     show_warnings(before, err=as_json)
-    status = here.apply(before.id, branch=branch, partial=partial)
+    try:
+        status = here.apply(before.id, branch=branch, partial=partial, no_check=no_check)
+    except PlanError:
+        if len((after := here.status(before.id)).deliveries) > len(before.deliveries):
+            show_failures(here, after, err=True)
+        raise
     if again := status.version == before.version:
         say(f"Plan {status.id} is already applied; nothing changed.", err=as_json)
     if as_json:
         say_json(status)
     elif not again:
         say(f"Made the branch {branch} from plan {status.id}." if branch else f"Applied plan {status.id}.")
-        show_checks(status)
+        show_checks(status.deliveries[-1].checks)
         show_files("Changed files", here.changes(status.id).files)
         if status.changeset_id is None:
             say("\nThis is the part that merged. It has not passed the plan's checks.", "yellow")
+        elif status.checks and not status.deliveries[-1].checked:
+            say("\nThis landed unchecked: the checks passed on another tree.", "yellow")
         if branch and not status.changed:
             say("The branch has no commit of its own.")
         show_next(status)

@@ -8,7 +8,7 @@ import typer
 from eventplan.frontends.cli.app import Json, PlanFile, app, as_typed, load_plan, project, work_in
 from eventplan.frontends.cli.render import conclude
 from eventplan.frontends.cli.terminal import columns, one_line, say, say_json
-from eventplan.project import Project
+from eventplan.frontends.project import Project
 from eventplan.views.status import SubplanStatus
 
 

@@ -8,11 +8,13 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from eventplan.domain.chain import Event
+from eventplan.domain.effects import AttemptKey
+from eventplan.domain.fold import fact_of, fold
 from eventplan.domain.state import PlanState, Subplan
 from eventplan.frontends.cli.app import as_typed
 from eventplan.frontends.cli.render import seconds_of
 from eventplan.frontends.cli.terminal import LOOKS, one_line, say
-from eventplan.project import Project
+from eventplan.project import Project, plans_of
 from eventplan.store.output import live_tail
 from eventplan.store.subscribers import OnEvent
 from eventplan.views.timeline import narrate
@@ -68,10 +70,10 @@ class _Table:
     def show(self, event: Event) -> None:
         with self._mutex:
             if self._plan.version == 0:
-                self._store = self._project._open()
+                self._store = plans_of(self._project).open()
                 self._plan = self._store.load(event.plan_id, event.version)
             else:
-                self._plan.apply(event)
+                fold(self._plan, event, fact_of(event))
         if self._live is None:
             from rich.console import Console
             from rich.live import Live
@@ -101,12 +103,16 @@ class _Table:
             shown = sorted(sorted(subs, key=lambda sub: _URGENCY.get(sub.state, 3))[:room], key=lambda sub: sub.rank)
             for sub in shown:
                 mark, colour = LOOKS[sub.state]
-                time = f"{seconds_of(sub.attempts[-1]):.1f} s" if sub.attempts else ""
+                time = (
+                    f"{seconds_of(sub.attempts[-1].started_at, sub.attempts[-1].ended_at):.1f} s"
+                    if sub.attempts
+                    else ""
+                )
                 cells = str(len(sub.attempts) or ""), time, self._last_line(sub)
                 table.add_row(Text(one_line(sub.name)), Text(f"{mark} {sub.state}", colour), *map(Text, cells))
             done = sum(bool(sub.ended) for sub in subs)
-            waiting = [check for check in self._plan.settings["checks"] if check not in self._plan.checks]
-            failing = any(check["error"] and "culprits" not in check for check in self._plan.checks.values())
+            waiting = [check for check in self._plan.settings.checks if check not in self._plan.checks]
+            failing = any(not (verdict.passed or verdict.culprits) for verdict in self._plan.checks.values())
         doing = "finding the culprits" if failing else f"checking: {one_line(waiting[0], 50)}" if waiting else ""
         footer = Table.grid(padding=(0, 1))
         footer.add_row(
@@ -117,5 +123,5 @@ class _Table:
     def _last_line(self, sub: Subplan) -> str:
         if sub.error or not sub.attempts:
             return one_line(sub.error or "")
-        tail = live_tail(self._store.live_output(self._plan.id, sub.name, len(sub.attempts)), 500)
+        tail = live_tail(self._store.live_output(self._plan.id, AttemptKey(sub.name, len(sub.attempts))), 500)
         return one_line((tail.decode(errors="replace").strip().splitlines() or [""])[-1])

@@ -2,30 +2,31 @@
 
 from datetime import UTC, datetime
 
-from eventplan.domain.state import Attempt
+from eventplan.domain.conflicts import Conflict
+from eventplan.domain.moves import needs_runner
 from eventplan.frontends.cli.app import as_typed
 from eventplan.frontends.cli.terminal import LOOKS, columns, one_line, say, say_json
-from eventplan.project import Project
-from eventplan.views.status import Check, Conflict, PlanStatus, SubplanStatus, needs_runner
+from eventplan.project import Project, plans_of
+from eventplan.views.status import Check, PlanStatus, SubplanStatus
 
 _LISTED_FILES, _LISTED_FAILURES, _TAIL_LINES = 40, 5, 15
 _VERDICTS = {"verified": "[verified]", "unverified": "[not verified]", "failed": "[failed]"}
 
 
-def seconds_of(attempt: Attempt) -> float:
-    end = datetime.fromisoformat(attempt.ended_at) if attempt.ended_at else datetime.now(UTC)
-    return max((end - datetime.fromisoformat(attempt.started_at)).total_seconds(), 0)
+def seconds_of(started_at: str, ended_at: str | None) -> float:
+    end = datetime.fromisoformat(ended_at) if ended_at else datetime.now(UTC)
+    return max((end - datetime.fromisoformat(started_at)).total_seconds(), 0)
 
 
 def describe_state(phase: str, state: str, live: bool) -> str:
-    if needs_runner(phase, state):
+    if needs_runner(f"{phase}.{state}"):
         return f"{phase} {state}, " + ("running" if live else "not running (its runner stopped)")
     return f"{phase} {state}"
 
 
 def _subplan_cells(sub: SubplanStatus, live: bool) -> list[str]:
-    last = sub.attempts[-1] if sub.attempts else None
-    time = f"{seconds_of(last):.1f} s" if last and (last.ended_at or live) else ""
+    last = sub.attempts[sub.attempt - 1] if sub.attempts else None
+    time = f"{seconds_of(last.started_at, last.ended_at):.1f} s" if last and (last.ended_at or live) else ""
     tries = "reused" if sub.cached else f"attempt {sub.attempt}" if sub.attempt else ""
     return [
         f"{LOOKS[sub.state][0]} {sub.state}",
@@ -95,13 +96,23 @@ def show_warnings(status: PlanStatus, err: bool = False) -> None:
             say(f"Warning: {as_typed(warning)}\n", "yellow", err=err)
 
 
-def show_checks(status: PlanStatus) -> None:
-    if status.checks:
+def show_checks(checks: list[Check]) -> None:
+    if checks:
         say("\nChecks", "bold")
-    for check in status.checks:
+    for check in checks:
         say(f"  {_check_line(check)}", "red" if not check.passed else "yellow" if check.warnings else "green")
         for warning in check.warnings:
             say(f"    Warning: {warning}", "yellow")
+
+
+def show_deliveries(status: PlanStatus) -> None:
+    if status.deliveries:
+        say("\nDeliveries", "bold")
+    for one in status.deliveries:
+        where = one.url or (f"the branch {one.branch}" if one.branch else "your files")
+        unchecked = "unchecked" if status.checks or not status.ok else "the plan has no checks"
+        how = one_line(one.error or ("checked" if one.checked else unchecked), 300)
+        say(f"  {where}: {one.state}, {how}", "red" if one.error else None if one.checked else "yellow")
 
 
 def show_status(status: PlanStatus) -> None:
@@ -115,7 +126,7 @@ def show_status(status: PlanStatus) -> None:
     show_subplans(status)
     show_conflicts("Conflicts", status.conflicts)
     show_conflicts("Discarded by the merge", status.discarded)
-    show_checks(status)
+    show_checks(status.checks)
     if status.definition_of_done.strip() and status.decisions:
         say("\nDefinition of done", "bold")
         for decision in status.decisions:
@@ -124,6 +135,7 @@ def show_status(status: PlanStatus) -> None:
         say("\nInvariants", "bold")
     for item in status.invariants:
         say(f"  {'[advisory]' if item['enforcement'] == 'advisory' else _VERDICTS[item['verdict']]} {item['text']}")
+    show_deliveries(status)
 
 
 def show_next(status: PlanStatus) -> None:
@@ -140,17 +152,18 @@ def show_files(title: str, files: dict[str, str]) -> None:
         say(f"  and {len(files) - _LISTED_FILES} more")
 
 
-def _show_failures(project: Project, status: PlanStatus) -> None:
+def show_failures(project: Project, status: PlanStatus, err: bool = False) -> None:
     from eventplan.views.output import tail
 
+    checks = status.deliveries[-1].checks if status.ok and status.deliveries else status.checks
     failed = [(sub.name, sub.error, sub.attempts[-1].output) for sub in status.subplans if sub.state == "errored"]
-    failed += [(check.command, None, check.output) for check in status.checks if not check.passed]
+    failed += [(check.command, None, check.output) for check in checks if not check.passed]
     for name, error, output in failed[:_LISTED_FAILURES]:
-        lines = tail(project._open(), status.id, None, output, 4000).decode(errors="replace").splitlines()
+        lines = tail(plans_of(project).open(), status.id, None, output, 4000).decode(errors="replace").splitlines()
         if lines or "\n" in (error or "") or len(error or "") > 140:
-            say(f"\nLast output of {one_line(name)}", "bold")
+            say(f"\nLast output of {one_line(name)}", "bold", err=err)
             for line in [*lines[-_TAIL_LINES:], *(error or "").splitlines()]:
-                say(f"  {line}")
+                say(f"  {line}", err=err)
 
 
 def conclude(project: Project, status: PlanStatus, as_json: bool) -> None:
@@ -164,7 +177,7 @@ def conclude(project: Project, status: PlanStatus, as_json: bool) -> None:
             applied = (status.phase, status.state) == ("apply", "complete")
             if not status.collected:
                 show_files("Applied" if applied else "Changed files (not applied)", project.changes(status.id).files)
-                _show_failures(project, status)
+                show_failures(project, status)
             show_next(status)
     except SystemExit:
         pass  # a reader that leaves early does not change how the plan ended

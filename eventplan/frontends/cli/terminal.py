@@ -23,6 +23,7 @@ LOOKS = {
     "cancelled": ("-", "yellow"),
     "conflicted": ("!", "yellow"),
     "undone": ("-", "dim"),
+    "dropped": ("-", "dim"),
 }
 
 

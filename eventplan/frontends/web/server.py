@@ -20,9 +20,10 @@ from starlette.responses import HTMLResponse, Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from eventplan.domain.effects import AttemptKey
 from eventplan.domain.errors import ConfigurationError, EventplanError, StoreError, ValidationError
 from eventplan.frontends.background import in_background
-from eventplan.project import Project
+from eventplan.project import Project, plans_of
 from eventplan.store.store import Store
 from eventplan.views.page.view import diff_text, output_text, page, view
 from eventplan.views.status import to_json
@@ -40,7 +41,7 @@ _ACTIONS = {
     "resume": set(),
     "retry": {"subplan"},
     "resolve": {"rerun", "take"},
-    "apply": {"branch", "partial"},
+    "apply": {"branch", "partial", "no_check"},
     "undo": set[str](),
 }
 
@@ -51,6 +52,7 @@ class _Options(pydantic.BaseModel, extra="forbid", strict=True):
     take: str | None = None
     branch: str | None = None
     partial: bool = False
+    no_check: bool = False
 
 
 def _json(value: object, code: int = 200) -> Response:
@@ -97,7 +99,7 @@ class _Api:
 
     def _find(self, request: Request) -> tuple[Store, str]:
         try:
-            return self._project._find(request.path_params["id"])
+            return plans_of(self._project).find(request.path_params["id"])
         except StoreError:
             raise
         except EventplanError as error:
@@ -143,7 +145,9 @@ class _Api:
                 stored, attempt = query.get("stored"), _number(query.get("attempt"), "attempt")
                 if stored and not (len(stored) == 40 and stored.isalnum()):
                     raise ValidationError("stored must be a hash")
-                return _json(output_text(store, plan_id, (name, attempt) if name and attempt else None, stored))
+                return _json(
+                    output_text(store, plan_id, AttemptKey(name, attempt) if name and attempt else None, stored)
+                )
         raise HTTPException(404)
 
     async def _events(self, plan_id: str, after: int) -> AsyncIterator[str]:

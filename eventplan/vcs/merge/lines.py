@@ -5,18 +5,17 @@ import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable
+from hashlib import sha256
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from eventplan.domain.commands import Merge
+from eventplan.domain.candidates import Collision, Hunk, Merge, Side
 from eventplan.domain.errors import ConfigurationError, EventplanError
-from eventplan.domain.state import Changes, Record
+from eventplan.domain.ids import EMPTY, Changes, TreeId
 from eventplan.vcs.git import make_repository, run_git, split
 from eventplan.vcs.objects import Objects, hash_object
-from eventplan.vcs.trees import EMPTY, LINK, Trees, hash_of, mode_of, stand_in
+from eventplan.vcs.trees import LINK, Trees, hash_of, mode_of, stand_in
 
-# "markers" keeps both sides of each collision, for a person to edit.
-Favor = Literal["ours", "theirs", "markers"]
 _BASE, _OURS, _THEIRS = "1", "2", "3"
 # Long enough that no real file holds it.
 _MARKER_SIZE = 47
@@ -30,14 +29,14 @@ class Sides(NamedTuple):
     theirs: Changes
 
 
-def commit_object(tree: str, parent: str | None, message: str) -> bytes:
+def commit_object(tree: TreeId, parent: str | None, message: str) -> bytes:
     who = "eventplan <eventplan@localhost> 946684800 +0000"
     parents = f"parent {parent}\n" if parent else ""
     return f"tree {tree}\n{parents}author {who}\ncommitter {who}\n\n{message}\n".encode()
 
 
 def merge_with_git(
-    trees: Trees, sides: Sides, attributes: dict[str, bytes], favor: Favor | None, limited: bool
+    trees: Trees, sides: Sides, attributes: dict[str, bytes], favor: Side | None, limited: bool
 ) -> Merge:
     huge = {e: stand_in(e) for side in sides for e in side.values() if e and limited and trees.is_huge(e)}
     small = {entry: f"{mode_of(entry)} {hash_object('blob', content)}" for entry, content in huge.items()}
@@ -48,7 +47,7 @@ def merge_with_git(
         merged, conflicted = scratch.merge()
         moved = [path for path, old in sides.base.items() if old and None in (sides.ours[path], sides.theirs[path])]
         related = [path for path in moved if sides.base[path] not in (sides.ours[path], sides.theirs[path])]
-        records = []
+        records, key = [], sha256()
         for path, stages in sorted(conflicted.items()):
             # Where renames collide, git merges the contents first, and may leave markers in a side's own entry.
             for stage, side in ((_OURS, sides.ours), (_THEIRS, sides.theirs)):
@@ -57,11 +56,13 @@ def merge_with_git(
             kind = _kind(path, stages, merged, sides)
             hunks = scratch.hunks(stages) if kind == "content" else []
             renamed = None in (sides.base.get(path), sides.ours.get(path), sides.theirs.get(path))
-            records.append({"path": path, "kind": kind, "hunks": hunks, "related": related if renamed else []})
+            records.append(Collision(path=path, kind=kind, hunks=hunks, related=related if renamed else []))
+            three_sides = scratch.colliding_lines(stages) if kind == "content" else sorted(stages.items())
+            key.update(ascii((path, kind, three_sides)).encode())
             if favor:
                 scratch.settle(merged, path, stages, kind, favor)
         if records and not favor:
-            return Merge(conflicts=records)
+            return Merge(conflicts=records, key=key.hexdigest())
         changes = {path: merged.get(path) for path in sorted(merged.keys() | sides.ours.keys())}
         changes = {path: entry for path, entry in changes.items() if entry != sides.ours.get(path)}
         for path, entry in changes.items():
@@ -69,7 +70,7 @@ def merge_with_git(
                 changes[path] = f"{mode_of(entry)} {originals[hash_of(entry)]}"
             elif entry and hash_of(entry) not in trees.objects:
                 trees.blob(scratch.trees.read(entry))
-        return Merge(changes, discarded=records)
+        return Merge(changes, discarded=records, key=key.hexdigest() if records else None)
 
 
 def _kind(path: str, stages: dict[str, str], merged: Changes, sides: Sides) -> str:
@@ -121,7 +122,7 @@ class _Scratch:
         for row in filter(None, rows):
             about, _, path = row.partition("\t")
             conflicted[aside.sub("", path)][about[-1]] = about[:-2]
-        return {path: entry for path, entry in self.trees.files(tree) if not aside.search(path)}, conflicted
+        return {path: entry for path, entry in self.trees.files(TreeId(tree)) if not aside.search(path)}, conflicted
 
     def has_markers(self, entry: str) -> bool:
         return b"<<<<<<< " + self._commits[0].encode() in self.trees.read(entry)
@@ -136,24 +137,28 @@ class _Scratch:
             raise EventplanError(f"git could not merge: {os.fsdecode(done.stderr).strip()}")
         return done.stdout
 
-    def hunks(self, stages: dict[str, str]) -> list[Record]:
+    def colliding_lines(self, stages: dict[str, str]) -> list[tuple[bytes, bytes]]:
+        """With the base's lines, and without their place in the file."""
+        return _HUNK.findall(self._merge_file(stages, "--diff3", f"--marker-size={_MARKER_SIZE}"))
+
+    def hunks(self, stages: dict[str, str]) -> list[Hunk]:
         text = self._merge_file(stages, f"--marker-size={_MARKER_SIZE}")
-        hunks: list[Record] = []
+        hunks = []
         line, done = 1, 0
         for match in _HUNK.finditer(text):
             line += text.count(b"\n", done, match.start())
             ours, theirs = (side[:_MAX_HUNK_BYTES].decode(errors="replace") for side in match.groups())
-            hunks.append({"line": line, "ours": ours, "theirs": theirs})
+            hunks.append(Hunk(line=line, ours=ours, theirs=theirs))
             line, done = line + match[1].count(b"\n"), match.end()
         return hunks[:_MAX_HUNKS]
 
-    def settle(self, merged: Changes, path: str, stages: dict[str, str], kind: str, favor: Favor) -> None:
+    def settle(self, merged: Changes, path: str, stages: dict[str, str], kind: str, favor: Side) -> None:
         if kind == "content":
-            content = self._merge_file(stages, *([] if favor == "markers" else [f"--{favor}"]))
+            content = self._merge_file(stages, *([] if favor is Side.EDIT else [f"--{favor}"]))
             merged[path] = self.trees.blob(content, mode_of(merged.get(path) or stages[_OURS]))
-        elif favor == "markers":
+        elif favor is Side.EDIT:
             merged[f"{path}~conflict" if kind == "file/folder" else path] = stages.get(_THEIRS) or stages.get(_OURS)
         else:
-            merged[path] = stages.get(_OURS if favor == "ours" else _THEIRS)
+            merged[path] = stages.get(_OURS if favor is Side.OURS else _THEIRS)
             if merged[path]:
                 merged.update(dict.fromkeys(other for other in merged if other.startswith(f"{path}/")))

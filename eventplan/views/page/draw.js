@@ -2,7 +2,7 @@
 
 const MARKS = {
   queued: "○", processing: "▶", complete: "●", merged: "✓", errored: "✕", cancelled: "–", conflicted: "!",
-  interrupted: "‖", undone: "↶", verified: "✓", unverified: "○", failed: "✕", advisory: "·",
+  dropped: "–", checking: "▶", refused: "✕", interrupted: "‖", undone: "↶", verified: "✓", unverified: "○", failed: "✕", advisory: "·",
 };
 const SVG_TAGS = new Set(["svg", "g", "rect", "text", "path", "title"]);
 const MAX_DIFF_LINES = 3000;
@@ -153,6 +153,9 @@ function drawPlanDetails(status, chosen, choose) {
     section("Checks", status.checks.map((check) =>
       choice(check.command, chosen, choose, check.passed ? "verified" : "failed", el("code", {}, check.command), faint(check.passed ? "passed" : blame(check) || "failed"),
         ...check.warnings.map((text) => faint(`Warning: ${text}`))))),
+    section("Deliveries", status.deliveries.map((one) =>
+      item(one.error ? "failed" : one.checked ? "verified" : "unverified", one.url ?? (one.branch ? `the branch ${one.branch}` : "your files"),
+        faint(`${one.state}, ${one.error ?? (one.checked ? "checked" : "unchecked")}`)))),
     section("Definition of done", status.decisions.map((decision) => judged(decision.text, decision.verdict))),
     section("Invariants", status.invariants.map((rule) => judged(rule.text, rule.enforcement === "advisory" ? "advisory" : rule.verdict))),
     section("Sandboxes", status.sandbox_refs.map((ref) =>

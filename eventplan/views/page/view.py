@@ -7,13 +7,16 @@ from importlib.resources import files
 from itertools import pairwise
 
 from eventplan.domain.chain import Event
-from eventplan.domain.machines import PLAN
-from eventplan.domain.state import PlanState, Record, Subplan
+from eventplan.domain.effects import AttemptKey
+from eventplan.domain.ids import Record
+from eventplan.domain.moves import moves
+from eventplan.domain.state import PlanState, Subplan
+from eventplan.domain.work import Mode
 from eventplan.store.store import Store
 from eventplan.vcs.patches import patch
 from eventplan.views.changeset import work_of
 from eventplan.views.output import tail
-from eventplan.views.status import has_passed, is_applied, needs_runner, plan_status
+from eventplan.views.status import plan_status
 from eventplan.views.timeline import narrate
 
 SHOWN_BYTES = 200_000
@@ -25,29 +28,13 @@ def critical_path(plan: PlanState) -> list[str]:
     merged = plan.in_merge_order()
     previous = {later.name: earlier for earlier, later in pairwise(merged)}
     candidates = list(plan.subplans.values())
-    while candidates := [sub for sub in candidates if sub.ended and (sub.attempts or sub.source)]:
+    while candidates := [sub for sub in candidates if sub.ended and (sub.attempts or sub.reused)]:
         sub = max(candidates, key=lambda sub: sub.ended)
         path.append(sub.name)
         candidates = [plan.subplans[need] for need in sub.needs]
-        if (sub.on_top or plan.settings["mode"] == "sequential") and sub.name in previous:
+        if (sub.on_top or plan.settings.mode is Mode.SEQUENTIAL) and sub.name in previous:
             candidates.append(previous[sub.name])
     return path[::-1]
-
-
-def actions(plan: PlanState, live: bool) -> list[str]:
-    if plan.collected or plan.journal:
-        return []
-    if live:
-        return ["cancel"] if PLAN.allows(plan.state, "plan_cancelled") else []
-    possible = {
-        "resume": needs_runner(*plan.state.split(".")),
-        "resolve": PLAN.allows(plan.state, "conflict_resolved"),
-        "retry": PLAN.allows(plan.state, "plan_retried") and not has_passed(plan),
-        "apply": PLAN.allows(plan.state, "apply_started") and has_passed(plan) and not is_applied(plan),
-        "undo": bool(plan.applies) and PLAN.allows(plan.state, "undo_started"),
-        "cancel": PLAN.allows(plan.state, "plan_cancelled"),
-    }
-    return [action for action, allowed in possible.items() if allowed]
 
 
 def moment(event: Event) -> Record:
@@ -65,7 +52,7 @@ def view(store: Store, plan_id: str, at: int | None) -> Record:
         "last": last,
         "position": position,
         "critical": critical_path(plan),
-        "actions": actions(plan, live) if at is None else [],
+        "actions": moves(plan, live) if at is None else [],
     }
 
 
@@ -77,7 +64,7 @@ def diff_text(store: Store, plan: PlanState, sub: Subplan | None) -> Record:
     return {"text": data[:SHOWN_BYTES].decode(errors="replace"), "note": note}
 
 
-def output_text(store: Store, plan_id: str, key: tuple[str, int] | None, stored: str | None) -> Record:
+def output_text(store: Store, plan_id: str, key: AttemptKey | None, stored: str | None) -> Record:
     if store.is_collected(plan_id):
         return {"text": "", "note": "gc has freed this plan's output."}
     data = tail(store, plan_id, key, stored, SHOWN_BYTES + 1)

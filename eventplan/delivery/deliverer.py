@@ -1,0 +1,141 @@
+"""Working out what a delivery would land, and landing it. The event that starts each is its journal."""
+
+import shlex
+from collections.abc import Callable
+from contextlib import ExitStack
+from os.path import relpath
+from pathlib import Path
+from typing import TypedDict
+
+from eventplan.delivery import branch, files
+from eventplan.delivery.userfiles import Journal, UserFiles
+from eventplan.domain import events as ev
+from eventplan.domain.candidates import Origin
+from eventplan.domain.commands import Deliver
+from eventplan.domain.effects import Landing, Written
+from eventplan.domain.errors import PlanError
+from eventplan.domain.ids import Changes, TreeId
+from eventplan.domain.state import Delivery, PlanState
+from eventplan.sandbox.boundaries import Boundaries
+from eventplan.store.checkouts import Checkout
+from eventplan.store.location import default_store
+from eventplan.store.locks import Lock
+from eventplan.store.store import Store, short_hash
+
+
+class _Fields(TypedDict):
+    before: Changes
+    after: Changes
+    permissions: dict[str, int]
+    folders: list[str]
+    root: str
+    checkout: str
+    user: str
+
+
+class Deliverer:
+    def __init__(self, store: Store, plan: PlanState, boundaries: Callable[[], Boundaries], user: str) -> None:
+        assert store.checkout is not None and store.folder is not None
+        self._store, self._plan, self._boundaries, self._user = store, plan, boundaries, user
+        self._here, self._store_folder = store.checkout, store.folder
+        self._turn: Lock | None = None
+        self._locks = ExitStack()
+
+    def close(self) -> None:
+        self._locks.close()
+        if self._turn:
+            self._turn.release()
+
+    def _lock_files(self, boundaries: Boundaries) -> UserFiles:
+        """Two applies to one folder never interleave, whatever their plans or stores."""
+        self._locks.close()
+        for folder in sorted(boundary.root for boundary in boundaries.all):
+            self._locks.enter_context(Lock.take(folder))
+        return UserFiles(self._store, boundaries)
+
+    def _fields(self, journal: Journal) -> _Fields:
+        return _Fields(
+            before=journal.before,
+            after=journal.after,
+            permissions=journal.permissions,
+            folders=journal.folders,
+            root=relpath(self._here.root, self._store_folder),
+            checkout=self._here.claim(),
+            user=self._user,
+        )
+
+    def _checkout_of(self, journal: ev.JournalFact) -> Checkout | None:
+        """Where a journal was written. None if that checkout is gone, or is on another machine."""
+        place = journal.checkout, (self._store_folder / journal.root).resolve()
+        return self._here if self._here.is_(*place) else self._here.other(*place)
+
+    def _applies_here(self) -> list[Delivery]:
+        return [one for one in self._plan.landed(ev.DeliveryKind.FILES) if self._checkout_of(one.started) is self._here]
+
+    def prepare(self, request: Deliver) -> Landing | None:
+        tree = self._store.trees.write(self._plan.tree, self._plan.pending)
+        if request.branch is None:
+            return self._prepare_files(request, tree)
+        return self._prepare_branch(request, request.branch, tree)
+
+    def _prepare_files(self, request: Deliver, tree: TreeId) -> Landing | None:
+        plan, trees, boundaries = self._plan, self._store.trees, self._boundaries()
+        if (base := here[-1].started.tree if (here := self._applies_here()) else None) == tree:
+            return None
+        # Held through the checks, so that another apply does not spoil their verdict. Runs are not held up by it.
+        self._turn = self._turn or Lock.take(self._store.path("locks", f"landing-{short_hash(self._here.root)}"))
+        user_files, wanted = self._lock_files(boundaries), trees.diff(base or plan.base, tree)
+        journal = files.work_out(user_files, base or plan.base, wanted, "apply", plan)
+        landed = user_files.tree_after(journal, wanted) if plan.can_be_checked else None
+        if request.must_check(plan, landed):
+            self._locks.close()
+            return Landing(landed, boundaries.origin(self._store))
+        started = ev.ApplyStarted(tree=tree, landed=landed, checked=plan.is_checked(landed), **self._fields(journal))
+        return Landing(landed, plan.origin, started)
+
+    def _prepare_branch(self, request: Deliver, name: str, tree: TreeId) -> Landing | None:
+        root, plan = self._here.root, self._plan
+        if branch.is_made(root, plan, name, tree):
+            return None
+        outline = branch.outline(self._store, self._boundaries(), plan, name)
+        if request.must_check(plan, outline.tree):
+            return Landing(outline.tree, Origin(outline.start.files, outline.start.commit, outline.start.files))
+        started = ev.ApplyStarted(
+            tree=tree,
+            landed=outline.tree,
+            checked=plan.is_checked(outline.tree),
+            branch=name,
+            commit=branch.make_commits(root, self._store.trees, plan, outline),
+            remote=branch.push_remote(root),
+            **self._fields(Journal()),
+        )
+        return Landing(outline.tree, plan.origin, started)
+
+    def prepare_undo(self) -> ev.UndoStarted:
+        plan = self._plan
+        last = (self._applies_here() or plan.landed(ev.DeliveryKind.FILES))[-1]
+        if (there := self._checkout_of(last.started)) and there is not self._here:
+            options = ["-C", str(there.root)]
+            options += ["--store", str(self._store_folder)] * (default_store(there.root) != self._store_folder)
+            hint = f"run `{shlex.join(['eventplan', *options, 'undo', plan.id])}`."
+            raise PlanError(f"plan {plan.id} was applied in another checkout", hint)
+        base = self._store.trees.write(last.started.tree, last.started.after)
+        journal = files.work_out(self._lock_files(self._boundaries()), base, files.reversal(last.started), "undo", plan)
+        return ev.UndoStarted(reverses=last.version, **self._fields(journal))
+
+    def write(self, after_crash: bool) -> Written | None:
+        plan = self._plan
+        assert plan.delivery is not None
+        # A checkout that has moved settles its own, when it is next used.
+        if (checkout := self._checkout_of(plan.delivery.open_journal)) is None:
+            return None
+        if (started := plan.delivery.started).branch:
+            return self._write_branch(checkout.root, started, after_crash)
+        if after_crash:
+            user_files = self._lock_files(Boundaries(checkout.root, plan.settings, self._store_folder))
+            return files.Writing(user_files, self._store.trees, plan).finish()
+        return files.Writing(UserFiles(self._store, self._boundaries()), self._store.trees, plan).carry_out()
+
+    def _write_branch(self, root: Path, started: ev.ApplyStarted, after_crash: bool) -> Written:
+        error = branch.create(root, started.branch or "", started.commit or "")
+        return Written(error, PlanError(error, "choose another name.") if error and not after_crash else None)

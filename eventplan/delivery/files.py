@@ -1,0 +1,107 @@
+"""Carrying out a journal on the user's files: all of it, or with a rollback none."""
+
+import logging
+import os
+import shlex
+from collections.abc import Collection
+
+from eventplan.delivery.userfiles import CollisionError, Journal, UserFiles
+from eventplan.domain import events as ev
+from eventplan.domain.candidates import Collision, display_path, split_path
+from eventplan.domain.conflicts import conflicts_of, places
+from eventplan.domain.effects import Written
+from eventplan.domain.errors import EventplanError, MergeConflictError, PlanError
+from eventplan.domain.ids import Diff, TreeId
+from eventplan.domain.moves import command
+from eventplan.domain.state import PlanState
+from eventplan.vcs.git import run_git, split
+from eventplan.vcs.trees import Trees
+
+
+def reversal(journal: ev.JournalFact) -> Diff:
+    return {path: (entry, journal.before[path]) for path, entry in journal.after.items()}
+
+
+def _collided(collisions: list[Collision], doing: str, plan: PlanState) -> MergeConflictError:
+    conflicts = conflicts_of(collisions)
+    hint = f"nothing was changed. Move those edits aside, then run `{command(doing, plan)}`."
+    hint += " Or add `--branch NAME`, and merge that with git." if doing == "apply" else ""
+    return MergeConflictError(f"cannot {doing}: your own edits collide with it in {places(conflicts)}", hint, conflicts)
+
+
+def work_out(files: UserFiles, base: TreeId, wanted: Diff, doing: str, plan: PlanState) -> Journal:
+    journal, collisions = files.work_out(base, wanted)
+    if collisions:
+        raise _collided(collisions, doing, plan)
+    return journal
+
+
+class Writing:
+    """The plan's open apply or undo."""
+
+    def __init__(self, files: UserFiles, trees: Trees, plan: PlanState) -> None:
+        assert plan.delivery is not None
+        self._files, self._trees, self._plan, self._journal = files, trees, plan, plan.delivery.open_journal
+        self._undoing = isinstance(self._journal, ev.UndoStarted)
+        # An undo brings back the permissions and folders that its apply found.
+        applied = plan.delivery.started
+        self._permissions, self._folders = (applied.permissions, applied.folders) if self._undoing else ({}, [])
+
+    def finish(self) -> Written:
+        """After a crash: write the rest, or roll back if the user's edits since collide."""
+        journal = self._journal
+        self._files.tidy(journal.before, journal.after)
+        wanted = {path: (old, journal.after[path]) for path, old in journal.before.items()}
+        rest, collisions = self._files.work_out(self._trees.write(self._plan.tree, journal.before), wanted)
+        if collisions:
+            return Written(self._roll_back(f"{display_path(collisions[0].path)} was edited after the crash"))
+        error, refusal = self.carry_out(rest)
+        return Written(error, None if isinstance(refusal, MergeConflictError) else refusal)
+
+    def carry_out(self, rest: Journal | None = None) -> Written:
+        files, part = self._files, rest or self._journal
+        try:
+            files.write(part.before, part.after, self._permissions, self._folders)
+            files.prune([path for path, entry in self._journal.after.items() if entry is None], self._folders)
+        except CollisionError as error:
+            why = f"{display_path(error.collision.path)} was edited meanwhile"
+            refusal = _collided([error.collision], "undo" if self._undoing else "apply", self._plan)
+            return Written(self._roll_back(why, part.after.keys() - error.written), refusal)
+        except KeyboardInterrupt as error:
+            return Written(self._roll_back("interrupted"), error)
+        except (OSError, EventplanError) as error:
+            hint = "they are as they were. Mend that, then try again."
+            return Written(self._roll_back(str(error)), PlanError(f"could not write your files: {error}", hint))
+        if not self._undoing:
+            self._name_ignored()
+        return Written()
+
+    def _roll_back(self, why: str, unwritten: Collection[str] = ()) -> str:
+        files, journal = self._files, self._journal
+        files.tidy(journal.before, journal.after)
+        base = self._trees.write(self._plan.tree, journal.after)
+        wanted = {path: pair for path, pair in reversal(journal).items() if path not in unwritten}
+        while wanted:
+            back, collisions = files.work_out(base, wanted)
+            if not collisions:
+                try:
+                    files.write(back.before, back.after, journal.permissions, journal.folders)
+                    break
+                except CollisionError as error:
+                    files.tidy(back.before, back.after)
+                    collisions = [error.collision]
+                    wanted = {path: pair for path, pair in wanted.items() if path not in error.written}
+            # A file that the user has edited since is theirs.
+            theirs = {path for item in collisions for path in (item.path, *item.related)} & wanted.keys()
+            wanted = {path: pair for path, pair in wanted.items() if theirs and path not in theirs}
+        files.prune([path for path, entry in journal.before.items() if entry is None], journal.folders)
+        return f"rolled back: {why}"
+
+    def _name_ignored(self) -> None:
+        """A file that a subplan added by force is not in the user's index, so their next commit would miss it."""
+        root = self._files.root
+        added = [path for path, entry in self._journal.before.items() if entry is None and not split_path(path)[0]]
+        listing = os.fsencode("".join(f"./{path}\0" for path in added))
+        if added and (ignored := split(run_git(root, "check-ignore", "-z", "--stdin", stdin=listing).stdout)):
+            add = shlex.join(["git", "add", "-f", "--", *(os.path.relpath(root / path) for path in ignored)])
+            logging.getLogger("eventplan").warning("git ignores some of the new files. To track them, run `%s`.", add)

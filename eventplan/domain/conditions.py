@@ -1,0 +1,112 @@
+"""The rules that span machines. Each docstring says what is wrong when its rule does not hold.
+
+A rule is given the plan, the subplan that the event is about, and the fact. With no fact, the question is whether a
+user may ask for such an event now.
+"""
+
+from collections.abc import Callable
+
+from eventplan.domain import events as ev
+from eventplan.domain.state import SUCCEEDED, AttemptState, DeliveryState, PlanState, Stage, Subplan, SubplanState
+
+Condition = Callable[[PlanState, Subplan | None, ev.Fact | None], bool]
+
+
+def not_collected(plan: PlanState, *_: object) -> bool:
+    """`gc` has freed its files"""
+    return not plan.collected
+
+
+def not_delivering(plan: PlanState, *_: object) -> bool:
+    """it is being applied"""
+    return plan.delivery is None
+
+
+def executing(plan: PlanState, *_: object) -> bool:
+    """the plan is not executing"""
+    return plan.stage is Stage.EXECUTING
+
+
+def checking_a_delivery(plan: PlanState, *_: object) -> bool:
+    """no delivery is being checked"""
+    return plan.delivery is not None and plan.delivery.state is DeliveryState.CHECKING
+
+
+def not_writing(plan: PlanState, *_: object) -> bool:
+    """it is being applied"""
+    return plan.delivery is None or checking_a_delivery(plan)
+
+
+def has_decisions(plan: PlanState, *_: object) -> bool:
+    """it has no decisions"""
+    return bool(plan.decisions)
+
+
+def nothing_running(plan: PlanState, *_: object) -> bool:
+    """an attempt is still running"""
+    running = AttemptState.PROCESSING
+    return not any(attempt.state is running for sub in plan.subplans.values() for attempt in sub.attempts)
+
+
+def all_merged(plan: PlanState, *_: object) -> bool:
+    """a subplan has not merged"""
+    # In format 1, an execute actor worked beside the subplans, and left them queued.
+    if plan.summary and plan.summary.tool_calls is not None:
+        return True
+    done = SubplanState.MERGED, SubplanState.DROPPED, SubplanState.WITHDRAWN
+    return plan.summary is not None and all(sub.state in done for sub in plan.subplans.values())
+
+
+def checks_passed(plan: PlanState, *_: object) -> bool:
+    """a check has not passed on the merged tree"""
+    return not plan.unproven_on(plan.tree)
+
+
+def has_conflicts(plan: PlanState, *_: object) -> bool:
+    """nothing conflicts"""
+    return bool(plan.having(SubplanState.CONFLICTED))
+
+
+def has_passed(plan: PlanState, *_: object) -> bool:
+    """it has not passed"""
+    return plan.has_passed
+
+
+def lands_what_was_checked(plan: PlanState, _: Subplan | None, fact: ev.Fact | None) -> bool:
+    """what would land has not passed the checks"""
+    if not isinstance(fact, ev.ApplyStarted):
+        return plan.has_passed
+    return not fact.checked or plan.is_checked(fact.landed)
+
+
+def has_applied(plan: PlanState, *_: object) -> bool:
+    """it is not applied, so there is nothing to undo"""
+    return bool(plan.landed(ev.DeliveryKind.FILES))
+
+
+def needs_succeeded(plan: PlanState, sub: Subplan | None, _: object) -> bool:
+    """a dependency has not succeeded"""
+    assert sub is not None
+    return all(plan.subplans[need].state in SUCCEEDED for need in sub.needs)
+
+
+def needs_merged(plan: PlanState, sub: Subplan | None, _: object) -> bool:
+    """a dependency has not merged"""
+    assert sub is not None
+    return all(plan.subplans[need].state is SubplanState.MERGED for need in sub.needs)
+
+
+def is_next_attempt(_: PlanState, sub: Subplan | None, fact: ev.Fact | None) -> bool:
+    """its attempts are not numbered in order"""
+    assert sub is not None and isinstance(fact, ev.SubplanStarted | ev.AttemptRaced)
+    return fact.attempt == len(sub.attempts) + 1
+
+
+def may_race(_: PlanState, sub: Subplan | None, __: object) -> bool:
+    """it has had all the racing attempts that it asked for"""
+    return sub is not None and sub.raced < sub.spec.attempts_in_parallel
+
+
+def ended_in_error(_: PlanState, __: Subplan | None, fact: ev.Fact | None) -> bool:
+    """it has no error"""
+    return isinstance(fact, ev.AttemptEnded) and fact.error is not None

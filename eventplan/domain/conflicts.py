@@ -1,0 +1,26 @@
+"""Collisions as callers get them."""
+
+from dataclasses import dataclass
+
+from msgspec import to_builtins
+
+from eventplan.domain.candidates import Collision, display_path
+from eventplan.domain.ids import Record
+
+
+@dataclass(slots=True)
+class Conflict:
+    """A collision at one path. Each hunk has a `line` and the text of `ours` (merged so far) and `theirs`."""
+
+    path: str
+    subplans: list[str]
+    kind: str
+    hunks: list[Record]
+
+
+def conflicts_of(collisions: list[Collision]) -> list[Conflict]:
+    return [Conflict(display_path(c.path), list(c.subplans), c.kind, to_builtins(c.hunks)) for c in collisions]
+
+
+def places(conflicts: list[Conflict]) -> str:
+    return ", ".join(f"{c.path}:{c.hunks[0]['line']}" if c.hunks else f"{c.path} ({c.kind})" for c in conflicts[:10])

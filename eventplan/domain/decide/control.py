@@ -1,0 +1,154 @@
+"""What a user can do to a plan that is stuck or unwanted: retry, resolve, cancel, collect."""
+
+from collections.abc import Iterator
+
+from eventplan.domain import events as ev
+from eventplan.domain.candidates import Pending, Side
+from eventplan.domain.commands import Resolve
+from eventplan.domain.decide.merge_line import merged_fact
+from eventplan.domain.decide.run import Flow, Run
+from eventplan.domain.effects import EditConflicts, EndLeftovers, MergeRevision
+from eventplan.domain.errors import PlanError, ValidationError
+from eventplan.domain.moves import command, may_cancel, require
+from eventplan.domain.state import FAILED, UNFINISHED, PlanState, Subplan, SubplanState
+
+ON_REQUEST = "cancelled on request"
+# Facts about subplans, to be recorded one by one: each may depend on those before it.
+Steps = Iterator[tuple[Subplan, ev.Fact]]
+
+
+def withdraw_spawned(plan: PlanState, parent: Subplan) -> Steps:
+    """All that a subplan spawned, and they in turn. Its next attempt may spawn something else."""
+    depth = len(parent.rank)
+    for other in reversed(plan.descendants([parent])):
+        if other.rank[:depth] == parent.rank:
+            yield other, ev.SubplanWithdrawn()
+
+
+def run_again(plan: PlanState, sub: Subplan, reason: ev.RetryReason) -> Steps:
+    """Queue a subplan again, with the dependents that ended on its old result. Else timing would matter."""
+    yield from withdraw_spawned(plan, sub)
+    yield sub, ev.SubplanRetried(reason=reason)
+    for other in plan.descendants([sub]):
+        ended = (
+            other.state in (SubplanState.COMPLETE, SubplanState.CONFLICTED, SubplanState.ERRORED) or other.blocked_by
+        )
+        if ended and plan.subplans[other.name] is other:
+            yield from withdraw_spawned(plan, other)
+            if not _failed_needs(plan, other):
+                yield other, ev.SubplanRetried(reason=ev.RetryReason.STALE)
+
+
+def record(run: Run, steps: Steps) -> None:
+    for sub, fact in steps:
+        run.emit(fact, sub.name)
+
+
+def _failed_needs(plan: PlanState, sub: Subplan) -> list[str]:
+    return [need for need in sub.needs if plan.subplans[need].state in FAILED]
+
+
+def retry(run: Run, group: str | None) -> None:
+    plan = run.plan
+    if plan.has_passed and not plan.collected:
+        raise PlanError(f"nothing in plan {plan.id} failed", f"`{command('status', plan)}` says what is next.")
+    require(plan, ev.PlanRetried, "retry")
+    chosen = _to_retry(plan, group)
+    run.emit(ev.PlanRetried())
+    for sub in chosen:
+        if sub.state is SubplanState.CONFLICTED:
+            record(run, run_again(plan, sub, ev.RetryReason.CONFLICT))
+        elif sub.state in FAILED and not _failed_needs(plan, sub):
+            record(run, withdraw_spawned(plan, sub))
+            run.emit(ev.SubplanRetried(reason=ev.RetryReason.USER), sub.name)
+
+
+def _to_retry(plan: PlanState, group: str | None) -> list[Subplan]:
+    stuck = plan.having(*FAILED, SubplanState.CONFLICTED)
+    if group is None:
+        return stuck
+    names = {sub.name for sub in plan.select(group)}
+    if not (subs := [sub for sub in stuck if sub.name in names]):
+        hint = f"run `{command('fork', plan, '--from', group)}`."
+        raise PlanError(f'cannot retry subplan "{group}": it did not fail', hint)
+    for need in plan.ancestors(subs):
+        if need.state in FAILED and need.name not in names:
+            message = f'cannot retry subplan "{group}": its dependency "{need.name}" failed (event {need.ended})'
+            raise PlanError(message, f"run `{command('retry', plan, '--subplan', need.name)}`.")
+    names |= {sub.name for sub in plan.descendants(subs)}
+    return [sub for sub in stuck if sub.name in names]
+
+
+def resolve(run: Run, request: Resolve) -> Flow[None]:
+    """Nothing is recorded unless all of it succeeds."""
+    plan, take = run.plan, request.take
+    require(plan, ev.ConflictResolved, "resolve")
+    conflicted = plan.having(SubplanState.CONFLICTED)
+    if take is not None:
+        involved = {name for item in plan.conflicts() for name in item.subplans}
+        if plan.find(take).name not in involved:
+            raise ValidationError(f'subplan "{take}" is in no conflict', f"take one of {', '.join(sorted(involved))}.")
+        conflicted = [sub for sub in conflicted if any(take in item.subplans for item in sub.conflicts or ())]
+    # The taken subplan goes first, so that the others then lose to its lines.
+    conflicted.sort(key=lambda sub: sub.name != take)
+    merges, pending = [], Pending(plan.pending)
+    for sub in conflicted if request.how is not ev.Resolving.RERUN else ():
+        assert sub.revision is not None
+        if take is None:
+            merge = yield from run.ask(EditConflicts(plan.tree, pending, sub.revision))
+        else:
+            side = Side.THEIRS if sub.name == take else Side.OURS
+            merge = yield from run.ask(MergeRevision(plan.tree, pending, sub.revision, {}, side))
+        merges.append((sub, merge))
+        pending.add(merge.changes)
+    run.emit(ev.ConflictResolved(how=request.how, take=take, user=run.user))
+    for sub, merge in merges:
+        run.emit(merged_fact(plan, sub, merge), sub.name)
+    for sub in conflicted:
+        if sub.state is SubplanState.CONFLICTED:
+            record(run, run_again(plan, sub, ev.RetryReason.CONFLICT))
+
+
+def require_cancellable(plan: PlanState, group: str | None) -> None:
+    if not may_cancel(plan):
+        require(plan, ev.PlanCancelled, "cancel")
+    if group is not None and not to_cancel(plan, group):
+        state = plan.select(group)[0].state
+        raise PlanError(f'cannot cancel subplan "{group}": it is already {state}', "there is nothing to stop.")
+
+
+def to_cancel(plan: PlanState, group: str) -> list[Subplan]:
+    return [sub for sub in plan.select(group) if sub.state in UNFINISHED]
+
+
+def cancel_unattended(run: Run, group: str | None) -> Flow[None]:
+    """With no runner. One that has just ended may have done it already."""
+    if not may_cancel(run.plan):
+        return
+    yield from run.ask(EndLeftovers())
+    if group is None:
+        return close_cancelled(run)
+    for sub in to_cancel(run.plan, group):
+        run.emit(ev.SubplanCancelled(error=ON_REQUEST), sub.name)
+
+
+def close_lost_races(run: Run) -> None:
+    """A runner may have died while the losers of a race were stopping."""
+    for sub in run.plan.subplans.values():
+        for attempt in sub.running_attempts() if sub.state is not SubplanState.PROCESSING else ():
+            run.emit(ev.AttemptEnded(attempt=attempt.number, error=None), sub.name)
+
+
+def close_cancelled(run: Run) -> None:
+    """End a plan of which nothing is running. What has merged stays merged."""
+    close_lost_races(run)
+    for sub in run.plan.having(*UNFINISHED, SubplanState.COMPLETE, SubplanState.CONFLICTED):
+        run.emit(ev.SubplanCancelled(error=ON_REQUEST), sub.name)
+    run.emit(ev.PlanCancelled())
+
+
+def collect(run: Run, version: int) -> None:
+    if run.plan.version != version:
+        raise PlanError(f"plan {run.plan.id} was taken up meanwhile")
+    require(run.plan, ev.PlanCollected, "collect")
+    run.emit(ev.PlanCollected(user=run.user))

@@ -1,0 +1,126 @@
+"""Creating a plan, and its strategize and execute phases."""
+
+from msgspec.structs import replace
+
+from eventplan.domain import events as ev
+from eventplan.domain.commands import Create
+from eventplan.domain.decide.checks import CancelledError, judge
+from eventplan.domain.decide.control import close_cancelled
+from eventplan.domain.decide.culprits import find_culprits
+from eventplan.domain.decide.run import Flow, Run
+from eventplan.domain.decide.scheduler import run_subplans
+from eventplan.domain.effects import AskStrategist, OpenWorkers, Summarise, Summary, TakeSnapshot
+from eventplan.domain.errors import PlanError
+from eventplan.domain.failure import Failure
+from eventplan.domain.moves import lent_work, require
+from eventplan.domain.state import FAILED, PlanState, Stage, SubplanState
+from eventplan.domain.work import Lent, MergeStrategy, Spec
+
+ACTOR_SUBPLAN = "(execute actor)"
+_HOW_TO_LEND = {
+    Lent.EXECUTOR: "call execute_all again with this log and plan_id.",
+    Lent.ACTOR: "call run_execute again with that actor.",
+}
+
+
+def create(run: Run, request: Create) -> Flow[None]:
+    created = request.created
+    if request.snapshot:
+        created = replace(created, **(yield from run.ask(TakeSnapshot()))._asdict())
+    run.emit(created)
+    for name, needs, spec in request.definitions:
+        run.emit(ev.SubplanQueued(needs=needs, spec=spec), name, 1)
+
+
+def carry_on(run: Run, lent: Lent | None) -> Flow[None]:
+    if run.plan.stage in (Stage.STRATEGIZE_QUEUED, Stage.STRATEGIZING):
+        yield from strategize(run)
+    if run.plan.stage in (Stage.STRATEGIZED, Stage.QUEUED, Stage.EXECUTING):
+        yield from execute(run, lent)
+
+
+def strategize(run: Run) -> Flow[None]:
+    resumed = run.plan.stage is Stage.STRATEGIZING
+    opening = ev.PlanResumed(user=run.user, pid=run.pid) if resumed else ev.StrategizeStarted()
+    require(run.plan, type(opening), "strategize")
+    run.emit(opening)
+    answer = yield from run.ask(AskStrategist())
+    if isinstance(answer, Exception):
+        run.emit(ev.StrategizeErrored(error=Failure.of(answer).text))
+        refusal = PlanError(f"the strategize phase failed: {run.plan.error}", "mend the actor, then retry.")
+        refusal.__cause__ = answer
+        run.halt(refusal)
+    run.emit(answer)
+
+
+def queue_execute(run: Run) -> None:
+    require(run.plan, ev.ExecuteQueued, "queue")
+    run.emit(ev.ExecuteQueued())
+
+
+def execute(run: Run, lent: Lent | None) -> Flow[None]:
+    """From wherever the phase stands."""
+    plan = run.plan
+    if plan.stage is Stage.STRATEGIZED:
+        queue_execute(run)
+    opening = (ev.PlanResumed if plan.stage is Stage.EXECUTING else ev.ExecuteStarted)(user=run.user, pid=run.pid)
+    require(plan, type(opening), "execute")
+    if (needed := lent_work(plan)) and needed is not lent:
+        run.halt(PlanError(f"plan {plan.id} runs {needed}, which only its own program has", _HOW_TO_LEND[needed]))
+    if not plan.subplans and plan.retried_at and lent is not Lent.ACTOR:
+        run.halt(PlanError(f"plan {plan.id} has no subplans of its own to run again", _HOW_TO_LEND[Lent.ACTOR]))
+    described = yield from run.ask(OpenWorkers(plan.origin))
+    for fact in (opening, *described):
+        run.emit(fact)
+    if lent is Lent.ACTOR and ACTOR_SUBPLAN not in plan.subplans:
+        for sub in plan.having(SubplanState.QUEUED):
+            run.emit(ev.SubplanDropped(), sub.name)
+        run.emit(ev.SubplanQueued(needs=[], spec=Spec(actor=True)), ACTOR_SUBPLAN)
+    yield from run_subplans(run)
+    summary = yield from run.ask(Summarise())
+    run.emit(summary.fact)
+    try:
+        if plan.cancelling or run.cancelled:
+            raise CancelledError
+        run.emit(_failed_ending(run, summary) or (yield from _checked_ending(run, summary)))
+    except CancelledError:
+        close_cancelled(run)
+
+
+def some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+
+
+def _failed_ending(run: Run, summary: Summary) -> ev.Fact | None:
+    plan = run.plan
+    if plan.having(SubplanState.CONFLICTED):
+        if plan.settings.merge is not MergeStrategy.FAIL_ON_CONFLICT:
+            return ev.ExecuteConflicted()
+        for sub in plan.having(SubplanState.QUEUED):
+            run.emit(ev.SubplanCancelled(error="cancelled: its dependencies conflict"), sub.name)
+        paths = dict.fromkeys(item.path for item in plan.conflicts())
+        return ev.ExecuteErrored(error=f"MergeConflictError: conflicts in {some(list(paths))}")
+    # Each attempt was checked, but a merge across a rename, or a resolution, can still reach a protected path.
+    error = _subplans_error(plan) or (summary.violation and summary.violation.text)
+    return ev.ExecuteErrored(error=error) if error else None
+
+
+def _subplans_error(plan: PlanState) -> str | None:
+    errored, failed = plan.having(SubplanState.ERRORED), plan.having(*FAILED)
+    if errored and errored[0].spec.actor:
+        return errored[0].error
+    if errored:
+        return f"subplans failed: {some([sub.name for sub in errored])}"
+    return f"subplans were cancelled: {some([sub.name for sub in failed])}" if failed else None
+
+
+def _checked_ending(run: Run, summary: Summary) -> Flow[ev.Fact]:
+    plan = run.plan
+    for command in plan.settings.checks:
+        if command not in plan.checks:
+            yield from judge(run, command, plan.tree)
+        if not plan.checks[command].passed and plan.checks[command].culprits is None:
+            run.emit((yield from find_culprits(run, command)))
+    if broken := plan.unproven_on(plan.tree):
+        return ev.ExecuteErrored(error=f"checks failed: {some(broken)}")
+    return ev.ExecuteComplete(changeset_id=summary.changeset_id)

@@ -1,0 +1,155 @@
+"""What the decider asks for. engine/performers.py says who does each."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+
+from eventplan.domain import events as ev
+from eventplan.domain.candidates import Candidate, Evaluation, Merge, Origin, Pending, Resolution, Revision, Side
+from eventplan.domain.failure import Failure
+from eventplan.domain.ids import TreeId
+from eventplan.domain.work import Spec
+
+if TYPE_CHECKING:
+    from eventplan.domain.commands import Deliver, Ended
+
+T = TypeVar("T")
+
+
+class AttemptKey(NamedTuple):
+    subplan: str
+    attempt: int
+
+
+class CheckKey(NamedTuple):
+    number: int
+
+
+JobKey = AttemptKey | CheckKey
+
+
+class RunAttempt(NamedTuple):
+    key: AttemptKey
+    tree: TreeId
+
+
+class RunCheck(NamedTuple):
+    """Run one command on a tree, keeping none of what it writes."""
+
+    key: CheckKey
+    command: str
+    tree: TreeId
+
+
+class Stop(NamedTuple):
+    key: JobKey
+
+
+class Question(Generic[T]):
+    """An effect that is answered once, with a T."""
+
+
+class TakeSnapshot(Question[Origin]):
+    pass
+
+
+class AskStrategist(Question[ev.StrategizeComplete | Exception]):
+    pass
+
+
+@dataclass(eq=False)
+class OpenWorkers(Question[list[ev.Fact]]):
+    """Get ready to run jobs on trees that are near this origin. The answer describes the set-up."""
+
+    origin: Origin
+
+
+class EndLeftovers(Question[None]):
+    """End what a dead runner left running."""
+
+
+@dataclass(eq=False)
+class MergeRevision(Question[Merge]):
+    """With `side`, collisions are settled that way, and the answer holds the resolution."""
+
+    tree: TreeId
+    pending: Pending
+    revision: Revision
+    resolutions: Mapping[str, Resolution]
+    side: Side | None = None
+
+
+@dataclass(eq=False)
+class EditConflicts(Question[Merge]):
+    """Have the user settle a merge in an editor. The answer holds the resolution."""
+
+    tree: TreeId
+    pending: Pending
+    revision: Revision
+
+
+@dataclass(eq=False)
+class Evaluate(Question[Evaluation]):
+    candidate: Candidate
+
+
+class Start(NamedTuple):
+    """`tree` is None if the dependencies conflict. `reused` is an earlier result that can stand in for a run on it."""
+
+    tree: TreeId | None
+    reused: "Ended | None" = None
+
+
+@dataclass(eq=False)
+class PrepareStart(Question[Start]):
+    subplan: str
+    spec: Spec
+    candidate: Candidate
+    look_up: bool
+
+
+class Summary(NamedTuple):
+    fact: ev.MergeComplete
+    changeset_id: str
+    # A change to a protected path.
+    violation: Failure | None
+
+
+class Summarise(Question[Summary]):
+    """Write what has merged as a tree, and compare it with the base."""
+
+
+class Landing(NamedTuple):
+    """What a delivery would land. It has a journal unless `tree` must first be checked, in sandboxes near `origin`."""
+
+    tree: TreeId | None
+    origin: Origin
+    journal: ev.ApplyStarted | None = None
+
+
+@dataclass(eq=False)
+class PrepareDelivery(Question[Landing | None]):
+    """The answer is None if this result has already landed there."""
+
+    request: "Deliver"
+
+
+class PrepareUndo(Question[ev.UndoStarted]):
+    pass
+
+
+class Written(NamedTuple):
+    """`error` says why it was rolled back, and `refusal` is what the caller is to get."""
+
+    error: str | None = None
+    refusal: BaseException | None = None
+
+
+@dataclass(eq=False)
+class Write(Question[Written | None]):
+    """Carry out the journal that was just committed, or the rest of one. None if that is another checkout's to do."""
+
+    after_crash: bool = False
+
+
+Effect = RunAttempt | RunCheck | Stop | Question[Any]

@@ -1,0 +1,273 @@
+"""The one fold of events into state. Live runs, resume, replay and the web page all use it."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+
+from eventplan.domain import events as ev
+from eventplan.domain.candidates import Origin, Pending, Revision
+from eventplan.domain.chain import Event
+from eventplan.domain.failure import Failure
+from eventplan.domain.ids import TreeId
+from eventplan.domain.machines import ATTEMPT, DELIVERY, PLAN, SUBPLAN, IllegalMoveError
+from eventplan.domain.state import Attempt, AttemptState, Delivery, DeliveryState, PlanState, Stage, Subplan, Verdict
+from eventplan.domain.work import Mode
+
+
+def fact_of(event: Event) -> ev.Fact:
+    """An event's data as its own frozen value, which nothing done to the event can change."""
+    try:
+        return msgspec.convert(event.data, ev.FACTS[event.type])
+    except KeyError:
+        raise IllegalMoveError(f"there is no such event type as {event.type}") from None
+    except msgspec.ValidationError as error:
+        raise IllegalMoveError(f"its data is malformed: {error}") from None
+
+
+def fold(plan: PlanState, event: Event, fact: ev.Fact, strict: bool = False) -> None:
+    """With `strict`, the machines' conditions must hold too. Without, a log that format 1 got wrong still opens."""
+    if event.subplan is None:
+        plan.stage = PLAN.after(plan.stage, plan, None, fact, strict)
+        if event.type in DELIVERY.types:
+            _fold_delivery(plan, event, fact)
+        else:
+            _fold_plan(plan, event, fact)
+    else:
+        if (sub := plan.subplans.get(event.subplan)) is None:
+            if not isinstance(fact, ev.SubplanQueued):
+                raise IllegalMoveError(f"{event.type} names a subplan that was never queued")
+            sub = Subplan(event.subplan, (), [], fact.spec, None, [], [])
+        sub.state = SUBPLAN.after(sub.state, plan, sub, fact, strict)
+        sub.version = event.version
+        _SUBPLAN_FOLDS[event.type](plan, sub, event, fact)
+    plan.version, plan.head, plan.updated_at = event.version, event.hash, event.at
+
+
+def _fold_plan(plan: PlanState, event: Event, fact: ev.Fact) -> None:
+    match fact:
+        case ev.PlanCreated():
+            plan.id, plan.creation, plan.created_at, plan.user = event.plan_id, fact, event.at, fact.user
+            plan.origin, plan.tree = Origin(fact.base, fact.commit, fact.committed), fact.base
+            plan.resolutions = {resolution.key: resolution for resolution in fact.resolutions}
+        case ev.StrategizeComplete():
+            plan.decisions, plan.invariants = fact.decisions, fact.invariants
+        case ev.ExecuteStarted() | ev.PlanResumed():
+            plan.user, plan.pid = fact.user, fact.pid
+        case ev.SandboxChosen():
+            plan.sandboxes[fact.boundary] = fact
+        case ev.WarningRaised():
+            plan.warnings.append(fact.message)
+        case ev.PlanFileEdited():
+            plan.file_edited = True
+            plan.warnings.append(fact.message)
+        case ev.MergeComplete():
+            plan.tree, plan.pending, plan.summary = fact.tree, Pending(), fact
+        case ev.CheckComplete():
+            plan.verdicts.setdefault(fact.tree, {})[fact.command] = Verdict(fact)
+        case ev.CulpritsFound():
+            plan.checks[fact.command].culprits = fact
+        case ev.ExecuteComplete():
+            plan.changeset_id = fact.changeset_id
+        case ev.StrategizeErrored() | ev.ExecuteErrored():
+            plan.error = fact.error
+        case ev.CancelRequested():
+            plan.cancelling = True
+        case ev.PlanRetried() | ev.ConflictResolved():
+            plan.error, plan.cancelling = None, False
+            plan.verdicts.pop(plan.tree, None)
+            plan.retried_at = event.version if isinstance(fact, ev.PlanRetried) else plan.retried_at
+        case ev.PlanCollected():
+            plan.collected = True
+
+
+def _fold_delivery(plan: PlanState, event: Event, fact: ev.Fact) -> None:
+    delivery = plan.delivery
+    if isinstance(fact, ev.UndoStarted):
+        applies = plan.landed(ev.DeliveryKind.FILES)
+        delivery = next((one for one in reversed(applies) if fact.reverses in (None, one.version)), None)
+    elif delivery is None and isinstance(fact, ev.DeliveryChecking | ev.ApplyStarted):
+        plan.deliveries.append(delivery := Delivery(fact.kind, fact.branch))
+    if delivery is None:
+        raise IllegalMoveError(f"{event.type} belongs to no delivery")
+    delivery.state = DELIVERY.after(delivery.state, plan, None, fact, strict=True)
+    delivery.error = fact.error if isinstance(fact, ev.DeliveryRefused | ev.ApplyErrored | ev.UndoErrored) else None
+    match fact:
+        case ev.DeliveryChecking():
+            delivery.landed = fact.tree
+        case ev.ApplyStarted():
+            delivery.journal, delivery.version, delivery.landed = fact, event.version, fact.landed
+        case ev.UndoStarted():
+            delivery.undo = fact
+    busy = delivery.state in (DeliveryState.CHECKING, DeliveryState.PROCESSING, DeliveryState.UNDOING)
+    plan.delivery = delivery if busy else None
+    if plan.stage.phase == Stage.APPLIED.phase and delivery.journal:
+        plan.error = delivery.error
+
+
+_F = TypeVar("_F", bound=ev.Fact)
+_Fold = Callable[[PlanState, Subplan, Event, _F], None]
+_SUBPLAN_FOLDS: dict[str, _Fold[Any]] = {}
+
+
+def _folds(*kinds: type[_F]) -> Callable[[_Fold[_F]], _Fold[_F]]:
+    def register(function: _Fold[_F]) -> _Fold[_F]:
+        _SUBPLAN_FOLDS.update(dict.fromkeys((kind.type for kind in kinds), function))
+        return function
+
+    return register
+
+
+@_folds(ev.SubplanQueued)
+def _queued(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanQueued) -> None:
+    subplans = plan.subplans
+    sub.rank, sub.needs, sub.spec, sub.parent = (event.version,), list(fact.needs), fact.spec, fact.parent
+    if fact.parent is not None:
+        parent = subplans[fact.parent]
+        # Ranked inside its parent, so the plan's order does not depend on who spawned first.
+        sub.rank = (*parent.rank, event.version)
+        # To need a subplan is to need all that it spawns.
+        sub.dependents = [other for other in parent.dependents if subplans[other].parent != sub.parent]
+        for other in sub.dependents:
+            subplans[other].needs.append(sub.name)
+    for need in sub.needs:
+        subplans[need].dependents.append(sub.name)
+    subplans[sub.name] = sub
+
+
+@_folds(ev.SubplanWithdrawn)
+def _withdrawn(plan: PlanState, sub: Subplan, event: Event, _: ev.SubplanWithdrawn) -> None:
+    _interrupt_the_rest(plan, sub, event)
+    for need in sub.needs:
+        plan.subplans[need].dependents.remove(sub.name)
+    for other in sub.dependents:
+        plan.subplans[other].needs.remove(sub.name)
+    # Its attempts stay, so that their numbers are not used again if it is spawned again.
+    plan.subplans[sub.name] = Subplan(sub.name, sub.rank, [], sub.spec, None, [], sub.attempts, sub.state, sub.version)
+
+
+def _start_from(plan: PlanState, sub: Subplan, tree: TreeId) -> None:
+    sub.start_tree = tree
+    if sub.on_top or plan.settings.mode is Mode.SEQUENTIAL:
+        plan.tree, plan.pending = tree, Pending()
+
+
+@_folds(ev.SubplanStarted)
+def _started(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanStarted) -> None:
+    _start_from(plan, sub, fact.tree)
+    sub.raced = 0
+    _open(plan, sub, event, fact)
+
+
+@_folds(ev.AttemptRaced)
+def _raced(plan: PlanState, sub: Subplan, event: Event, fact: ev.AttemptRaced) -> None:
+    _open(plan, sub, event, fact)
+
+
+def _open(plan: PlanState, sub: Subplan, event: Event, fact: ev.AttemptRaced | ev.SubplanStarted) -> None:
+    sub.raced += 1
+    sub.attempts.append(Attempt(fact.attempt, fact.tree, event.at, ATTEMPT.after(_NEW, plan, sub, fact, False)))
+
+
+_NEW = AttemptState.NEW
+_CUT_SHORT = ev.SubplanInterrupted(reason=ev.InterruptReason.CRASH)
+
+
+def _close(plan: PlanState, sub: Subplan, event: Event, fact: ev.EndingFact, failure: Failure | None = None) -> None:
+    if fact.attempt:
+        attempt = sub.attempts[fact.attempt - 1]
+        attempt.state = ATTEMPT.after(attempt.state, plan, sub, fact, False)
+        attempt.ended_at, attempt.failure = event.at, failure
+        attempt.tree, attempt.output, attempt.worker = fact.tree, fact.output, fact.worker
+
+
+def _interrupt_the_rest(plan: PlanState, sub: Subplan, event: Event) -> None:
+    for attempt in sub.running_attempts():
+        attempt.state, attempt.ended_at = ATTEMPT.after(attempt.state, plan, sub, _CUT_SHORT, False), event.at
+
+
+@_folds(ev.SubplanCompleted)
+def _completed(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanCompleted) -> None:
+    _close(plan, sub, event, fact)
+    sub.revision, sub.made_by, sub.ended = Revision(fact.base, fact.tree or fact.base), fact.attempt, event.version
+    sub.tool_calls = fact.tool_calls
+
+
+@_folds(ev.SubplanReused)
+def _reused(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanReused) -> None:
+    _start_from(plan, sub, fact.base)
+    sub.revision, sub.made_by, sub.ended = Revision(fact.base, fact.tree or fact.base), None, event.version
+    sub.reused = fact
+
+
+@_folds(ev.SubplanErrored)
+def _errored(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanErrored) -> None:
+    sub.error, sub.ended = fact.error, event.version
+    sub.failures += 1
+    _close(plan, sub, event, fact, ev.failure_of(fact.error, fact.kind))
+    _interrupt_the_rest(plan, sub, event)
+
+
+@_folds(ev.AttemptEnded)
+def _attempt_ended(plan: PlanState, sub: Subplan, event: Event, fact: ev.AttemptEnded) -> None:
+    _close(plan, sub, event, fact, ev.failure_of(fact.error, fact.kind))
+
+
+@_folds(ev.SubplanInterrupted)
+def _interrupted(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanInterrupted) -> None:
+    _close(plan, sub, event, fact)
+    _interrupt_the_rest(plan, sub, event)
+    sub.crashes += fact.reason in (ev.InterruptReason.CRASH, ev.InterruptReason.LOST)
+
+
+@_folds(ev.SubplanCancelled)
+def _cancelled(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanCancelled) -> None:
+    _close(plan, sub, event, fact)
+    _interrupt_the_rest(plan, sub, event)
+    sub.error, sub.blocked_by, sub.ended, sub.conflicts = fact.error, fact.blocked_by, event.version, None
+
+
+@_folds(ev.SubplanRetried)
+def _retried(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanRetried) -> None:
+    sub.error = sub.blocked_by = sub.conflicts = sub.reused = sub.made_by = None
+    sub.ended, sub.cancelling = 0, False
+    if fact.reason is not ev.RetryReason.FAILURE:
+        sub.failures = sub.crashes = 0
+        sub.on_top = fact.reason is ev.RetryReason.CONFLICT or (fact.reason is ev.RetryReason.USER and sub.on_top)
+
+
+@_folds(ev.SubplanMerged)
+def _merged(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanMerged) -> None:
+    sub.merged, sub.conflicts, sub.resolution = event.version, None, fact.settled
+    if fact.changes:
+        sub.changes, plan.summary = fact.changes, None
+        plan.pending.add(fact.changes)
+    if fact.settled:
+        plan.resolutions = plan.resolutions | {fact.settled.key: fact.settled}
+    plan.discarded += fact.discarded
+
+
+@_folds(ev.SubplanConflicted)
+def _conflicted(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanConflicted) -> None:
+    sub.conflicts = fact.conflicts
+
+
+@_folds(ev.SubplanDropped)
+def _dropped(plan: PlanState, sub: Subplan, event: Event, _: ev.SubplanDropped) -> None:
+    sub.error = sub.blocked_by = sub.conflicts = None
+
+
+@_folds(ev.SubplanDeferred)
+def _deferred(plan: PlanState, sub: Subplan, event: Event, _: ev.SubplanDeferred) -> None:
+    sub.on_top = True
+
+
+@_folds(ev.SubplanCancelRequested)
+def _cancel_requested(plan: PlanState, sub: Subplan, event: Event, _: ev.SubplanCancelRequested) -> None:
+    sub.cancelling = True
+
+
+@_folds(ev.AgentReported)
+def _reported(plan: PlanState, sub: Subplan, event: Event, fact: ev.AgentReported) -> None:
+    sub.reports = sub.reports or []
+    sub.reports.append(fact)

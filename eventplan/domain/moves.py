@@ -1,0 +1,113 @@
+"""What a user may do next. It is asked of the plan's machine, for refusals, for `next` and for the page's buttons."""
+
+import shlex
+from enum import StrEnum
+
+from eventplan.domain import events as ev
+from eventplan.domain.errors import PlanError
+from eventplan.domain.machines import PLAN
+from eventplan.domain.state import DeliveryState, PlanState, Stage, SubplanState
+from eventplan.domain.work import Lent
+
+
+class Move(StrEnum):
+    RESUME = "resume"
+    RESOLVE = "resolve"
+    RETRY = "retry"
+    APPLY = "apply"
+    UNDO = "undo"
+    CANCEL = "cancel"
+
+
+# The events with which each can begin.
+_OPENINGS: dict[Move, tuple[type[ev.Fact], ...]] = {
+    Move.RESUME: (ev.StrategizeStarted, ev.PlanResumed, ev.ExecuteQueued, ev.ExecuteStarted),
+    Move.RESOLVE: (ev.ConflictResolved,),
+    Move.RETRY: (ev.PlanRetried,),
+    Move.APPLY: (ev.ApplyStarted,),
+    Move.UNDO: (ev.UndoStarted,),
+    Move.CANCEL: (ev.PlanCancelled,),
+}
+
+
+def objection(plan: PlanState, kind: type[ev.Fact], fact: ev.Fact | None = None) -> str | None:
+    """Why the plan's machine would refuse such an event now; None if it would not."""
+    if not PLAN.allows(plan.stage, kind):
+        return (
+            "`gc` has freed its files"
+            if plan.collected
+            else f"it is {plan.stage.state} in the {plan.stage.phase} phase"
+        )
+    _, conditions = PLAN[plan.stage, kind.type][0]
+    return next((condition.__doc__ for condition in conditions if not condition(plan, None, fact)), None)
+
+
+def require(plan: PlanState, kind: type[ev.Fact], doing: str, fact: ev.Fact | None = None) -> None:
+    if reason := objection(plan, kind, fact):
+        raise PlanError(f"cannot {doing} plan {plan.id}: {reason}", f"run `{way_on(plan)}`.")
+
+
+def may_cancel(plan: PlanState) -> bool:
+    """What is running is stopped first, so only the stage counts."""
+    return PLAN.allows(plan.stage, ev.PlanCancelled) and not plan.collected
+
+
+def moves(plan: PlanState, live: bool) -> list[Move]:
+    found = [move for move, kinds in _OPENINGS.items() if not live and not all(objection(plan, kind) for kind in kinds)]
+    if is_applied(plan) and Move.APPLY in found:
+        found.remove(Move.APPLY)
+    return [*(move for move in found if move is not Move.CANCEL), *[Move.CANCEL] * may_cancel(plan)]
+
+
+def needs_runner(stage: str) -> bool:
+    """From a plan's stage alone, as a list of plans has it."""
+    return stage == Stage.APPLYING or any(
+        kind.type in PLAN.machine.get_triggers(stage) for kind in _OPENINGS[Move.RESUME]
+    )
+
+
+def is_applied(plan: PlanState) -> bool:
+    """The user's files were given all that has merged."""
+    return any(one.started.tree == plan.tree for one in plan.landed(ev.DeliveryKind.FILES)[-1:])
+
+
+def lent_work(plan: PlanState) -> Lent | None:
+    """Work that is still to do, and that only the program which lent it can."""
+    works = (sub.spec.work for sub in plan.subplans.values() if sub.state is not SubplanState.MERGED)
+    return next((work for work in works if isinstance(work, Lent)), None)
+
+
+def command(name: str, plan: PlanState, *options: str) -> str:
+    """A command on a plan, as it can be typed."""
+    return shlex.join(["eventplan", name, plan.id, *options])
+
+
+def fork_command(plan: PlanState) -> str:
+    return command("fork", plan, "--plan", plan.created.plan_file or "")
+
+
+def way_on(plan: PlanState) -> str:
+    """For a refusal's hint. Who asks to cancel or resolve a finished plan is not asking to change their files."""
+    return (not plan.has_passed and next_command(plan, live=False)) or command("status", plan)
+
+
+def next_command(plan: PlanState, live: bool) -> str | None:
+    file, possible = plan.created.plan_file, moves(plan, live)
+    if plan.collected:
+        return file and shlex.join(["eventplan", "run", file])
+    if live:
+        return command("events", plan, "--follow")
+    if lent_work(plan):
+        return None
+    if Move.RESUME in possible or plan.delivery:
+        return command(Move.RESUME, plan)
+    if Move.RESOLVE in possible:
+        return command(Move.RESOLVE, plan, "--rerun")
+    if Move.RETRY in possible:
+        # A retry cannot mend a check that fails on what was written; an edited plan can.
+        broken_check = not all(verdict.passed for verdict in plan.checks.values())
+        return fork_command(plan) if file and (broken_check or plan.file_edited) else command(Move.RETRY, plan)
+    last = plan.deliveries[-1] if plan.deliveries else None
+    if last and last.branch and last.state is DeliveryState.COMPLETE and last.started.tree == plan.tree:
+        return shlex.join(["git", "push", "-u", last.started.remote or "origin", last.branch])
+    return next((command(move, plan) for move in (Move.APPLY, Move.UNDO) if move in possible), None)

@@ -1,0 +1,102 @@
+"""The one loop: decide, commit, perform the effects, wait for what comes of them."""
+
+import os
+import pwd
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from functools import cache, lru_cache
+
+from eventplan.domain.commands import Cancel, Command, Request
+from eventplan.domain.decide.control import require_cancellable, to_cancel
+from eventplan.domain.decide.decider import decide
+from eventplan.domain.decide.run import Run
+from eventplan.domain.effects import Effect
+from eventplan.domain.errors import EventplanError
+from eventplan.domain.recorder import Batch
+from eventplan.domain.state import PlanState
+from eventplan.engine.inbox import Inbox
+from eventplan.engine.performers import Means, Performers
+from eventplan.store.database import store_error
+from eventplan.store.store import Store
+from eventplan.store.subscribers import OnEvent, subscribed
+from eventplan.vcs.disk import remove
+
+
+@cache
+def current_user() -> str:
+    try:
+        name = pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # a container's user often has no entry
+        name = str(os.getuid())
+    return f"{name}@{os.uname().nodename}"
+
+
+def new_plan_id() -> str:
+    from ulid import ULID
+
+    return str(ULID())
+
+
+@lru_cache(maxsize=1)
+def _second(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+
+
+def _wall_time() -> str:
+    seconds, micros = divmod(time.time_ns() // 1000, 1_000_000)
+    return f"{_second(seconds)}.{micros:06d}Z"
+
+
+def drive(
+    store: Store, plan_id: str, requests: Sequence[Request], means: Means | None = None, on_event: OnEvent | None = None
+) -> PlanState:
+    """Carry out requests as the plan's only writer, and return its state then. A new id starts from an empty state."""
+    try:
+        with subscribed(store.log.committed, plan_id, on_event), store.driving(plan_id):
+            run, inbox = Run(plan_id, store.load(plan_id), current_user(), os.getpid()), Inbox(store, plan_id)
+            performers = Performers(store, run.plan, means or Means(), inbox, run.user)
+            with closing(performers), inbox.hearing_signals():
+                _loop(store, run, requests, performers, inbox)
+            if folder := store.live_folder(plan_id):
+                remove(folder)
+        if run.outcome:
+            raise run.outcome
+    except OSError as error:
+        raise store_error(error.filename or store.folder, error).about(plan_id) from error
+    except EventplanError as error:
+        error.about(plan_id)
+        raise
+    return run.plan
+
+
+def _loop(store: Store, run: Run, commands: Sequence[Command], performers: Performers, inbox: Inbox) -> None:
+    while True:
+        batch: Batch = []
+        later: list[Effect] = []
+        while True:
+            events, effects = decide(run, commands, time.monotonic(), _wall_time())
+            batch += events
+            # What changes nothing and is known at once needs no commit, so a merge shares one with the next start.
+            if not (commands := performers.answer_at_once(effects, later)):
+                break
+        # Record first: recovery can find a logged start that never ran, but not a run that was never logged.
+        store.commit(batch)
+        if run.finished:
+            return
+        for effect in later:
+            performers.start(effect)
+        commands = inbox.wait(run.wake_at)
+
+
+def cancel(store: Store, plan_id: str, group: str | None) -> None:
+    """Ask the plan's runner, and wait until it has acted. With no runner, act in its place."""
+    require_cancellable(plan := store.load(plan_id), group)
+    if store.is_live(plan_id):
+        store.request_cancel(plan_id, group)
+    while store.is_live(plan_id):
+        time.sleep(0.02)
+        store.advance(plan_id, plan)
+        if group and not to_cancel(plan, group):
+            return
+    drive(store, plan_id, [Cancel(group)])

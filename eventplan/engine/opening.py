@@ -1,0 +1,66 @@
+"""A project's store, opened when it is first needed."""
+
+import logging
+import os
+from pathlib import Path
+
+from eventplan.domain.errors import EventplanError
+from eventplan.domain.state import PlanState
+from eventplan.store.log import Log
+from eventplan.store.store import Store, no_plans
+
+
+class ProjectStore:
+    def __init__(self, root: Path, folder: Path) -> None:
+        self._root, self._folder = root, folder
+        self._opened: Store | None = None
+
+    def close(self) -> None:
+        if self._opened:
+            self._opened.log.close()
+            self._opened = None
+
+    def exists(self) -> bool:
+        try:
+            return any(name in ("log.db", "trees") for name in os.listdir(self._folder))
+        except OSError as error:  # opening an unreadable store says what is wrong with it
+            return not isinstance(error, FileNotFoundError)
+
+    def open(self, *, create: bool = False, writing: bool = False) -> Store:
+        """The store, once any delivery that a crash cut short has been settled."""
+        if self._opened is None:
+            if not create and not self.exists():
+                raise no_plans()
+            self._opened = Store(Log(self._folder), self._root)
+        for plan_id in self._opened.cut_short():
+            try:
+                outcome = _settle(self._opened, plan_id)
+            except EventplanError as error:
+                if writing:
+                    raise
+                outcome = f"The interrupted apply of plan {plan_id} is not settled yet: {error}"
+            if outcome:
+                logging.getLogger("eventplan").warning("%s", outcome)
+        return self._opened
+
+    def find(self, plan_id: str | None, *, writing: bool = False) -> tuple[Store, str]:
+        store = self.open(writing=writing)
+        return store, store.resolve(plan_id)
+
+    def with_files(self, plan_id: str | None, at: int | None = None) -> tuple[Store, PlanState]:
+        store, plan_id = self.find(plan_id)
+        return store, store.load_with_files(plan_id, at)
+
+
+def _settle(store: Store, plan_id: str) -> str | None:
+    from eventplan.domain.commands import Recover
+    from eventplan.domain.state import DeliveryState
+    from eventplan.engine.loop import drive
+
+    before = store.load(plan_id)
+    plan = drive(store, plan_id, [Recover()])
+    if before.delivery is None or before.delivery.journal is None or plan.delivery:
+        return None
+    what = f"the interrupted {'undo' if before.delivery.state is DeliveryState.UNDOING else 'apply'} of plan {plan_id}"
+    error = plan.deliveries[before.deliveries.index(before.delivery)].error
+    return f"Rolled back {what} ({error.removeprefix('rolled back: ')})." if error else f"Finished {what}."

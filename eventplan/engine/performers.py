@@ -1,0 +1,157 @@
+"""The table from effect to performer."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+from msgspec import convert
+
+from eventplan.actors import strategist
+from eventplan.actors.strategist import StrategizeResult
+from eventplan.delivery.deliverer import Deliverer
+from eventplan.domain import effects as fx
+from eventplan.domain import events as ev
+from eventplan.domain.candidates import Merge, Side
+from eventplan.domain.commands import Answer, Command
+from eventplan.domain.state import PlanState
+from eventplan.domain.work import Lent
+from eventplan.engine.inbox import Inbox
+from eventplan.engine.interactive import edit_conflicts
+from eventplan.engine.jobs import Jobs
+from eventplan.engine.summary import edited_plan_file, summarise
+from eventplan.sandbox.boundaries import Boundaries
+from eventplan.sandbox.processes import end_marked
+from eventplan.store.store import Store
+from eventplan.vcs.merge.merger import Merger, NeedsGitError
+from eventplan.workers.base import Workers
+from eventplan.workers.sandboxed import LocalWorkers, marker_of
+
+
+@dataclass
+class Means:
+    """What the caller brings to a run, beside the store."""
+
+    # The project's, if the caller has them already. A plan that is still to be created has none to take them from.
+    boundaries: Boundaries | None = None
+    workers: Callable[[Callable[[], Boundaries]], Workers] = lambda boundaries: LocalWorkers(boundaries())
+    strategist: Callable[[PlanState], StrategizeResult] | None = None
+    lent: Lent | None = None
+
+
+class Performers:
+    def __init__(self, store: Store, plan: PlanState, means: Means, inbox: Inbox, user: str) -> None:
+        self._user = user
+        self._store, self._plan, self._means, self._inbox = store, plan, means, inbox
+        self._stack = ExitStack()
+        self._jobs = Jobs(store, plan, inbox, lambda: means.workers(self._boundaries))
+        self._stack.callback(self._jobs.close)
+        # These only compute. Each is tried at once, and goes to a thread if it needs git.
+        self._computing: dict[type, Callable[[Any, Merger], object]] = {
+            fx.MergeRevision: self._merge,
+            fx.PrepareStart: self._prepare_start,
+            fx.Evaluate: lambda question, merger: merger.evaluate(question.candidate),
+            fx.Summarise: lambda *_: summarise(store.trees, plan),
+        }
+        # These run on the caller's thread. They are asked for only while nothing else is running.
+        self._waiting: dict[type, Callable[[Any], object]] = {
+            fx.TakeSnapshot: lambda _: self._boundaries().origin(store),
+            fx.AskStrategist: lambda _: self._strategize(),
+            fx.OpenWorkers: lambda question: [*self._jobs.open(question.origin), *edited_plan_file(plan)],
+            fx.EndLeftovers: lambda _: end_marked(marker_of(store, plan.id)),
+            fx.EditConflicts: self._edit,
+            fx.PrepareDelivery: lambda question: self._deliverer.prepare(question.request),
+            fx.PrepareUndo: lambda _: self._deliverer.prepare_undo(),
+            fx.Write: lambda question: self._deliverer.write(question.after_crash),
+        }
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def answer_at_once(self, effects: list[fx.Effect], later: list[fx.Effect]) -> list[Command]:
+        """Answer what needs no commit first and can be answered now. The rest goes to `later`."""
+        answers: list[Command] = []
+        for effect in effects:
+            if compute := self._computing.get(type(effect)):
+                assert isinstance(effect, fx.Question)
+                try:
+                    answers.append(Answer(effect, compute(effect, self._quick_merger)))
+                    continue
+                except NeedsGitError:
+                    pass
+            elif isinstance(effect, fx.OpenWorkers):
+                # So that a machine which cannot run the plan refuses it, and leaves the log as it was.
+                answers.append(self._waited_for(effect))
+                continue
+            later.append(effect)
+        return answers
+
+    def start(self, effect: fx.Effect) -> None:
+        if not isinstance(effect, fx.Question):
+            self._jobs.perform(effect)
+        elif compute := self._computing.get(type(effect)):
+            merger = Merger(self._store.trees, self._plan.settings.merge)
+            self._threads.submit(lambda: self._inbox.put(_answer(effect, lambda: compute(effect, merger))))
+        else:
+            self._inbox.put(self._waited_for(effect))
+
+    def _waited_for(self, question: fx.Question[Any]) -> Answer:
+        with self._inbox.leaving_signals():
+            return _answer(question, lambda: self._waiting[type(question)](question))
+
+    @cached_property
+    def _threads(self) -> ThreadPoolExecutor:
+        threads = ThreadPoolExecutor(thread_name_prefix="eventplan-merge")
+        self._stack.callback(threads.shutdown, cancel_futures=True)
+        return threads
+
+    @cached_property
+    def _quick_merger(self) -> Merger:
+        return Merger(self._store.trees, self._plan.settings.merge, at_once=True)
+
+    @cached_property
+    def _deliverer(self) -> Deliverer:
+        deliverer = Deliverer(self._store, self._plan, self._boundaries, self._user)
+        self._stack.callback(deliverer.close)
+        return deliverer
+
+    def _boundaries(self) -> Boundaries:
+        if self._means.boundaries is None:
+            assert self._store.checkout is not None
+            self._means.boundaries = Boundaries(self._store.checkout.root, self._plan.settings, self._store.folder)
+        return self._means.boundaries
+
+    def _strategize(self) -> ev.StrategizeComplete | Exception:
+        plan, actor = self._plan, self._means.strategist
+        try:
+            result = actor(plan) if actor else strategist.strategize(plan.settings)
+            decisions = [convert(asdict(one), ev.Decision) for one in result.decisions]
+        except Exception as error:
+            return error
+        # What is enforced follows from the plan, whatever a strategist says.
+        return ev.StrategizeComplete(decisions=decisions, invariants=strategist.invariant_records(plan.settings))
+
+    def _merge(self, question: fx.MergeRevision, merger: Merger) -> Merge:
+        where = question.tree, question.pending, question.revision
+        merge = merger.merge_revision(*where, question.resolutions, question.side)
+        return merger.remember(*where, merge, question.side) if question.side else merge
+
+    def _edit(self, question: fx.EditConflicts) -> Merge:
+        where = question.tree, question.pending, question.revision
+        edited = edit_conflicts(self._store, self._boundaries(), self._plan, *where)
+        return Merger(self._store.trees).remember(*where, Merge(edited), Side.EDIT)
+
+    def _prepare_start(self, question: fx.PrepareStart, merger: Merger) -> fx.Start:
+        tree = merger.evaluate(question.candidate).clean_tree
+        if tree is None or not question.look_up:
+            return fx.Start(tree)
+        return fx.Start(tree, self._jobs.reuser.find(question.subplan, question.spec, tree, merger))
+
+
+def _answer(question: fx.Question[Any], perform: Callable[[], object]) -> Answer:
+    try:
+        return Answer(question, perform())
+    except BaseException as error:
+        return Answer(question, error=error)

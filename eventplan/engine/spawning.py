@@ -1,0 +1,33 @@
+"""Reading the plan that an attempt wrote to EVENTPLAN_SPAWN."""
+
+import os
+from pathlib import Path
+
+from eventplan.domain.commands import Ended
+from eventplan.domain.errors import TooLargeError, ValidationError
+from eventplan.domain.failure import Failure
+from eventplan.domain.work import Settings, Spec
+from eventplan.plan import loading
+from eventplan.plan.expansion import Expander
+from eventplan.plan.schema import Plan, source_of
+from eventplan.vcs.trees import Files, Trees
+
+
+def read_spawn(settings: Settings, trees: Trees, name: str, spec: Spec, ended: Ended) -> None:
+    """Turn it into subplans, or into the attempt's failure."""
+    if not (ended.spawn and ended.tree and (raw := trees.objects.get(ended.spawn)).strip()):
+        return
+    files, root = Files(trees, trees.split(ended.tree, None)), Path(os.devnull)
+
+    def load(path: Path) -> Plan:
+        if (inner := os.path.relpath(path, root)) not in files:
+            raise ValidationError(f"EVENTPLAN_SPAWN: there is no plan at {inner}")
+        return loading.parse(files[inner], path)
+
+    try:
+        spawned = loading.parse_either(raw, Path("EVENTPLAN_SPAWN"))
+        source_of(spawned).path = root / "EVENTPLAN_SPAWN"
+        ended.spawned = tuple(Expander(root, lambda: files, load, settings.agents).expand_under(spawned, name, spec))
+    except ValidationError as error:
+        kind, text = Failure.of(error)
+        ended.failure, ended.runaway = Failure(kind, text.replace(f"{root}/", "")), isinstance(error, TooLargeError)

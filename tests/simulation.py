@@ -1,0 +1,214 @@
+"""The real decider and merger in a world of our own: a fake clock, fake workers, and the user's files as a tree."""
+
+import copy
+import json
+from dataclasses import replace
+
+from eventplan import EventplanError, Plan
+from eventplan.domain import commands as cmd
+from eventplan.domain import effects as fx
+from eventplan.domain import events as ev
+from eventplan.domain.candidates import Candidate, Origin, Patch, Revision, Side
+from eventplan.domain.decide.decider import decide
+from eventplan.domain.decide.run import Run
+from eventplan.domain.errors import MergeConflictError
+from eventplan.domain.failure import Failure
+from eventplan.domain.fold import fact_of, fold
+from eventplan.domain.ids import EMPTY
+from eventplan.domain.state import PlanState
+from eventplan.domain.work import Definition, Spec
+from eventplan.engine.summary import summarise
+from eventplan.plan.expansion import settings_of
+from eventplan.vcs.merge.merger import Merger
+from eventplan.vcs.objects import Objects
+from eventplan.vcs.trees import Trees
+
+TREES = Trees(Objects(None))
+_MERGES = {}
+_STRATEGY = ev.StrategizeComplete(decisions=[ev.Decision(id="d", text="d", parent_id=None, checks=[])], invariants=[])
+
+
+class RememberingMerger(Merger):
+    """Examples repeat the same few collisions, and each costs a git process."""
+
+    def merge(self, tree, pending, base, theirs, favor=None):
+        ours = TREES.write(tree, pending)
+        key = self._strategy, favor, tuple((path, *pair, TREES.file(ours, path)) for path, pair in theirs.items())
+        if key not in _MERGES:
+            _MERGES[key] = super().merge(tree, pending, base, theirs, favor)
+        return copy.deepcopy(_MERGES[key])
+
+
+def folded(events):
+    plan = PlanState()
+    for event in events:
+        fold(plan, event, fact_of(event), strict=True)
+    return plan
+
+
+def appended(tree, path, line):
+    before = TREES.read(entry) if (entry := TREES.file(tree, path)) else b""
+    return TREES.write(tree, {path: TREES.blob(before + f"{line}\n".encode())})
+
+
+def words_in(tree):
+    return {path: TREES.read(entry).decode().split() for path, entry in TREES.files(tree)}
+
+
+class World:
+    """A subplan's `run` names the file that it appends its name to. The one check fails while "bad" exists."""
+
+    def __init__(self, graph, config):
+        self.config, self.log, self.now, self.run = config, [], 0.0, None
+        self.running, self.questions, self.stopped = {}, [], set()
+        self.user_files, self.passed, self.landings = EMPTY, set(), []
+        definitions = [
+            Definition(
+                f"s{n}", [f"s{i}" for i in sorted(needs) if i < n and config["mode"] != "parallel"], Spec(**spec)
+            )
+            for n, (needs, spec) in enumerate(graph)
+        ]
+        created = ev.PlanCreated(name="p", settings=settings_of(Plan(**config)), base=EMPTY, user="u")
+        self.merger = RememberingMerger(TREES, created.settings.merge)
+        self.request(cmd.Create(created, definitions, snapshot=False), cmd.CarryOn())
+
+    @property
+    def plan(self):
+        return self.run.plan if self.run else folded(self.log)
+
+    def request(self, *requests):
+        """A new process. Like every command, it first settles a delivery that was cut short."""
+        assert self.run is None
+        self.run = Run("p", folded(self.log), "u", 1)
+        self.step(*[cmd.Recover()] * bool(self.run.plan.delivery), *requests)
+
+    def crash(self):
+        self.run = None
+        self.running.clear()
+        self.questions.clear()
+        self.stopped.clear()
+
+    def step(self, *commands, commit=True):
+        try:
+            events, effects = decide(self.run, commands, self.now, "")
+        except EventplanError:  # a refusal
+            return self.crash()
+        if not commit:
+            return self.crash()
+        self.log += [replace(event, data=json.loads(text)) for event, text in events]
+        if self.run.finished:
+            assert not self.running, "it ended while a job was running"
+            assert self.run.plan == folded(self.log)
+            return self.crash()
+        self.questions += [effect for effect in effects if isinstance(effect, fx.Question)]
+        self.stopped |= {effect.key for effect in effects if isinstance(effect, fx.Stop)}
+        if launched := {effect.key: effect for effect in effects if isinstance(effect, fx.RunAttempt | fx.RunCheck)}:
+            self.running |= launched
+            self.step(*map(cmd.Began, launched))
+
+    def end(self, key, error=None, lost=False):
+        job, failure = self.running.pop(key), error and Failure.parse(error)
+        if isinstance(job, fx.RunCheck):
+            failure = failure or (TREES.file(job.tree, "bad") and Failure.parse("CheckError: bad"))
+            if not (failure or lost or key in self.stopped):
+                self.passed.add(job.tree)
+            return cmd.Ended(key, failure, lost=lost)
+        spec, name = self.plan.subplans[key.subplan].spec, key.subplan
+        path = name.replace("/", "-") if spec.run == "own" else spec.run
+        tree = job.tree if path == "nothing" else appended(job.tree, path, name)
+        return cmd.Ended(key, failure, tree, lost=lost, spawned=self._children(key, spec))
+
+    def _children(self, key, spec):
+        """`item` lists, for each attempt in turn, what it spawns: one letter for each child."""
+        kinds = (spec.item or "").split(",")
+        letters = kinds[(key.attempt - 1) % len(kinds)]
+        names = [f"{key.subplan}/{letter}" for letter in letters]
+        specs = {"o": Spec(run="own"), "x": Spec(run="x"), "s": Spec(run="own", item="o")}
+        return tuple(Definition(names[n], names[:n][:1], specs[letter]) for n, letter in enumerate(letters))
+
+    def answer(self, question):
+        self.questions.remove(question)
+        try:
+            return cmd.Answer(question, self._perform(question))
+        except EventplanError as error:
+            return cmd.Answer(question, error=error)
+
+    def _perform(self, question):
+        plan, merger = self.plan, self.merger
+        match question:
+            case fx.AskStrategist():
+                return _STRATEGY
+            case fx.OpenWorkers():
+                return []
+            case fx.MergeRevision(tree, pending, revision, resolutions, side):
+                merge = merger.merge_revision(tree, pending, revision, resolutions, side)
+                return merger.remember(tree, pending, revision, merge, side) if side else merge
+            case fx.EditConflicts(tree, pending, revision):
+                merge = merger.merge_revision(tree, pending, revision, favor=Side.THEIRS)
+                return merger.remember(tree, pending, revision, merge, Side.EDIT)
+            case fx.Evaluate(candidate):
+                return merger.evaluate(candidate)
+            case fx.PrepareStart():
+                return fx.Start(merger.evaluate(question.candidate).clean_tree)
+            case fx.Summarise():
+                return summarise(TREES, plan)
+            case fx.PrepareDelivery(request):
+                return self._landing(request)
+            case fx.PrepareUndo():
+                last = plan.landed(ev.DeliveryKind.FILES)[-1]
+                wanted = {path: (new, last.started.before[path]) for path, new in last.started.after.items()}
+                undone = self._onto(self.user_files, Patch(TREES.write(plan.base, last.started.after), wanted))
+                return ev.UndoStarted(reverses=last.version, **self._journal(undone))
+            case fx.Write():
+                journal = plan.delivery.open_journal
+                self.user_files = TREES.write(self.user_files, journal.after)
+                if isinstance(journal, ev.ApplyStarted):
+                    self.landings.append((journal.checked, journal.landed))
+                return fx.Written()
+        assert isinstance(question, fx.EndLeftovers)
+
+    def _onto(self, files, change):
+        if (tree := RememberingMerger(TREES).evaluate(Candidate(files, [change])).clean_tree) is None:
+            raise MergeConflictError("the user's edits collide")
+        return tree
+
+    def _journal(self, tree):
+        diff = TREES.diff(self.user_files, tree)
+        before, after = ({path: pair[side] for path, pair in diff.items()} for side in (0, 1))
+        return {"before": before, "after": after, "permissions": {}, "folders": [], "root": ".", "user": "u"}
+
+    def _landing(self, request):
+        plan = self.plan
+        tree = TREES.write(plan.tree, plan.pending)
+        landed = tree if request.branch else self._onto(self.user_files, Revision(plan.base, tree))
+        if request.must_check(plan, landed):
+            return fx.Landing(landed, Origin(self.user_files))
+        journal = self._journal(self.user_files if request.branch else landed)
+        checked = plan.is_checked(landed)
+        started = ev.ApplyStarted(tree=tree, landed=landed, checked=checked, branch=request.branch, **journal)
+        return fx.Landing(landed, plan.origin, started)
+
+    def advance(self, choose=lambda options: options[0]):
+        """One thing that was started ends well, or time passes until the next timer."""
+        if options := [*self.questions, *self.running]:
+            chosen = choose(options)
+            self.step(self.answer(chosen) if isinstance(chosen, fx.Question) else self.end(chosen))
+        else:
+            assert self.run.wake_at is not None, "it waits for nothing"
+            self.now = self.run.wake_at
+            self.step()
+
+    def settle(self, choose=lambda options: options[0]):
+        for _ in range(2000):
+            if self.run is None:
+                return
+            self.advance(choose)
+        raise AssertionError("it never ends")
+
+    def finish(self, choose=lambda options: options[0]):
+        self.settle(choose)
+        self.request(cmd.CarryOn())
+        self.settle(choose)
+
+    def files(self):
+        return words_in(TREES.write(self.plan.tree, self.plan.pending))
