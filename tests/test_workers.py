@@ -3,6 +3,7 @@
 import os
 import socket
 
+import distributed
 import pytest
 
 from eventplan import ConfigurationError
@@ -157,3 +158,19 @@ def test_a_local_cluster_is_started_on_request(repo):
     assert states(repo.project.status(repo.json("run", "-c", "touch new", "--workers", "dask")["id"])) == {
         "1": "merged"
     }
+
+
+def test_a_task_that_another_client_cancels_before_it_starts_runs_again(repo, cluster):
+    cluster.add_workers("only", slots=1)
+    blocker = cluster.client.submit(lambda: distributed.Event("free").wait(), key="blocker")
+    running = repo.start("run", "-c", "touch new", "--workers", cluster.url)
+
+    def keys(dask_scheduler):
+        return [key for key in dask_scheduler.tasks if key.startswith("eventplan-")]
+
+    (key,) = wait_for(lambda: cluster.client.run_on_scheduler(keys))
+    cluster.client.cancel([distributed.Future(key, cluster.client)], force=True)
+    wait_for(lambda: key not in cluster.client.run_on_scheduler(keys))
+    distributed.Event("free", client=cluster.client).set()
+    assert (blocker.result(), running.wait(60), repo.project.changes().files) == (True, 0, {"new": "added"})
+    assert repo.project.status().subplans[0].attempt == 2
