@@ -12,27 +12,26 @@ import pytest
 
 from eventplan import EventLog, PlanError, StoreError
 from eventplan.store.database import FORMAT_VERSION
+from tests.stories import STORIES
 from tests.support import EVENTPLAN, ROOT, Repo, after, edit, is_running, need, pid_in, states, subplan, wait_for
 from tests.sweeps import sweep_once
 
-LANES = 3
+
+def sweep(tmp_path, story, kind, stride):
+    """Returns how many steps the story has, to within a stride. tools/soak.py takes every step."""
+    for number in itertools.count(0, stride):
+        if not sweep_once(tmp_path / str(number), story, kind, [number, number % 7][: 1 + (kind == "crash")]):
+            return number
 
 
-@pytest.mark.parametrize("lane", range(LANES))
-def test_a_crash_at_every_step_and_again_in_recovery(tmp_path, lane):
-    for number in itertools.count(lane, LANES):
-        if not sweep_once(tmp_path / str(number), "crash", [number, number % 7]):
-            break
-    assert number > 50
+@pytest.mark.parametrize("story", STORIES)
+def test_a_crash_at_any_step_and_again_in_recovery(tmp_path, story):
+    assert sweep(tmp_path, story, "crash", 3) > 9
 
 
-@pytest.mark.parametrize("lane", range(LANES))
-def test_a_failing_write(tmp_path, lane):
-    """Every fifth write. tools/soak.py fails each of them."""
-    for number in itertools.count(5 * lane, 5 * LANES):
-        if not sweep_once(tmp_path / str(number), "fault", [number]):
-            break
-    assert number > 100
+@pytest.mark.parametrize("story", STORIES)
+def test_a_failing_write(tmp_path, story):
+    assert sweep(tmp_path, story, "fault", 7) > 7
 
 
 def slow_plan(repo, **settings):

@@ -1,0 +1,138 @@
+"""Things that a user does, for tests/sweeps.py to break at each step.
+
+`finish` is what the user would type, from wherever things stand. `check` must hold after it, however it was broken.
+"""
+
+from collections import Counter
+
+from tests.support import LINES, edit, make_plan
+
+FILES = {"a.txt": LINES, "old/gone.txt": "gone\n", "swap": "a file\n"}
+NOTE = 'echo "$EVENTPLAN_SUBPLAN $EVENTPLAN_ATTEMPT" >> "$RUNS"; '
+RESHAPE = "rm -r old swap; mkdir swap; echo new > swap/new"
+TWO = {"edit": edit(1, "one"), "files": RESHAPE}
+BEFORE = {path: ("file", text.encode()) for path, text in FILES.items()}
+
+
+def reshaped(first_line, more=""):
+    return {"a.txt": ("file", (LINES.replace("line 1", first_line, 1) + more).encode()), "swap/new": ("file", b"new\n")}
+
+
+class Story:
+    expected = BEFORE
+    # Whether starting a program is a step too.
+    at_programs = False
+
+    def prepare(self, repo):
+        pass
+
+    def check(self, repo, runs):
+        pass
+
+
+class Run(Story):
+    subplans = {  # noqa: RUF012
+        "flaky": NOTE + f"test $EVENTPLAN_ATTEMPT -gt 1 && {edit(1, 'flaky')} && echo first >> a.txt",
+        "clash": NOTE + "echo second >> a.txt; echo printed",
+        "files": {"run": NOTE + RESHAPE, "needs": ["flaky"]},
+    }
+    expected = reshaped("flaky", "first\nsecond\n")
+    completing = "flaky", "clash", "files"
+
+    def finish(self, project, parallel):
+        if not project.list():
+            settings = {"max_retries": 1, "on_conflict": "rerun", "max_parallel": parallel, "checks": ["test -d swap"]}
+            project.run(make_plan(self.subplans, **settings), apply=True)
+        else:
+            project.resume()
+            project.apply()
+
+    def check(self, repo, runs):
+        started, completed = set(), Counter()
+        for event in repo.project.events():
+            if event.type in ("subplan_started", "attempt_raced"):
+                assert not completed[event.subplan], f"{event.subplan} ran again after it was logged as completed"
+                started.add(f"{event.subplan} {event.data['attempt']}")
+            completed[event.subplan] += event.type == "subplan_completed"
+            completed[event.subplan] -= event.type == "subplan_retried" and event.data["reason"] == "conflict"
+        assert len(runs) == len(set(runs)) and set(runs) <= started
+        assert +completed == dict.fromkeys(self.completing, 1)
+
+
+class SpawnAndRace(Run):
+    subplans = {  # noqa: RUF012
+        "parent": NOTE + f"printf '[subplans.child]\\nrun = \"{RESHAPE}\"' > $EVENTPLAN_SPAWN",
+        "race": {"run": NOTE + edit(1, "won"), "attempts_in_parallel": 2},
+    }
+    expected = reshaped("won")
+    completing = "parent", "parent/child", "race"
+
+    def finish(self, project, parallel):
+        super().finish(project, 3)
+
+
+class Resolve(Story):
+    expected = reshaped("uno")
+
+    def prepare(self, repo):
+        repo.run({"a": edit(1, "one"), "b": edit(1, "uno"), "c": {"run": RESHAPE, "needs": ["b"]}}, checks=["true"])
+
+    def finish(self, project, parallel):
+        project.resolve(take="b") if project.status().state == "conflicted" else project.resume()
+        project.apply()
+
+
+class CheckedApply(Story):
+    expected = reshaped("one") | {"mine": ("file", b"")}
+
+    def prepare(self, repo):
+        repo.run(TWO, checks=["test -d swap"])
+        repo.write({"mine": ""})
+
+    def finish(self, project, parallel):
+        project.apply()
+
+    def check(self, repo, runs):
+        assert [one.checked for one in repo.project.status().deliveries if one.state == "complete"] == [True]
+
+
+class Undo(Story):
+    def prepare(self, repo):
+        repo.applied(TWO)
+
+    def finish(self, project, parallel):
+        if project.status().state != "undone":
+            project.undo()
+
+
+class Branch(Story):
+    at_programs = True
+
+    def prepare(self, repo):
+        repo.run(TWO, checks=["true"])
+
+    def finish(self, project, parallel):
+        project.apply(branch="b")
+
+    def check(self, repo, runs):
+        assert repo.git("rev-list", "--count", "main..b") == "2"
+        assert repo.git("ls-tree", "-r", "--name-only", "b").split() == ["a.txt", "swap/new"]
+
+
+class Collect(Story):
+    expected = reshaped("one") | {"kept": ("file", b"kept\n")}
+
+    def prepare(self, repo):
+        repo.applied(TWO)
+        repo.run({"a": "echo kept > kept"})
+
+    def finish(self, project, parallel):
+        if project.status().phase != "apply":
+            assert project.gc(older_than_days=0).freed
+        project.apply()
+
+    def check(self, repo, runs):
+        assert [repo.project.status(plan.id).collected for plan in repo.project.list()] == [False, True]
+
+
+STORIES = {kind.__name__: kind() for kind in (Run, SpawnAndRace, Resolve, CheckedApply, Undo, Branch, Collect)}
