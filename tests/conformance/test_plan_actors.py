@@ -20,6 +20,8 @@ scenarios(str(Path(os.environ["EVENTPLAN_SPEC"], "plan_actors.feature").resolve(
 
 
 def create(world, definition="Tests pass", **more):
+    # Each of these leaves a sign outside its sandbox, so that a phase which must run nothing is seen to.
+    more |= {"setup": 'touch "$OUT/setup"', "checks": ['touch "$OUT/check"']} if definition == "Tests pass" else {}
     plan = Plan(definition_of_done=definition, subplans={"write": {"run": "echo made > made.txt"}}, **more)
     world.id = world.lifecycle.create_plan(plan)
 
@@ -30,6 +32,13 @@ def executor(world):
 
 def status(world):
     return world.lifecycle.get_plan(world.id)
+
+
+def strategize(world, decisions):
+    """The result is what comes back from the log, and not what the step built."""
+    create(world)
+    world.options["strategize_actor"] = lambda _: StrategizeResult(decisions)
+    world.result = executor(world).run_strategize(world.id)
 
 
 def failing(*_):
@@ -144,17 +153,19 @@ def _(world):
 
 @when("I create a strategy decision with valid fields")
 def _(world):
-    world.result = StrategyDecision(id="d2", text="Add tests", parent_id="d1")
+    strategize(world, [StrategyDecision("d1", "Ship"), StrategyDecision(id="d2", text="Add tests", parent_id="d1")])
 
 
 @when(parsers.parse("I create a strategize result with {count:d} decisions"))
 def _(world, count):
-    world.result = StrategizeResult([StrategyDecision(f"d{n}", f"Step {n}") for n in range(count)])
+    strategize(world, [StrategyDecision(f"d{n}", f"Step {n}", "d0" if n else None) for n in range(count)])
 
 
 @when("I create an execute result with changeset")
 def _(world):
-    world.result = ExecuteResult(ChangeSet("c1", "old", "new", {"a.txt": "modified"}, []))
+    create(world)
+    executor(world).run_strategize(world.id)
+    world.result = executor(world).run_execute(world.id)
 
 
 @then(parsers.parse("strategize should produce {count:d} decisions"))
@@ -189,8 +200,9 @@ def _(world):
 
 
 @then("no changeset should be produced during strategize")
-def _(world, repo):
-    assert status(world).changeset_id is None
+def _(world, repo, out):
+    assert (status(world).changeset_id, repo.project.changes(world.id).files) == (None, {})
+    assert (list(out.iterdir()), status(world).subplans[0].attempts) == ([], [])
     assert repo.files() == world.files_before
 
 
@@ -267,7 +279,8 @@ def _(world):
 
 @then("the strategy decision should have the correct attributes")
 def _(world):
-    assert (world.result.id, world.result.text, world.result.parent_id) == ("d2", "Add tests", "d1")
+    decision = world.result.decisions[1]
+    assert (decision.id, decision.text, decision.parent_id) == ("d2", "Add tests", "d1")
     with pytest.raises(ValidationError):
         StrategyDecision(id="d3", text=" ")
 
@@ -279,17 +292,18 @@ def _(world, count):
 
 @then("the result should have a root id")
 def _(world):
-    assert world.result.root_id == "d0"
+    assert world.result.root_id == status(world).decision_root_id == "d0"
 
 
 @then("the result should have a changeset id")
 def _(world):
-    assert world.result.changeset_id == "c1"
+    assert world.result.changeset_id == status(world).changeset_id is not None
 
 
 @then("the result should have a changeset object")
 def _(world):
-    assert world.result.changeset.files == {"a.txt": "modified"}
+    assert isinstance(world.result, ExecuteResult) and isinstance(world.result.changeset, ChangeSet)
+    assert world.result.changeset.files == {"made.txt": "added"}
 
 
 @then(parsers.parse("the custom {phase} actor should have been called"))

@@ -62,7 +62,15 @@ def _(world):
 
 @when(parsers.parse('I compute the sandbox boundary for "{name}"'))
 def _(world, name):
-    world.boundary = sandbox_boundary(world.registry[name], world.registry)
+    visited = []
+
+    class Watched(dict):
+        def __getitem__(self, key):
+            visited.append(key)
+            return super().__getitem__(key)
+
+    world.boundary = sandbox_boundary(world.registry[name], Watched(world.registry))
+    assert len(visited) == len(set(visited)), "a parent was visited twice"
 
 
 @when(parsers.parse('I check if "{name}" is a sandbox boundary'))

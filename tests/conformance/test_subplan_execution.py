@@ -49,6 +49,9 @@ class Work:
         self.failures, self.waits_for = {}, {}
         self.done = {name: threading.Event() for name in names}
         self.history, self.peak, self._running, self._lock = [], 0, 0, threading.Lock()
+        # Each waits until this many have run at once, which they never do if they are run one by one.
+        self.together, self._gathered = 0, threading.Event()
+        self.until_cancelled = set()
 
     def __call__(self, status):
         name = status.subplan_id
@@ -56,7 +59,12 @@ class Work:
             self._running += 1
             self.peak = max(self.peak, self._running)
             self.history.append(("start", name))
+            if self.peak >= self.together:
+                self._gathered.set()
         try:
+            assert self._gathered.wait(10)
+            if name in self.until_cancelled:
+                status.cancelled.wait(10)
             failure, times = self.failures.get(name, (None, 0))
             if status.attempt <= times:
                 if isinstance(failure, Exception):
@@ -77,6 +85,11 @@ class Work:
 
 
 def execute(world, graph):
+    if bystander := getattr(world, "bystander", None):
+        world.work.names.append(bystander)
+        world.work.seconds[bystander], world.work.files[bystander] = 0, {}
+        world.work.done[bystander] = threading.Event()
+        world.work.until_cancelled.add(bystander)
     service = SubplanExecutionService(world.config, world.work)
     statuses = [SubplanStatus(subplan_id=name) for name in world.work.names]
     world.result = service.execute_all(statuses, BASE, graph, on_event=world.work.on_event)
@@ -93,6 +106,14 @@ def _(world, count, mode, extras):
     world.work.seconds = dict.fromkeys(world.work.names, settings.pop("seconds", 0))
     if settings.pop("staggered", False):
         world.work.waits_for = {"A": "C", "C": "B"}
+    if mode == "parallel" and "max_parallel" in settings:
+        world.work.together = min(int(count), settings["max_parallel"])
+        world.work.seconds = dict.fromkeys(world.work.names, 0.2)
+    if mode == "parallel" and settings.get("fail_fast"):
+        world.work.until_cancelled = set(world.work.names[1:])
+    if mode == "dependency_ordered" and settings.get("fail_fast"):
+        # A dependent of what failed is cancelled in any case. Only fail_fast stops one that does not need it.
+        world.bystander = "Z"
     world.config, world.graph = SubplanConfig(mode=mode, **settings), {}
 
 
@@ -238,6 +259,7 @@ def _(world):
 @then(parsers.parse("all {count:d} subplans should complete successfully"))
 def _(world, count):
     assert [status.succeeded for status in world.result.statuses] == [True] * count
+    assert world.work.together <= world.work.peak <= world.config.max_parallel
 
 
 @then("the subplans should have been executed in order")
@@ -294,6 +316,7 @@ def _(world):
 @then("the execution result should have failed subplan ids")
 def _(world):
     assert world.result.failed_subplan_ids == ["A"]
+    assert [world.by_id[name].state for name in "BC"] == ["cancelled", "cancelled"]
 
 
 @then(parsers.parse("subplan {first} should have completed before subplan {second}"))
@@ -400,5 +423,5 @@ def _(world):
 @then("the remaining subplans should have CANCELLED status")
 @then("the second and third subplans should have CANCELLED status")
 def _(world):
-    assert [world.by_id[name].state for name in "BC"] == ["cancelled", "cancelled"]
+    assert {status.state for name, status in world.by_id.items() if name != "A"} == {"cancelled"}
     assert set(world.result.merge_result.files) == set(BASE)
