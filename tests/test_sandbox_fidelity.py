@@ -5,6 +5,7 @@ import shutil
 import sys
 import threading
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -60,7 +61,7 @@ def test_a_cache_that_is_cleaned_as_an_attempt_ends(repo, tmp_path, out, cleaner
         walk = list(os.walk(tmp_path / "cache", topdown=False))
         files = [f"{folder}/{name}" for folder, _, names in walk for name in names]
         for path in files if cleaner == "bottom up" else in_listed_order(tmp_path / "cache"):
-            if os.path.lexists(path):
+            with suppress(FileNotFoundError, PermissionError):
                 os.unlink(path)
             if "/files/d" in path:
                 (out / "go").touch()
@@ -68,7 +69,8 @@ def test_a_cache_that_is_cleaned_as_an_attempt_ends(repo, tmp_path, out, cleaner
         (out / "go").touch()
 
     def in_listed_order(folder):
-        children = list(os.scandir(folder))
+        # Only root can list an overlay's work folder.
+        children = list(os.scandir(folder)) if os.access(folder, os.R_OK) else []
         return [path for c in children for path in (in_listed_order(c.path) if c.is_dir() else [c.path])]
 
     (thread := threading.Thread(target=clean)).start()
