@@ -13,7 +13,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from eventplan.domain.commands import Deliver, Request, Resolve, Retry, Undo
 from eventplan.domain.errors import ValidationError, missing_extra
 from eventplan.domain.events import Resolving
 from eventplan.domain.ids import Record
@@ -25,6 +24,7 @@ from eventplan.store.store import PlanSummary
 from eventplan.views.status import PlanStatus, SubplanStatus, plan_status
 
 if TYPE_CHECKING:
+    from eventplan.domain.commands import Request
     from eventplan.engine.collect import Collection
     from eventplan.engine.doctor import Finding
     from eventplan.engine.interactive import Reproduction
@@ -138,6 +138,7 @@ class Project:
         self, plan: Plan | StrPath, *, apply: bool = False, on_event: OnEvent | None = None, workers: object = None
     ) -> PlanStatus:
         """Strategize, execute, merge and check a plan or a plan file. With `apply`, one that passes is applied."""
+        from eventplan.domain.commands import Deliver
         from eventplan.engine import launch
 
         draft = launch.draft(self._loaded(plan), self.root, self.store)
@@ -155,6 +156,7 @@ class Project:
         workers: object = None,
     ) -> PlanStatus:
         """Start a new plan from an old one's base, reusing each result whose definition and input are unchanged."""
+        from eventplan.domain.commands import Deliver
         from eventplan.engine import launch
 
         with self._plans.open().using_objects():
@@ -178,6 +180,8 @@ class Project:
         workers: object = None,
     ) -> PlanStatus:
         """Run the failed and cancelled subplans again, and keep the rest."""
+        from eventplan.domain.commands import Retry
+
         return self._carry_on(plan_id, [Retry(subplan)], on_event, workers)
 
     def resolve(
@@ -191,6 +195,8 @@ class Project:
         workers: object = None,
     ) -> PlanStatus:
         """Resolve conflicts in exactly one of the three ways, and carry the plan on."""
+        from eventplan.domain.commands import Resolve
+
         if [rerun, take is not None, edit].count(True) != 1:
             raise ValidationError("choose one way to resolve", "use --rerun, --take SUBPLAN or --edit.")
         how = Resolving.RERUN if rerun else Resolving.EDIT if edit else Resolving.TAKE
@@ -208,10 +214,14 @@ class Project:
         self, plan_id: str | None = None, *, branch: str | None = None, partial: bool = False, no_check: bool = False
     ) -> PlanStatus:
         """Merge the result onto the files as they are now, all or nothing, once the checks have passed on that."""
+        from eventplan.domain.commands import Deliver
+
         return self._request(plan_id, Deliver(branch, partial, check=not no_check))
 
     def undo(self, plan_id: str | None = None) -> PlanStatus:
         """Reverse an apply, keeping later edits."""
+        from eventplan.domain.commands import Undo
+
         return self._request(plan_id, Undo())
 
     def shell(self, plan_id: str | None = None, *, subplan: str | None = None, command: Sequence[str] = ()) -> int:

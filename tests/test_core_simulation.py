@@ -9,8 +9,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from hypothesis.stateful import run_state_machine_as_test as run_machine
 
 from eventplan.domain import commands as cmd
-from eventplan.domain.effects import AttemptKey
 from eventplan.domain.events import Resolving
+from eventplan.domain.ids import AttemptKey
 from tests.simulation import TREES, World, appended, folded
 from tests.support import LONG
 

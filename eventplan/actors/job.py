@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from eventplan.domain.effects import JobKey
-from eventplan.domain.ids import TreeId
+from eventplan.domain.ids import JobKey, TreeId
 from eventplan.domain.work import Spec
 
 

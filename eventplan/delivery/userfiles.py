@@ -79,7 +79,7 @@ class UserFiles:
             current |= {path: self._kept(path) for path in edited}
             merge = Merger(self._trees).merge(ours, Pending(current), base, wanted)
             if merge.conflicts:
-                return Journal(), merge.conflicts
+                return Journal(), list(merge.conflicts)
             after = merge.changes
         if blocked := [path for path, entry in after.items() if entry and self._is_blocked(path, after)]:
             return Journal(), [_collision(path, "file/folder") for path in blocked]

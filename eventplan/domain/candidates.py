@@ -1,11 +1,11 @@
 """Results, and what comes of merging them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from enum import StrEnum
 from hashlib import sha256
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from eventplan.domain.ids import Changes, Diff, TreeId
@@ -48,7 +48,7 @@ class Revision(NamedTuple):
     tree: TreeId
 
 
-class Patch(NamedTuple):
+class Patch(Struct, frozen=True, gc=False):
     """A revision whose tree was never written."""
 
     base: TreeId
@@ -112,13 +112,12 @@ class Candidate(NamedTuple):
     pending: Changes = {}
 
 
-@dataclass(slots=True)
-class Merge:
+class Merge(Struct, gc=False):
     """One merge's outcome. `changes` is empty unless it is clean, a side was favoured, or a resolution settled it."""
 
-    changes: Changes = field(default_factory=dict)
-    conflicts: list[Collision] = field(default_factory=list)
-    discarded: list[Collision] = field(default_factory=list)
+    changes: Changes = {}
+    conflicts: Sequence[Collision] = ()
+    discarded: Sequence[Collision] = ()
     # Of the collisions, if there were any.
     key: str | None = None
     resolution: Resolution | None = None
@@ -136,7 +135,9 @@ class Evaluation(NamedTuple):
         return self.tree if self.stuck is None else None
 
 
-def attribute(collisions: list[Collision], earlier: Iterable[tuple[str, Changes | None]], name: str) -> list[Collision]:
+def attribute(
+    collisions: Sequence[Collision], earlier: Iterable[tuple[str, Changes | None]], name: str
+) -> list[Collision]:
     """Add to each collision the subplans that it involves: earlier writers of its path, then `name`."""
     writers = [(other, changes) for other, changes in earlier if changes] if collisions else []
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from eventplan.domain import events as ev
-from eventplan.domain.effects import JobKey, Question
+from eventplan.domain.effects import Question
 from eventplan.domain.failure import Failure
-from eventplan.domain.ids import BlobId, Record, TreeId
+from eventplan.domain.ids import BlobId, JobKey, Record, TreeId
 from eventplan.domain.state import PlanState
 from eventplan.domain.work import Definition, Lent
 

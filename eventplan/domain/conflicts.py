@@ -1,5 +1,6 @@
 """Collisions as callers get them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec import to_builtins
@@ -18,7 +19,7 @@ class Conflict:
     hunks: list[Record]
 
 
-def conflicts_of(collisions: list[Collision]) -> list[Conflict]:
+def conflicts_of(collisions: Sequence[Collision]) -> list[Conflict]:
     return [Conflict(display_path(c.path), list(c.subplans), c.kind, to_builtins(c.hunks)) for c in collisions]
 
 

@@ -7,25 +7,13 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Candidate, Evaluation, Merge, Origin, Pending, Resolution, Revision, Side
 from eventplan.domain.failure import Failure
-from eventplan.domain.ids import TreeId
+from eventplan.domain.ids import AttemptKey, CheckKey, JobKey, TreeId
 from eventplan.domain.work import Spec
 
 if TYPE_CHECKING:
     from eventplan.domain.commands import Deliver, Ended
 
 T = TypeVar("T")
-
-
-class AttemptKey(NamedTuple):
-    subplan: str
-    attempt: int
-
-
-class CheckKey(NamedTuple):
-    number: int
-
-
-JobKey = AttemptKey | CheckKey
 
 
 class RunAttempt(NamedTuple):

@@ -38,7 +38,7 @@ def fold(plan: PlanState, event: Event, fact: ev.Fact, strict: bool = False) -> 
             if not isinstance(fact, ev.SubplanQueued):
                 raise IllegalMoveError(f"{event.type} names a subplan that was never queued")
             sub = Subplan(event.subplan, (), [], fact.spec, None, [], [])
-        sub.state = SUBPLAN.after(sub.state, plan, sub, fact, strict)
+        sub.state = SUBPLAN.after(sub.state, plan, sub, fact, True) if strict else SUBPLAN[sub.state, event.type][0][0]
         sub.version = event.version
         _SUBPLAN_FOLDS[event.type](plan, sub, event, fact)
     plan.version, plan.head, plan.updated_at = event.version, event.hash, event.at
@@ -166,7 +166,7 @@ def _raced(plan: PlanState, sub: Subplan, event: Event, fact: ev.AttemptRaced) -
 
 def _open(plan: PlanState, sub: Subplan, event: Event, fact: ev.AttemptRaced | ev.SubplanStarted) -> None:
     sub.raced += 1
-    sub.attempts.append(Attempt(fact.attempt, fact.tree, event.at, ATTEMPT.after(_NEW, plan, sub, fact, False)))
+    sub.attempts.append(Attempt(fact.attempt, fact.tree, event.at, ATTEMPT[_NEW, event.type][0][0]))
 
 
 _NEW = AttemptState.NEW

@@ -1,8 +1,8 @@
-"""The names of stored objects. A field of one of these types is what keeps its object from `gc`, and in an export."""
+"""The names of jobs and of stored objects. A field of an object's type keeps it from `gc`, and in an export."""
 
 from collections.abc import Iterator
 from functools import cache
-from typing import Annotated, Any, NewType, get_args, get_type_hints
+from typing import Annotated, Any, NamedTuple, NewType, get_args, get_type_hints
 
 from msgspec import Struct
 
@@ -18,6 +18,18 @@ Diff = dict[str, tuple[Entry | None, Entry | None]]
 Record = dict[str, Any]
 
 EMPTY = TreeId("4b825dc642cb6eb9a060e54bf8d69288fbee4904")
+
+
+class AttemptKey(NamedTuple):
+    subplan: str
+    attempt: int
+
+
+class CheckKey(NamedTuple):
+    number: int
+
+
+JobKey = AttemptKey | CheckKey
 
 
 def _leaf(hint: Any) -> Any:

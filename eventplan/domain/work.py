@@ -158,6 +158,8 @@ class Definition(NamedTuple):
 def describe_work(work: Work) -> str:
     """In one line, for people."""
     match work:
+        case Lent():
+            return str(work)
         case RunCommand(line):
             return line if isinstance(line, str) else shlex.join(line)
         case CallFunction(target):
@@ -166,5 +168,3 @@ def describe_work(work: Work) -> str:
             return f"{work.name}: {work.prompt}"
         case OnlyChecks(checks):
             return " && ".join(checks)
-        case Lent():
-            return work.value

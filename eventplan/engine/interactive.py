@@ -14,9 +14,8 @@ from eventplan.actors.attempt import AttemptRun, environment_for
 from eventplan.domain.candidates import Pending, Revision, Side, display_path
 from eventplan.domain.commands import Began, Ended
 from eventplan.domain.commands import Command as News
-from eventplan.domain.effects import AttemptKey, CheckKey
 from eventplan.domain.errors import ConfigurationError, MergeConflictError
-from eventplan.domain.ids import Changes, TreeId
+from eventplan.domain.ids import AttemptKey, Changes, CheckKey, TreeId
 from eventplan.domain.moves import command
 from eventplan.domain.state import SUCCEEDED, PlanState, Subplan, SubplanState
 from eventplan.domain.work import Lent, PromptAgent, Spec

@@ -12,10 +12,10 @@ from eventplan.actors.prompt import MAX_QUOTED_CHARS, compose
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Origin
 from eventplan.domain.commands import Command, Ended
-from eventplan.domain.effects import AttemptKey, JobKey, RunAttempt, RunCheck, Stop
+from eventplan.domain.effects import RunAttempt, RunCheck, Stop
 from eventplan.domain.errors import missing_extra
 from eventplan.domain.failure import FailureKind
-from eventplan.domain.ids import TreeId
+from eventplan.domain.ids import AttemptKey, JobKey, TreeId
 from eventplan.domain.state import AttemptState, PlanState
 from eventplan.domain.work import Lent, Spec
 from eventplan.engine.inbox import Inbox

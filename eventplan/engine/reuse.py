@@ -9,9 +9,8 @@ from eventplan.domain import events as ev
 from eventplan.domain.candidates import Candidate, Revision
 from eventplan.domain.chain import Event, encode
 from eventplan.domain.commands import Ended
-from eventplan.domain.effects import AttemptKey
 from eventplan.domain.fold import fact_of
-from eventplan.domain.ids import TreeId
+from eventplan.domain.ids import AttemptKey, TreeId
 from eventplan.domain.patterns import matcher
 from eventplan.domain.state import PlanState, is_within
 from eventplan.domain.work import MergeStrategy, Spec

@@ -8,7 +8,7 @@ from opentelemetry.propagate import extract, inject
 
 from eventplan.actors.job import Job
 from eventplan.domain.commands import Ended
-from eventplan.domain.effects import AttemptKey, JobKey
+from eventplan.domain.ids import AttemptKey, JobKey
 from eventplan.domain.state import PlanState
 
 

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
+import msgspec
 from blinker import Signal
 
 from eventplan.domain.chain import Event
@@ -20,7 +21,7 @@ from eventplan.store.database import connect, store_error, transaction
 Row = tuple[Any, ...]
 _PAGE_ROWS, _INSERT_ROWS = 2000, 64
 _COLUMNS = "position, plan_id, version, type, subplan, at, cause, data, hash"
-_decode = json.JSONDecoder().raw_decode
+_decode = msgspec.json.Decoder().decode
 
 
 @cache
@@ -31,7 +32,9 @@ def _insert_sql(rows: int) -> str:
 def to_event(row: Row) -> Event:
     position, plan_id, version, kind, subplan, at, cause, text, digest = row
     try:
-        return Event(position, plan_id, version, kind, subplan, at, cause, _decode(text)[0], digest)
+        # A file's name that is not UTF-8 is written with lone surrogates, which only the slower reader takes.
+        data = json.loads(text) if "\\ud" in text else _decode(text)
+        return Event(position, plan_id, version, kind, subplan, at, cause, data, digest)
     except (ValueError, TypeError):
         damaged = StoreError(f"event {version} of plan {plan_id} is damaged", "run `eventplan verify`.")
         raise damaged.about(str(plan_id)) from None

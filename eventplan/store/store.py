@@ -11,11 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from eventplan.domain.chain import Event, link
-from eventplan.domain.effects import AttemptKey, JobKey
 from eventplan.domain.errors import PlanError, StoreError, ValidationError
 from eventplan.domain.events import Fact
 from eventplan.domain.fold import fact_of, fold
-from eventplan.domain.ids import TreeId, objects_in
+from eventplan.domain.ids import AttemptKey, JobKey, TreeId, objects_in
 from eventplan.domain.machines import IllegalMoveError
 from eventplan.domain.recorder import Batch
 from eventplan.domain.state import PlanState

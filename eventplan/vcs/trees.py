@@ -75,12 +75,12 @@ class Trees:
         return entries
 
     def entry(self, tree: TreeId, path: str) -> str | None:
-        entry: str | None = f"{FOLDER} {tree}"
-        for name in path.split("/"):
-            if entry is None or not is_folder(entry):
+        *folders, name = path.split("/")
+        for folder in folders:
+            if (entry := self.entries(tree).get(folder)) is None or not is_folder(entry):
                 return None
-            entry = self.entries(tree_of(entry)).get(name)
-        return entry
+            tree = tree_of(entry)
+        return self.entries(tree).get(name)
 
     def file(self, tree: TreeId, path: str) -> str | None:
         entry = self.entry(tree, path)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from eventplan.domain.effects import AttemptKey
+from eventplan.domain.ids import AttemptKey
 from eventplan.domain.state import PlanState
 from eventplan.store.output import KEPT_BYTES, live_tail, read_tail
 from eventplan.store.store import Store

@@ -13,7 +13,7 @@ from eventplan.domain.candidates import display_path
 from eventplan.domain.conflicts import Conflict, conflicts_of
 from eventplan.domain.ids import Record
 from eventplan.domain.moves import next_command
-from eventplan.domain.state import SUCCEEDED, AttemptState, PlanState, Stage, Subplan, SubplanState, Verdict
+from eventplan.domain.state import SUCCEEDED, PlanState, Stage, Subplan, SubplanState, Verdict
 from eventplan.domain.work import CallFunction, Lent, OnlyChecks, PromptAgent, RunCommand, describe_work
 
 _LIVE_ONLY = {"json": False}
@@ -140,15 +140,16 @@ def to_json(value: Any) -> Any:
     return {"name": value.name, **record} if isinstance(value, SubplanStatus) else record
 
 
-def tool_calls(sub: Subplan) -> list[Record]:
+def tool_calls(sub: Subplan, title: str | None = None) -> list[Record]:
     """What the subplan did: its own command or call, then each tool that its agent used."""
     if sub.spec.actor or not (sub.attempts or sub.reused):
         return list(sub.tool_calls or ())
     work = sub.spec.work
-    calls: dict[object, Record] = {
-        None: {"subplan": sub.name, "tool": _TOOLS[type(work)], "title": describe_work(work)}
-    }
-    for report in sub.reports or ():
+    own: Record = {"subplan": sub.name, "tool": _TOOLS[type(work)], "title": title or describe_work(work)}
+    if not sub.reports:
+        return [own]
+    calls: dict[object, Record] = {None: own}
+    for report in sub.reports:
         if report.kind == "tool_call":
             start = {"subplan": sub.name, "attempt": report.attempt, "tool": "other"}
             calls.setdefault((report.attempt, report.detail["id"]), start).update(report.detail)
@@ -176,7 +177,7 @@ def _attempt(one: domain.Attempt) -> Attempt:
 
 
 def _failed_attempts(sub: Subplan) -> list[Attempt]:
-    return [_attempt(attempt) for attempt in sub.attempts if attempt.state is AttemptState.ERRORED]
+    return [_attempt(attempt) for attempt in sub.attempts if attempt.failure]
 
 
 def executor_status(sub: Subplan, files: Mapping[str, bytes], cancelled: threading.Event) -> SubplanStatus:
@@ -187,6 +188,7 @@ def executor_status(sub: Subplan, files: Mapping[str, bytes], cancelled: threadi
 
 
 def subplan_status(sub: Subplan, index: int) -> SubplanStatus:
+    work = describe_work(sub.spec.work)
     return SubplanStatus(
         subplan_id=sub.name,
         state=str(sub.state),
@@ -196,10 +198,10 @@ def subplan_status(sub: Subplan, index: int) -> SubplanStatus:
         cached=sub.reused is not None,
         index=index,
         needs=list(sub.needs),
-        work=describe_work(sub.spec.work),
+        work=work,
         attempts=list(map(_attempt, sub.attempts)),
         source=to_builtins(sub.reused.source) | {"output": sub.reused.output} if sub.reused else None,
-        tool_calls=tool_calls(sub),
+        tool_calls=tool_calls(sub, work),
         winner=sub.made_by if sub.spec.attempts_in_parallel > 1 else None,
     )
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from eventplan.actors.job import Job
 from eventplan.domain.candidates import Origin
 from eventplan.domain.commands import Command
-from eventplan.domain.effects import JobKey
 from eventplan.domain.events import Fact
+from eventplan.domain.ids import JobKey
 from eventplan.domain.state import PlanState
 from eventplan.store.store import Store
 

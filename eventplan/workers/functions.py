@@ -1,6 +1,7 @@
 """Attempts as calls of a Python function in this process. It cannot be killed: it is told, and then ignored."""
 
 import inspect
+import queue
 import threading
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
@@ -9,11 +10,10 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 from eventplan.actors.job import Job
 from eventplan.domain.candidates import Origin
 from eventplan.domain.commands import Began, Ended
-from eventplan.domain.effects import AttemptKey, JobKey
 from eventplan.domain.errors import ValidationError
 from eventplan.domain.events import Fact
 from eventplan.domain.failure import Failure
-from eventplan.domain.ids import Changes, TreeId
+from eventplan.domain.ids import AttemptKey, Changes, JobKey, TreeId
 from eventplan.domain.state import PlanState, Subplan
 from eventplan.domain.work import Mode
 from eventplan.store.store import Store
@@ -72,6 +72,8 @@ class FunctionWorkers(Workers, Generic[Status]):
         self._tasks: dict[JobKey, Future[SubplanOutput]] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
         self._mutex = threading.Lock()
+        self._calls: queue.SimpleQueue[tuple[Job, Status] | None] = queue.SimpleQueue()
+        self._idle: list[None] = []
 
     def open(self, store: Store, plan: PlanState, origin: Origin, tell: Tell) -> list[Fact]:
         self._trees, self._plan, self._tell = store.trees, plan, tell
@@ -81,10 +83,21 @@ class FunctionWorkers(Workers, Generic[Status]):
         assert isinstance(job.key, AttemptKey)
         cancelled = self._cancelled[job.key] = threading.Event()
         status = self._describe(self._plan.subplans[job.key.subplan], Files(self._trees, job.tree), cancelled)
-        # Not a pool's thread, which Python waits for at exit: a function that is stuck must not hold the program.
-        threading.Thread(target=self._call, args=(job, status), name="eventplan-worker", daemon=True).start()
+        self._calls.put((job, status))
+        if self._idle:
+            self._idle.pop()
+        else:
+            # Not ThreadPoolExecutor, which Python waits for at exit: a stuck function must not hold the program.
+            threading.Thread(target=self._serve, name="eventplan-worker", daemon=True).start()
 
-    def _call(self, job: Job, status: Status) -> None:
+    def _serve(self) -> None:
+        while call := self._calls.get():
+            ended = self._call(*call)
+            self._idle.append(None)
+            self._report(ended)
+        self._calls.put(None)
+
+    def _call(self, job: Job, status: Status) -> Ended:
         key = job.key
         if self._plan.settings.timeout_seconds:
             self._tell(Began(key))
@@ -92,10 +105,9 @@ class FunctionWorkers(Workers, Generic[Status]):
             output = self._executor(status)
             if not isinstance(output, SubplanOutput) and inspect.isawaitable(output):
                 output = self._await(key, output)
-            ended = self._read(job, output) if key in self._cancelled else Ended(key)
+            return self._read(job, output) if key in self._cancelled else Ended(key)
         except BaseException as error:
-            ended = Ended(key, Failure.of(error))
-        self._report(ended)
+            return Ended(key, Failure.of(error))
 
     def _read(self, job: Job, output: object) -> Ended:
         if not isinstance(output, SubplanOutput):
@@ -158,5 +170,6 @@ class FunctionWorkers(Workers, Generic[Status]):
     def close(self) -> None:
         for key in list(self._cancelled):
             self.stop(key)
+        self._calls.put(None)
         if self._loop:
             self._loop.call_soon_threadsafe(self._loop.stop)

@@ -11,8 +11,7 @@ from eventplan.actors.job import Job
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Origin
 from eventplan.domain.commands import Ended
-from eventplan.domain.effects import JobKey
-from eventplan.domain.ids import BlobId
+from eventplan.domain.ids import BlobId, JobKey
 from eventplan.domain.state import PlanState
 from eventplan.sandbox.blueprint import Blueprint
 from eventplan.sandbox.boundaries import PROJECT, Boundaries

@@ -4,7 +4,8 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from eventplan.domain.decide.run import Run
-from eventplan.domain.effects import AttemptKey, Stop
+from eventplan.domain.effects import Stop
+from eventplan.domain.ids import AttemptKey
 
 
 class StopReason(Enum):

@@ -3,9 +3,9 @@
 from eventplan.domain import events as ev
 from eventplan.domain.commands import Began, Ended
 from eventplan.domain.decide.run import Flow, Run
-from eventplan.domain.effects import CheckKey, RunCheck, Stop
+from eventplan.domain.effects import RunCheck, Stop
 from eventplan.domain.failure import Failure, FailureKind
-from eventplan.domain.ids import TreeId
+from eventplan.domain.ids import CheckKey, TreeId
 
 MAX_LOSSES = 4
 

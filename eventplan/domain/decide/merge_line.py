@@ -6,6 +6,7 @@ conflicting dependencies) holds the line while it runs.
 """
 
 import bisect
+from collections.abc import Sequence
 from operator import attrgetter
 
 from eventplan.domain import events as ev
@@ -78,9 +79,9 @@ def _view(sub: Subplan) -> tuple[TreeId, tuple[Revision, ...]]:
     return sub.start_tree, () if base == tree else (sub.revision,)
 
 
-def attributed(plan: PlanState, sub: Subplan, collisions: list[Collision]) -> list[Collision]:
+def attributed(plan: PlanState, sub: Subplan, collisions: Sequence[Collision]) -> list[Collision]:
     if not collisions:
-        return collisions
+        return []
     # What a subplan started from cannot be what it collides with.
     seen = {one.name for one in plan.ancestors([sub])} if sub.revision and sub.revision.base == sub.start_tree else ()
     return attribute(

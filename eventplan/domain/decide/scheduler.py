@@ -12,9 +12,9 @@ from eventplan.domain.decide.checks import timed_out
 from eventplan.domain.decide.control import ON_REQUEST, Steps, close_lost_races, run_again, to_cancel, withdraw_spawned
 from eventplan.domain.decide.merge_line import MergeLine, attributed, merged_fact, starting_candidate
 from eventplan.domain.decide.run import Flow, Run
-from eventplan.domain.effects import AttemptKey, MergeRevision, PrepareStart, RunAttempt, Start
+from eventplan.domain.effects import MergeRevision, PrepareStart, RunAttempt, Start
 from eventplan.domain.failure import Failure, FailureKind
-from eventplan.domain.ids import BlobId, TreeId
+from eventplan.domain.ids import AttemptKey, BlobId, TreeId
 from eventplan.domain.state import FAILED, SUCCEEDED, UNFINISHED, Subplan, SubplanState, is_within
 from eventplan.domain.work import MAX_SUBPLANS, Mode, OnConflict
 

@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from eventplan.domain.chain import Event
-from eventplan.domain.effects import AttemptKey
 from eventplan.domain.fold import fact_of, fold
+from eventplan.domain.ids import AttemptKey
 from eventplan.domain.state import PlanState, Subplan
 from eventplan.frontends.cli.app import as_typed
 from eventplan.frontends.cli.render import seconds_of

@@ -20,8 +20,8 @@ from starlette.responses import HTMLResponse, Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from eventplan.domain.effects import AttemptKey
 from eventplan.domain.errors import ConfigurationError, EventplanError, StoreError, ValidationError
+from eventplan.domain.ids import AttemptKey
 from eventplan.frontends.background import in_background
 from eventplan.project import Project, plans_of
 from eventplan.store.store import Store

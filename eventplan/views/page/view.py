@@ -7,8 +7,7 @@ from importlib.resources import files
 from itertools import pairwise
 
 from eventplan.domain.chain import Event
-from eventplan.domain.effects import AttemptKey
-from eventplan.domain.ids import Record
+from eventplan.domain.ids import AttemptKey, Record
 from eventplan.domain.moves import moves
 from eventplan.domain.state import PlanState, Subplan
 from eventplan.domain.work import Mode
