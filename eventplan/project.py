@@ -13,6 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from eventplan.domain.candidates import Amending
 from eventplan.domain.errors import ValidationError, missing_extra
 from eventplan.domain.events import Resolving
 from eventplan.domain.ids import Record
@@ -83,12 +84,15 @@ class Project:
     ) -> PlanStatus:
         from eventplan.engine.launch import carry_on
 
-        return plan_status(carry_on(*self._plans.find(plan_id, writing=True), first, on_event, workers))
+        return self._status(carry_on(*self._plans.find(plan_id, writing=True), first, on_event, workers))
+
+    def _status(self, plan: PlanState) -> PlanStatus:
+        return plan_status(plan, root=self.root)
 
     def _request(self, plan_id: str | None, request: Request, on_event: OnEvent | None = None) -> PlanStatus:
         from eventplan.engine.loop import drive
 
-        return plan_status(drive(*self._plans.find(plan_id, writing=True), [request], on_event=on_event))
+        return self._status(drive(*self._plans.find(plan_id, writing=True), [request], on_event=on_event))
 
     # Planning
 
@@ -135,15 +139,21 @@ class Project:
     # Driving
 
     def run(
-        self, plan: Plan | StrPath, *, apply: bool = False, on_event: OnEvent | None = None, workers: object = None
+        self,
+        plan: Plan | StrPath,
+        *,
+        apply: bool = False,
+        base: str | None = None,
+        on_event: OnEvent | None = None,
+        workers: object = None,
     ) -> PlanStatus:
-        """Strategize, execute, merge and check a plan or a plan file. With `apply`, one that passes is applied."""
+        """Execute, merge and check a plan, on the project or on the git revision `base`. If it passes, `apply` it."""
         from eventplan.domain.commands import Deliver
         from eventplan.engine import launch
 
-        draft = launch.draft(self._loaded(plan), self.root, self.store)
+        draft = launch.draft(self._loaded(plan), self.root, self.store, ref=base)
         open_store, then = partial(self._plans.open, create=True, writing=True), [Deliver(if_passed=True)] * apply
-        return plan_status(launch.start(draft, open_store, then, on_event, workers))
+        return self._status(launch.start(draft, open_store, then, on_event, workers))
 
     def fork(
         self,
@@ -202,6 +212,57 @@ class Project:
         how = Resolving.RERUN if rerun else Resolving.EDIT if edit else Resolving.TAKE
         return self._carry_on(plan_id, [Resolve(how, take)], on_event, workers)
 
+    def drop(
+        self,
+        plan_id: str | None = None,
+        *,
+        subplan: str,
+        restore: bool = False,
+        rerun: bool = False,
+        on_event: OnEvent | None = None,
+        workers: object = None,
+    ) -> PlanStatus:
+        """Leave a subplan out, with all that needs it, or `restore` it. Then merge and check again."""
+        from eventplan.domain.commands import Drop
+
+        return self._carry_on(plan_id, [Drop(subplan, restore, rerun)], on_event, workers)
+
+    def amend(
+        self,
+        plan_id: str | None = None,
+        *,
+        subplan: str,
+        command: str | None = None,
+        edit: bool = False,
+        prompt: str | None = None,
+        rerun: bool = False,
+        on_event: OnEvent | None = None,
+        workers: object = None,
+    ) -> PlanStatus:
+        """Correct a subplan's result in exactly one of these ways. Then merge and check again."""
+        from eventplan.domain.commands import Amend
+
+        ways = {Amending.COMMAND: command, Amending.EDIT: "" if edit else None, Amending.PROMPT: prompt}
+        if len(chosen := [how for how, text in ways.items() if text is not None]) != 1:
+            raise ValidationError("choose one way to amend", "use -c CMD, --edit or --prompt TEXT.")
+        if not edit and ("\0" in (text := ways[chosen[0]] or "") or not text.strip()):
+            raise ValidationError(f"the {chosen[0]} is empty, or holds a NUL character", "say what is to be done.")
+        return self._carry_on(plan_id, [Amend(subplan, chosen[0], ways[chosen[0]] or None, rerun)], on_event, workers)
+
+    def rebase(
+        self,
+        plan_id: str | None = None,
+        *,
+        onto: str | None = None,
+        rerun: bool = False,
+        on_event: OnEvent | None = None,
+        workers: object = None,
+    ) -> PlanStatus:
+        """Carry the result onto the project as it is now, or onto a git revision. Then check it again."""
+        from eventplan.domain.commands import Rebase
+
+        return self._carry_on(plan_id, [Rebase(onto, rerun)], on_event, workers)
+
     def cancel(self, plan_id: str | None = None, *, subplan: str | None = None) -> PlanStatus:
         """Stop a plan or a subplan, whichever process runs it, and wait until it has stopped."""
         from eventplan.engine.loop import cancel
@@ -245,7 +306,7 @@ class Project:
         """A plan as it is, or as it was just after the event whose version is `at`."""
         store, plan_id = self._plans.find(plan_id)
         live = at is None and store.is_live(plan_id)
-        return plan_status(store.load(plan_id, at), live)
+        return plan_status(store.load(plan_id, at), live, self.root if at is None else None)
 
     def events(self, plan_id: str | None = None, *, after: int = 0, follow: bool = False) -> EventStream:
         """A plan's events past a position, for `for` or `async for`. With `follow`, until its runner stops."""

@@ -8,7 +8,7 @@ from eventplan import EventplanError, Plan
 from eventplan.domain import commands as cmd
 from eventplan.domain import effects as fx
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Candidate, Origin, Patch, Revision, Side
+from eventplan.domain.candidates import Candidate, Origin, Patch, Pending, Revision, Side
 from eventplan.domain.decide.decider import decide
 from eventplan.domain.decide.run import Run
 from eventplan.domain.errors import MergeConflictError
@@ -102,7 +102,8 @@ class World:
             return self.crash()
         self.questions += [effect for effect in effects if isinstance(effect, fx.Question)]
         self.stopped |= {effect.key for effect in effects if isinstance(effect, fx.Stop)}
-        if launched := {effect.key: effect for effect in effects if isinstance(effect, fx.RunAttempt | fx.RunCheck)}:
+        jobs = fx.RunAttempt | fx.RunCheck | fx.RunAmendment
+        if launched := {effect.key: effect for effect in effects if isinstance(effect, jobs)}:
             self.running |= launched
             self.step(*map(cmd.Began, launched))
 
@@ -113,6 +114,10 @@ class World:
             if not (failure or lost or key in self.stopped):
                 self.passed.add(job.tree)
             return cmd.Ended(key, failure, lost=lost)
+        if isinstance(job, fx.RunAmendment):
+            path = job.spec.run
+            tree = job.revision.tree if path == ":" else appended(job.revision.tree, path, "user")
+            return cmd.Ended(key, failure, tree, lost=lost)
         spec, name = self.plan.subplans[key.subplan].spec, key.subplan
         path = name.replace("/", "-") if spec.run == "own" else spec.run
         tree = job.tree if path == "nothing" else appended(job.tree, path, name)
@@ -144,8 +149,18 @@ class World:
                 merge = merger.merge_revision(tree, pending, revision, resolutions, side)
                 return merger.remember(tree, pending, revision, merge, side) if side else merge
             case fx.EditConflicts(tree, pending, revision):
+                merger = RememberingMerger(TREES)
                 merge = merger.merge_revision(tree, pending, revision, favor=Side.THEIRS)
                 return merger.remember(tree, pending, revision, merge, Side.EDIT)
+            case fx.CarryAmendment(tree, amendment, resolutions, side):
+                merger = RememberingMerger(TREES)
+                merge = merger.merge_revision(tree, Pending(), amendment, resolutions, side)
+                merge = merger.remember(tree, Pending(), amendment, merge, side) if side else merge
+                return fx.Carry(merge, TREES.write(tree, merge.changes))
+            case fx.EditRevision(revision):
+                return appended(revision.tree, "y", "user")
+            case fx.TakeSnapshot(ref):
+                return Origin(appended(plan.base, ref, "user"))
             case fx.Evaluate(candidate):
                 return merger.evaluate(candidate)
             case fx.PrepareStart():

@@ -9,6 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from hypothesis.stateful import run_state_machine_as_test as run_machine
 
 from eventplan.domain import commands as cmd
+from eventplan.domain.candidates import Amending
 from eventplan.domain.events import Resolving
 from eventplan.domain.ids import AttemptKey
 from tests.simulation import TREES, World, appended, folded
@@ -22,13 +23,17 @@ SUBPLAN_MOVES = {
     "attempt_raced": ("processing", "processing"),
     "subplan_cancel_requested": ("processing", "processing"),
     "subplan_completed": ("processing", "complete"),
-    "subplan_errored": ("processing", "errored"),
+    "subplan_errored": ("processing complete", "errored"),
+    "subplan_carried": ("merged conflicted cancelled dropped", "complete"),
+    "subplan_amended": ("complete errored cancelled", "complete"),
+    "amendment_carried": ("complete conflicted", "complete"),
+    "subplan_dropped": ("queued complete errored cancelled dropped", "dropped"),
     "subplan_interrupted": ("processing", "queued"),
     "subplan_cancelled": ("queued processing complete conflicted", "cancelled"),
-    "subplan_retried": ("errored cancelled complete conflicted", "queued"),
+    "subplan_retried": ("errored cancelled complete conflicted dropped", "queued"),
     "subplan_conflicted": ("complete", "conflicted"),
     "subplan_merged": ("complete conflicted", "merged"),
-    "subplan_withdrawn": ("queued processing complete conflicted errored cancelled", "withdrawn"),
+    "subplan_withdrawn": ("queued processing complete conflicted errored cancelled dropped", "withdrawn"),
 }
 PLAN_MOVES = {
     "plan_created": ("new", "planning"),
@@ -40,6 +45,7 @@ PLAN_MOVES = {
     "conflict_resolved": ("conflicted", "queued"),
     "plan_cancelled": ("planning queued running conflicted", "failed"),
     "plan_retried": ("failed", "queued"),
+    "candidate_opened": ("passed failed conflicted", "queued"),
 }
 REACHED = Counter()
 
@@ -48,8 +54,9 @@ specs = st.fixed_dictionaries(
     optional={"attempts_in_parallel": st.integers(2, 3), "item": st.sampled_from(["o", "ox,", "s", "x,o,so"])},
 )
 graphs = st.lists(st.tuples(st.sets(st.integers(0, 5), max_size=3), specs), min_size=1, max_size=6)
-# Chance seldom makes a subplan whose dependencies collide.
-graphs |= graphs.map(lambda more: [(set(), {"run": "x"}), (set(), {"run": "x"}), ({0, 1}, {"run": "own"}), *more[:2]])
+# Chance seldom makes a subplan whose dependencies collide while another holds up their merges.
+_COLLIDING = [(set(), {"run": "own"}), (set(), {"run": "x"}), (set(), {"run": "x"}), ({1, 2}, {"run": "own"})]
+graphs |= graphs.map(lambda more: [*_COLLIDING, *more[:2]])
 configs = st.fixed_dictionaries(
     {
         "mode": st.sampled_from(["dependency_ordered", "dependency_ordered", "sequential", "parallel"]),
@@ -63,6 +70,13 @@ configs = st.fixed_dictionaries(
     }
 )
 groups = st.sampled_from([None, None, "s0", "s1", "s2"])
+names, paths = st.sampled_from(["s0", "s0", "s1", "s2", "s0/o"]), st.sampled_from(["fix", "x", "s0"])
+revisions = st.one_of(
+    st.builds(cmd.Drop, names, st.booleans(), st.booleans()),
+    st.builds(cmd.Amend, names, st.just(Amending.COMMAND), paths, st.booleans()),
+    st.builds(cmd.Amend, names, st.just(Amending.EDIT), st.none(), st.booleans()),
+    st.builds(cmd.Rebase, paths, st.booleans()),
+)
 
 
 def check_history(log):
@@ -76,7 +90,7 @@ def check_history(log):
             stage = "planning" if kind == "plan_retried" and not planned else PLAN_MOVES[kind][1]
             assert "processing" not in states.values()
         if kind == "execute_complete":
-            assert set(states.values()) <= {"merged", "withdrawn"}
+            assert set(states.values()) <= {"merged", "withdrawn", "dropped"}
         if kind == "apply_started":
             assert stage == "passed" or (stage == "failed" and not event.data["checked"])
         if kind in SUBPLAN_MOVES:
@@ -100,10 +114,10 @@ def check_history(log):
 class Simulation(RuleBasedStateMachine):
     world = None
 
-    @initialize(graph=graphs, config=configs, steps=st.integers(0, 12))
-    def begin(self, graph, config, steps):
+    @initialize(graph=graphs, config=configs, steps=st.integers(0, 12) | st.just(200), seed=st.integers(0, 9))
+    def begin(self, graph, config, steps, seed):
         self.world = World(graph, config)
-        self.go_on(steps, 0)
+        self.go_on(steps, seed)
 
     def go_on(self, steps, seed):
         choose = random.Random(seed).choice
@@ -158,7 +172,7 @@ class Simulation(RuleBasedStateMachine):
     def the_user_carries_on(self, steps, group, how, take):
         plan = self.world.plan
         if plan.stage.state == "conflicted":
-            involved = sorted({name for item in plan.conflicts() for name in item.subplans})
+            involved = sorted({name for item in plan.conflicts() for name in item.subplans} & plan.subplans.keys())
             first = [cmd.Resolve(how, involved[take % len(involved)] if how is Resolving.TAKE else None)]
         else:
             first = [cmd.Retry(group)] if plan.stage.state in ("errored", "cancelled") else []
@@ -179,6 +193,17 @@ class Simulation(RuleBasedStateMachine):
     @rule(steps=some_steps, request=st.sampled_from([cmd.Undo(), cmd.Undo(), cmd.Cancel(), cmd.Retry()]))
     def the_user_tries_anything(self, steps, request):
         self.ask(request, steps=steps)
+
+    @idle
+    @rule(steps=some_steps, request=revisions, error=st.sampled_from([None, None, "Odd: x", "CheckError: x"]))
+    def the_user_revises(self, steps, request, error):
+        world = self.world
+        world.request(request, cmd.CarryOn())
+        while error and world.questions:
+            world.advance()
+        if error and world.running:
+            world.step(world.end(next(iter(world.running)), error))
+        self.go_on(steps, steps)
 
     @invariant()
     def never_more_than_max_parallel(self):
@@ -209,14 +234,24 @@ class Simulation(RuleBasedStateMachine):
         assert plan.stage.state in ("complete", "errored", "cancelled", "conflicted", "undone") and not plan.delivery
         written = Counter(name for names in world.files().values() for name in names)
         merged = Counter(sub.name for sub in plan.having("merged") if sub.spec.run != "nothing")
-        assert written <= merged, "something that did not merge is in the result, or something is in it twice"
-        assert written == merged or plan.discarded or plan.resolutions
+        del written["user"]
+        settled = plan.discarded or plan.resolutions
+        # Taking a carried result's lines may bring along those that it was made on top of.
+        if not (settled and any(event.type == "candidate_opened" for event in world.log)):
+            assert written <= merged, "something that did not merge is in the result, or something is in it twice"
+        # An amendment makes a result even of an attempt that wrote nothing.
+        assert set(merged - written) <= plan.amendments.keys() or settled
+        for sub in plan.having("merged"):
+            for amendment in plan.amendments.get(sub.name, ()):
+                assert settled or all("user" in world.files()[path] for path in TREES.diff(*amendment.revision))
+        if plan.stage.state == "errored" and not plan.having("errored", "cancelled", "conflicted"):
+            assert plan.error.startswith("checks failed"), "something was left waiting"
 
 
 def test_the_simulation_holds_and_reaches_everything():
-    run_machine(Simulation, settings=settings(max_examples=400 * LONG, stateful_step_count=25))
+    run_machine(Simulation, settings=settings(max_examples=700 * LONG, stateful_step_count=25))
     wanted = {*SUBPLAN_MOVES, *PLAN_MOVES, "check_complete", "culprits_found", "attempt_ended", "undo_complete"}
-    wanted |= {"delivery_checking", "delivery_refused", "checked: True", "checked: False"}
+    wanted |= {"amendment_failed", "delivery_checking", "delivery_refused", "checked: True", "checked: False"}
     wanted |= {"git_three_way", "last_wins", "fail_on_conflict", "sequential_apply"}
     assert wanted - REACHED.keys() == set()
 

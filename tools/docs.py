@@ -31,8 +31,7 @@ def _option(parameter):
 
 
 def commands():
-    from eventplan.frontends.cli import planning, driving, reading, auditing, serving  # noqa: F401, I001 - in the order of --help
-    from eventplan.frontends.cli.app import app
+    from eventplan.frontends.cli.dispatch import app
 
     group = typer.main.get_command(app)
     parts = [_table(["Before any command", "Meaning"], map(_option, group.params))]

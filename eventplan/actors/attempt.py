@@ -98,7 +98,7 @@ class AttemptRun:
         job, trees = self._job, self._sandboxes.trees
         spawn = held.scratch / "spawn.toml"
         held.scratch.mkdir(exist_ok=True)
-        ended.tree = job.tree
+        ended.tree = job.start
         if job.spec.actor:
             return self._call_actor(held, ended)
         self._tell(Began(job.key))

@@ -5,7 +5,13 @@ from eventplan.domain.work import Settings, Spec
 MAX_QUOTED_CHARS = 20_000
 
 
-def compose(settings: Settings, spec: Spec, failure: str | None, earlier_diff: str | None) -> str:
+def compose(
+    settings: Settings,
+    spec: Spec,
+    failure: str | None = None,
+    earlier_diff: str | None = None,
+    earlier_task: str | None = None,
+) -> str:
     rules = [
         item.text + (f" (do not change: {', '.join(item.protect)})" if item.protect else "")
         for item in settings.invariants
@@ -13,6 +19,7 @@ def compose(settings: Settings, spec: Spec, failure: str | None, earlier_diff: s
     rules += spec.rules
     rules += [f"Change only files that match: {', '.join(patterns)}" for patterns in spec.writes]
     sections = {
+        "That is a reviewer's correction. Your edits are in place, for this earlier task": earlier_task,
         "The item to work on": spec.item,
         "Your task is one part of a plan. The whole plan is done when": settings.definition_of_done.strip(),
         "Hold to these invariants": "\n".join(f"- {rule}" for rule in rules),

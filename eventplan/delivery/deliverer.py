@@ -80,8 +80,11 @@ class Deliverer:
 
     def _prepare_files(self, request: Deliver, tree: TreeId) -> Landing | None:
         plan, trees, boundaries = self._plan, self._store.trees, self._boundaries()
-        if (base := here[-1].started.tree if (here := self._applies_here()) else None) == tree:
+        # What an earlier candidate put there is replaced, unless a rebase has made it part of the base.
+        last = next(reversed(self._applies_here()), None)
+        if last and last.started.tree == tree:
             return None
+        base = last.started.tree if last and last.base == plan.base else None
         # Held through the checks, so that another apply does not spoil their verdict. Runs are not held up by it.
         self._turn = self._turn or Lock.take(self._store.path("locks", f"landing-{short_hash(self._here.root)}"))
         user_files, wanted = self._lock_files(boundaries), trees.diff(base or plan.base, tree)

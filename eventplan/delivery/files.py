@@ -12,7 +12,7 @@ from eventplan.domain.conflicts import conflicts_of, places
 from eventplan.domain.effects import Written
 from eventplan.domain.errors import EventplanError, MergeConflictError, PlanError
 from eventplan.domain.ids import Diff, TreeId
-from eventplan.domain.moves import command
+from eventplan.domain.moves import command, objection
 from eventplan.domain.state import PlanState
 from eventplan.vcs.git import run_git, split
 from eventplan.vcs.trees import Trees
@@ -25,7 +25,8 @@ def reversal(journal: ev.JournalFact) -> Diff:
 def _collided(collisions: list[Collision], doing: str, plan: PlanState) -> MergeConflictError:
     conflicts = conflicts_of(collisions)
     hint = f"nothing was changed. Move those edits aside, then run `{command(doing, plan)}`."
-    hint += " Or add `--branch NAME`, and merge that with git." if doing == "apply" else ""
+    if doing == "apply" and not objection(plan, ev.CandidateOpened):
+        hint = f"nothing was changed. Run `{command('rebase', plan)}` to carry the result onto your files as they are."
     return MergeConflictError(f"cannot {doing}: your own edits collide with it in {places(conflicts)}", hint, conflicts)
 
 

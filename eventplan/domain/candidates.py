@@ -103,6 +103,30 @@ class Resolution(Value, frozen=True, kw_only=True):
     after: Changes
 
 
+class Amending(StrEnum):
+    COMMAND = "command"
+    EDIT = "edit"
+    PROMPT = "prompt"
+
+
+class Amendment(Value, frozen=True, kw_only=True):
+    """A person's correction of a result. It turned `before` into `tree`, and `text` is its command or prompt."""
+
+    how: Amending
+    text: str | None
+    before: TreeId
+    tree: TreeId
+    user: str
+    at: str
+
+    @property
+    def revision(self) -> Revision:
+        return Revision(self.before, self.tree)
+
+    def describe(self) -> str:
+        return "in an editor" if self.how is Amending.EDIT else f"by the {self.how}: {self.text}"
+
+
 class Candidate(NamedTuple):
     """A base, with changes already known to merge, and the revisions to merge onto it in order."""
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from eventplan.domain import events as ev
+from eventplan.domain.candidates import Amending
 from eventplan.domain.effects import Question
 from eventplan.domain.failure import Failure
 from eventplan.domain.ids import BlobId, JobKey, Record, TreeId
@@ -22,6 +23,7 @@ class Create(Request):
     created: ev.PlanCreated
     definitions: list[Definition]
     snapshot: bool
+    dropped: tuple[str, ...] = ()
 
 
 class Strategize(Request):
@@ -55,6 +57,27 @@ class Retry(Request):
 class Resolve(Request):
     how: ev.Resolving
     take: str | None = None
+
+
+@dataclass(frozen=True)
+class Drop(Request):
+    group: str
+    restore: bool = False
+    rerun: bool = False
+
+
+@dataclass(frozen=True)
+class Amend(Request):
+    subplan: str
+    how: Amending
+    text: str | None = None
+    rerun: bool = False
+
+
+@dataclass(frozen=True)
+class Rebase(Request):
+    onto: str | None = None
+    rerun: bool = False
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from eventplan.domain import events as ev
 from eventplan.domain.state import SUCCEEDED, AttemptState, DeliveryState, PlanState, Stage, Subplan, SubplanState
+from eventplan.domain.work import Lent
 
 Condition = Callable[[PlanState, Subplan | None, ev.Fact | None], bool]
 
@@ -53,8 +54,39 @@ def all_merged(plan: PlanState, *_: object) -> bool:
     # In format 1, an execute actor worked beside the subplans, and left them queued.
     if plan.summary and plan.summary.tool_calls is not None:
         return True
-    done = SubplanState.MERGED, SubplanState.DROPPED, SubplanState.WITHDRAWN
-    return plan.summary is not None and all(sub.state in done for sub in plan.subplans.values())
+    out = SubplanState.DROPPED, SubplanState.WITHDRAWN
+    return plan.summary is not None and all(sub.merged or sub.state in out for sub in plan.subplans.values())
+
+
+def does_its_own_work(plan: PlanState, *_: object) -> bool:
+    """a program of yours did its work, and only that program could do it again"""
+    by_actor = plan.summary is not None and plan.summary.tool_calls is not None
+    return not by_actor and not any(isinstance(sub.spec.work, Lent) for sub in plan.subplans.values())
+
+
+def reopened(plan: PlanState, *_: object) -> bool:
+    """no new candidate was opened"""
+    return plan.stage is Stage.QUEUED
+
+
+def has_earlier_result(_: PlanState, sub: Subplan | None, __: object) -> bool:
+    """it has no result from an earlier candidate"""
+    return sub is not None and sub.carried and not sub.merged
+
+
+def just_amended(_: PlanState, sub: Subplan | None, __: object) -> bool:
+    """it was not amended"""
+    return sub is not None and sub.amended_after == len(sub.attempts)
+
+
+def lacks_an_amendment(_: PlanState, sub: Subplan | None, __: object) -> bool:
+    """it holds all its amendments"""
+    return sub is not None and bool(sub.lacks)
+
+
+def holds_its_amendments(_: PlanState, sub: Subplan | None, __: object) -> bool:
+    """an amendment would be lost"""
+    return sub is not None and not sub.lacks
 
 
 def checks_passed(plan: PlanState, *_: object) -> bool:

@@ -29,6 +29,15 @@ class RunCheck(NamedTuple):
     tree: TreeId
 
 
+class RunAmendment(NamedTuple):
+    """Do what `spec` says, as the subplan would, on top of a revision."""
+
+    key: CheckKey
+    subplan: str
+    spec: Spec
+    revision: Revision
+
+
 class Stop(NamedTuple):
     key: JobKey
 
@@ -37,8 +46,11 @@ class Question(Generic[T]):
     """An effect that is answered once, with a T."""
 
 
+@dataclass(eq=False)
 class TakeSnapshot(Question[Origin]):
-    pass
+    """The project as it is, or as it would be with `ref` checked out."""
+
+    ref: str | None = None
 
 
 class AskStrategist(Question[ev.StrategizeComplete | Exception]):
@@ -74,6 +86,28 @@ class EditConflicts(Question[Merge]):
     tree: TreeId
     pending: Pending
     revision: Revision
+
+
+@dataclass(eq=False)
+class EditRevision(Question[TreeId]):
+    """Have the user edit the files that a revision changed."""
+
+    revision: Revision
+
+
+class Carry(NamedTuple):
+    merge: Merge
+    tree: TreeId
+
+
+@dataclass(eq=False)
+class CarryAmendment(Question[Carry]):
+    """Merge an amendment by lines onto a new result, whatever the plan's strategy. `side` settles collisions."""
+
+    tree: TreeId
+    amendment: Revision
+    resolutions: Mapping[str, Resolution]
+    side: Side | None = None
 
 
 @dataclass(eq=False)
@@ -140,4 +174,4 @@ class Write(Question[Written | None]):
     after_crash: bool = False
 
 
-Effect = RunAttempt | RunCheck | Stop | Question[Any]
+Effect = RunAttempt | RunCheck | RunAmendment | Stop | Question[Any]

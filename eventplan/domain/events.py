@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from msgspec import field
 
-from eventplan.domain.candidates import Collision, Resolution, Side
+from eventplan.domain.candidates import Amending, Amendment, Collision, Resolution, Side
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import BlobId, Changes, Record, TreeId
 from eventplan.domain.work import Invariant, Settings, Spec, Value
@@ -64,6 +64,14 @@ class RetryReason(StrEnum):
     CONFLICT = "conflict"
     STALE = "stale"
     USER = "user"
+    RERUN = "rerun"
+
+
+class Reopening(StrEnum):
+    DROP = "drop"
+    RESTORE = "restore"
+    AMEND = "amend"
+    REBASE = "rebase"
 
 
 class DeliveryKind(StrEnum):
@@ -96,6 +104,9 @@ class PlanCreated(Fact, frozen=True, kw_only=True):
     overrides: Record | None = None
     # Those of the plan that it forks.
     resolutions: list[Resolution] = []
+    amendments: dict[str, list[Amendment]] = {}
+    # What was named as the base, in place of the project as it was.
+    ref: str | None = None
 
 
 class StrategizeStarted(Fact, frozen=True):
@@ -218,6 +229,18 @@ class PlanCancelled(Fact, frozen=True):
 
 class PlanRetried(Fact, frozen=True):
     """The user asked to run what failed again."""
+
+
+class CandidateOpened(Fact, frozen=True, kw_only=True):
+    """A drop, an amendment or a rebase: the result is to be merged and checked again, on this base."""
+
+    why: Reopening
+    subplan: str | None
+    user: str
+    base: TreeId
+    commit: str | None
+    committed: TreeId | None
+    ref: str | None
 
 
 class JournalFact(Fact, frozen=True, kw_only=True):
@@ -385,13 +408,46 @@ class SubplanCancelled(EndingFact, frozen=True, kw_only=True):
 
 
 class SubplanRetried(Fact, frozen=True, kw_only=True):
-    """It is queued again: after a failure, a conflict, a rerun of a dependency (`stale`), or on request."""
+    """It is queued again: after a failure, a conflict, a rerun of a dependency (`stale`), `retry` or `--rerun`."""
 
     reason: RetryReason
 
 
-class SubplanDropped(Fact, frozen=True):
-    """It is left out of the result."""
+class SubplanDropped(Fact, frozen=True, kw_only=True):
+    """It is left out of the result: on request, or because of a subplan that it needs."""
+
+    because_of: str | None = None
+
+
+class SubplanCarried(Fact, frozen=True):
+    """Its result from an earlier candidate stands, and is yet to merge into this one."""
+
+
+class SubplanAmended(Fact, frozen=True, kw_only=True):
+    """Its result is now the amendment's tree, counted from `base`. `reports` are an agent's."""
+
+    amendment: Amendment
+    base: TreeId
+    output: BlobId | None
+    reports: list[AgentReported]
+
+
+class AmendmentFailed(Fact, frozen=True, kw_only=True):
+    """An amendment's command or agent failed, and the result stays as it was."""
+
+    how: Amending
+    text: str | None
+    user: str
+    error: str
+    output: BlobId | None
+    reports: list[AgentReported]
+
+
+class AmendmentCarried(Fact, frozen=True, kw_only=True):
+    """It has run again, and its next amendment is merged onto the new result, which gives this tree."""
+
+    tree: TreeId
+    settled: Resolution | None
 
 
 class SubplanWithdrawn(Fact, frozen=True):

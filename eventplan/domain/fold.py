@@ -1,6 +1,7 @@
 """The one fold of events into state. Live runs, resume, replay and the web page all use it."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import msgspec
@@ -11,7 +12,18 @@ from eventplan.domain.chain import Event
 from eventplan.domain.failure import Failure
 from eventplan.domain.ids import TreeId
 from eventplan.domain.machines import ATTEMPT, DELIVERY, PLAN, SUBPLAN, IllegalMoveError
-from eventplan.domain.state import Attempt, AttemptState, Delivery, DeliveryState, PlanState, Stage, Subplan, Verdict
+from eventplan.domain.state import (
+    SUCCEEDED,
+    Attempt,
+    AttemptState,
+    Delivery,
+    DeliveryState,
+    PlanState,
+    Stage,
+    Subplan,
+    SubplanState,
+    Verdict,
+)
 from eventplan.domain.work import Mode
 
 
@@ -50,6 +62,9 @@ def _fold_plan(plan: PlanState, event: Event, fact: ev.Fact) -> None:
             plan.id, plan.creation, plan.created_at, plan.user = event.plan_id, fact, event.at, fact.user
             plan.origin, plan.tree = Origin(fact.base, fact.commit, fact.committed), fact.base
             plan.resolutions = {resolution.key: resolution for resolution in fact.resolutions}
+            plan.ref, plan.amendments = fact.ref, dict(fact.amendments)
+        case ev.CandidateOpened():
+            _open_candidate(plan, event, fact)
         case ev.StrategizeComplete():
             plan.decisions, plan.invariants = fact.decisions, fact.invariants
         case ev.ExecuteStarted() | ev.PlanResumed():
@@ -81,13 +96,25 @@ def _fold_plan(plan: PlanState, event: Event, fact: ev.Fact) -> None:
             plan.collected = True
 
 
+def _open_candidate(plan: PlanState, event: Event, fact: ev.CandidateOpened) -> None:
+    for earlier, sub in pairwise(plan.in_merge_order()):
+        sub.lap = max(sub.lap, earlier.lap + (sub.rank < earlier.rank))
+    for sub in plan.having(*SUCCEEDED, SubplanState.CONFLICTED):
+        sub.carried, sub.on_top, sub.merged, sub.changes = True, False, 0, None
+    # A check that failed is tried again, as under `retry`. One that passed on the very same tree need not be.
+    plan.verdicts[plan.tree] = {command: verdict for command, verdict in plan.checks.items() if verdict.passed}
+    plan.origin, plan.ref = Origin(fact.base, fact.commit, fact.committed), fact.ref
+    plan.tree, plan.pending, plan.summary, plan.discarded = fact.base, Pending(), None, []
+    plan.error, plan.changeset_id, plan.cancelling, plan.retried_at = None, None, False, event.version
+
+
 def _fold_delivery(plan: PlanState, event: Event, fact: ev.Fact) -> None:
     delivery = plan.delivery
     if isinstance(fact, ev.UndoStarted):
         applies = plan.landed(ev.DeliveryKind.FILES)
         delivery = next((one for one in reversed(applies) if fact.reverses in (None, one.version)), None)
     elif delivery is None and isinstance(fact, ev.DeliveryChecking | ev.ApplyStarted):
-        plan.deliveries.append(delivery := Delivery(fact.kind, fact.branch))
+        plan.deliveries.append(delivery := Delivery(fact.kind, fact.branch, plan.base))
     if delivery is None:
         raise IllegalMoveError(f"{event.type} belongs to no delivery")
     delivery.state = DELIVERY.after(delivery.state, plan, None, fact, strict=True)
@@ -147,9 +174,11 @@ def _withdrawn(plan: PlanState, sub: Subplan, event: Event, _: ev.SubplanWithdra
 
 
 def _start_from(plan: PlanState, sub: Subplan, tree: TreeId) -> None:
-    sub.start_tree = tree
-    if sub.on_top or plan.settings.mode is Mode.SEQUENTIAL:
+    sub.start_tree, sub.saw_merged = tree, sub.on_top or plan.settings.mode is Mode.SEQUENTIAL
+    if sub.saw_merged:
         plan.tree, plan.pending = tree, Pending()
+    if plan.amendments:
+        sub.lacks = tuple(plan.amendments.get(sub.name, ()))
 
 
 @_folds(ev.SubplanStarted)
@@ -202,7 +231,7 @@ def _reused(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanReused)
 
 @_folds(ev.SubplanErrored)
 def _errored(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanErrored) -> None:
-    sub.error, sub.ended = fact.error, event.version
+    sub.error, sub.ended, sub.carried = fact.error, event.version, False
     sub.failures += 1
     _close(plan, sub, event, fact, ev.failure_of(fact.error, fact.kind))
     _interrupt_the_rest(plan, sub, event)
@@ -224,13 +253,16 @@ def _interrupted(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanIn
 def _cancelled(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanCancelled) -> None:
     _close(plan, sub, event, fact)
     _interrupt_the_rest(plan, sub, event)
-    sub.error, sub.blocked_by, sub.ended, sub.conflicts = fact.error, fact.blocked_by, event.version, None
+    sub.error, sub.blocked_by, sub.conflicts = fact.error, fact.blocked_by, None
+    sub.ended = sub.ended if sub.carried else event.version
 
 
 @_folds(ev.SubplanRetried)
 def _retried(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanRetried) -> None:
     sub.error = sub.blocked_by = sub.conflicts = sub.reused = sub.made_by = None
-    sub.ended, sub.cancelling = 0, False
+    sub.ended, sub.cancelling, sub.carried = 0, False, False
+    sub.lap = 0 if fact.reason is ev.RetryReason.RERUN else sub.lap
+    plan.left_out.discard(sub.name)
     if fact.reason is not ev.RetryReason.FAILURE:
         sub.failures = sub.crashes = 0
         sub.on_top = fact.reason is ev.RetryReason.CONFLICT or (fact.reason is ev.RetryReason.USER and sub.on_top)
@@ -238,6 +270,7 @@ def _retried(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanRetrie
 
 @_folds(ev.SubplanMerged)
 def _merged(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanMerged) -> None:
+    sub.lost_resolution = bool(sub.resolution or sub.lost_resolution) and not fact.settled
     sub.merged, sub.conflicts, sub.resolution = event.version, None, fact.settled
     if fact.changes:
         sub.changes, plan.summary = fact.changes, None
@@ -253,8 +286,37 @@ def _conflicted(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanCon
 
 
 @_folds(ev.SubplanDropped)
-def _dropped(plan: PlanState, sub: Subplan, event: Event, _: ev.SubplanDropped) -> None:
+def _dropped(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanDropped) -> None:
     sub.error = sub.blocked_by = sub.conflicts = None
+    if fact.because_of is None:
+        plan.left_out.add(sub.name)
+
+
+@_folds(ev.SubplanCarried)
+def _carried(plan: PlanState, sub: Subplan, event: Event, _: ev.SubplanCarried) -> None:
+    sub.error = sub.blocked_by = sub.conflicts = None
+    plan.left_out.discard(sub.name)
+
+
+@_folds(ev.SubplanAmended)
+def _amended(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanAmended) -> None:
+    plan.amendments[sub.name] = [*plan.amendments.get(sub.name, ()), fact.amendment]
+    sub.revision, sub.start_tree = Revision(fact.base, fact.amendment.tree), fact.base
+    sub.amends, sub.amended_after = (*sub.amends, fact), len(sub.attempts)
+    sub.error, sub.blocked_by, sub.carried, sub.on_top, sub.cancelling = None, None, True, False, False
+
+
+@_folds(ev.AmendmentFailed)
+def _amendment_failed(plan: PlanState, sub: Subplan, event: Event, fact: ev.AmendmentFailed) -> None:
+    sub.amends = (*sub.amends, fact)
+
+
+@_folds(ev.AmendmentCarried)
+def _amendment_carried(plan: PlanState, sub: Subplan, event: Event, fact: ev.AmendmentCarried) -> None:
+    assert sub.revision is not None
+    sub.revision, sub.lacks, sub.conflicts = Revision(sub.revision.base, fact.tree), sub.lacks[1:], None
+    if fact.settled:
+        plan.resolutions = plan.resolutions | {fact.settled.key: fact.settled}
 
 
 @_folds(ev.SubplanDeferred)

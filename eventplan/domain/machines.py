@@ -52,6 +52,7 @@ PLAN_TABLE: list[Row[Stage]] = [
     Row(ev.PlanCancelled, _UNFINISHED, P.CANCELLED, [*_IDLE, c.nothing_running]),
     Row(ev.PlanRetried, _ABANDONED, P.STRATEGIZE_QUEUED, _IDLE),
     Row(ev.PlanRetried, _FAILED, P.QUEUED, _IDLE),
+    Row(ev.CandidateOpened, [*_PASSED, *_FAILED, P.CONFLICTED], P.QUEUED, [*_IDLE, c.does_its_own_work]),
     Row(ev.DeliveryChecking, _PASSED, SAME, [c.not_collected, c.not_writing, c.has_passed]),
     Row(ev.DeliveryRefused, _PASSED, SAME),
     Row(ev.ApplyStarted, _PASSED, P.APPLYING, [c.not_collected, c.not_writing, c.lands_what_was_checked]),
@@ -86,10 +87,14 @@ SUBPLAN_TABLE: list[Row[SubplanState]] = [
     Row(ev.SubplanErrored, [S.PROCESSING], S.ERRORED),
     Row(ev.SubplanInterrupted, [S.PROCESSING], S.QUEUED),
     Row(ev.SubplanCancelled, [S.QUEUED, S.PROCESSING, S.COMPLETE, S.CONFLICTED], S.CANCELLED),
-    Row(ev.SubplanRetried, [S.ERRORED, S.CANCELLED, S.COMPLETE, S.CONFLICTED], S.QUEUED),
-    Row(ev.SubplanMerged, [S.COMPLETE, S.CONFLICTED], S.MERGED, [c.needs_merged]),
+    Row(ev.SubplanRetried, [S.ERRORED, S.CANCELLED, S.COMPLETE, S.CONFLICTED, S.DROPPED], S.QUEUED),
+    Row(ev.SubplanMerged, [S.COMPLETE, S.CONFLICTED], S.MERGED, [c.needs_merged, c.holds_its_amendments]),
+    Row(ev.SubplanCarried, [S.MERGED, S.CONFLICTED, S.CANCELLED, S.DROPPED], S.COMPLETE, [c.has_earlier_result]),
+    Row(ev.SubplanAmended, [S.COMPLETE, S.ERRORED, S.CANCELLED], S.COMPLETE, [c.reopened]),
+    Row(ev.SubplanErrored, [S.COMPLETE], S.ERRORED, [c.reopened, c.just_amended]),
+    Row(ev.AmendmentCarried, [S.COMPLETE, S.CONFLICTED], S.COMPLETE, [c.lacks_an_amendment]),
     Row(ev.SubplanConflicted, [S.COMPLETE], S.CONFLICTED, [c.executing, c.needs_merged]),
-    Row(ev.SubplanDropped, _STOPPED, S.DROPPED),
+    Row(ev.SubplanDropped, [*_STOPPED, S.DROPPED], S.DROPPED),
     Row(ev.SubplanWithdrawn, [*_STOPPED, S.PROCESSING, S.DROPPED], S.WITHDRAWN),
     Row(ev.SubplanDeferred, [S.QUEUED], SAME, [c.executing, c.needs_succeeded]),
     Row(ev.SubplanCancelRequested, [S.PROCESSING], SAME),
@@ -97,6 +102,7 @@ SUBPLAN_TABLE: list[Row[SubplanState]] = [
     # The losers of a race may still be stopping when its winner has moved on.
     Row(ev.AttemptEnded, [*_STOPPED, S.PROCESSING, S.MERGED], SAME),
     Row(ev.AgentReported, [S.PROCESSING], SAME),
+    Row(ev.AmendmentFailed, [*_STOPPED, S.MERGED], SAME),
 ]
 
 ATTEMPT_TABLE: list[Row[AttemptState]] = [

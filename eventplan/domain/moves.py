@@ -86,6 +86,10 @@ def fork_command(plan: PlanState) -> str:
     return command("fork", plan, "--plan", plan.created.plan_file or "")
 
 
+def rebase_command(plan: PlanState) -> str:
+    return command("rebase", plan, *(["--onto", plan.ref] if plan.ref else []))
+
+
 def way_on(plan: PlanState) -> str:
     """For a refusal's hint. Who asks to cancel or resolve a finished plan is not asking to change their files."""
     return (not plan.has_passed and next_command(plan, live=False)) or command("status", plan)
@@ -102,7 +106,10 @@ def next_command(plan: PlanState, live: bool) -> str | None:
     if Move.RESUME in possible or plan.delivery:
         return command(Move.RESUME, plan)
     if Move.RESOLVE in possible:
-        return command(Move.RESOLVE, plan, "--rerun")
+        # Running again cannot settle a collision with an amendment.
+        conflicted = plan.having(SubplanState.CONFLICTED)
+        way = ["--take", conflicted[0].name] if all(sub.lacks for sub in conflicted) else ["--rerun"]
+        return command(Move.RESOLVE, plan, *way)
     if Move.RETRY in possible:
         # A retry cannot mend a check that fails on what was written; an edited plan can.
         broken_check = not all(verdict.passed for verdict in plan.checks.values())

@@ -6,7 +6,7 @@ from enum import StrEnum
 from operator import attrgetter
 
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Candidate, Collision, Origin, Pending, Resolution, Revision
+from eventplan.domain.candidates import Amendment, Candidate, Collision, Origin, Pending, Resolution, Revision
 from eventplan.domain.errors import ValidationError, did_you_mean
 from eventplan.domain.failure import Failure
 from eventplan.domain.ids import EMPTY, BlobId, Changes, Record, TreeId
@@ -127,6 +127,33 @@ class Subplan:
     conflicts: list[Collision] | None = None
     reports: list[ev.AgentReported] | None = None
     tool_calls: list[Record] | None = None
+    # Its revision was made for an earlier candidate, so it may count from files that are no longer there.
+    carried: bool = False
+    # It ran on top of the merged tree, and so saw more than it needs.
+    saw_merged: bool = False
+    # How often the merge line had started over when it merged. Later candidates keep that order.
+    lap: int = 0
+    # Its amendments that its revision does not hold, as it has run again since.
+    lacks: tuple[Amendment, ...] = ()
+    # Each try at amending it, and how many attempts it had had at the last that stood.
+    amends: tuple[ev.SubplanAmended | ev.AmendmentFailed, ...] = ()
+    amended_after: int = -1
+    lost_resolution: bool = False
+
+    @property
+    def latest(self) -> Revision | None:
+        """What it last wrote, even if it then failed."""
+        stands = self.state in (*SUCCEEDED, SubplanState.CONFLICTED) or self.carried
+        if self.revision and (stands or self.amended_after == len(self.attempts)):
+            return self.revision
+        return next((Revision(one.start_tree, one.tree) for one in reversed(self.attempts) if one.tree), None)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether dependents can start from its result. One that the merge line may yet change is not."""
+        return self.state is SubplanState.MERGED or (
+            self.state is SubplanState.COMPLETE and not (self.carried or self.lacks)
+        )
 
     def running_attempts(self) -> list[Attempt]:
         return [attempt for attempt in self.attempts if attempt.state is AttemptState.PROCESSING]
@@ -150,6 +177,7 @@ class Delivery:
 
     kind: ev.DeliveryKind
     branch: str | None
+    base: TreeId
     state: DeliveryState = DeliveryState.NEW
     version: int = 0
     landed: TreeId | None = None
@@ -180,7 +208,11 @@ class PlanState:
     pid: int | None = None
     error: str | None = None
     origin: Origin = field(default_factory=lambda: Origin(EMPTY))
+    ref: str | None = None
     subplans: dict[str, Subplan] = field(default_factory=dict)
+    # By a subplan's name, so that they outlast one that is spawned again.
+    amendments: dict[str, list[Amendment]] = field(default_factory=dict)
+    left_out: set[str] = field(default_factory=set)
     decisions: list[ev.Decision] = field(default_factory=list)
     invariants: list[ev.InvariantRecord] = field(default_factory=list)
     resolutions: dict[str, Resolution] = field(default_factory=dict)

@@ -14,7 +14,7 @@ from eventplan.actors.attempt import AttemptRun, environment_for
 from eventplan.domain.candidates import Pending, Revision, Side, display_path
 from eventplan.domain.commands import Began, Ended
 from eventplan.domain.commands import Command as News
-from eventplan.domain.errors import ConfigurationError, MergeConflictError
+from eventplan.domain.errors import ConfigurationError, MergeConflictError, PlanError
 from eventplan.domain.ids import AttemptKey, Changes, CheckKey, TreeId
 from eventplan.domain.moves import command
 from eventplan.domain.state import SUCCEEDED, PlanState, Subplan, SubplanState
@@ -26,8 +26,11 @@ from eventplan.sandbox.sandboxes import Sandboxes, SandboxSet
 from eventplan.store.store import Store
 from eventplan.vcs.disk import remove
 from eventplan.vcs.merge.merger import Merger
+from eventplan.vcs.trees import LINK, mode_of
 from eventplan.workers.sandboxed import LocalWorkers
 
+# Past this many files, an editor is given the project's folder instead.
+MAX_OPENED = 200
 _MARKER = re.compile(rb"^(?:<{7} ours|>{7} theirs)\r?$", re.MULTILINE)
 
 
@@ -86,6 +89,13 @@ def _leaving_ctrl_c_to_the_child() -> Iterator[None]:
         signal.signal(signal.SIGINT, before)
 
 
+def _unamended(sub: Subplan) -> Revision | None:
+    if sub.reused:
+        return Revision(sub.reused.base, sub.reused.tree or sub.reused.base)
+    attempt = sub.attempts[sub.made_by - 1] if sub.made_by else None
+    return Revision(attempt.start_tree, attempt.tree or attempt.start_tree) if attempt else None
+
+
 def reproduce(store: Store, boundaries: Boundaries, plan: PlanState) -> list[Reproduction]:
     """Run each recorded command again on its recorded input, one at a time, and compare. Logs nothing."""
     with _workers(store, boundaries, plan) as (workers, inbox):
@@ -95,7 +105,9 @@ def reproduce(store: Store, boundaries: Boundaries, plan: PlanState) -> list[Rep
                 return Reproduction(sub.name, None, [], "it has no result")
             if isinstance(sub.spec.work, PromptAgent | Lent):
                 return Reproduction(sub.name, None, [], "it is no command")
-            key, (base, tree) = AttemptKey(sub.name, sub.made_by or 1), sub.revision
+            if not (own := _unamended(sub)):
+                return Reproduction(sub.name, None, [], "it failed, and was amended")
+            key, (base, tree) = AttemptKey(sub.name, sub.made_by or 1), own
             workers.launch(plain_job(plan, key, base, sub.spec))
             timeout = None
             while True:
@@ -123,6 +135,15 @@ def run_editor(
     # The editor's name is the user's own shell text, and may hold options. The paths are arguments.
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
     return run_in_terminal(store, boundaries, plan, tree, ["/bin/sh", "-c", f'{editor} "$@"', "sh"], paths)
+
+
+def edit_revision(store: Store, boundaries: Boundaries, plan: PlanState, revision: Revision) -> TreeId:
+    trees = store.trees
+    paths = [path for path, (_, new) in trees.diff(*revision).items() if new and mode_of(new) != LINK]
+    code, edited = run_editor(store, boundaries, plan, revision.tree, paths if 0 < len(paths) <= MAX_OPENED else ["."])
+    if code:
+        raise PlanError(f"the editor ended with exit code {code}", "nothing was changed.")
+    return edited
 
 
 def edit_conflicts(

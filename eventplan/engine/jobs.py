@@ -12,7 +12,7 @@ from eventplan.actors.prompt import MAX_QUOTED_CHARS, compose
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Origin
 from eventplan.domain.commands import Command, Ended
-from eventplan.domain.effects import RunAttempt, RunCheck, Stop
+from eventplan.domain.effects import RunAmendment, RunAttempt, RunCheck, Stop
 from eventplan.domain.errors import missing_extra
 from eventplan.domain.failure import FailureKind
 from eventplan.domain.ids import AttemptKey, JobKey, TreeId
@@ -62,6 +62,15 @@ def _attempt_job(plan: PlanState, trees: Trees, key: AttemptKey, tree: TreeId) -
     return job
 
 
+def _amendment_job(plan: PlanState, effect: RunAmendment) -> Job:
+    job = plain_job(plan, effect.key, effect.revision.base, effect.spec)
+    job.continue_from, job.env["EVENTPLAN_SUBPLAN"] = effect.revision.tree, effect.subplan
+    job.env["EVENTPLAN_ATTEMPT"] = str(len(plan.subplans[effect.subplan].attempts) + 1)
+    if effect.spec.agent:
+        job.prompt = compose(plan.settings, effect.spec, earlier_task=plan.subplans[effect.subplan].spec.prompt)
+    return job
+
+
 class Jobs:
     """A run's workers, and the jobs that they have."""
 
@@ -69,6 +78,7 @@ class Jobs:
         self._store, self._plan, self._inbox, self._make_workers = store, plan, inbox, make_workers
         self._workers: Workers | None = None
         self._origin: Origin | None = None
+        self._set_up: list[ev.Fact] = []
         self._launched: dict[JobKey, Job] = {}
         self._tracing: Tracing | None = None
 
@@ -77,12 +87,12 @@ class Jobs:
         return Reuser(self._store, self._plan)
 
     def open(self, origin: Origin) -> list[ev.Fact]:
-        if origin == self._origin:
-            return []
-        if self._workers:
-            self._workers.close()
-        self._workers, self._origin = self._make_workers(), origin
-        return [*self._workers.open(self._store, self._plan, origin, self._heard), *self._start_tracing()]
+        if origin != self._origin:
+            if self._workers:
+                self._workers.close()
+            self._workers, self._origin = self._make_workers(), origin
+            self._set_up = [*self._workers.open(self._store, self._plan, origin, self._heard), *self._start_tracing()]
+        return self._set_up
 
     def _start_tracing(self) -> list[ev.Fact]:
         export = any(map(os.environ.get, _OTEL_VARIABLES)) and os.environ.get("OTEL_TRACES_EXPORTER") != "none"
@@ -94,12 +104,14 @@ class Jobs:
             self._tracing = Tracing(self._plan, export)
         return []
 
-    def perform(self, effect: RunAttempt | RunCheck | Stop) -> None:
+    def perform(self, effect: RunAttempt | RunCheck | RunAmendment | Stop) -> None:
         assert self._workers is not None
         if isinstance(effect, Stop):
             return self._workers.stop(effect.key)
         if isinstance(effect, RunAttempt):
             job = _attempt_job(self._plan, self._store.trees, *effect)
+        elif isinstance(effect, RunAmendment):
+            job = _amendment_job(self._plan, effect)
         else:
             job = plain_job(self._plan, effect.key, effect.tree, Spec(checks=[effect.command]))
         if self._tracing:

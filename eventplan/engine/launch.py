@@ -26,6 +26,7 @@ from eventplan.sandbox.boundaries import Boundaries
 from eventplan.sandbox.sandboxes import Sandboxes, check_overlays
 from eventplan.store.store import Store
 from eventplan.store.subscribers import OnEvent
+from eventplan.vcs.commits import files_of, require_commit
 from eventplan.vcs.snapshot import list_files
 from eventplan.vcs.trees import Files
 
@@ -41,21 +42,27 @@ class Draft:
     boundaries: Boundaries
     # Whether max_parallel was left to its default, which on a cluster is the cluster's size.
     any_parallelism: bool = False
+    dropped: tuple[str, ...] = ()
 
     def request(self, store: Store) -> Create:
         assert store.checkout is not None
         created = replace(self.created, checkout=store.checkout.claim(), folder=str(store.checkout.root))
-        return Create(created, self.definitions, snapshot=created.fork is None)
+        return Create(created, self.definitions, snapshot=created.fork is None, dropped=self.dropped)
 
 
-def draft(plan: Plan, root: Path, store_folder: Path | None, may_be_empty: bool = False) -> Draft:
+def draft(
+    plan: Plan, root: Path, store_folder: Path | None, may_be_empty: bool = False, ref: str | None = None
+) -> Draft:
     """Check a plan against a project, and write out its subplans. Changes nothing."""
     try:
         boundaries = Boundaries(root, settings_of(plan), store_folder)
     except ValidationError as error:
         raise type(error)(f"{source_of(plan).label}: {error}", error.hint) from None
-    expander = Expander(root, lambda: list_files(root, boundaries.all[0].excluded))
-    return _draft(plan, expander, [] if may_be_empty and not plan.subplans else expander.expand(plan), boundaries)
+    commit, excluded = None if ref is None else require_commit(root, ref), boundaries.all[0].excluded
+    expander = Expander(root, lambda: files_of(root, commit) if commit else list_files(root, excluded))
+    new = _draft(plan, expander, [] if may_be_empty and not plan.subplans else expander.expand(plan), boundaries)
+    new.created = replace(new.created, ref=ref)
+    return new
 
 
 def _file_of(plan: Plan) -> str | None:
@@ -98,7 +105,14 @@ def draft_fork(store: Store, old: PlanState, plan: Plan | None, from_subplan: st
     if from_subplan and not any(is_within(name, from_subplan) for name, _, _ in new.definitions):
         old.select(from_subplan)
     fork, resolutions = ev.Fork(plan=old.id, forced=from_subplan), list(old.resolutions.values())
-    new.created = replace(new.created, fork=fork, resolutions=resolutions, **old.origin._asdict())
+    kept = {"resolutions": resolutions, "amendments": old.amendments, "ref": old.ref, **old.origin._asdict()}
+    new.created = replace(new.created, fork=fork, **kept)
+    # One that was edited since, or is named now, is wanted again.
+    new.dropped = tuple(
+        name
+        for name, _, spec in new.definitions
+        if name in old.left_out and spec == old.subplans[name].spec and not is_within(name, from_subplan or "\0")
+    )
     return new
 
 

@@ -14,12 +14,12 @@ from eventplan.actors.strategist import StrategizeResult
 from eventplan.delivery.deliverer import Deliverer
 from eventplan.domain import effects as fx
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Merge, Side
+from eventplan.domain.candidates import Merge, Pending, Side
 from eventplan.domain.commands import Answer, Command
 from eventplan.domain.state import PlanState
-from eventplan.domain.work import Lent
+from eventplan.domain.work import Lent, MergeStrategy
 from eventplan.engine.inbox import Inbox
-from eventplan.engine.interactive import edit_conflicts
+from eventplan.engine.interactive import edit_conflicts, edit_revision
 from eventplan.engine.jobs import Jobs
 from eventplan.engine.summary import edited_plan_file, summarise
 from eventplan.sandbox.boundaries import Boundaries
@@ -52,16 +52,18 @@ class Performers:
         self._computing: dict[type, Callable[[Any, Merger], object]] = {
             fx.MergeRevision: self._merge,
             fx.PrepareStart: self._prepare_start,
+            fx.CarryAmendment: self._carry,
             fx.Evaluate: lambda question, merger: merger.evaluate(question.candidate),
             fx.Summarise: lambda *_: summarise(store.trees, plan),
         }
         # These run on the caller's thread. They are asked for only while nothing else is running.
         self._waiting: dict[type, Callable[[Any], object]] = {
-            fx.TakeSnapshot: lambda _: self._boundaries().origin(store),
+            fx.TakeSnapshot: lambda question: self._boundaries().origin(store, question.ref),
             fx.AskStrategist: lambda _: self._strategize(),
             fx.OpenWorkers: lambda question: [*self._jobs.open(question.origin), *edited_plan_file(plan)],
             fx.EndLeftovers: lambda _: end_marked(marker_of(store, plan.id)),
             fx.EditConflicts: self._edit,
+            fx.EditRevision: lambda question: edit_revision(store, self._boundaries(), plan, question.revision),
             fx.PrepareDelivery: lambda question: self._deliverer.prepare(question.request),
             fx.PrepareUndo: lambda _: self._deliverer.prepare_undo(),
             fx.Write: lambda question: self._deliverer.write(question.after_crash),
@@ -142,6 +144,11 @@ class Performers:
         where = question.tree, question.pending, question.revision
         edited = edit_conflicts(self._store, self._boundaries(), self._plan, *where)
         return Merger(self._store.trees).remember(*where, Merge(edited), Side.EDIT)
+
+    def _carry(self, question: fx.CarryAmendment, merger: Merger) -> fx.Carry:
+        asked = fx.MergeRevision(question.tree, Pending(), question.amendment, question.resolutions, question.side)
+        merge = self._merge(asked, merger.using(MergeStrategy.GIT_THREE_WAY))
+        return fx.Carry(merge, self._store.trees.write(question.tree, merge.changes))
 
     def _prepare_start(self, question: fx.PrepareStart, merger: Merger) -> fx.Start:
         tree = merger.evaluate(question.candidate).clean_tree

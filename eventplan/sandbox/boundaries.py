@@ -7,13 +7,13 @@ from pathlib import Path
 
 from eventplan.domain.candidates import RESOURCES, Origin, split_path
 from eventplan.domain.errors import EventplanError, NoSandboxBoundaryError, PlanError, ValidationError, did_you_mean
-from eventplan.domain.ids import TreeId
+from eventplan.domain.ids import EMPTY, TreeId
 from eventplan.domain.work import ResourceSettings, Settings
 from eventplan.sandbox.pool import cache_folder
 from eventplan.sandbox.resources import Resource, compute_sandbox_domains
 from eventplan.store.locks import Lock
 from eventplan.store.store import Store, short_hash
-from eventplan.vcs.commits import commit_named, without_edits
+from eventplan.vcs.commits import commit_named, moved_to, require_commit, without_edits
 from eventplan.vcs.snapshot import Snapshot, Snapshots, is_checkout
 
 PROJECT = "project"
@@ -76,7 +76,16 @@ class Boundaries:
             self.snapshot(store)
         return self._latest[boundary.name]
 
-    def origin(self, store: Store) -> Origin:
+    def origin(self, store: Store, ref: str | None = None) -> Origin:
+        """The project as it is, or as a clean checkout of `ref` would be. Other resources are as they are."""
+        if ref is None:
+            return self._present(store)
+        commit, (now, head, committed), trees = require_commit(self.root, ref), self._present(store), store.trees
+        files = trees.split(committed or self.without_edits(store, head, now), None) if head else EMPTY
+        base = trees.graft(moved_to(trees, self.root, head, files, commit), RESOURCES, trees.subtree(now, RESOURCES))
+        return Origin(base, commit, base)
+
+    def _present(self, store: Store) -> Origin:
         """Snapshot the project, at a commit that stayed HEAD all the while."""
         # Shared, against an apply's exclusive lock: the base is never half of someone's result.
         with Lock.take(self.root, shared=True):

@@ -5,12 +5,14 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from eventplan.domain.ids import Changes, TreeId
+from eventplan.domain.errors import PlanError, ValidationError
+from eventplan.domain.ids import EMPTY, Changes, TreeId
 from eventplan.vcs.disk import lstat, store_file
 from eventplan.vcs.git import git, run_git, split
 from eventplan.vcs.snapshot import is_checkout, without
 from eventplan.vcs.trees import Trees
 
+_SUBMODULE = "160000"
 # For an index of eventplan's own, which holds every path and which nothing else watches.
 SCRATCH_INDEX = ("-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false", "-c", "core.fsmonitor=false")
 
@@ -23,6 +25,43 @@ def object_named(root: Path, name: str) -> str | None:
 
 def commit_named(root: Path, name: str) -> str | None:
     return object_named(root, f"{name}^{{commit}}")
+
+
+def require_commit(root: Path, name: str) -> str:
+    if not is_checkout(root):
+        raise ValidationError(f'{root} is not a git checkout, so it has no "{name}"', "leave the revision out.")
+    if "\0" in name or not (commit := commit_named(root, name)):
+        raise ValidationError(f'there is no commit named "{name}"', "check the name, or fetch it first.")
+    return commit
+
+
+def is_ancestor(root: Path, commit: str, of: str) -> bool:
+    return run_git(root, "merge-base", "--is-ancestor", commit, of).returncode == 0
+
+
+def files_of(root: Path, commit: str) -> list[str]:
+    return split(git(root, "ls-tree", "-r", "-z", "--name-only", commit))
+
+
+def moved_to(trees: Trees, root: Path, head: str | None, files: TreeId, commit: str) -> TreeId:
+    """`files`, which are `head` as it is checked out, as they would be with `commit` checked out instead."""
+    rows = (
+        split(git(root, "diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", head, commit))
+        if head
+        else []
+    )
+    modes = {path: row[1:].split()[:2] for row, path in zip(rows[::2], rows[1::2], strict=True)}
+    changes: Changes = dict.fromkeys(modes)
+    for path, (old, new) in modes.items():
+        if old == _SUBMODULE and (inner := trees.subtree(files, path)) != EMPTY:
+            if new == _SUBMODULE:
+                hint = "check that commit out, with its submodules, and name no revision."
+                raise PlanError(f'{commit[:12]} has another version of the submodule "{path}"', hint)
+            changes |= {name: None for name, _ in trees.files(inner, f"{path}/")}
+    # Other attributes can change how any file is checked out.
+    whole = head is None or any(os.path.basename(path) == ".gitattributes" for path in modes)
+    paths = without(files_of(root, commit) if whole else list(modes), ())
+    return trees.write(files, changes | checked_out(trees, root, commit, paths))
 
 
 def without_edits(trees: Trees, root: Path, head: str, snapshot: TreeId, excluded: Sequence[str]) -> TreeId:
@@ -56,4 +95,5 @@ def checked_out(trees: Trees, root: Path, commit: str, paths: list[str]) -> Chan
         options = f"--prefix={scratch}/files/", "-z", "--stdin"
         git(root, *SCRATCH_INDEX, "checkout-index", *options, stdin=listing, env=env)
         written = {path: f"{scratch}/files/{path}" for path in present}
-        return {path: store_file(trees, file, info) for path, file in written.items() if (info := lstat(file))}
+        stored = {path: store_file(trees, file, info) for path, file in written.items() if (info := lstat(file))}
+        return {path: entry for path, entry in stored.items() if entry}

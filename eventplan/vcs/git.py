@@ -66,6 +66,11 @@ def split(output: bytes) -> list[str]:
     return os.fsdecode(output).split("\0")[:-1]
 
 
+def commits_between(root: Path, old: str, new: str) -> int:
+    """How many commits `new` has that `old` lacks; 0 if either is unknown here."""
+    return int(run_git(root, "rev-list", "--count", "--end-of-options", f"{old}..{new}", "--").stdout or 0)
+
+
 def make_repository(folder: Path) -> None:
     """The least that git accepts as a repository, without the cost of starting it."""
     for name in ("objects/info", "refs", "info"):

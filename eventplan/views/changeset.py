@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from eventplan.domain.candidates import Revision, changeset_id, display_path
 from eventplan.domain.ids import Record
-from eventplan.domain.state import SUCCEEDED, PlanState, Subplan, SubplanState
+from eventplan.domain.state import PlanState, Subplan
 from eventplan.vcs.trees import Trees
 from eventplan.views.status import plans_own_tool_calls, tool_calls
 
@@ -24,10 +24,7 @@ def work_of(trees: Trees, plan: PlanState, sub: Subplan | None) -> Revision:
     """What has merged so far; or what one subplan wrote, even if it then failed."""
     if sub is None:
         return Revision(plan.base, trees.write(plan.tree, plan.pending))
-    if sub.revision and sub.state in (*SUCCEEDED, SubplanState.CONFLICTED, SubplanState.DROPPED):
-        return sub.revision
-    left = [Revision(attempt.start_tree, attempt.tree) for attempt in sub.attempts if attempt.tree]
-    return left[-1] if left else Revision(plan.base, plan.base)
+    return sub.latest or Revision(plan.base, plan.base)
 
 
 def changeset(trees: Trees, plan: PlanState, sub: Subplan | None = None) -> ChangeSet:

@@ -22,6 +22,8 @@ def _pieces(plan: PlanState, group: str | None) -> Iterator[Piece]:
             yield f"{sub.name} (reused)", None, sub.reused.output
         for attempt in sub.attempts:
             yield f"{sub.name} (attempt {attempt.number})", AttemptKey(sub.name, attempt.number), attempt.output
+        for number, amend in enumerate(sub.amends, 1):
+            yield f"{sub.name} (amendment {number})", None, amend.output
     for command, verdict in plan.checks.items() if group is None else ():
         yield f"check: {command}", None, verdict.check.output
     for number, delivery in enumerate(plan.deliveries if group is None else (), 1):

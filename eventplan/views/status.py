@@ -1,8 +1,9 @@
 """What callers are told about a plan: plain values, taken from its state."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
+from pathlib import Path
 from typing import Any
 
 from msgspec import to_builtins
@@ -12,8 +13,9 @@ from eventplan.domain import state as domain
 from eventplan.domain.candidates import display_path
 from eventplan.domain.conflicts import Conflict, conflicts_of
 from eventplan.domain.ids import Record
-from eventplan.domain.moves import next_command
+from eventplan.domain.moves import is_applied, next_command, objection, rebase_command
 from eventplan.domain.state import SUCCEEDED, PlanState, Stage, Subplan, SubplanState, Verdict
+from eventplan.domain.wording import count
 from eventplan.domain.work import CallFunction, Lent, OnlyChecks, PromptAgent, RunCommand, describe_work
 
 _LIVE_ONLY = {"json": False}
@@ -36,6 +38,17 @@ class Attempt:
 
 
 @dataclass(slots=True)
+class Amendment:
+    """`how` is "command", "edit" or "prompt". One with an `error` changed nothing."""
+
+    how: str
+    text: str | None
+    user: str
+    error: str | None
+    output: str | None
+
+
+@dataclass(slots=True)
 class SubplanStatus:
     """One subplan. An executor also gets `tree` and `files`, which it starts from, and `cancelled`."""
 
@@ -55,6 +68,7 @@ class SubplanStatus:
     files: Mapping[str, bytes] = field(default_factory=dict, metadata=_LIVE_ONLY, repr=False, compare=False)
     cancelled: threading.Event | None = field(default=None, metadata=_LIVE_ONLY, repr=False, compare=False)
     winner: int | None = None
+    amendments: list[Amendment] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -125,6 +139,8 @@ class PlanStatus:
     ok: bool = False
     changed: list[str] = field(default_factory=list)
     deliveries: list[Delivery] = field(default_factory=list)
+    commit: str | None = None
+    behind: int = 0
 
     def to_json(self) -> Record:
         record: Record = to_json(self)
@@ -146,10 +162,11 @@ def tool_calls(sub: Subplan, title: str | None = None) -> list[Record]:
         return list(sub.tool_calls or ())
     work = sub.spec.work
     own: Record = {"subplan": sub.name, "tool": _TOOLS[type(work)], "title": title or describe_work(work)}
-    if not sub.reports:
+    if not (sub.reports or sub.amends):
         return [own]
     calls: dict[object, Record] = {None: own}
-    for report in sub.reports:
+    amended = [report for one in sub.amends if isinstance(one, ev.SubplanAmended) for report in one.reports]
+    for report in (*(sub.reports or ()), *amended):
         if report.kind == "tool_call":
             start = {"subplan": sub.name, "attempt": report.attempt, "tool": "other"}
             calls.setdefault((report.attempt, report.detail["id"]), start).update(report.detail)
@@ -174,6 +191,11 @@ def _attempt(one: domain.Attempt) -> Attempt:
         one.output,
         one.worker,
     )
+
+
+def _amendment(fact: ev.SubplanAmended | ev.AmendmentFailed) -> Amendment:
+    made, error = (fact.amendment, None) if isinstance(fact, ev.SubplanAmended) else (fact, fact.error)
+    return Amendment(str(made.how), made.text, made.user, error, fact.output)
 
 
 def _failed_attempts(sub: Subplan) -> list[Attempt]:
@@ -203,6 +225,7 @@ def subplan_status(sub: Subplan, index: int) -> SubplanStatus:
         source=to_builtins(sub.reused.source) | {"output": sub.reused.output} if sub.reused else None,
         tool_calls=tool_calls(sub, work),
         winner=sub.made_by if sub.spec.attempts_in_parallel > 1 else None,
+        amendments=list(map(_amendment, sub.amends)),
     )
 
 
@@ -244,13 +267,38 @@ def _delivery(plan: PlanState, one: domain.Delivery) -> Delivery:
     return Delivery(str(one.kind), str(one.state), checked, one.branch, None, commit, one.error, checks)
 
 
-def plan_status(plan: PlanState, live: bool = False) -> PlanStatus:
+def _unused_corrections(plan: PlanState) -> Iterator[str]:
+    for sub in plan.subplans.values():
+        if sub.lost_resolution and sub.merged:
+            yield f'"{sub.name}" now merges with no conflict, so the way that you resolved its conflict is not used.'
+    for name in plan.amendments if plan.summary else ():
+        if name not in plan.subplans or plan.subplans[name].state is SubplanState.WITHDRAWN:
+            yield f'The plan no longer has a subplan "{name}", so your amendment of it is not used.'
+
+
+def _behind(plan: PlanState, root: Path | None) -> int:
+    """A result that has landed for good is not behind, although its own commits may have moved HEAD."""
+    if root is None or plan.origin.commit is None or is_applied(plan) or objection(plan, ev.CandidateOpened):
+        return 0
+    from eventplan.vcs.git import commits_between
+
+    own = [one.started.commit for one in plan.landed() if one.started.commit and one.started.tree == plan.tree]
+    behind = commits_between(root, plan.origin.commit, tip := plan.ref or "HEAD")
+    return 0 if behind and own and not commits_between(root, tip, own[-1]) else behind
+
+
+def plan_status(plan: PlanState, live: bool = False, root: Path | None = None) -> PlanStatus:
+    """With `root`, it also says whether that checkout has moved on."""
     subplans, checks = subplan_statuses(plan), list(map(_check, plan.checks.values()))
     deliveries = [_delivery(plan, one) for one in plan.deliveries]
     weakened = [
         text for check in (*checks, *(c for one in deliveries[-1:] for c in one.checks)) for text in check.warnings
     ]
     warnings = [plan.summary.warning if plan.summary else None, *plan.warnings, *weakened]
+    warnings += _unused_corrections(plan)
+    if behind := _behind(plan, root):
+        lag = f"The plan's base is {count(behind, 'commit')} behind {plan.ref or 'HEAD'}."
+        warnings.append(f"{lag} To catch up, run `{rebase_command(plan)}`.")
     return PlanStatus(
         id=plan.id,
         name=plan.created.name,
@@ -282,4 +330,6 @@ def plan_status(plan: PlanState, live: bool = False) -> PlanStatus:
         ok=plan.stage in (Stage.PASSED, Stage.APPLIED, Stage.UNDONE),
         changed=_changed(plan),
         deliveries=deliveries,
+        commit=plan.origin.commit,
+        behind=behind,
     )

@@ -7,6 +7,7 @@ from eventplan.domain.candidates import Collision, display_path
 from eventplan.domain.chain import Event
 from eventplan.domain.fold import fact_of
 from eventplan.domain.state import PlanState
+from eventplan.domain.wording import count
 from eventplan.store.store import Store
 from eventplan.store.subscribers import OnEvent
 
@@ -15,6 +16,7 @@ _RETRY_REASONS = {
     ev.RetryReason.CONFLICT: "will run again on top of what has merged",
     ev.RetryReason.STALE: "will run again, as a dependency does",
     ev.RetryReason.USER: "queued again on request",
+    ev.RetryReason.RERUN: "will run again, for the new candidate",
 }
 
 
@@ -33,10 +35,6 @@ def replay(store: Store, plan_id: str, at: int | None, checkout: Path | None, on
         checkout.mkdir(parents=True, exist_ok=True)
         write_tree(store.trees, store.trees.write(plan.tree, plan.pending), checkout)
     return plan
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _paths(collisions: list[Collision]) -> str:
@@ -65,6 +63,19 @@ def _words(fact: ev.Fact) -> str:
             return f"attempt {fact.attempt} started"
         case ev.SubplanCompleted():
             return f"attempt {fact.attempt} completed"
+        case ev.SubplanErrored(attempt=None):
+            return f"failed as amended: {fact.error}"
+        case ev.CandidateOpened():
+            onto = f"onto {fact.ref or 'the project as it is'}" + (f", at {fact.commit[:12]}" if fact.commit else "")
+            return f"{fact.user} opened a new candidate: {fact.why} {fact.subplan or onto}"
+        case ev.SubplanDropped():
+            return f'dropped, as it needs "{fact.because_of}"' if fact.because_of else "dropped"
+        case ev.SubplanCarried():
+            return "its result is carried over"
+        case ev.SubplanAmended():
+            return f"amended {fact.amendment.describe()}"
+        case ev.AmendmentCarried():
+            return "its amendment is carried over" + " by a resolution" * bool(fact.settled)
         case ev.SubplanErrored() | ev.AttemptEnded():
             return f"attempt {fact.attempt} " + (f"failed: {fact.error}" if fact.error else "stopped")
         case ev.SubplanInterrupted():

@@ -4,11 +4,12 @@ import re
 from dataclasses import dataclass
 
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Side
+from eventplan.domain.candidates import Candidate, Side
 from eventplan.domain.decide.merge_line import starting_candidate
 from eventplan.domain.errors import EventplanError, StoreError, ValidationError
 from eventplan.domain.fold import fold
 from eventplan.domain.state import PlanState
+from eventplan.domain.work import MergeStrategy
 from eventplan.store.projections import Plans
 from eventplan.store.store import BrokenHistoryError, Store
 from eventplan.vcs.merge.merger import Merger
@@ -95,6 +96,12 @@ def _gives_the_same(merger: Merger, plan: PlanState, name: str, fact: ev.Fact) -
             return tree == merger.evaluate(starting_candidate(plan, plan.subplans[name])).clean_tree
         case ev.SubplanMerged(resolution=Side.EDIT, settled=None):
             return True  # format 1 kept no resolution to do it again with
+        case ev.AmendmentCarried() | ev.SubplanConflicted() if (sub := plan.subplans[name]).lacks:
+            assert sub.revision is not None
+            settled = fact.settled if isinstance(fact, ev.AmendmentCarried) else None
+            candidate = Candidate(sub.revision.tree, [sub.lacks[0].revision], {settled.key: settled} if settled else {})
+            carried = merger.using(MergeStrategy.GIT_THREE_WAY).evaluate(candidate).clean_tree
+            return carried == (fact.tree if isinstance(fact, ev.AmendmentCarried) else None)
         case ev.SubplanMerged() | ev.SubplanConflicted():
             revision = plan.subplans[name].revision
             assert revision is not None

@@ -7,16 +7,16 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Side, split_path
+from eventplan.domain.candidates import Amendment, Side, split_path
 from eventplan.domain.errors import PlanError, ValidationError
 from eventplan.domain.fold import fact_of
-from eventplan.domain.ids import Changes
+from eventplan.domain.ids import Changes, Record
 from eventplan.domain.state import PlanState, Subplan
 from eventplan.domain.work import describe_work
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.store.store import Store
 from eventplan.vcs.patches import renamed_from, trace_line
-from eventplan.vcs.trees import MAX_TEXT_BYTES
+from eventplan.vcs.trees import MAX_TEXT_BYTES, Trees
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ class Provenance:
     resolved_by_hand: bool = False
     # What weakens the verdict of those checks.
     warnings: list[str] = field(default_factory=list)
+    # The amendment that wrote the line, if one did: `how`, `text`, `user` and `at`.
+    amendment: Record | None = None
 
 
 def read_line_file(file: Path, line: int) -> bytes:
@@ -66,8 +68,11 @@ def why(store: Store, root: Path, file: Path, content: bytes, line: int) -> Prov
         if plan.collected:
             wrote = [sub.changes or {} for sub in plan.in_merge_order()] + [one.started.after for one in plan.landed()]
             unknowable = unknowable or (plan.id if any(path in changes for changes in wrote) else None)
-        elif found := _in_plan(store, plan, boundaries, path, content, line):
-            return found
+            continue
+        # Each candidate as it was when it landed, the latest first: more may have merged since.
+        for version in sorted({one.started.tree: one.version for one in plan.landed()}.values(), reverse=True):
+            if found := _in_plan(store, store.load(plan_id, version), boundaries, path, content, line):
+                return found
     if unknowable:
         message = f"cannot tell: plan {unknowable} changed {file}, and `gc` has freed its files"
         raise PlanError(message, f"`eventplan replay {unknowable}` still shows what ran.")
@@ -77,8 +82,7 @@ def why(store: Store, root: Path, file: Path, content: bytes, line: int) -> Prov
 def _in_plan(
     store: Store, plan: PlanState, boundaries: Boundaries, path: str, content: bytes, line: int | None
 ) -> Provenance | None:
-    # As it was when it last landed: more may have merged since.
-    trees, plan = store.trees, store.load(plan.id, plan.landed()[-1].version)
+    trees = store.trees
     subs, tree = plan.in_merge_order(), trees.write(plan.tree, plan.pending)
     written = {name: new for name, (_, new) in trees.diff(plan.base, tree).items() if new and not trees.is_huge(new)}
     if path not in written:  # the user may have renamed it since
@@ -99,13 +103,22 @@ def _in_plan(
     for index, (sub, changes) in reversed(list(enumerate(steps))):
         if line is None or path not in changes:
             continue
+        amendment = _amendment_of(trees, plan.amendments.get(sub.name, []) if sub else [], path, then, line)
         if content_before(index, path) is None:
             deleted = {name: content_before(index, name) or b"" for name, entry in changes.items() if entry is None}
             path = renamed_from(deleted, then) or path
         earlier = content_before(index, path) or b""
         if (line := trace_line(earlier, then, line)) is None:
-            return _provenance(store, plan, sub)
+            return _provenance(store, plan, sub, amendment)
         then = earlier
+    return None
+
+
+def _amendment_of(trees: Trees, amendments: list[Amendment], path: str, content: bytes, line: int) -> Amendment | None:
+    for amendment in reversed(amendments):
+        before, after = (trees.read(e) if (e := trees.file(tree, path)) else b"" for tree in amendment.revision)
+        if before != after and (there := trace_line(after, content, line)) and not trace_line(before, after, there):
+            return amendment
     return None
 
 
@@ -116,7 +129,7 @@ def _moved(old: bytes, new: bytes, line: int) -> int | None:
     return before.index(text) + 1 if text.strip() and before.count(text) == after.count(text) == 1 else None
 
 
-def _provenance(store: Store, plan: PlanState, sub: Subplan | None) -> Provenance:
+def _provenance(store: Store, plan: PlanState, sub: Subplan | None, amendment: Amendment | None) -> Provenance:
     name, passed = plan.created.name, [command for command, verdict in plan.checks.items() if verdict.passed]
     warnings = list(dict.fromkeys(text for verdict in plan.checks.values() for text in verdict.check.warnings))
     if sub is None:
@@ -125,6 +138,11 @@ def _provenance(store: Store, plan: PlanState, sub: Subplan | None) -> Provenanc
     by_hand = isinstance(merge, ev.SubplanMerged) and merge.resolution is Side.EDIT
     work, checks = describe_work(sub.spec.work), [*sub.spec.checks, *passed]
     source = sub.reused.source.plan if sub.reused else None
-    return Provenance(
-        plan.id, name, sub.name, sub.made_by, work, then.user, then.updated_at, checks, source, by_hand, warnings
-    )
+    attempt, (user, at) = sub.made_by or len(sub.attempts) or None, (then.user, then.updated_at)
+    if amendment is None:
+        return Provenance(
+            plan.id, name, sub.name, None if source else attempt, work, user, at, checks, source, by_hand, warnings
+        )
+    record = {"how": str(amendment.how), "text": amendment.text, "user": amendment.user, "at": amendment.at}
+    work, user, at = f"an amendment, {amendment.describe()}", amendment.user, amendment.at
+    return Provenance(plan.id, name, sub.name, None, work, user, at, checks, None, by_hand, warnings, record)

@@ -1,13 +1,16 @@
-"""Running one check on one tree."""
+"""Running one job on one tree, while nothing else runs: a check, or an amendment."""
+
+from collections.abc import Callable
 
 from eventplan.domain import events as ev
-from eventplan.domain.commands import Began, Ended
+from eventplan.domain.commands import Began, Ended, Reported
 from eventplan.domain.decide.run import Flow, Run
-from eventplan.domain.effects import RunCheck, Stop
+from eventplan.domain.effects import RunAmendment, RunCheck, Stop
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import CheckKey, TreeId
 
 MAX_LOSSES = 4
+Launch = Callable[[CheckKey], RunCheck | RunAmendment]
 
 
 class CancelledError(Exception):
@@ -29,9 +32,15 @@ def judge(run: Run, command: str, tree: TreeId) -> Flow[None]:
 
 
 def run_check(run: Run, command: str, tree: TreeId) -> Flow[Ended]:
+    return run_alone(run, lambda key: RunCheck(key, command, tree), run.plan.settings.timeout_seconds, [])
+
+
+def run_alone(run: Run, job: Launch, seconds: float | None, reports: list[Reported]) -> Flow[Ended]:
     for _ in range(MAX_LOSSES):
-        if not (ended := (yield from _run_once(run, command, tree))).lost:
+        if not (ended := (yield from _run_once(run, job, seconds, reports))).lost:
             return ended
+    ended.failure = Failure.because(FailureKind.CRASH, f"the worker died {MAX_LOSSES} times while this was running")
+    return ended
     ended.failure = Failure.because(
         FailureKind.CRASH, f"the worker died {MAX_LOSSES} times while this check was running"
     )
@@ -44,17 +53,19 @@ def _stop_if_asked(run: Run) -> None:
         raise CancelledError
 
 
-def _run_once(run: Run, command: str, tree: TreeId) -> Flow[Ended]:
+def _run_once(run: Run, job: Launch, seconds: float | None, reports: list[Reported]) -> Flow[Ended]:
     _stop_if_asked(run)
     run.checks_run += 1
-    key, seconds, ended, stopped = CheckKey(run.checks_run), run.plan.settings.timeout_seconds, None, False
-    run.effects.append(RunCheck(key, command, tree))
+    key, ended, stopped = CheckKey(run.checks_run), None, False
+    run.effects.append(job(key))
     while ended is None:
         for heard in (yield):
             if isinstance(heard, Began) and heard.key == key and seconds and not stopped:
                 run.wake_at = run.now + seconds
             elif isinstance(heard, Ended) and heard.key == key:
                 ended = heard
+            elif isinstance(heard, Reported) and heard.key == key:
+                reports.append(heard)
         late = run.wake_at is not None and run.wake_at <= run.now
         if not (ended or stopped) and (late or run.interrupted or run.cancelled):
             run.effects.append(Stop(key))

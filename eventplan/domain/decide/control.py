@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Pending, Side
+from eventplan.domain.candidates import Merge, Pending, Revision, Side
 from eventplan.domain.commands import Resolve
 from eventplan.domain.decide.merge_line import merged_fact
 from eventplan.domain.decide.run import Flow, Run
-from eventplan.domain.effects import EditConflicts, EndLeftovers, MergeRevision
-from eventplan.domain.errors import PlanError, ValidationError
+from eventplan.domain.effects import Carry, CarryAmendment, EditConflicts, EndLeftovers, MergeRevision
+from eventplan.domain.errors import MergeConflictError, PlanError, ValidationError
+from eventplan.domain.ids import TreeId
 from eventplan.domain.moves import command, may_cancel, require
 from eventplan.domain.state import FAILED, UNFINISHED, PlanState, Subplan, SubplanState
 
@@ -33,10 +34,28 @@ def run_again(plan: PlanState, sub: Subplan, reason: ev.RetryReason) -> Steps:
         ended = (
             other.state in (SubplanState.COMPLETE, SubplanState.CONFLICTED, SubplanState.ERRORED) or other.blocked_by
         )
-        if ended and plan.subplans[other.name] is other:
+        if ended and not other.carried and plan.subplans[other.name] is other:
             yield from withdraw_spawned(plan, other)
-            if not _failed_needs(plan, other):
+            if not failed_needs(plan, other):
                 yield other, ev.SubplanRetried(reason=ev.RetryReason.STALE)
+
+
+def revive(plan: PlanState, sub: Subplan) -> Steps:
+    """Bring back one that was stopped or left out. It runs only if it has no result to carry over."""
+    if sub.carried:
+        yield sub, ev.SubplanCarried()
+    else:
+        yield from withdraw_spawned(plan, sub)
+        yield sub, ev.SubplanRetried(reason=ev.RetryReason.USER)
+
+
+def leave_out(plan: PlanState, subs: list[Subplan]) -> Steps:
+    for sub in subs:
+        yield sub, ev.SubplanDropped()
+    for other in plan.descendants(subs):
+        if other.state is not SubplanState.DROPPED:
+            cause = next(need for need in other.needs if plan.subplans[need].state is SubplanState.DROPPED)
+            yield other, ev.SubplanDropped(because_of=cause)
 
 
 def record(run: Run, steps: Steps) -> None:
@@ -44,7 +63,7 @@ def record(run: Run, steps: Steps) -> None:
         run.emit(fact, sub.name)
 
 
-def _failed_needs(plan: PlanState, sub: Subplan) -> list[str]:
+def failed_needs(plan: PlanState, sub: Subplan) -> list[str]:
     return [need for need in sub.needs if plan.subplans[need].state in FAILED]
 
 
@@ -58,9 +77,8 @@ def retry(run: Run, group: str | None) -> None:
     for sub in chosen:
         if sub.state is SubplanState.CONFLICTED:
             record(run, run_again(plan, sub, ev.RetryReason.CONFLICT))
-        elif sub.state in FAILED and not _failed_needs(plan, sub):
-            record(run, withdraw_spawned(plan, sub))
-            run.emit(ev.SubplanRetried(reason=ev.RetryReason.USER), sub.name)
+        elif sub.state in FAILED and not failed_needs(plan, sub):
+            record(run, revive(plan, sub))
 
 
 def _to_retry(plan: PlanState, group: str | None) -> list[Subplan]:
@@ -91,22 +109,46 @@ def resolve(run: Run, request: Resolve) -> Flow[None]:
         conflicted = [sub for sub in conflicted if any(take in item.subplans for item in sub.conflicts or ())]
     # The taken subplan goes first, so that the others then lose to its lines.
     conflicted.sort(key=lambda sub: sub.name != take)
-    merges, pending = [], Pending(plan.pending)
+    if request.how is ev.Resolving.RERUN:
+        conflicted = _worth_rerunning(plan, conflicted)
+    settled: list[tuple[Subplan, Merge | Carry]] = []
+    pending = Pending(plan.pending)
     for sub in conflicted if request.how is not ev.Resolving.RERUN else ():
         assert sub.revision is not None
-        if take is None:
-            merge = yield from run.ask(EditConflicts(plan.tree, pending, sub.revision))
-        else:
-            side = Side.THEIRS if sub.name == take else Side.OURS
-            merge = yield from run.ask(MergeRevision(plan.tree, pending, sub.revision, {}, side))
-        merges.append((sub, merge))
+        side = Side.THEIRS if sub.name == take else Side.OURS
+        if sub.lacks:
+            result, amendment = sub.revision.tree, sub.lacks[0].revision
+            settled.append((sub, (yield from _settle_amendment(run, result, amendment, take is None))))
+            continue
+        where = plan.tree, pending, sub.revision
+        merge = yield from run.ask(EditConflicts(*where) if take is None else MergeRevision(*where, {}, side))
+        settled.append((sub, merge))
         pending.add(merge.changes)
     run.emit(ev.ConflictResolved(how=request.how, take=take, user=run.user))
-    for sub, merge in merges:
-        run.emit(merged_fact(plan, sub, merge), sub.name)
+    for sub, outcome in settled:
+        if isinstance(outcome, Carry):
+            run.emit(ev.AmendmentCarried(tree=outcome.tree, settled=outcome.merge.resolution), sub.name)
+        else:
+            run.emit(merged_fact(plan, sub, outcome), sub.name)
     for sub in conflicted:
         if sub.state is SubplanState.CONFLICTED:
             record(run, run_again(plan, sub, ev.RetryReason.CONFLICT))
+
+
+def _settle_amendment(run: Run, result: TreeId, amendment: Revision, by_hand: bool) -> Flow[Carry]:
+    if not by_hand:
+        return (yield from run.ask(CarryAmendment(result, amendment, {}, Side.THEIRS)))
+    resolution = (yield from run.ask(EditConflicts(result, Pending(), amendment))).resolution
+    assert resolution is not None
+    return (yield from run.ask(CarryAmendment(result, amendment, {resolution.key: resolution})))
+
+
+def _worth_rerunning(plan: PlanState, conflicted: list[Subplan]) -> list[Subplan]:
+    if subs := [sub for sub in conflicted if not sub.lacks]:
+        return subs
+    name = conflicted[0].name
+    hint = f"run `{command('resolve', plan, '--take', name)}` to keep the amendment's lines, or use --edit."
+    raise MergeConflictError(f'subplan "{name}" has run again already, and collides with its own amendment', hint)
 
 
 def require_cancellable(plan: PlanState, group: str | None) -> None:

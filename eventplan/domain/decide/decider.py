@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from eventplan.domain import commands as cmd
-from eventplan.domain.decide import control, delivering, phases
+from eventplan.domain.decide import control, delivering, phases, revising
 from eventplan.domain.decide.run import Flow, HaltError, Run
 from eventplan.domain.effects import Effect
 from eventplan.domain.recorder import Batch
@@ -57,6 +57,12 @@ def _carry_out(run: Run) -> Flow[None]:
                 control.retry(run, request.group)
             case cmd.Resolve():
                 yield from control.resolve(run, request)
+            case cmd.Drop():
+                revising.drop(run, request)
+            case cmd.Amend():
+                yield from revising.amend(run, request)
+            case cmd.Rebase():
+                yield from revising.rebase(run, request)
             case cmd.Cancel():
                 yield from control.cancel_unattended(run, request.group)
             case cmd.Collect():

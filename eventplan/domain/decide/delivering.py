@@ -6,13 +6,13 @@ from typing import NoReturn
 from eventplan.domain import events as ev
 from eventplan.domain.commands import Deliver
 from eventplan.domain.decide.checks import CancelledError, judge
-from eventplan.domain.decide.phases import some
 from eventplan.domain.decide.run import Flow, HaltError, Run
 from eventplan.domain.effects import OpenWorkers, PrepareDelivery, PrepareUndo, Write
 from eventplan.domain.errors import EventplanError, MergeConflictError, PlanError
 from eventplan.domain.machines import PLAN
 from eventplan.domain.moves import command, require, way_on
 from eventplan.domain.state import DeliveryState, PlanState, Stage
+from eventplan.domain.wording import some
 
 # The user's files may change while they are checked, and are then checked again.
 MAX_ROUNDS = 3

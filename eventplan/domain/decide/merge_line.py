@@ -9,6 +9,8 @@ import bisect
 from collections.abc import Sequence
 from operator import attrgetter
 
+from msgspec.structs import replace
+
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Candidate, Collision, Merge, Revision, attribute
 from eventplan.domain.ids import TreeId
@@ -24,17 +26,31 @@ class MergeLine:
         self._plan = plan
         self._by_completion = plan.settings.merges_as_completed and plan.settings.mode is not Mode.SEQUENTIAL
         self._cursor = 0
+        # Nothing comes before what it needs, though that may have run again since.
+        self._turns: dict[str, int] = {}
         self._line = plan.in_plan_order()
+        for sub in self._line if self._by_completion or any(sub.lap for sub in self._line) else ():
+            own = sub.ended if self._by_completion else sub.lap
+            self._turns[sub.name] = max([own, *map(self._turns.__getitem__, sub.needs)])
         if self._by_completion:
-            self._line = sorted(plan.having(SubplanState.COMPLETE), key=attrgetter("ended"))
+            self._line = plan.having(SubplanState.COMPLETE)
+        if self._turns:
+            self._line.sort(key=self.place)
+
+    def place(self, sub: Subplan) -> tuple[int, tuple[int, ...]]:
+        return self._turns.get(sub.name, 0), sub.rank
 
     def queued(self, sub: Subplan) -> None:
         if not self._by_completion:
-            bisect.insort(self._line, sub, key=attrgetter("rank"))
+            if self._turns:
+                self._turns[sub.name] = self._turns[sub.parent or ""]
+            bisect.insort(self._line, sub, key=self.place)
 
     def completed(self, sub: Subplan) -> None:
         if self._by_completion:
             self._line.append(sub)
+            if any(self._plan.subplans[name].carried for name in sub.dependents):
+                self._line += [other for other in self._plan.descendants([sub]) if other.carried]
 
     def head(self) -> Subplan | None:
         """Whose turn it is. The line passes what failed, what conflicts, and whatever needs those."""
@@ -56,7 +72,7 @@ def starting_candidate(plan: PlanState, sub: Subplan) -> Candidate:
     if sub.on_top or plan.settings.mode is Mode.SEQUENTIAL:
         return plan.merged_so_far
     views = {_view(plan.subplans[need]) for need in sub.needs}
-    if len(views) <= 1:
+    if len(views) <= 1 and not (plan.retried_at and any(plan.subplans[need].carried for need in sub.needs)):
         tree, revisions = views.pop() if views else (plan.base, ())
         return Candidate(tree, revisions, plan.resolutions)
     ancestors, tree, revisions = plan.ancestors([sub]), plan.base, ()
@@ -87,6 +103,11 @@ def attributed(plan: PlanState, sub: Subplan, collisions: Sequence[Collision]) -
     return attribute(
         collisions, ((one.name, one.changes) for one in plan.in_merge_order() if one.name not in seen), sub.name
     )
+
+
+def amendment_conflicts(sub: Subplan, merge: Merge) -> ev.SubplanConflicted:
+    sides = [f"the new result of {sub.name}", sub.name]
+    return ev.SubplanConflicted(conflicts=[replace(collision, subplans=sides) for collision in merge.conflicts])
 
 
 def merged_fact(plan: PlanState, sub: Subplan, merge: Merge) -> ev.SubplanMerged:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from eventplan.domain import events as ev
 from eventplan.domain.commands import Create
 from eventplan.domain.decide.checks import CancelledError, judge
-from eventplan.domain.decide.control import close_cancelled
+from eventplan.domain.decide.control import close_cancelled, leave_out, record
 from eventplan.domain.decide.culprits import find_culprits
 from eventplan.domain.decide.run import Flow, Run
 from eventplan.domain.decide.scheduler import run_subplans
@@ -14,6 +14,7 @@ from eventplan.domain.errors import PlanError
 from eventplan.domain.failure import Failure
 from eventplan.domain.moves import lent_work, require
 from eventplan.domain.state import FAILED, PlanState, Stage, SubplanState
+from eventplan.domain.wording import some
 from eventplan.domain.work import Lent, MergeStrategy, Spec
 
 ACTOR_SUBPLAN = "(execute actor)"
@@ -26,10 +27,11 @@ _HOW_TO_LEND = {
 def create(run: Run, request: Create) -> Flow[None]:
     created = request.created
     if request.snapshot:
-        created = replace(created, **(yield from run.ask(TakeSnapshot()))._asdict())
+        created = replace(created, **(yield from run.ask(TakeSnapshot(created.ref)))._asdict())
     run.emit(created)
     for name, needs, spec in request.definitions:
         run.emit(ev.SubplanQueued(needs=needs, spec=spec), name, 1)
+    record(run, leave_out(run.plan, [run.plan.subplans[name] for name in request.dropped]))
 
 
 def carry_on(run: Run, lent: Lent | None) -> Flow[None]:
@@ -87,14 +89,11 @@ def execute(run: Run, lent: Lent | None) -> Flow[None]:
         close_cancelled(run)
 
 
-def some(names: list[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
-
-
 def _failed_ending(run: Run, summary: Summary) -> ev.Fact | None:
     plan = run.plan
-    if plan.having(SubplanState.CONFLICTED):
-        if plan.settings.merge is not MergeStrategy.FAIL_ON_CONFLICT:
+    if conflicted := plan.having(SubplanState.CONFLICTED):
+        # Only a person can settle a collision with an amendment.
+        if plan.settings.merge is not MergeStrategy.FAIL_ON_CONFLICT or any(sub.lacks for sub in conflicted):
             return ev.ExecuteConflicted()
         for sub in plan.having(SubplanState.QUEUED):
             run.emit(ev.SubplanCancelled(error="cancelled: its dependencies conflict"), sub.name)

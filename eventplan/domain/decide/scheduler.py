@@ -9,13 +9,27 @@ from eventplan.domain.candidates import Merge
 from eventplan.domain.commands import Answer, Began, Cancel, Command, Ended, Reported
 from eventplan.domain.decide.attempts import RunningAttempts, Stopping, StopReason
 from eventplan.domain.decide.checks import timed_out
-from eventplan.domain.decide.control import ON_REQUEST, Steps, close_lost_races, run_again, to_cancel, withdraw_spawned
-from eventplan.domain.decide.merge_line import MergeLine, attributed, merged_fact, starting_candidate
+from eventplan.domain.decide.control import (
+    ON_REQUEST,
+    Steps,
+    close_lost_races,
+    leave_out,
+    run_again,
+    to_cancel,
+    withdraw_spawned,
+)
+from eventplan.domain.decide.merge_line import (
+    MergeLine,
+    amendment_conflicts,
+    attributed,
+    merged_fact,
+    starting_candidate,
+)
 from eventplan.domain.decide.run import Flow, Run
-from eventplan.domain.effects import MergeRevision, PrepareStart, RunAttempt, Start
+from eventplan.domain.effects import Carry, CarryAmendment, MergeRevision, PrepareStart, RunAttempt, Start
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import AttemptKey, BlobId, TreeId
-from eventplan.domain.state import FAILED, SUCCEEDED, UNFINISHED, Subplan, SubplanState, is_within
+from eventplan.domain.state import FAILED, UNFINISHED, Subplan, SubplanState, is_within
 from eventplan.domain.work import MAX_SUBPLANS, Mode, OnConflict
 
 FIRST_BACKOFF_SECONDS = 0.1
@@ -101,6 +115,8 @@ class _Scheduler:
                 self._prepared(command.question, command.value)
             elif isinstance(command.question, MergeRevision):
                 self._merged(command.value)
+            elif isinstance(command.question, CarryAmendment):
+                self._amendment_merged(command.value)
         elif isinstance(command, Cancel):
             self._cancel_requested(command.group)
 
@@ -108,14 +124,14 @@ class _Scheduler:
         return sub.spec.timeout_seconds or self._settings.timeout_seconds
 
     def _count_unmet(self, sub: Subplan) -> int:
-        return sum(self._plan.subplans[need].state not in SUCCEEDED for need in sub.needs)
+        return sum(not self._plan.subplans[need].is_settled for need in sub.needs)
 
     def _emit(self, sub: Subplan, fact: ev.Fact, cause: int | None = None) -> None:
         """Record a subplan's event, and keep the counts of unmet dependencies in step with it."""
-        before = sub.state in SUCCEEDED
+        before = sub.is_settled
         self._run.emit(fact, sub.name, cause)
         withdrawn = sub.state is SubplanState.WITHDRAWN
-        if change := before - (withdrawn or sub.state in SUCCEEDED):
+        if change := before - (withdrawn or sub.is_settled):
             for name in sub.dependents:
                 self._unmet[name] += change
                 if not self._unmet[name]:
@@ -252,6 +268,9 @@ class _Scheduler:
                 self._unmet[dependent] += 1
             self._line.queued(child)
             self._offer(child)
+        if ended.spawned and self._plan.left_out:
+            again = [self._plan.subplans[one.name] for one in ended.spawned if one.name in self._plan.left_out]
+            self._record(leave_out(self._plan, again))
 
     # Cancelling
 
@@ -309,22 +328,37 @@ class _Scheduler:
     def _merge(self) -> None:
         plan = self._plan
         while not self._merging and (sub := self._line.head()) and sub.state is COMPLETE and sub.revision:
-            if sub.revision.base == sub.revision.tree:
+            if sub.lacks:
+                self._merging = sub
+                self._run.effects.append(CarryAmendment(sub.revision.tree, sub.lacks[0].revision, plan.resolutions))
+            elif sub.revision.base == sub.revision.tree:
                 self._emit(sub, _NOTHING_CHANGED)
             else:
                 self._merging = sub
                 self._run.effects.append(MergeRevision(plan.tree, plan.pending, sub.revision, plan.resolutions))
 
-    def _merged(self, merge: Merge) -> None:
-        plan, sub, self._merging = self._plan, self._merging, None
-        assert sub is not None
+    def _end_merge(self) -> Subplan | None:
+        """None if it was cancelled or sent back meanwhile."""
+        sub, self._merging = self._merging, None
         while self._behind_merge:
             self._offer(self._behind_merge.pop())
+        return sub if sub and sub.state is COMPLETE else None
+
+    def _amendment_merged(self, carry: Carry) -> None:
+        if sub := self._end_merge():
+            carried = ev.AmendmentCarried(tree=carry.tree, settled=carry.merge.resolution)
+            self._emit(sub, amendment_conflicts(sub, carry.merge) if carry.merge.conflicts else carried)
+
+    def _merged(self, merge: Merge) -> None:
+        plan, sub = self._plan, self._end_merge()
+        if sub is None:
+            return
         if not merge.conflicts:
             return self._emit(sub, merged_fact(plan, sub, merge))
         self._emit(sub, ev.SubplanConflicted(conflicts=attributed(plan, sub, merge.conflicts)))
-        # One that ran on top of the merged tree and still conflicts would do so for ever.
-        if self._settings.on_conflict is OnConflict.RERUN and not sub.on_top and not self._halted:
+        # One that ran on top of the merged tree and still conflicts would do so for ever. And a rerun would throw
+        # away what a person had settled.
+        if self._settings.on_conflict is OnConflict.RERUN and not (sub.on_top or sub.resolution or self._halted):
             self._record(run_again(plan, sub, ev.RetryReason.CONFLICT), sub.version)
             for other in plan.descendants([sub]):
                 if other.state is PROCESSING and (keys := self._running.of(other.name)):

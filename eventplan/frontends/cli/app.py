@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -37,6 +37,11 @@ Apply = Annotated[bool, typer.Option("--apply", help="Apply the result if the pl
 Workers = Annotated[
     str | None, typer.Option(metavar="WHERE", help="dask://HOST:PORT, or dask for a local cluster. Default: here.")
 ]
+
+
+def option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
+
 
 # The global options as they were typed, so that a suggested command works from the same place.
 _chosen: dict[str, str] = {}

@@ -75,6 +75,7 @@ def why(
     if found is None:
         return say(f"No plan wrote {place}.")
     how = f"reused from plan {found.reused_from}" if found.reused_from else f"attempt {found.attempt}"
+    how = "as amended" if found.amendment else how
     rows = [
         ["plan", f"{one_line(found.plan_name)} ({found.plan_id})"],
         ["subplan", f"{found.subplan}, {how}" if found.subplan else "none: an execute actor"],

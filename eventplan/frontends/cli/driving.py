@@ -1,4 +1,4 @@
-"""Commands that run a plan or change the user's files."""
+"""Commands that run a plan."""
 
 import sys
 from collections.abc import Callable
@@ -7,16 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from eventplan.domain.errors import PlanError, ValidationError
-from eventplan.frontends.cli.app import Apply, Json, PlanFile, PlanId, Subplan, Workers, app, load_plan, project
+from eventplan.domain.errors import ValidationError
+from eventplan.frontends.cli.app import Apply, Json, PlanFile, PlanId, Subplan, Workers, app, load_plan, option, project
 from eventplan.frontends.cli.render import (
     conclude,
-    show_checks,
-    show_failures,
-    show_files,
     show_next,
     show_status,
-    show_warnings,
 )
 from eventplan.frontends.cli.terminal import say, say_json
 from eventplan.frontends.project import Project
@@ -26,7 +22,7 @@ if TYPE_CHECKING:
     from eventplan.plan.schema import Plan
 
 
-def _drive(method: Callable[..., PlanStatus], as_json: bool, *arguments: object, **options: object) -> None:
+def drive(method: Callable[..., PlanStatus], as_json: bool, *arguments: object, **options: object) -> None:
     from eventplan.frontends.cli.progress import progress
 
     here = project()
@@ -57,10 +53,6 @@ def _confirm(plan: "Plan", save: Path | None, yes: bool) -> None:
             raise typer.Exit(1)
 
 
-def _setting(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text)
-
-
 @app.command()
 def run(
     plan: PlanFile = None,
@@ -68,23 +60,24 @@ def run(
         list[str] | None,
         typer.Option("--command", "-c", metavar="CMD", help="A subplan, in place of a file. Repeat it."),
     ] = None,
-    check: Annotated[list[str] | None, _setting("CMD", "A further check on the merged result. Repeat it.")] = None,
+    check: Annotated[list[str] | None, option("CMD", "A further check on the merged result. Repeat it.")] = None,
     apply: Apply = False,
-    mode: Annotated[str | None, _setting("NAME", "dependency_ordered, sequential or parallel.")] = None,
-    max_parallel: Annotated[int | None, _setting("N", "How many subplans run at once.")] = None,
+    base: Annotated[str | None, option("REF", "Start from this git revision, not from your files.")] = None,
+    mode: Annotated[str | None, option("NAME", "dependency_ordered, sequential or parallel.")] = None,
+    max_parallel: Annotated[int | None, option("N", "How many subplans run at once.")] = None,
     merge: Annotated[
-        str | None, _setting("NAME", "git_three_way, sequential_apply, fail_on_conflict or last_wins.")
+        str | None, option("NAME", "git_three_way, sequential_apply, fail_on_conflict or last_wins.")
     ] = None,
-    on_conflict: Annotated[str | None, _setting("WHAT", "stop or rerun.")] = None,
-    sandbox: Annotated[str | None, _setting("NAME", "auto, git_worktree, copy_on_write or overlay.")] = None,
+    on_conflict: Annotated[str | None, option("WHAT", "stop or rerun.")] = None,
+    sandbox: Annotated[str | None, option("NAME", "auto, git_worktree, copy_on_write or overlay.")] = None,
     fail_fast: Annotated[bool | None, typer.Option(help="Cancel the rest when one subplan fails.")] = None,
-    max_retries: Annotated[int | None, _setting("N", "Further attempts after a failure.")] = None,
-    timeout_seconds: Annotated[float | None, _setting("S", "The time that each attempt gets.")] = None,
-    name: Annotated[str | None, _setting("TEXT", "The plan's name.")] = None,
-    setup: Annotated[str | None, _setting("CMD", "Prepares each sandbox once.")] = None,
-    goal: Annotated[str | None, _setting("TEXT", "Have a model write the plan for this goal.")] = None,
-    model: Annotated[str | None, _setting("NAME", "The model for --goal, as PROVIDER:NAME.")] = None,
-    save: Annotated[Path | None, _setting("FILE", "Save the model's plan as a plan file.")] = None,
+    max_retries: Annotated[int | None, option("N", "Further attempts after a failure.")] = None,
+    timeout_seconds: Annotated[float | None, option("S", "The time that each attempt gets.")] = None,
+    name: Annotated[str | None, option("TEXT", "The plan's name.")] = None,
+    setup: Annotated[str | None, option("CMD", "Prepares each sandbox once.")] = None,
+    goal: Annotated[str | None, option("TEXT", "Have a model write the plan for this goal.")] = None,
+    model: Annotated[str | None, option("NAME", "The model for --goal, as PROVIDER:NAME.")] = None,
+    save: Annotated[Path | None, option("FILE", "Save the model's plan as a plan file.")] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Run the model's plan without asking.")] = False,
     workers: Workers = None,
     as_json: Json = False,
@@ -110,38 +103,38 @@ def run(
     loaded = _with_flags(loaded, {**flags, "timeout_seconds": timeout_seconds}, check or [])
     if goal is not None:
         _confirm(loaded, save, yes)
-    _drive(Project.run, as_json, loaded, apply=apply, workers=workers)
+    drive(Project.run, as_json, loaded, apply=apply, base=base, workers=workers)
 
 
 @app.command()
 def resume(plan_id: PlanId = None, workers: Workers = None, as_json: Json = False) -> None:
     """Carry on with a plan whose runner stopped."""
-    _drive(Project.resume, as_json, plan_id, workers=workers)
+    drive(Project.resume, as_json, plan_id, workers=workers)
 
 
 @app.command()
 def retry(plan_id: PlanId = None, subplan: Subplan = None, workers: Workers = None, as_json: Json = False) -> None:
     """Run the failed and cancelled subplans again."""
-    _drive(Project.retry, as_json, plan_id, subplan=subplan, workers=workers)
+    drive(Project.retry, as_json, plan_id, subplan=subplan, workers=workers)
 
 
 @app.command()
 def resolve(
     plan_id: PlanId = None,
     rerun: Annotated[bool, typer.Option("--rerun", help="Run them again on top of what has merged.")] = False,
-    take: Annotated[str | None, _setting("SUBPLAN", "Keep this subplan's lines where they collide.")] = None,
+    take: Annotated[str | None, option("SUBPLAN", "Keep this subplan's lines where they collide.")] = None,
     edit: Annotated[bool, typer.Option("--edit", help="Open the files in $VISUAL or $EDITOR, in a sandbox.")] = False,
     workers: Workers = None,
     as_json: Json = False,
 ) -> None:
     """Resolve conflicts, and carry the plan on."""
-    _drive(Project.resolve, as_json, plan_id, rerun=rerun, take=take, edit=edit, workers=workers)
+    drive(Project.resolve, as_json, plan_id, rerun=rerun, take=take, edit=edit, workers=workers)
 
 
 @app.command()
 def fork(
     plan_id: PlanId = None,
-    plan: Annotated[Path | None, _setting("PLAN", "An edited plan file.")] = None,
+    plan: Annotated[Path | None, option("PLAN", "An edited plan file.")] = None,
     from_subplan: Annotated[str | None, typer.Option("--from", metavar="SUBPLAN", help="Run this one again.")] = None,
     apply: Apply = False,
     workers: Workers = None,
@@ -149,7 +142,7 @@ def fork(
 ) -> None:
     """Start a new plan from an old one, reusing what is unchanged."""
     loaded = load_plan(plan) if plan else None
-    _drive(Project.fork, as_json, plan_id, plan=loaded, from_subplan=from_subplan, apply=apply, workers=workers)
+    drive(Project.fork, as_json, plan_id, plan=loaded, from_subplan=from_subplan, apply=apply, workers=workers)
 
 
 @app.command()
@@ -163,53 +156,9 @@ def cancel(plan_id: PlanId = None, subplan: Subplan = None, as_json: Json = Fals
 
 
 @app.command()
-def apply(
-    plan_id: PlanId = None,
-    branch: Annotated[str | None, _setting("NAME", "Leave the files alone; make a commit for each subplan.")] = None,
-    partial: Annotated[bool, typer.Option("--partial", help="Take what merged from a plan that failed.")] = False,
-    no_check: Annotated[bool, typer.Option("--no-check", help="Land it even if that tree has no verdict.")] = False,
-    as_json: Json = False,
-) -> None:
-    """Merge a plan's result onto your files, check that, and write it, all or nothing."""
-    here = project()
-    before = here.status(plan_id)
-    show_warnings(before, err=as_json)
-    try:
-        status = here.apply(before.id, branch=branch, partial=partial, no_check=no_check)
-    except PlanError:
-        if len((after := here.status(before.id)).deliveries) > len(before.deliveries):
-            show_failures(here, after, err=True)
-        raise
-    if again := status.version == before.version:
-        say(f"Plan {status.id} is already applied; nothing changed.", err=as_json)
-    if as_json:
-        say_json(status)
-    elif not again:
-        say(f"Made the branch {branch} from plan {status.id}." if branch else f"Applied plan {status.id}.")
-        show_checks(status.deliveries[-1].checks)
-        show_files("Changed files", here.changes(status.id).files)
-        if status.changeset_id is None:
-            say("\nThis is the part that merged. It has not passed the plan's checks.", "yellow")
-        elif status.checks and not status.deliveries[-1].checked:
-            say("\nThis landed unchecked: the checks passed on another tree.", "yellow")
-        if branch and not status.changed:
-            say("The branch has no commit of its own.")
-        show_next(status)
-
-
-@app.command()
-def undo(plan_id: PlanId = None, as_json: Json = False) -> None:
-    """Reverse an apply, keeping your later edits."""
-    status = project().undo(plan_id)
-    if as_json:
-        return say_json(status)
-    say(f"Undid plan {status.id}.")
-
-
-@app.command()
 def shell(
     plan_id: PlanId = None,
-    subplan: Annotated[str | None, _setting("NAME", "What this subplan left, even if it failed.")] = None,
+    subplan: Annotated[str | None, option("NAME", "What this subplan left, even if it failed.")] = None,
     command: Annotated[str | None, typer.Option("--command", "-c", metavar="CMD", help="Run this and leave.")] = None,
 ) -> None:
     """Open a throwaway sandbox of the merged result."""

@@ -31,6 +31,7 @@ _QUIET = (
     "sandbox_chosen",
     "merge_complete",
     "agent_reported",
+    "subplan_carried",
 )
 _URGENCY = {"processing": 0, "errored": 1, "conflicted": 1, "queued": 2}
 

@@ -28,6 +28,7 @@ def _subplan_cells(sub: SubplanStatus, live: bool) -> list[str]:
     last = sub.attempts[sub.attempt - 1] if sub.attempts else None
     time = f"{seconds_of(last.started_at, last.ended_at):.1f} s" if last and (last.ended_at or live) else ""
     tries = "reused" if sub.cached else f"attempt {sub.attempt}" if sub.attempt else ""
+    tries += ", amended" * any(not one.error for one in sub.amendments)
     return [
         f"{LOOKS[sub.state][0]} {sub.state}",
         tries,
@@ -152,18 +153,27 @@ def show_files(title: str, files: dict[str, str]) -> None:
         say(f"  and {len(files) - _LISTED_FILES} more")
 
 
-def show_failures(project: Project, status: PlanStatus, err: bool = False) -> None:
+def _last_output(sub: SubplanStatus) -> str | None:
+    own = sub.attempts and (sub.attempts[-1].error == sub.error or not sub.amendments)
+    return sub.attempts[-1].output if own else sub.amendments[-1].output
+
+
+def show_output(project: Project, plan_id: str, name: str, error: str | None, output: str | None, err: bool) -> None:
     from eventplan.views.output import tail
 
+    lines = tail(plans_of(project).open(), plan_id, None, output, 4000).decode(errors="replace").splitlines()
+    if lines or "\n" in (error or "") or len(error or "") > 140:
+        say(f"\nLast output of {one_line(name)}", "bold", err=err)
+        for line in [*lines[-_TAIL_LINES:], *(error or "").splitlines()]:
+            say(f"  {line}", err=err)
+
+
+def show_failures(project: Project, status: PlanStatus, err: bool = False) -> None:
     checks = status.deliveries[-1].checks if status.ok and status.deliveries else status.checks
-    failed = [(sub.name, sub.error, sub.attempts[-1].output) for sub in status.subplans if sub.state == "errored"]
+    failed = [(sub.name, sub.error, _last_output(sub)) for sub in status.subplans if sub.state == "errored"]
     failed += [(check.command, None, check.output) for check in checks if not check.passed]
     for name, error, output in failed[:_LISTED_FAILURES]:
-        lines = tail(plans_of(project).open(), status.id, None, output, 4000).decode(errors="replace").splitlines()
-        if lines or "\n" in (error or "") or len(error or "") > 140:
-            say(f"\nLast output of {one_line(name)}", "bold", err=err)
-            for line in [*lines[-_TAIL_LINES:], *(error or "").splitlines()]:
-                say(f"  {line}", err=err)
+        show_output(project, status.id, name, error, output, err)
 
 
 def conclude(project: Project, status: PlanStatus, as_json: bool) -> None:

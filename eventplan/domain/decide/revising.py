@@ -1,0 +1,164 @@
+"""Dropping, amending and rebasing. Each opens another candidate, which the execute phase then merges and checks."""
+
+from msgspec.structs import replace
+
+from eventplan.domain import events as ev
+from eventplan.domain.candidates import Amending, Amendment, Candidate, Origin, Revision
+from eventplan.domain.commands import Amend, Drop, Ended, Rebase, Reported
+from eventplan.domain.decide.checks import CancelledError, run_alone
+from eventplan.domain.decide.control import ON_REQUEST, failed_needs, leave_out, record, revive, withdraw_spawned
+from eventplan.domain.decide.merge_line import MergeLine
+from eventplan.domain.decide.run import Flow, HaltError, Run
+from eventplan.domain.effects import EditRevision, Evaluate, OpenWorkers, RunAmendment, TakeSnapshot
+from eventplan.domain.errors import PlanError, ValidationError
+from eventplan.domain.failure import Failure, FailureKind
+from eventplan.domain.ids import CheckKey
+from eventplan.domain.moves import command, require, way_on
+from eventplan.domain.state import FAILED, PlanState, Subplan, SubplanState
+from eventplan.domain.work import Mode, OnConflict, Spec
+
+DROPPED = SubplanState.DROPPED
+
+
+def _open(run: Run, why: ev.Reopening, subplan: str | None, origin: Origin, ref: str | None) -> None:
+    run.emit(ev.CandidateOpened(why=why, subplan=subplan, user=run.user, ref=ref, **origin._asdict()))
+    for sub in run.plan.having(SubplanState.MERGED, SubplanState.CONFLICTED):
+        run.emit(ev.SubplanCarried(), sub.name)
+
+
+def _go_on(run: Run, again: list[Subplan]) -> None:
+    """Queue these again with their dependents, and bring back all that was stopped for another's sake."""
+    plan = run.plan
+    names = {sub.name for sub in (*again, *plan.descendants(again))}
+    for sub in plan.in_plan_order():
+        if sub.state in (DROPPED, SubplanState.WITHDRAWN, SubplanState.QUEUED) or failed_needs(plan, sub):
+            continue
+        if sub.name in names:
+            # Whoever settled a conflict by a rerun does not want to be asked again.
+            on_top = sub.saw_merged and plan.settings.on_conflict is OnConflict.STOP
+            on_top = on_top and plan.settings.mode is not Mode.SEQUENTIAL
+            record(run, withdraw_spawned(plan, sub))
+            run.emit(ev.SubplanRetried(reason=ev.RetryReason.CONFLICT if on_top else ev.RetryReason.RERUN), sub.name)
+        elif sub.state is SubplanState.CANCELLED and (sub.carried or sub.error != ON_REQUEST):
+            record(run, revive(plan, sub))
+
+
+def _downstream(plan: PlanState, changed: list[Subplan]) -> list[Subplan]:
+    """Those that started from files which these had written."""
+    place = MergeLine(plan).place
+    first = min(map(place, changed))
+    later = [sub for sub in plan.in_plan_order() if sub.saw_merged and sub.carried and place(sub) > first]
+    return [sub for sub in (*later, *plan.descendants(changed)) if sub.state is not DROPPED]
+
+
+def drop(run: Run, request: Drop) -> None:
+    plan = run.plan
+    subs = plan.select(request.group)
+    if request.restore:
+        return _restore(run, request, subs)
+    if all(sub.name in plan.left_out for sub in subs):
+        return
+    require(plan, ev.CandidateOpened, "drop a subplan of")
+    _open(run, ev.Reopening.DROP, request.group, plan.origin, plan.ref)
+    record(run, leave_out(plan, subs))
+    _go_on(run, _downstream(plan, subs) if request.rerun else [])
+
+
+def _restore(run: Run, request: Drop, subs: list[Subplan]) -> None:
+    plan, refused = run.plan, f'cannot restore subplan "{request.group}"'
+    require(plan, ev.CandidateOpened, "restore a subplan of")
+    if not (subs := [sub for sub in subs if sub.state is DROPPED]):
+        raise PlanError(f"{refused}: it is not dropped", f"`{command('status', plan)}` shows which are.")
+    names = {sub.name for sub in subs}
+    for need in plan.ancestors(subs):
+        if need.state is DROPPED and need.name not in names:
+            hint = f"run `{command('drop', plan, '--subplan', need.name, '--restore')}` first."
+            raise PlanError(f'{refused}: it needs "{need.name}", which is dropped', hint)
+    _open(run, ev.Reopening.RESTORE, request.group, plan.origin, plan.ref)
+    followers = {sub.name for sub in plan.descendants(subs)} - plan.left_out
+    for sub in plan.having(DROPPED):
+        wanted = sub.state is DROPPED and (sub.name in names or sub.name in followers)
+        if wanted and all(plan.subplans[need].state is not DROPPED for need in sub.needs):
+            record(run, revive(plan, sub))
+    present = [sub for sub in subs if sub.state is not SubplanState.WITHDRAWN]
+    _go_on(run, [*present, *_downstream(plan, present)] if request.rerun else [])
+
+
+def rebase(run: Run, request: Rebase) -> Flow[None]:
+    plan = run.plan
+    require(plan, ev.CandidateOpened, "rebase")
+    origin = yield from run.ask(TakeSnapshot(request.onto))
+    if request.rerun or (origin, request.onto) != (plan.origin, plan.ref):
+        _open(run, ev.Reopening.REBASE, None, origin, request.onto)
+        _go_on(run, [sub for sub in plan.in_plan_order() if sub.state is not DROPPED] if request.rerun else [])
+
+
+def amend(run: Run, request: Amend) -> Flow[None]:
+    """The plan is left as it is until there is a new revision, so a mistyped command costs nothing."""
+    plan = run.plan
+    sub = _amendable(plan, request)
+    base, before = yield from _as_it_stands(run, sub)
+    start = (yield from run.ask(EditRevision(Revision(base, before)))) if request.how is Amending.EDIT else before
+    yield from run.ask(OpenWorkers(plan.origin))
+    heard: list[Reported] = []
+    spec, seconds = _spec_for(sub.spec, request), sub.spec.timeout_seconds or plan.settings.timeout_seconds
+    try:
+        ended = yield from run_alone(
+            run, lambda key: RunAmendment(key, sub.name, spec, Revision(base, start)), seconds, heard
+        )
+    except (HaltError, CancelledError):
+        if start == before:
+            run.halt(KeyboardInterrupt())
+        ended = Ended(CheckKey(0), Failure.because(FailureKind.OTHER, "interrupted before its checks had passed"))
+    reports = [ev.AgentReported(attempt=len(sub.attempts) + 1, kind=one.kind, detail=one.detail) for one in heard]
+    # What was typed by hand is never thrown away, nor is work that only a check refused.
+    if (failure := ended.failure) and start == before and failure.kind is not FailureKind.CHECK:
+        how, text, error = request.how, request.text, failure.text
+        failed = ev.AmendmentFailed(
+            how=how, text=text, user=run.user, error=error, output=ended.output, reports=reports
+        )
+        run.emit(failed, sub.name)
+        hint = f"the result is as it was. `{command('logs', plan, '--subplan', sub.name)}` has the output."
+        run.halt(PlanError(f'cannot amend subplan "{sub.name}": {error}', hint))
+    tree = start if request.how is Amending.EDIT else ended.tree or start
+    made = Amendment(how=request.how, text=request.text, before=before, tree=tree, user=run.user, at=run.recorder.at)
+    _open(run, ev.Reopening.AMEND, sub.name, plan.origin, plan.ref)
+    run.emit(ev.SubplanAmended(amendment=made, base=base, output=ended.output, reports=reports), sub.name)
+    if failure:
+        run.emit(ev.SubplanErrored(error=failure.text, kind=failure.kind), sub.name)
+    _go_on(run, _downstream(plan, [sub]) if request.rerun else [])
+
+
+def _amendable(plan: PlanState, request: Amend) -> Subplan:
+    group, refused = plan.select(request.subplan), f'cannot amend subplan "{request.subplan}"'
+    if (sub := group[0]).name != request.subplan:
+        raise ValidationError(f"{refused}: it is a group", f'name one of its subplans, such as "{sub.name}".')
+    require(plan, ev.CandidateOpened, "amend")
+    if sub.state is DROPPED:
+        hint = f"run `{command('drop', plan, '--subplan', sub.name, '--restore')}` first."
+        raise PlanError(f"{refused}: it is dropped", hint)
+    if sub.latest is None or sub.state is SubplanState.QUEUED or (failed_needs(plan, sub) and not sub.carried):
+        raise PlanError(f"{refused}: it has no result", f"run `{way_on(plan)}`.")
+    if request.how is Amending.PROMPT and sub.spec.agent is None:
+        raise ValidationError(f"{refused} by a prompt: it has no agent", "use -c CMD or --edit.")
+    return sub
+
+
+def _as_it_stands(run: Run, sub: Subplan) -> Flow[Revision]:
+    """Its last revision, on today's base if it can be carried there, so that whoever amends it sees today's files."""
+    plan, latest = run.plan, sub.latest
+    assert latest is not None
+    if not (sub.carried or (plan.retried_at and sub.state in FAILED)):
+        return latest
+    earlier = [other for other in plan.in_merge_order() if not sub.merged or other.merged < sub.merged]
+    revisions = [other.revision for other in (earlier if sub.saw_merged else plan.ancestors([sub])) if other.revision]
+    start = (yield from run.ask(Evaluate(Candidate(plan.base, revisions, plan.resolutions)))).clean_tree
+    tree = start and (yield from run.ask(Evaluate(Candidate(start, [latest], plan.resolutions)))).clean_tree
+    return Revision(start, tree) if start and tree else latest
+
+
+def _spec_for(spec: Spec, request: Amend) -> Spec:
+    """An amendment is held to the subplan's own checks and limits."""
+    if request.how is Amending.PROMPT:
+        return replace(spec, prompt=request.text)
+    return replace(spec, run=request.text or ":", call=None, agent=None)
