@@ -334,16 +334,20 @@ class Project:
         subplan: str | None = None,
         at: int | None = None,
         resource: str | None = None,
+        attempt: int | None = None,
+        path: str | Sequence[str] = (),
+        stat: bool = False,
+        name_only: bool = False,
     ) -> bytes:
-        """The same as a patch that `git apply` takes: for the project, or for one of its other resources."""
-        from eventplan.vcs.patches import patch
-        from eventplan.views.changeset import work_of
+        """The same as a patch that `git apply` takes, or its `stat`, or its names. `path` keeps to some patterns."""
+        from eventplan.vcs import patches
+        from eventplan.views.changeset import chosen_work
 
+        if stat and name_only:
+            raise ValidationError("--stat and --name-only do not go together", "choose one.")
         store, plan = self._plans.with_files(plan_id, at)
-        if resource is not None and resource not in plan.settings.resources:
-            raise ValidationError(f'plan {plan.id} has no resource "{resource}"', "name one from its [resources].")
-        work = work_of(store.trees, plan, plan.find(subplan) if subplan else None)
-        return patch(store.trees, *(store.trees.split(tree, resource) for tree in work))
+        work = chosen_work(store.trees, plan, subplan, attempt, resource, [path] if isinstance(path, str) else path)
+        return (patches.stat if stat else patches.names if name_only else patches.patch)(store.trees, *work)
 
     def catch_up(self, projection: Projection, database: StrPath) -> int:
         """Feed a projection, kept in its own SQLite file, the events that it has not seen. Returns its position."""

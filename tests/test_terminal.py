@@ -82,3 +82,15 @@ def test_ctrl_c_while_modules_load_prints_no_traceback(repo, module):
     command = [sys.executable, "-c", script, "run", "-c", "true"]
     done = subprocess.run(command, cwd=repo.root, capture_output=True, text=True)
     assert (done.returncode, "Traceback" in done.stderr) == (130, False)
+
+
+def test_a_diff_is_coloured_and_paged_on_a_terminal_alone(repo, out, monkeypatch):
+    repo.run({"a": r"printf 'new \033[31m\n-- x\n' > b.txt"})
+    repo.git("config", "core.pager", 'tee "$OUT/paged"')
+    for name in ("GIT_PAGER", "NO_COLOR"):
+        monkeypatch.delenv(name, raising=False)
+    assert "\x1b[32m" not in repo.cli("diff").stdout and not (out / "paged").exists()
+    shown = on_terminal(repo, "diff")[1]
+    assert "\x1b[31m-b\x1b[0m" in shown and "\x1b[32m+new \\x1b[31m\x1b[0m" in (out / "paged").read_text()
+    monkeypatch.setenv("GIT_PAGER", "no-such-pager")
+    assert "\x1b[32m++\x1b[0m\x1b[31m-" in on_terminal(repo, "diff", "--stat")[1]

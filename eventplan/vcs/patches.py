@@ -1,5 +1,6 @@
 """Differences between trees, as patches and as lines."""
 
+import os
 import re
 import tempfile
 from pathlib import Path
@@ -38,6 +39,18 @@ def patch(trees: Trees, old: TreeId, new: TreeId) -> bytes:
             for side in zip(*huge.values(), strict=True)
         )
         return text + _git(small, "diff-tree", "-r", "-p", "-M100%", *(small.write(EMPTY, side) for side in sides))
+
+
+def names(trees: Trees, old: TreeId, new: TreeId) -> bytes:
+    """One a line. As in git, a name with a control character is quoted."""
+    return _git(trees, "-c", "core.quotePath=false", "diff-tree", "-r", "--name-only", old, new)
+
+
+def stat(trees: Trees, old: TreeId, new: TreeId) -> bytes:
+    huge = {path: pair for path, pair in trees.diff(old, new).items() if any(map(trees.is_huge, pair))}
+    old, new = (trees.write(tree, dict.fromkeys(huge)) for tree in (old, new))
+    table = _git(trees, "-c", "core.quotePath=false", "diff-tree", "-r", "-M", "--stat=100", old, new)
+    return b"".join(os.fsencode(f" {path} | past 100 MiB\n") for path in huge) + table
 
 
 def renamed_from(candidates: dict[str, bytes], content: bytes) -> str | None:

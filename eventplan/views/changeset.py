@@ -1,9 +1,13 @@
 """A ChangeSet: the difference between two trees, with the tool calls that made it."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from eventplan.domain.candidates import Revision, changeset_id, display_path
-from eventplan.domain.ids import Record
+from eventplan.domain.errors import ValidationError
+from eventplan.domain.ids import Record, TreeId
+from eventplan.domain.patterns import matcher
 from eventplan.domain.state import PlanState, Subplan
 from eventplan.vcs.trees import Trees
 from eventplan.views.status import plans_own_tool_calls, tool_calls
@@ -27,11 +31,42 @@ def work_of(trees: Trees, plan: PlanState, sub: Subplan | None) -> Revision:
     return sub.latest or Revision(plan.base, plan.base)
 
 
+def chosen_work(
+    trees: Trees, plan: PlanState, name: str | None, attempt: int | None, resource: str | None, patterns: Sequence[str]
+) -> Revision:
+    """The part of a plan's work that `diff` was asked for."""
+    if resource is not None and resource not in plan.settings.resources:
+        raise ValidationError(f'plan {plan.id} has no resource "{resource}"', "name one from its [resources].")
+    sub = plan.find(name) if name else None
+    work = work_of(trees, plan, sub) if attempt is None else _attempted(sub, attempt)
+    base, tree = (trees.split(side, resource) for side in work)
+    if not patterns:
+        return Revision(base, tree)
+    try:
+        wanted = matcher([re.sub(r"^\./|^\.$", "/", pattern) + "*" * (pattern in (".", "./")) for pattern in patterns])
+    except ValueError as error:
+        raise ValidationError(f"bad --path: {error}", "write it as in a .gitignore, such as src/*.py.") from None
+    return Revision(base, trees.write(base, {p: new for p, (_, new) in trees.diff(base, tree).items() if wanted(p)}))
+
+
+def _attempted(sub: Subplan | None, number: int) -> Revision:
+    if sub is None:
+        raise ValidationError("--attempt needs --subplan", "name the subplan whose attempt it is.")
+    if not 1 <= number <= len(sub.attempts):
+        raise ValidationError(f'subplan "{sub.name}" has no attempt {number}', f"it has had {len(sub.attempts)}.")
+    attempt = sub.attempts[number - 1]
+    return Revision(attempt.start_tree, attempt.tree or attempt.start_tree)
+
+
 def changeset(trees: Trees, plan: PlanState, sub: Subplan | None = None) -> ChangeSet:
     base, tree = work_of(trees, plan, sub)
-    files = {
+    files = changed_files(trees, base, tree)
+    calls = [call for one in ([sub] if sub else plan.in_merge_order()) for call in tool_calls(one)]
+    return ChangeSet(changeset_id(base, tree), base, tree, files, calls if sub else plans_own_tool_calls(plan) + calls)
+
+
+def changed_files(trees: Trees, base: TreeId, tree: TreeId) -> dict[str, str]:
+    return {
         display_path(path): "deleted" if new is None else "modified" if old else "added"
         for path, (old, new) in trees.diff(base, tree).items()
     }
-    calls = [call for one in ([sub] if sub else plan.in_merge_order()) for call in tool_calls(one)]
-    return ChangeSet(changeset_id(base, tree), base, tree, files, calls if sub else plans_own_tool_calls(plan) + calls)

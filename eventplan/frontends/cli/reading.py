@@ -1,13 +1,16 @@
 """Commands that show plans."""
 
+import sys
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from eventplan.domain.chain import Event
-from eventplan.frontends.cli.app import At, Follow, Json, PlanId, Subplan, app, as_typed, project
+from eventplan.frontends.cli.app import At, Follow, Json, PlanId, Subplan, app, as_typed, option, project
 from eventplan.frontends.cli.render import describe_state, show_conflicts, show_next, show_status
 from eventplan.frontends.cli.terminal import columns, one_line, pour, say, say_json
+from eventplan.project import plans_of
 from eventplan.views.status import to_json
 
 
@@ -89,19 +92,31 @@ def diff(
     plan_id: PlanId = None,
     subplan: Subplan = None,
     at: At = None,
-    resource: Annotated[str | None, typer.Option(metavar="NAME", help="Another resource than the project.")] = None,
+    resource: Annotated[str | None, option("NAME", "Another resource than the project.")] = None,
+    attempt: Annotated[int | None, option("N", "What that attempt of the subplan left, even if it failed.")] = None,
+    path: Annotated[list[str] | None, option("GLOB", "Only these paths, as in a .gitignore. Repeat it.")] = None,
+    stat: Annotated[bool, typer.Option("--stat", help="Only how many lines each file gains and loses.")] = False,
+    name_only: Annotated[bool, typer.Option("--name-only", help="Only the names of the files.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Print the changes as a patch that `git apply` takes."""
+    """Print the changes as a patch that `git apply` takes. A terminal gets colour, and git's pager."""
+    from eventplan.frontends.cli.pager import page_diff
+    from eventplan.views.changeset import changed_files, chosen_work
+
     here = project()
     found = here.status(plan_id, at=at)
-    patch = here.diff(found.id, subplan=subplan, at=at, resource=resource)
+    show = partial(here.diff, found.id, subplan=subplan, at=at, resource=resource, attempt=attempt, path=path or ())
+    patch = show(stat=stat, name_only=name_only)
     if as_json:
         changes = to_json(here.changes(found.id, subplan=subplan, at=at))
+        if path or attempt:
+            store, plan = plans_of(here).with_files(found.id, at)
+            work = chosen_work(store.trees, plan, subplan, attempt, resource, path or ())
+            changes["files"] = changed_files(store.trees, *work)
         return say_json(
             {**changes, "patch": patch.decode(errors="surrogateescape"), "conflicts": to_json(found.conflicts)}
         )
-    pour([patch])
+    page_diff(patch, here.root) if sys.stdout.isatty() else pour([patch])
     show_conflicts("Conflicts, left out of the merged result", found.conflicts, err=True)
     if resource is None and len(found.sandbox_refs) > 1:
         say("The plan has other resources; --resource NAME prints their patches.", err=True)

@@ -27,10 +27,13 @@ LOOKS = {
 }
 
 
+def escaped(text: str) -> str:
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
 def plain(text: str) -> str:
     """Show control characters as escapes. Colour codes and the CR of a CRLF are only dropped."""
-    text = _COLOURS.sub("", text).replace("\r\n", "\n")
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    return escaped(_COLOURS.sub("", text).replace("\r\n", "\n"))
 
 
 def one_line(text: str, width: int = 100) -> str:
@@ -38,11 +41,13 @@ def one_line(text: str, width: int = 100) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
+def styled(text: str, style: str | None) -> str:
+    return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if style and not os.environ.get("NO_COLOR") else text
+
+
 def say(text: str = "", style: str | None = None, *, err: bool = False) -> None:
     stream = sys.stderr if err else sys.stdout
-    text = plain(text)
-    if style and stream.isatty() and not os.environ.get("NO_COLOR"):
-        text = f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
+    text = styled(plain(text), style) if stream.isatty() else plain(text)
     line = f"{text}\n".encode(stream.encoding, "replace")
     if not err:
         return _write(line)
