@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.forges.fixtures import _gitea, forge, gitea  # noqa: F401
 from tests.support import Repo
 
 # Seeded and quick. tools/soak.py asks for the long form.
@@ -18,6 +19,8 @@ def _isolated(tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith(("GIT_DIR", "GIT_INDEX", "OTEL_", "OPENAI_"))]:
         monkeypatch.delenv(name)
     for name in ("EVENTPLAN_STORE", "EVENTPLAN_NAMESPACES", "EVENTPLAN_TOKEN", "VIRTUAL_ENV", "VISUAL"):
+        monkeypatch.delenv(name, raising=False)
+    for name in ("EVENTPLAN_FORGE", "EVENTPLAN_FORGE_URL", "GITHUB_TOKEN", "GITLAB_TOKEN", "GITEA_TOKEN"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("EVENTPLAN_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import builtins
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -144,15 +145,20 @@ class Project:
         *,
         apply: bool = False,
         base: str | None = None,
+        branch: str | None = None,
         on_event: OnEvent | None = None,
         workers: object = None,
     ) -> PlanStatus:
-        """Execute, merge and check a plan, on the project or on the git revision `base`. If it passes, `apply` it."""
+        """Execute, merge and check a plan, on the project or a `base` revision. Then `apply` it, or make a `branch`."""
+        from eventplan.delivery.branch import require_free
         from eventplan.domain.commands import Deliver
         from eventplan.engine import launch
 
         draft = launch.draft(self._loaded(plan), self.root, self.store, ref=base)
-        open_store, then = partial(self._plans.open, create=True, writing=True), [Deliver(if_passed=True)] * apply
+        if branch is not None:
+            require_free(self.root, branch)
+        then = [Deliver(branch, if_passed=True)] * (apply or branch is not None)
+        open_store = partial(self._plans.open, create=True, writing=True)
         return self._status(launch.start(draft, open_store, then, on_event, workers))
 
     def fork(
@@ -272,12 +278,47 @@ class Project:
         return self.status(plan_id)
 
     def apply(
-        self, plan_id: str | None = None, *, branch: str | None = None, partial: bool = False, no_check: bool = False
+        self,
+        plan_id: str | None = None,
+        *,
+        branch: str | None = None,
+        partial: bool = False,
+        no_check: bool = False,
+        squash: bool = False,
+        update: bool = False,
+        signoff: bool = False,
     ) -> PlanStatus:
         """Merge the result onto the files as they are now, all or nothing, once the checks have passed on that."""
         from eventplan.domain.commands import Deliver
 
-        return self._request(plan_id, Deliver(branch, partial, check=not no_check))
+        if branch is None and (squash or update or signoff):
+            raise ValidationError("--squash, --update and --signoff are for a branch", "add --branch NAME.")
+        request = Deliver(branch, partial, check=not no_check, squash=squash, update=update, signoff=signoff)
+        return self._request(plan_id, request)
+
+    def publish(
+        self,
+        plan_id: str | None = None,
+        *,
+        branch: str | None = None,
+        remote: str | None = None,
+        draft: bool = False,
+        dry_run: bool = False,
+        forge: str | None = None,
+        forge_url: str | None = None,
+    ) -> PlanStatus:
+        """Push the result as a branch, and open or update its pull request. A `dry_run` only fills in `preview`."""
+        from eventplan.domain.commands import Publish
+        from eventplan.engine.launch import preview, publish
+        from eventplan.views.markdown import markdown
+
+        request = Publish(branch, remote=remote, draft=draft, forge=forge, forge_url=forge_url)
+        store, plan_id = self._plans.find(plan_id, writing=True)
+        if not dry_run:
+            return self._status(publish(store, plan_id, request, partial(markdown, store.trees)))
+        status = self.status(plan_id)
+        status.preview = asdict(preview(store, plan_id, request, partial(markdown, store.trees)))
+        return status
 
     def undo(self, plan_id: str | None = None) -> PlanStatus:
         """Reverse an apply, keeping later edits."""
@@ -320,12 +361,20 @@ class Project:
 
         return logs(*self._plans.with_files(plan_id), subplan, follow)
 
-    def changes(self, plan_id: str | None = None, *, subplan: str | None = None, at: int | None = None) -> ChangeSet:
+    def changes(
+        self,
+        plan_id: str | None = None,
+        *,
+        subplan: str | None = None,
+        at: int | None = None,
+        attempt: int | None = None,
+        path: str | Sequence[str] = (),
+    ) -> ChangeSet:
         """The files that have merged, or that one subplan changed, and the tool calls that changed them."""
         from eventplan.views.changeset import changeset
 
         store, plan = self._plans.with_files(plan_id, at)
-        return changeset(store.trees, plan, plan.find(subplan) if subplan else None)
+        return changeset(store.trees, plan, plan.find(subplan) if subplan else None, attempt, path)
 
     def diff(
         self,
@@ -341,12 +390,16 @@ class Project:
     ) -> bytes:
         """The same as a patch that `git apply` takes, or its `stat`, or its names. `path` keeps to some patterns."""
         from eventplan.vcs import patches
-        from eventplan.views.changeset import chosen_work
+        from eventplan.views.changeset import narrowed, work_of
 
         if stat and name_only:
             raise ValidationError("--stat and --name-only do not go together", "choose one.")
         store, plan = self._plans.with_files(plan_id, at)
-        work = chosen_work(store.trees, plan, subplan, attempt, resource, [path] if isinstance(path, str) else path)
+        if resource is not None and resource not in plan.settings.resources:
+            raise ValidationError(f'plan {plan.id} has no resource "{resource}"', "name one from its [resources].")
+        whole = work_of(store.trees, plan, plan.find(subplan) if subplan else None, attempt)
+        base, tree = (store.trees.split(side, resource) for side in whole)
+        work = narrowed(store.trees, base, tree, path)
         return (patches.stat if stat else patches.names if name_only else patches.patch)(store.trees, *work)
 
     def catch_up(self, projection: Projection, database: StrPath) -> int:
@@ -375,10 +428,15 @@ class Project:
         store, plan = self._plans.with_files(plan_id, at)
         return reproduce(store, self._boundaries(plan), plan)
 
-    def verify(self, plan_id: str | None = None, *, head: str | None = None) -> Verification:
-        """Check a plan's whole record. `head` is a hash, kept elsewhere, that its chain must pass through."""
-        from eventplan.views.verify import read_head, verify
+    def verify(self, plan_id: str | None = None, *, head: str | None = None, commit: str | None = None) -> Verification:
+        """Check a plan's whole record: through `head`, a hash kept elsewhere; or for the plan that made a `commit`."""
+        from eventplan.views.verify import read_head, verify, verify_commit
 
+        if commit is not None and head is not None:
+            raise ValidationError("--commit and --head do not go together", "a commit names its own head.")
+        if commit is not None:
+            store = self._plans.open() if self._plans.exists() else None
+            return verify_commit(store, self.root, commit, plan_id and self._plans.find(plan_id)[1])
         return verify(*self._plans.find(plan_id), None if head is None else read_head(head))
 
     def why(self, path: StrPath, line: int) -> Provenance | None:

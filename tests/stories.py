@@ -3,8 +3,10 @@
 `finish` is what the user would type, from wherever things stand. `check` must hold after it, however it was broken.
 """
 
+import os
 from collections import Counter
 
+from tests.forges.fakes import FakeGitHub
 from tests.support import LINES, edit, make_plan
 
 FILES = {"a.txt": LINES, "old/gone.txt": "gone\n", "swap": "a file\n"}
@@ -119,6 +121,27 @@ class Branch(Story):
         assert repo.git("ls-tree", "-r", "--name-only", "b").split() == ["a.txt", "swap/new"]
 
 
+class Publish(Story):
+    at_programs = True
+
+    def prepare(self, repo):
+        self.forge = FakeGitHub(repo / "../forge")
+        os.environ.update(self.forge.env)
+        self.forge.host(repo)
+        repo.run(TWO, checks=["true"], pull_request={"labels": ["chore"], "branch": "b"})
+
+    def finish(self, project, parallel):
+        project.publish()
+
+    def check(self, repo, runs):
+        (pull,) = self.forge.pulls()
+        assert (pull.head, pull.labels) == (repo.git("rev-parse", "b"), ["chore"])
+        assert repo.project.status().deliveries[-1].url and repo.project.verify(commit="b").ok
+        self.forge.stop()
+        for name in self.forge.env:
+            del os.environ[name]
+
+
 class Collect(Story):
     expected = reshaped("one") | {"kept": ("file", b"kept\n")}
 
@@ -135,4 +158,4 @@ class Collect(Story):
         assert [repo.project.status(plan.id).collected for plan in repo.project.list()] == [False, True]
 
 
-STORIES = {kind.__name__: kind() for kind in (Run, SpawnAndRace, Resolve, CheckedApply, Undo, Branch, Collect)}
+STORIES = {kind.__name__: kind() for kind in (Run, SpawnAndRace, Resolve, CheckedApply, Undo, Branch, Publish, Collect)}

@@ -19,7 +19,7 @@ from tests.support import Repo
 
 _WRITES = ("open", "os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.symlink")
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload([__name__, "sqlite_utils", "ulid"])
+_context.set_forkserver_preload([__name__, "sqlite_utils", "ulid", "requests"])
 
 
 def _install(story, kind, number, root, sign):
@@ -43,7 +43,7 @@ def _install(story, kind, number, root, sign):
             return cursor
 
     def on_audit(event, arguments):
-        if event == "subprocess.Popen" and story.at_programs and kind == "crash":
+        if event in ("subprocess.Popen", "http.client.send") and story.at_programs and kind == "crash":
             step()
         if event in _WRITES and str(arguments[0]).startswith(str(root)):
             in_store = "/.git/" in str(arguments[0])

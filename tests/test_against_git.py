@@ -76,7 +76,7 @@ def compare(trees, base, ours, theirs, folder):
     merge = Merger(trees).merge_revision(ours, Pending(), Revision(base, theirs))
     merged = trees.write(ours, merge.changes)
     if clean:
-        assert (merge.conflicts, merged) == ([], repo.git("rev-parse", "HEAD^{tree}"))
+        assert (list(merge.conflicts), merged) == ([], repo.git("rev-parse", "HEAD^{tree}"))
     elif not merge.conflicts:
         # git also objects to a file added in a folder that the other side renamed. Here it stays where it was put.
         rest = subprocess.run(

@@ -161,7 +161,20 @@ def test_the_official_mcp_client_drives_a_plan(repo, out, allow_apply):
                 return result.structured_content
 
             tools = {tool.name for tool in (await client.list_tools()).tools}
-            assert tools == {"validate", "run", "status", "events", "diff", "cancel", "why", *["apply"] * allow_apply}
+            assert tools == {
+                "validate",
+                "run",
+                "status",
+                "events",
+                "diff",
+                "cancel",
+                "why",
+                "verify",
+                "drop",
+                "amend",
+                "rebase",
+                *["apply"] * allow_apply,
+            }
             assert "did you mean" in (await client.call_tool("validate", {"text": "nme = 1"})).content[0].text
             assert (await call("run", text=text))["live"]
             assert (await call("cancel"))["state"] == "cancelled"
@@ -171,6 +184,11 @@ def test_the_official_mcp_client_drives_a_plan(repo, out, allow_apply):
                 await asyncio.sleep(0.05)
             assert (await call("events", id=plan_id))["events"][-1]["type"] == "execute_complete"
             assert "+new" in (await call("diff", id=plan_id))["patch"]
+            assert (await call("drop", subplan="a", wait_seconds=60))["changed"] == []
+            await call("drop", subplan="a", restore=True, wait_seconds=60)
+            await call("amend", subplan="a", command="touch more", wait_seconds=60)
+            assert (await call("rebase", onto="HEAD", wait_seconds=60))["changed"] == ["b.txt", "more"]
+            assert list((await call("diff", path=["m*"]))["files"]) == ["more"]
             if allow_apply:
                 await call("apply")
             return (await call("why", file="b.txt", line=1))["written_by"]

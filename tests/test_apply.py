@@ -81,7 +81,7 @@ def test_a_branch_has_one_commit_for_each_subplan(repo):
     repo.project.apply(branch="result")
     assert (repo.files(), repo.git("branch", "--show-current")) == (before, "main")
     trailers = repo.git("log", "--reverse", "--format=%(trailers:valueonly,separator=%x20)", "main..result")
-    assert trailers.splitlines() == [f"{status.id} {name} {status.head}" for name in ("one", "two")]
+    assert [line.split()[:3] for line in trailers.splitlines()] == [[status.id, n, status.head] for n in ("one", "two")]
     assert repo.git("ls-tree", "-r", "--name-only", "result").split() == ["a.txt", "d/b.txt"]
     assert repo.project.verify(head=status.head).ok
     for bad in ("main", "-x", "a..b"):

@@ -1,7 +1,10 @@
+import shutil
+
 import pytest
 
 from eventplan import MergeConflictError, PlanError
-from tests.support import Repo, edit
+from tests.support import Repo, edit, need
+from tests.test_agents import AGENTS
 
 
 def commits(repo, branch="b"):
@@ -100,3 +103,101 @@ def test_an_uncommitted_edit_that_git_was_told_to_overlook_is_not_put_down_to_a_
     repo.project.apply(branch="b")
     assert "mine" not in repo.git("show", "b")
     assert repo.git("diff", "--name-status", "main", "b~").split() == ["M", "a.txt", "D", "b.txt"]
+
+
+TWO = {"a": edit(1, "one"), "b": "touch new"}
+
+
+def test_default_messages_say_what_was_done(repo):
+    long = f"touch new # {'and more ' * 9}"
+    told = {"agent": "append", "prompt": "Add a line to b.txt. Keep it short."}
+    repo.run({"touch": "touch x", "long": long, "told": told}, agents=AGENTS)
+    repo.project.apply(branch="b")
+    cut = "long: run touch new # and more and more and more and more and more and…"
+    assert commits(repo) == ["Add a line to b.txt", cut, "touch: run touch x"]
+    assert long.strip() in repo.git("log", "-1", "b~") and "Keep it short." in repo.git("log", "-1", "b")
+    assert "Changed on the branch c" in repo.cli("run", "-c", "touch x", "--branch", "c").stdout
+    assert commits(repo, "c") == ["Run touch x"] and not (repo / "x").exists()
+    assert "already exists" in repo.cli("run", "-c", "touch x", "--branch", "c", code=2).stderr
+    assert len(repo.project.list()) == 2
+
+
+def test_the_plans_own_messages_squashed_and_signed_off(repo):
+    each = {"run": "touch $EVENTPLAN_ITEM", "foreach": ["x", "y"], "message": "feat: add\n\nRefs: 7\n"}
+    repo.run({"a": edit(1, "one"), "each": each}, message="chore: tidy\n\nBecause.")
+    repo.git("config", "user.name", "A Name")
+    repo.git("config", "user.email", "a@example.com")
+    repo.cli("apply", "--branch", "b", "--signoff")
+    assert commits(repo) == ["feat: add", "chore: tidy (a)"]
+    trailers = repo.git("log", "-1", "--format=%(trailers)", "b")
+    assert trailers.startswith("Refs: 7\nSigned-off-by: A Name <a@example.com>\nEventplan-Plan")
+    repo.cli("apply", "--branch", "c", "--squash")
+    assert commits(repo, "c") == ["chore: tidy"] and repo.git("diff", "b", "c") == ""
+    repo.cli("apply", "--squash", code=2)
+
+
+def test_update_replaces_only_what_eventplan_made(repo):
+    repo.run(TWO)
+    repo.project.apply(branch="b", squash=True)
+    repo.follow(repo.cli("drop", "--subplan", "b").stdout)
+    assert repo.git("diff", "--name-only", "main", "b") == "a.txt"
+    repo.commit({"c.txt": ""})
+    repo.run(TWO)
+    assert "--update" in repo.cli("apply", "--branch", "b", code=2).stderr
+    repo.git("switch", "-q", "b")
+    assert "checked out" in repo.cli("apply", "--branch", "b", "--update", code=1).stderr
+    repo.git("switch", "-q", "main")
+    repo.cli("apply", "--branch", "b", "--update")
+    assert len(commits(repo)) == 2
+
+
+@pytest.mark.parametrize("touch", [["-m", "Mine"], ["--amend", "--no-edit"], ["--amend", "--only", "-m", "Reworded"]])
+def test_update_leaves_a_branch_that_a_person_touched(repo, touch):
+    repo.run(TWO)
+    repo.project.apply(branch="b")
+    repo.sh("git switch -q b; touch mine; git add mine")
+    repo.git("commit", *touch)
+    theirs = repo.git("rev-parse", "b")
+    repo.git("switch", "-qf", "main")
+    repo.project.drop(subplan="a")
+    repo.cli("apply", "--branch", "b", "--update", code=3)
+    assert repo.git("rev-parse", "b") == theirs
+
+
+def test_commits_are_signed_as_the_config_asks_and_no_hook_runs(repo, out):
+    need(shutil.which("ssh-keygen"), "ssh-keygen")
+    repo.sh("ssh-keygen -q -t ed25519 -N '' -f ../key; echo \"* $(cat ../key.pub)\" > ../signers")
+    repo.sh("printf '#!/bin/sh\\nexit 1' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit")
+    settings = {"commit.gpgSign": "yes", "gpg.format": "ssh", "gpg.ssh.allowedSignersFile": repo / "../signers"}
+    for key, value in (settings | {"user.signingKey": "../missing"}).items():
+        repo.git("config", key, value)
+    repo.run(TWO)
+    assert "no branch was made" in repo.cli("apply", "--branch", "b", code=1).stderr
+    repo.git("config", "user.signingKey", "../key")
+    repo.project.apply(branch="b")
+    assert repo.git("log", "--format=%G?", "main..b").split() == ["G", "G"]
+    repo.run({"a": "touch other"})
+    repo.project.apply(branch="b", update=True)
+
+
+def test_verify_proves_a_commit_and_nothing_else(repo):
+    repo.commit({".gitattributes": "new text eol=crlf\n"})
+    repo.run(TWO | {"b": r"printf 'x\r\n' > new"}, checks=["test -e new"])
+    repo.project.apply(branch="b")
+    assert "✓ passed: test -e new" in repo.cli("verify", "--commit", "b").stdout
+
+    def like(message):
+        return repo.git("commit-tree", "b^{tree}", "-p", "main", "-m", message)
+
+    assert repo.project.verify(commit=like("Squashed by a forge")).ok
+    assert "cut short or rewritten" in repo.project.verify(commit=like(f"X\n\nEventplan-Head: {'0' * 64}")).problem
+    for other in ("b~", "main"):
+        assert "no plan" in repo.cli("verify", "--commit", other, code=1).stderr
+    repo.cli("verify", "--commit", "nowhere", code=2)
+    repo.cli("--store", "../empty", "verify", "--commit", "b", code=1)
+    repo.sh("touch uncommitted")
+    repo.run({"a": "touch x"}, checks=["true"])
+    repo.project.apply(branch="c", no_check=True)
+    repo.run({"a": "touch y", "b": "false"})
+    repo.project.apply(branch="d", partial=True)
+    assert all("unchecked" in repo.project.verify(commit=name).problem for name in "cd")

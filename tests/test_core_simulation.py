@@ -158,6 +158,11 @@ class Simulation(RuleBasedStateMachine):
         else:
             self.world.step(what)
 
+    @precondition(lambda self: any(isinstance(key, AttemptKey) for key in self.world.running))
+    @rule()
+    def the_user_cancels_what_is_running(self):
+        self.world.step(cmd.Cancel(next(iter(self.world.running)).subplan))
+
     @busy
     @rule(before_commit=st.booleans())
     def crash(self, before_commit):

@@ -19,7 +19,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def pages_with(language):
     return pytest.mark.parametrize(
-        "page", [page for page in PAGES if code_blocks(page, language)], ids=lambda p: p.name
+        "page",
+        [page for page in PAGES if code_blocks(page, language) and page.stem != "tutorial"],
+        ids=lambda p: p.name,
     )
 
 
@@ -42,7 +44,14 @@ def test_the_generated_parts_are_up_to_date():
 
 
 def test_every_key_and_name_is_documented(repo):
-    models = (shapes.Plan, shapes.SubplanEntry, shapes.Invariant, shapes.AgentEntry, shapes.ResourceEntry)
+    models = (
+        shapes.Plan,
+        shapes.SubplanEntry,
+        shapes.Invariant,
+        shapes.AgentEntry,
+        shapes.ResourceEntry,
+        shapes.PullRequestEntry,
+    )
     assert missing([key for model in models for key in model.model_fields], "plan-file.md") == []
     assert missing(eventplan.__all__, "library.md") == []
     status = repo.applied({"a": "true"}, checks=["true"]).to_json()
@@ -63,6 +72,7 @@ def test_links_lead_somewhere(page):
             ]
 
 
+# The tutorial needs a forge and a download: tests/test_examples.py runs it.
 @pages_with("console")
 def test_the_commands_run(page, shop):
     for block in code_blocks(page, "console"):

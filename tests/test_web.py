@@ -4,6 +4,7 @@ from urllib.parse import urlsplit
 
 import httpx
 import pytest
+from markdown_it import MarkdownIt
 from playwright.sync_api import expect, sync_playwright
 
 from eventplan import EventLog, SubplanOutput
@@ -196,5 +197,5 @@ def test_a_client_that_never_reads_does_not_hold_a_run(repo, out):
 def test_the_markdown_report_has_a_graph_and_no_live_markup(repo):
     repo.run({'a|"]' + MARKUP: "touch new", "b": {"run": "true", "needs": ['a|"]' + MARKUP]}})
     text = repo.project.report(format="markdown")
-    assert "```mermaid\nflowchart LR" in text and "s0 --> s1" in text and "added new" in text
-    assert "<img" not in text and "a|" not in text
+    assert "```mermaid\nflowchart LR" in text and "s0 --> s1" in text and "added `new`" in text
+    assert "<img" not in MarkdownIt().render(text) and "Definition of done" not in text and "&#" not in text

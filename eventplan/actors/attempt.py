@@ -15,7 +15,7 @@ from eventplan.domain.errors import SandboxError, ValidationError
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import BlobId, Record
 from eventplan.domain.patterns import forbidden
-from eventplan.domain.work import CallFunction, PromptAgent, RunCommand
+from eventplan.domain.work import CallFunction, ForgeKind, PromptAgent, RunCommand
 from eventplan.plan.schema import MAX_FILE_BYTES
 from eventplan.sandbox.processes import Command, Exit, Stopper
 from eventplan.sandbox.sandboxes import Sandboxes, SandboxSet
@@ -58,7 +58,8 @@ class AttemptRun:
             stopper,
         )
         self._env = environment_for(job.env)
-        self._masker = Masker(self._env.get(name, "") for name in job.secrets)
+        secrets = *job.secrets, *(kind.token_variable for kind in ForgeKind)
+        self._masker = Masker(self._env.get(name, "") for name in secrets)
         self._act = act
         self._noted: Failure | None = None
         # A mount that the command said it could not remove.

@@ -2,23 +2,31 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from eventplan.delivery.messages import commits_of, whole_message, with_trailers
+from eventplan.delivery.ownership import require_own
 from eventplan.delivery.staging import Staging
+from eventplan.domain import events as ev
 from eventplan.domain.candidates import Candidate, Patch, display_path, split_path
+from eventplan.domain.commands import Deliver, Publish
 from eventplan.domain.conflicts import conflicts_of, places
 from eventplan.domain.errors import MergeConflictError, PlanError, ValidationError
 from eventplan.domain.ids import EMPTY, Changes, TreeId
+from eventplan.domain.moves import command
 from eventplan.domain.state import PlanState
-from eventplan.domain.work import describe_work
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.store.store import Store
-from eventplan.vcs.commits import commit_named
+from eventplan.vcs.commits import commit_named, is_ancestor
 from eventplan.vcs.git import git, run_git, split
 from eventplan.vcs.merge.merger import Merger
 from eventplan.vcs.snapshot import is_checkout
 from eventplan.vcs.trees import Trees, parents_of
+
+# The most subplans that one commit's trailers name.
+_NAMED = 50
 
 
 class Step(NamedTuple):
@@ -26,6 +34,7 @@ class Step(NamedTuple):
 
     message: str
     changes: Changes
+    subplans: Sequence[str] = ()
 
 
 class Start(NamedTuple):
@@ -44,52 +53,71 @@ class Outline(NamedTuple):
     tree: TreeId
 
 
-def is_made(root: Path, plan: PlanState, branch: str, tree: TreeId) -> bool:
-    """Whether the plan made this branch of this tree, and the branch still holds those commits."""
-    _check_name(root, branch)
-    made = [one.started for one in plan.landed() if one.branch == branch and one.started.tree == tree]
-    return any(_holds(root, f"refs/heads/{branch}", started.commit or "") for started in made[-1:])
+def made_already(root: Path, plan: PlanState, request: Deliver, tree: TreeId) -> ev.ApplyStarted | None:
+    """The delivery that made this branch of this tree in this way, if the branch still holds its commits."""
+    wanted = request.branch, tree, plan.base, request.squash, request.signoff
+    for one in reversed(plan.landed()):
+        made = one.started
+        if (made.branch, made.tree, one.base, made.squash, made.signoff) == wanted:
+            return made if is_ancestor(root, made.commit or "", f"refs/heads/{made.branch}") else None
+    return None
 
 
-def _holds(root: Path, ref: str, commit: str) -> bool:
-    return run_git(root, "merge-base", "--is-ancestor", commit, ref).returncode == 0
+def require_free(root: Path, branch: str, hint: str = "choose another name.") -> None:
+    check_name(root, branch)
+    if commit_named(root, f"refs/heads/{branch}"):
+        raise ValidationError(f'the branch "{branch}" already exists', hint)
 
 
-def _check_name(root: Path, branch: str) -> None:
+def replaceable(root: Path, plan: PlanState, branch: str, start: str | None) -> str | None:
+    """The commit that the branch names now, if there is such a branch. Refuses one that is not eventplan's own."""
+    if tip := commit_named(root, f"refs/heads/{branch}"):
+        require_own(root, plan, tip, [start] if start else [], f'the branch "{branch}"', may_be_empty=True)
+    return tip
+
+
+def require_not_checked_out(root: Path, branch: str) -> None:
+    if f"branch refs/heads/{branch}" in split(git(root, "worktree", "list", "--porcelain", "-z")):
+        hint = "switch to another branch there, or name another with --branch."
+        raise PlanError(f'the branch "{branch}" is checked out, so it cannot be replaced', hint)
+
+
+def check_name(root: Path, branch: str) -> None:
     if not is_checkout(root):
-        raise ValidationError("--branch needs a git checkout", "apply to the files instead.")
+        raise ValidationError("a branch needs a git checkout", "apply to the files instead.")
     unfit = branch.startswith("-") or branch == "HEAD" or "\0" in branch
     if unfit or run_git(root, "check-ref-format", f"refs/heads/{branch}").returncode:
         raise ValidationError(f'"{branch}" cannot be a branch\'s name', "choose another.")
 
 
-def outline(store: Store, boundaries: Boundaries, plan: PlanState, branch: str) -> Outline:
+def outline(store: Store, boundaries: Boundaries, plan: PlanState, request: Deliver) -> Outline:
     root, trees = boundaries.root, store.trees
-    if commit_named(root, f"refs/heads/{branch}"):
-        raise ValidationError(f'the branch "{branch}" already exists', "choose another name.")
-    start, steps = _start(store, boundaries, plan), _steps(trees, plan)
+    start, steps = _start(store, boundaries, plan), _steps(trees, plan, request.squash)
     touched = {path for step in steps for path in step.changes}
     _refuse_other_repositories(root, start.commit, touched)
     # Otherwise the user's own edits to these files would be put down to a subplan.
-    own = Step(f"Uncommitted edits that the plan started from\n\nEventplan-Plan: {plan.id}\n", {})
+    own = Step("Uncommitted edits that the plan started from", {})
     folders = {parent for path in touched for parent in parents_of(path)}
-    for path, (_, new) in trees.diff(start.files, start.edited).items():
+    # They are not published: no one has said that they may be seen.
+    for path, (_, new) in ({} if isinstance(request, Publish) else trees.diff(start.files, start.edited)).items():
         in_the_way = path in folders or not touched.isdisjoint(parents_of(path))
         if (path in touched or in_the_way) and new == trees.file(plan.base, path):
             own.changes[path] = new
-    carried, tree = _carried(trees, plan.base, trees.write(start.files, own.changes), steps)
+    carried, tree = _carried(trees, plan, trees.write(start.files, own.changes), steps)
     return Outline(start, [own, *carried], tree)
 
 
-def make_commits(root: Path, trees: Trees, plan: PlanState, outlined: Outline) -> str:
+def make_commits(root: Path, trees: Trees, plan: PlanState, outlined: Outline, signoff: bool) -> str:
     """Write the commits, and return the last. No ref names them yet."""
     start, result = outlined.start, trees.write(plan.tree, plan.pending)
-    if start.commit and start.commit != commit_named(root, "HEAD"):
+    if start.commit and plan.ref is None and start.commit != commit_named(root, "HEAD"):
         moved = "HEAD has moved since the plan started. The branch starts where the plan did, at %s."
         logging.getLogger("eventplan").warning(moved, start.commit[:12])
     with Staging(root, trees, start.commit, start.files, (plan.base, result)) as staging:
-        for message, changes in outlined.steps:
-            staging.commit(changes, message)
+        for message, changes, names in outlined.steps:
+            trailers = [staging.sign_off()] if signoff else []
+            trailers += [f"Eventplan-Plan: {plan.id}", *(f"Eventplan-Subplan: {name}" for name in names[:_NAMED])]
+            staging.commit(changes, with_trailers(message, [*trailers, f"Eventplan-Head: {plan.head}"]))
     if staging.head is None:
         raise PlanError("the plan changed nothing, and there is no commit for a branch to name", "make a first commit.")
     return staging.head
@@ -103,31 +131,35 @@ def _start(store: Store, boundaries: Boundaries, plan: PlanState) -> Start:
     return Start(head, boundaries.without_edits(store, head, now) if head else EMPTY, now)
 
 
-def _steps(trees: Trees, plan: PlanState) -> list[Step]:
-    whole = trees.diff(plan.base, trees.write(plan.tree, plan.pending))
-    work = [(sub.name, describe_work(sub.spec.work), sub.changes or {}) for sub in plan.in_merge_order()]
-    steps = []
+def _steps(trees: Trees, plan: PlanState, squash: bool) -> list[Step]:
+    tree, steps = plan.base, []
+    if not (whole := trees.diff(plan.base, trees.write(plan.tree, plan.pending))):
+        return []
+    for message, subs in commits_of(plan, squash):
+        before = tree
+        for sub in subs:
+            tree = trees.write(tree, sub.changes or {})
+        changes = {path: new for path, (_, new) in trees.diff(before, tree).items()}
+        steps.append(Step(message, changes, [sub.name for sub in subs]))
     # In format 1, an execute actor was no subplan.
-    for name, text, changes in work or [("execute", "", {path: new for path, (_, new) in whole.items()})]:
-        subject = " ".join(f"{name}: {plan.created.name}".split())
-        body = "".join(f"    {line}\n" for line in text.splitlines())
-        trailers = f"Eventplan-Plan: {plan.id}\nEventplan-Subplan: {name}\nEventplan-Head: {plan.head}\n"
-        steps.append(Step(f"{subject}\n\n{body}\n{trailers}", changes))
-    return steps if whole else []
+    return steps if tree != plan.base else [Step(whole_message(plan, []), {p: new for p, (_, new) in whole.items()})]
 
 
-def _carried(trees: Trees, base: TreeId, onto: TreeId, steps: list[Step]) -> tuple[list[Step], TreeId]:
-    """Steps that count from `base`, merged three ways so that they count from `onto`, and the tree that they end in."""
-    patches = []
-    for _, changes in steps:
+def _carried(trees: Trees, plan: PlanState, onto: TreeId, steps: list[Step]) -> tuple[list[Step], TreeId]:
+    """The steps merged three ways so that they count from `onto`, and the tree that they end in."""
+    patches, base = [], plan.base
+    for _, changes, _ in steps:
         patches.append(Patch(base, {path: (trees.file(base, path), new) for path, new in changes.items()}))
         base = trees.write(base, changes)
     tree, merges, stuck = Merger(trees).evaluate(Candidate(onto, patches))
     if stuck is not None:
         conflicts = conflicts_of(merges[stuck].conflicts)
-        message = f"cannot make the branch: HEAD collides with the plan in {places(conflicts)}"
-        raise MergeConflictError(message, "nothing was changed. Run the plan again on HEAD.", conflicts)
-    return [Step(step.message, merge.changes) for step, merge in zip(steps, merges, strict=True)], tree
+        message = f"cannot make the branch: what is committed collides with the plan in {places(conflicts)}"
+        hint = (
+            f"nothing was changed. Run `{command('rebase', plan, '--onto', 'HEAD')}`, or commit your edits and rebase."
+        )
+        raise MergeConflictError(message, hint, conflicts)
+    return [step._replace(changes=merge.changes) for step, merge in zip(steps, merges, strict=True)], tree
 
 
 def _refuse_other_repositories(root: Path, commit: str | None, touched: set[str]) -> None:
@@ -141,16 +173,9 @@ def _refuse_other_repositories(root: Path, commit: str | None, touched: set[str]
             raise PlanError(f'the plan changes {display_path(path)}, which is in the {kind} "{holder}"', hint)
 
 
-def create(root: Path, branch: str, commit: str) -> str | None:
-    """Point a new branch at a commit. Returns what went wrong, if anything did."""
+def point(root: Path, branch: str, commit: str, replaces: str | None) -> str | None:
+    """Point a branch at a commit, if it is still as it was seen to be. Returns what went wrong, if anything did."""
     if commit_named(root, f"refs/heads/{branch}") == commit:
         return None
-    done = run_git(root, "update-ref", "-m", "eventplan apply", f"refs/heads/{branch}", commit, "")
-    return f'cannot create the branch "{branch}": {os.fsdecode(done.stderr).strip()}' if done.returncode else None
-
-
-def push_remote(root: Path) -> str | None:
-    """Where git would push a new branch."""
-    remotes = os.fsdecode(git(root, "remote")).split()
-    chosen = os.fsdecode(run_git(root, "config", "remote.pushDefault").stdout).strip()
-    return next((name for name in (chosen, "origin", *remotes) if name in remotes), None)
+    done = run_git(root, "update-ref", "-m", "eventplan apply", f"refs/heads/{branch}", commit, replaces or "")
+    return f'cannot write the branch "{branch}": {os.fsdecode(done.stderr).strip()}' if done.returncode else None

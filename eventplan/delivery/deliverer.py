@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import TypedDict
 
 from eventplan.delivery import branch, files
+from eventplan.delivery.pull_request import Describe, Preview, Publisher
+from eventplan.delivery.remote import default_remote
 from eventplan.delivery.userfiles import Journal, UserFiles
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Origin
-from eventplan.domain.commands import Deliver
+from eventplan.domain.commands import Deliver, Publish
 from eventplan.domain.effects import Landing, Written
-from eventplan.domain.errors import PlanError
+from eventplan.domain.errors import EventplanError, PlanError
 from eventplan.domain.ids import Changes, TreeId
 from eventplan.domain.state import Delivery, PlanState
 from eventplan.sandbox.boundaries import Boundaries
@@ -21,6 +23,7 @@ from eventplan.store.checkouts import Checkout
 from eventplan.store.location import default_store
 from eventplan.store.locks import Lock
 from eventplan.store.store import Store, short_hash
+from eventplan.vcs.commits import object_named
 
 
 class _Fields(TypedDict):
@@ -34,14 +37,20 @@ class _Fields(TypedDict):
 
 
 class Deliverer:
-    def __init__(self, store: Store, plan: PlanState, boundaries: Callable[[], Boundaries], user: str) -> None:
+    def __init__(
+        self, store: Store, plan: PlanState, boundaries: Callable[[], Boundaries], user: str, describe: Describe
+    ) -> None:
         assert store.checkout is not None and store.folder is not None
         self._store, self._plan, self._boundaries, self._user = store, plan, boundaries, user
         self._here, self._store_folder = store.checkout, store.folder
         self._turn: Lock | None = None
         self._locks = ExitStack()
+        self._describe = describe
+        self._publisher: Publisher | None = None
 
     def close(self) -> None:
+        if self._publisher:
+            self._publisher.close()
         self._locks.close()
         if self._turn:
             self._turn.release()
@@ -72,10 +81,13 @@ class Deliverer:
     def _applies_here(self) -> list[Delivery]:
         return [one for one in self._plan.landed(ev.DeliveryKind.FILES) if self._checkout_of(one.started) is self._here]
 
-    def prepare(self, request: Deliver) -> Landing | None:
+    def prepare(self, request: Deliver) -> Landing | ev.PullRequestEnded | None:
         tree = self._store.trees.write(self._plan.tree, self._plan.pending)
         if request.branch is None:
             return self._prepare_files(request, tree)
+        branch.check_name(self._here.root, request.branch)
+        if isinstance(request, Publish):
+            return self._prepare_pull_request(request, request.branch, tree)
         return self._prepare_branch(request, request.branch, tree)
 
     def _prepare_files(self, request: Deliver, tree: TreeId) -> Landing | None:
@@ -98,21 +110,75 @@ class Deliverer:
 
     def _prepare_branch(self, request: Deliver, name: str, tree: TreeId) -> Landing | None:
         root, plan = self._here.root, self._plan
-        if branch.is_made(root, plan, name, tree):
+        if branch.made_already(root, plan, request, tree):
             return None
-        outline = branch.outline(self._store, self._boundaries(), plan, name)
+        if not request.update:
+            branch.require_free(root, name, "choose another name, or add --update if eventplan made it.")
+        outline = branch.outline(self._store, self._boundaries(), plan, request)
+        replaces = branch.replaceable(root, plan, name, outline.start.commit)
         if request.must_check(plan, outline.tree):
-            return Landing(outline.tree, Origin(outline.start.files, outline.start.commit, outline.start.files))
+            return _to_check(outline)
+        commit = branch.make_commits(root, self._store.trees, plan, outline, request.signoff)
+        return self._branch_landing(request, tree, outline, commit, replaces)
+
+    def _look(self, request: Publish, tree: TreeId) -> tuple[Publisher, branch.Outline] | ev.PullRequestEnded | None:
+        """All that publishing can learn without writing. None if there is nothing to publish."""
+        if tree == self._plan.base:
+            return None
+        self._publisher = self._publisher or Publisher(self._here.root, self._plan, request, self._describe)
+        if ended := self._publisher.look(tree):
+            return ended
+        outline = branch.outline(self._store, self._boundaries(), self._plan, request)
+        if outline.tree == outline.start.files:
+            return None
+        self._publisher.require_own_branch(outline.start.commit)
+        return self._publisher, outline
+
+    def preview(self, request: Publish) -> Preview:
+        branch.check_name(self._here.root, request.branch or "")
+        if not isinstance(found := self._look(request, self._plan.tree), tuple):
+            return Preview("nothing", branch=request.branch, url=found.url if found else None)
+        publisher, outline = found
+        branch.replaceable(self._here.root, self._plan, request.branch or "", outline.start.commit)
+        return publisher.preview(outline.tree if self._plan.is_checked(outline.tree) else None)
+
+    def _prepare_pull_request(self, request: Publish, name: str, tree: TreeId) -> Landing | ev.PullRequestEnded | None:
+        if not isinstance(found := self._look(request, tree), tuple):
+            return found
+        root, plan, (publisher, outline) = self._here.root, self._plan, found
+        replaces = branch.replaceable(root, plan, name, outline.start.commit)
+        if request.must_check(plan, outline.tree):
+            return _to_check(outline)
+        made = branch.made_already(root, plan, request, tree)
+        commit = made.commit if made and made.landed == outline.tree else None
+        commit = commit or branch.make_commits(root, self._store.trees, plan, outline, request.signoff)
+        if commit == outline.start.commit or publisher.is_published(
+            commit := publisher.commit_to_push(outline.start.commit, commit)
+        ):
+            return None
+        return self._branch_landing(request, tree, outline, commit, replaces)
+
+    def _branch_landing(
+        self, request: Deliver, tree: TreeId, outline: branch.Outline, commit: str, replaces: str | None
+    ) -> Landing:
+        root, publisher = self._here.root, self._publisher
+        if replaces not in (None, commit):
+            branch.require_not_checked_out(root, request.branch or "")
         started = ev.ApplyStarted(
             tree=tree,
             landed=outline.tree,
-            checked=plan.is_checked(outline.tree),
-            branch=name,
-            commit=branch.make_commits(root, self._store.trees, plan, outline),
-            remote=branch.push_remote(root),
+            checked=self._plan.is_checked(outline.tree),
+            branch=request.branch,
+            commit=commit,
+            git_tree=object_named(root, f"{commit}^{{tree}}"),
+            replaces=replaces,
+            squash=request.squash,
+            signoff=request.signoff,
+            remote=publisher.remote.name if publisher else default_remote(root),
+            pull_request=publisher.target() if publisher else None,
             **self._fields(Journal()),
         )
-        return Landing(outline.tree, plan.origin, started)
+        return Landing(outline.tree, self._plan.origin, started)
 
     def prepare_undo(self) -> ev.UndoStarted:
         plan = self._plan
@@ -140,5 +206,16 @@ class Deliverer:
         return files.Writing(UserFiles(self._store, self._boundaries()), self._store.trees, plan).carry_out()
 
     def _write_branch(self, root: Path, started: ev.ApplyStarted, after_crash: bool) -> Written:
-        error = branch.create(root, started.branch or "", started.commit or "")
-        return Written(error, PlanError(error, "choose another name.") if error and not after_crash else None)
+        # No command but `publish` talks to a forge, and repeating that is safe.
+        if started.pull_request and after_crash:
+            return Written("interrupted; publish it again")
+        if error := branch.point(root, started.branch or "", started.commit or "", started.replaces):
+            return Written(error, None if after_crash else PlanError(error, "choose another name."))
+        try:
+            return Written(url=self._publisher.publish(started) if self._publisher else None)
+        except (EventplanError, KeyboardInterrupt) as refusal:
+            return Written(str(refusal) or "interrupted; publish it again", refusal)
+
+
+def _to_check(outline: branch.Outline) -> Landing:
+    return Landing(outline.tree, Origin(outline.start.files, outline.start.commit, outline.start.files))

@@ -56,7 +56,7 @@ class Writing:
         rest, collisions = self._files.work_out(self._trees.write(self._plan.tree, journal.before), wanted)
         if collisions:
             return Written(self._roll_back(f"{display_path(collisions[0].path)} was edited after the crash"))
-        error, refusal = self.carry_out(rest)
+        error, refusal, _ = self.carry_out(rest)
         return Written(error, None if isinstance(refusal, MergeConflictError) else refusal)
 
     def carry_out(self, rest: Journal | None = None) -> Written:

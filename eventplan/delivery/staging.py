@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
+from eventplan.delivery.ownership import sealed
 from eventplan.domain.errors import PlanError
 from eventplan.domain.ids import EMPTY, Changes, TreeId
 from eventplan.vcs.commits import SCRATCH_INDEX
@@ -50,6 +51,7 @@ class Staging:
             if run_git(root, "var", f"GIT_{role}_IDENT").returncode:
                 self._env |= {f"GIT_{role}_{key}": value for key, value in _ANONYMOUS.items()}
         settings = ["core.safecrlf=false", "core.ignoreStat=false", *_filter_settings(root)]
+        self._signing = run_git(root, "config", "--type=bool", "commit.gpgSign").stdout.strip() == b"true"
         self._options = [*SCRATCH_INDEX, *(word for setting in settings for word in ("-c", setting))]
         self._git("read-tree", self.head or "--empty")
         self._tree = self._git("write-tree")
@@ -58,8 +60,13 @@ class Staging:
     def __exit__(self, *_: object) -> None:
         remove(self._scratch)
 
-    def _git(self, *arguments: str, stdin: bytes = b"") -> str:
-        done = run_git(self._folder, *self._options, *arguments, stdin=stdin, env=self._env)
+    def sign_off(self) -> str:
+        return f"Signed-off-by: {self._git('var', 'GIT_COMMITTER_IDENT').rpartition('>')[0]}>"
+
+    def _git(self, *arguments: str, stdin: bytes = b"", signing: bool = False) -> str:
+        # A signing key's path may count from the checkout.
+        folder = self._root if signing else self._folder
+        done = run_git(folder, *self._options, *arguments, stdin=stdin, env=self._env, attended=signing)
         if done.returncode:
             hint = "no branch was made. `git add` or `git commit` would meet the same; mend that, then try again."
             raise PlanError(f"git cannot commit the result: {os.fsdecode(done.stderr).strip()}", hint)
@@ -97,4 +104,6 @@ class Staging:
         earlier, self._tree = self._tree, self._git("write-tree")
         if earlier != self._tree:
             parent = ["-p", self.head] if self.head else []
-            self.head = self._git("commit-tree", self._tree, *parent, stdin=os.fsencode(message))
+            text = sealed(message.encode(errors="replace").decode(), self._tree, self.head or "").encode()
+            options = [*parent, *["-S"] * self._signing]
+            self.head = self._git("commit-tree", self._tree, *options, stdin=text, signing=self._signing)

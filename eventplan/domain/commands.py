@@ -95,6 +95,9 @@ class Deliver(Request):
     partial: bool = False
     check: bool = True
     if_passed: bool = False
+    squash: bool = False
+    signoff: bool = False
+    update: bool = False
 
     @property
     def kind(self) -> ev.DeliveryKind:
@@ -102,6 +105,18 @@ class Deliver(Request):
 
     def must_check(self, plan: PlanState, landing: TreeId | None) -> bool:
         return self.check and plan.can_be_checked and not plan.is_checked(landing)
+
+
+@dataclass(frozen=True)
+class Publish(Deliver):
+    remote: str | None = None
+    draft: bool = False
+    forge: str | None = None
+    forge_url: str | None = None
+
+    @property
+    def kind(self) -> ev.DeliveryKind:
+        return ev.DeliveryKind.PULL_REQUEST
 
 
 class Undo(Request):

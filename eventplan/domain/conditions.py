@@ -142,3 +142,8 @@ def may_race(_: PlanState, sub: Subplan | None, __: object) -> bool:
 def ended_in_error(_: PlanState, __: Subplan | None, fact: ev.Fact | None) -> bool:
     """it has no error"""
     return isinstance(fact, ev.AttemptEnded) and fact.error is not None
+
+
+def was_merged(_: PlanState, __: Subplan | None, fact: ev.Fact | None) -> bool:
+    """it was not merged"""
+    return isinstance(fact, ev.PullRequestEnded) and fact.state is ev.PullRequestState.MERGED

@@ -150,7 +150,7 @@ class Landing(NamedTuple):
 
 
 @dataclass(eq=False)
-class PrepareDelivery(Question[Landing | None]):
+class PrepareDelivery(Question[Landing | ev.PullRequestEnded | None]):
     """The answer is None if this result has already landed there."""
 
     request: "Deliver"
@@ -165,6 +165,7 @@ class Written(NamedTuple):
 
     error: str | None = None
     refusal: BaseException | None = None
+    url: str | None = None
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ from msgspec import field
 from eventplan.domain.candidates import Amending, Amendment, Collision, Resolution, Side
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import BlobId, Changes, Record, TreeId
-from eventplan.domain.work import Invariant, Settings, Spec, Value
+from eventplan.domain.work import ForgeKind, Invariant, Settings, Spec, Value
 
 FACTS: dict[str, type["Fact"]] = {}
 
@@ -77,6 +77,23 @@ class Reopening(StrEnum):
 class DeliveryKind(StrEnum):
     FILES = "files"
     BRANCH = "branch"
+    PULL_REQUEST = "pull_request"
+
+
+class PullRequestState(StrEnum):
+    OPEN = "open"
+    CLOSED = "closed"
+    MERGED = "merged"
+
+
+class PullRequestTarget(Value, frozen=True, kw_only=True):
+    forge: ForgeKind
+    forge_url: str
+    repository: str
+    base: str
+    draft: bool
+    # The remote branch's commit, which the push must still find there.
+    replaces: str | None
 
 
 def failure_of(error: str | None, kind: FailureKind | None) -> Failure | None:
@@ -279,14 +296,32 @@ class ApplyStarted(JournalFact, frozen=True, kw_only=True):
     # The tree that lands, with what the user has around the result, and whether the checks passed on it.
     landed: TreeId | None = None
     checked: bool = False
+    # The commit's own tree, in the user's repository, and the commit that the branch named before.
+    git_tree: str | None = None
+    replaces: str | None = None
+    squash: bool = False
+    signoff: bool = False
+    pull_request: PullRequestTarget | None = None
 
     @property
     def kind(self) -> DeliveryKind:
+        if self.pull_request:
+            return DeliveryKind.PULL_REQUEST
         return DeliveryKind.BRANCH if self.branch else DeliveryKind.FILES
 
 
-class ApplyComplete(Fact, frozen=True):
-    """The files, or the branch, hold the result."""
+class ApplyComplete(Fact, frozen=True, kw_only=True):
+    """The files, the branch or the pull request at `url` hold the result."""
+
+    url: str | None = None
+
+
+class PullRequestEnded(Fact, frozen=True, kw_only=True):
+    """The forge shows the branch's pull request as closed or merged."""
+
+    branch: str
+    url: str
+    state: PullRequestState
 
 
 class ApplyErrored(Fact, frozen=True, kw_only=True):

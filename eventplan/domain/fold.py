@@ -41,7 +41,9 @@ def fold(plan: PlanState, event: Event, fact: ev.Fact, strict: bool = False) -> 
     """With `strict`, the machines' conditions must hold too. Without, a log that format 1 got wrong still opens."""
     if event.subplan is None:
         plan.stage = PLAN.after(plan.stage, plan, None, fact, strict)
-        if event.type in DELIVERY.types:
+        if isinstance(fact, ev.PullRequestEnded):
+            _end_pull_request(plan, fact)
+        elif event.type in DELIVERY.types:
             _fold_delivery(plan, event, fact)
         else:
             _fold_plan(plan, event, fact)
@@ -108,6 +110,14 @@ def _open_candidate(plan: PlanState, event: Event, fact: ev.CandidateOpened) -> 
     plan.error, plan.changeset_id, plan.cancelling, plan.retried_at = None, None, False, event.version
 
 
+def _end_pull_request(plan: PlanState, fact: ev.PullRequestEnded) -> None:
+    if not any(one.url == fact.url for one in plan.deliveries):  # another plan opened it
+        plan.deliveries.append(Delivery(ev.DeliveryKind.PULL_REQUEST, fact.branch, plan.base, url=fact.url))
+    for one in plan.deliveries:
+        if one.url == fact.url and one.state.value != fact.state.value:
+            one.state = DELIVERY.after(one.state, plan, None, fact, strict=True)
+
+
 def _fold_delivery(plan: PlanState, event: Event, fact: ev.Fact) -> None:
     delivery = plan.delivery
     if isinstance(fact, ev.UndoStarted):
@@ -124,6 +134,8 @@ def _fold_delivery(plan: PlanState, event: Event, fact: ev.Fact) -> None:
             delivery.landed = fact.tree
         case ev.ApplyStarted():
             delivery.journal, delivery.version, delivery.landed = fact, event.version, fact.landed
+        case ev.ApplyComplete():
+            delivery.url = fact.url
         case ev.UndoStarted():
             delivery.undo = fact
     busy = delivery.state in (DeliveryState.CHECKING, DeliveryState.PROCESSING, DeliveryState.UNDOING)

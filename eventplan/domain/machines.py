@@ -55,6 +55,7 @@ PLAN_TABLE: list[Row[Stage]] = [
     Row(ev.CandidateOpened, [*_PASSED, *_FAILED, P.CONFLICTED], P.QUEUED, [*_IDLE, c.does_its_own_work]),
     Row(ev.DeliveryChecking, _PASSED, SAME, [c.not_collected, c.not_writing, c.has_passed]),
     Row(ev.DeliveryRefused, _PASSED, SAME),
+    Row(ev.PullRequestEnded, [*_PASSED, *_FAILED, P.CONFLICTED], SAME, _IDLE),
     Row(ev.ApplyStarted, _PASSED, P.APPLYING, [c.not_collected, c.not_writing, c.lands_what_was_checked]),
     Row(ev.ApplyStarted, _FAILED, SAME, [*_IDLE, c.lands_what_was_checked]),
     Row(ev.ApplyComplete, [P.APPLYING], P.APPLIED),
@@ -127,6 +128,8 @@ DELIVERY_TABLE: list[Row[DeliveryState]] = [
     Row(ev.UndoStarted, [D.COMPLETE], D.UNDOING),
     Row(ev.UndoComplete, [D.UNDOING], D.UNDONE),
     Row(ev.UndoErrored, [D.UNDOING], D.COMPLETE),
+    Row(ev.PullRequestEnded, [D.NEW, D.COMPLETE, D.CLOSED], D.MERGED, [c.was_merged]),
+    Row(ev.PullRequestEnded, [D.NEW, D.COMPLETE], D.CLOSED),
 ]
 
 

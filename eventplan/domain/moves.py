@@ -115,6 +115,14 @@ def next_command(plan: PlanState, live: bool) -> str | None:
         broken_check = not all(verdict.passed for verdict in plan.checks.values())
         return fork_command(plan) if file and (broken_check or plan.file_edited) else command(Move.RETRY, plan)
     last = plan.deliveries[-1] if plan.deliveries else None
-    if last and last.branch and last.state is DeliveryState.COMPLETE and last.started.tree == plan.tree:
-        return shlex.join(["git", "push", "-u", last.started.remote or "origin", last.branch])
+    if last and last.kind is ev.DeliveryKind.PULL_REQUEST and last.state is not DeliveryState.REFUSED:
+        waiting = last.state is DeliveryState.ERRORED or (last.journal and last.started.tree != plan.tree)
+        return command("publish", plan) if waiting and last.state is not DeliveryState.CLOSED else None
+    if last and last.branch and last.state is DeliveryState.COMPLETE:
+        made = last.started
+        if made.tree != plan.tree:
+            style = ["--squash"] * made.squash + ["--signoff"] * made.signoff
+            return command(Move.APPLY, plan, "--branch", last.branch, "--update", *style)
+        force = ["--force-with-lease"] * bool(made.replaces)
+        return shlex.join(["git", "push", *force, "-u", made.remote or "origin", last.branch])
     return next((command(move, plan) for move in (Move.APPLY, Move.UNDO) if move in possible), None)

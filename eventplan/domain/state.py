@@ -73,6 +73,8 @@ class DeliveryState(StrEnum):
     ERRORED = "errored"
     UNDOING = "undoing"
     UNDONE = "undone"
+    CLOSED = "closed"
+    MERGED = "merged"
 
 
 SUCCEEDED = (SubplanState.COMPLETE, SubplanState.MERGED)
@@ -184,6 +186,12 @@ class Delivery:
     journal: ev.ApplyStarted | None = None
     undo: ev.UndoStarted | None = None
     error: str | None = None
+    url: str | None = None
+
+    @property
+    def is_complete(self) -> bool:
+        done = self.state in (DeliveryState.COMPLETE, DeliveryState.CLOSED, DeliveryState.MERGED)
+        return done and self.journal is not None
 
     @property
     def started(self) -> ev.ApplyStarted:
@@ -276,11 +284,7 @@ class PlanState:
         return self.can_be_checked and tree is not None and not self.unproven_on(tree)
 
     def landed(self, *kinds: ev.DeliveryKind) -> list[Delivery]:
-        return [
-            one
-            for one in self.deliveries
-            if one.state is DeliveryState.COMPLETE and one.kind in (kinds or ev.DeliveryKind)
-        ]
+        return [one for one in self.deliveries if one.is_complete and one.kind in (kinds or ev.DeliveryKind)]
 
     def in_plan_order(self) -> list[Subplan]:
         present = (sub for sub in self.subplans.values() if sub.state is not SubplanState.WITHDRAWN)

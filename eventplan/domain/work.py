@@ -4,7 +4,7 @@ import shlex
 from enum import StrEnum
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 MAX_SUBPLANS = 100_000
 
@@ -48,6 +48,26 @@ class ResourceSettings(Value, frozen=True, kw_only=True):
     parents: list[str]
 
 
+class ForgeKind(StrEnum):
+    GITHUB = "github"
+    GITLAB = "gitlab"
+    GITEA = "gitea"
+
+    @property
+    def token_variable(self) -> str:
+        return f"{self.upper()}_TOKEN"
+
+
+class PullRequestSettings(Value, frozen=True, kw_only=True):
+    branch: str | None = None
+    title: str | None = None
+    body: str | None = None
+    base: str | None = None
+    labels: list[str] = []
+    reviewers: list[str] = []
+    draft: bool = False
+
+
 class Settings(Value, frozen=True, kw_only=True):
     """All of a plan but its name and subplans, with every default written out."""
 
@@ -68,6 +88,8 @@ class Settings(Value, frozen=True, kw_only=True):
     setup: str | None
     agents: dict[str, AgentSettings]
     resources: dict[str, ResourceSettings]
+    message: str | None = None
+    pull_request: PullRequestSettings = field(default_factory=PullRequestSettings)
 
     @property
     def protected(self) -> list[list[str]]:
@@ -135,6 +157,7 @@ class Spec(Value, frozen=True, kw_only=True, omit_defaults=True):
     attempts_in_parallel: int = 1
     worker_resources: dict[str, float] = {}
     depth: int = 0
+    message: str | None = None
 
     @property
     def work(self) -> Work:

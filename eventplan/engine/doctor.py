@@ -16,7 +16,7 @@ from eventplan.vcs.objects import Objects
 from eventplan.vcs.snapshot import is_checkout
 from eventplan.vcs.trees import Trees
 
-_EXTRAS = {"agents": "acp", "web": "starlette", "dask": "distributed", "otel": "opentelemetry"}
+_EXTRAS = {"agents": "acp", "forges": "requests", "web": "starlette", "dask": "distributed", "otel": "opentelemetry"}
 
 
 @dataclass(frozen=True)

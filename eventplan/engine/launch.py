@@ -3,7 +3,7 @@
 import importlib.util
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from dataclasses import replace as replace_means
 from pathlib import Path
@@ -11,8 +11,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from eventplan.delivery.deliverer import Deliverer
+from eventplan.delivery.pull_request import Describe, Preview
 from eventplan.domain import events as ev
-from eventplan.domain.commands import CarryOn, Create, Request
+from eventplan.domain.commands import CarryOn, Create, Publish, Request
+from eventplan.domain.decide.delivering import deliverable
 from eventplan.domain.errors import ValidationError, missing_extra
 from eventplan.domain.ids import EMPTY
 from eventplan.domain.state import PlanState, is_within
@@ -139,6 +142,18 @@ def carry_on(
     with _cluster(workers) as client:
         means = replace_means(lent) if (lent := _LENT.get((store.folder, plan_id))) else _means(client, None)
         return drive(store, plan_id, [*first, CarryOn(means.lent)], means, on_event)
+
+
+def publish(store: Store, plan_id: str, request: Publish, describe: Describe) -> PlanState:
+    return drive(store, plan_id, [request], Means(describe=describe))
+
+
+def preview(store: Store, plan_id: str, request: Publish, describe: Describe) -> Preview:
+    assert store.checkout is not None
+    plan, root = store.load(plan_id), store.checkout.root
+    deliverer = Deliverer(store, plan, lambda: Boundaries(root, plan.settings, store.folder), current_user(), describe)
+    with store.using_objects(), closing(deliverer):
+        return deliverer.preview(deliverable(plan, request))
 
 
 def lend(store: Store, plan_id: str, means: Means | None) -> None:

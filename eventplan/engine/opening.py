@@ -61,6 +61,8 @@ def _settle(store: Store, plan_id: str) -> str | None:
     plan = drive(store, plan_id, [Recover()])
     if before.delivery is None or before.delivery.journal is None or plan.delivery:
         return None
+    if before.delivery.started.pull_request:
+        return f"Publishing plan {plan_id} was interrupted. Run `eventplan publish {plan_id}` to finish it."
     what = f"the interrupted {'undo' if before.delivery.state is DeliveryState.UNDOING else 'apply'} of plan {plan_id}"
     error = plan.deliveries[before.deliveries.index(before.delivery)].error
     return f"Rolled back {what} ({error.removeprefix('rolled back: ')})." if error else f"Finished {what}."

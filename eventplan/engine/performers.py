@@ -12,6 +12,7 @@ from msgspec import convert
 from eventplan.actors import strategist
 from eventplan.actors.strategist import StrategizeResult
 from eventplan.delivery.deliverer import Deliverer
+from eventplan.delivery.pull_request import Describe
 from eventplan.domain import effects as fx
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Merge, Pending, Side
@@ -39,6 +40,8 @@ class Means:
     workers: Callable[[Callable[[], Boundaries]], Workers] = lambda boundaries: LocalWorkers(boundaries())
     strategist: Callable[[PlanState], StrategizeResult] | None = None
     lent: Lent | None = None
+    # A pull request's body is a view, which the engine does not import.
+    describe: Describe = lambda *_: ""
 
 
 class Performers:
@@ -115,7 +118,7 @@ class Performers:
 
     @cached_property
     def _deliverer(self) -> Deliverer:
-        deliverer = Deliverer(self._store, self._plan, self._boundaries, self._user)
+        deliverer = Deliverer(self._store, self._plan, self._boundaries, self._user, self._means.describe)
         self._stack.callback(deliverer.close)
         return deliverer
 

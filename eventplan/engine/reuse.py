@@ -18,8 +18,8 @@ from eventplan.engine.spawning import read_spawn
 from eventplan.store.store import Store
 from eventplan.vcs.merge.merger import Merger
 
-# These decide when and how often a subplan runs, not what it writes.
-_SCHEDULING = ("max_retries", "timeout_seconds", "attempts_in_parallel", "worker_resources", "depth")
+# These decide when and how often a subplan runs, and how it lands, not what it writes.
+_SCHEDULING = ("max_retries", "timeout_seconds", "attempts_in_parallel", "worker_resources", "depth", "message")
 
 
 class Reuser:

@@ -18,10 +18,10 @@ class Project(Calls):
 
         serve(self, port, on_ready)
 
-    def mcp(self, *, allow_apply: bool = False) -> None:
+    def mcp(self, *, allow_apply: bool = False, allow_publish: bool = False) -> None:
         """Serve the Model Context Protocol on stdin and stdout."""
         if not find_spec("mcp"):
             raise missing_extra("agents", "The MCP server")
         from eventplan.frontends.mcp.server import serve
 
-        serve(self, allow_apply)
+        serve(self, allow_apply, allow_publish)

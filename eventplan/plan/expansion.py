@@ -216,7 +216,9 @@ def _nested_settings(plan: Plan, source: str) -> Record:
     for key in _WHOLE_RUN:
         if getattr(plan, key):
             raise ValidationError(f"{source}: a nested plan cannot have `{key}`", "move it to the outermost plan.")
-    settings = plan.model_dump(include={"env", "secrets", "max_retries", "timeout_seconds"}, exclude_unset=True)
+    settings = plan.model_dump(
+        include={"env", "secrets", "max_retries", "timeout_seconds", "message"}, exclude_unset=True
+    )
     settings["protect"] = [item.protect for item in invariants_of(plan) if item.protect]
     settings["rules"] = [item.text for item in invariants_of(plan)]
     return {key: value for key, value in settings.items() if value or value == 0}

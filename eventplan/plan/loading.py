@@ -11,13 +11,23 @@ import pydantic
 
 from eventplan.domain.errors import TooLargeError, ValidationError, did_you_mean
 from eventplan.domain.work import MAX_SUBPLANS
-from eventplan.plan.schema import MAX_FILE_BYTES, AgentEntry, Invariant, Plan, ResourceEntry, SubplanEntry, source_of
+from eventplan.plan.schema import (
+    MAX_FILE_BYTES,
+    AgentEntry,
+    Invariant,
+    Plan,
+    PullRequestEntry,
+    ResourceEntry,
+    SubplanEntry,
+    source_of,
+)
 
 _TABLES: dict[object, type[pydantic.BaseModel]] = {
     "subplans": SubplanEntry,
     "invariants": Invariant,
     "agents": AgentEntry,
     "resources": ResourceEntry,
+    "pull_request": PullRequestEntry,
 }
 _PATTERN_HELP = {
     "call": 'must look like "package.module:function"',

@@ -85,6 +85,16 @@ class ResourceEntry(Model):
     parents: list[str] = []
 
 
+class PullRequestEntry(Model):
+    branch: Filled | None = None
+    title: Filled | None = None
+    body: Text | None = None
+    base: Filled | None = None
+    labels: list[Filled] = []
+    reviewers: list[Filled] = []
+    draft: Flag = False
+
+
 class SubplanEntry(Model):
     run: Filled | Arguments | None = None
     call: Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")] | None = None
@@ -103,6 +113,7 @@ class SubplanEntry(Model):
     timeout_seconds: Seconds | None = None
     attempts_in_parallel: int = Field(default=1, strict=True, ge=1, le=64)
     worker_resources: dict[str, Seconds] = {}
+    message: Filled | None = None
 
     @model_validator(mode="after")
     def _one_actor(self) -> Self:
@@ -145,6 +156,8 @@ class Plan(SubplanConfig):
     setup: Filled | None = None
     agents: dict[str, AgentEntry] = {}
     resources: dict[Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$")], ResourceEntry] = {}
+    message: Filled | None = None
+    pull_request: PullRequestEntry = Field(default_factory=PullRequestEntry)
     subplans: dict[str, SubplanEntry] = {}
 
     _source: Source = PrivateAttr(default_factory=Source)

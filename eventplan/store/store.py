@@ -195,6 +195,12 @@ class Store:
         sql = "SELECT plan_id FROM events WHERE type = 'apply_complete' GROUP BY plan_id ORDER BY max(position) DESC"
         return [plan_id for (plan_id,) in self.log.query(sql)]
 
+    def delivering_tree(self, tree: str) -> list[str]:
+        """The plans that set out to land this tree, the latest first."""
+        names = "json_extract(data, '$.git_tree'), json_extract(data, '$.landed')"
+        sql = f"SELECT plan_id FROM events WHERE type = 'apply_started' AND json_valid(data) AND ? IN ({names})"
+        return [plan_id for (plan_id,) in self.log.query(f"{sql} GROUP BY 1 ORDER BY max(position) DESC", (tree,))]
+
     def result_with(self, key: str) -> Event | None:
         """The latest event that completed this definition on this input."""
         sql = "SELECT e.* FROM results r JOIN events e USING (plan_id, version) WHERE r.key = ?"

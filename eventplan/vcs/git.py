@@ -40,14 +40,24 @@ def _environment(cwd: Path, hermetic: bool) -> dict[str, str]:
 
 
 def run_git(
-    cwd: Path, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None, hermetic: bool = False
+    cwd: Path,
+    *arguments: str,
+    stdin: bytes = b"",
+    env: Mapping[str, str] | None = None,
+    hermetic: bool = False,
+    attended: bool = False,
 ) -> subprocess.CompletedProcess[bytes]:
-    """`hermetic` is for work on the store, whose results must be the same whatever the user has set."""
+    """`hermetic` is for work on the store, whose results must be the same whatever the user has set.
+
+    With `attended` it keeps the terminal, so that ssh and gpg can ask for a passphrase.
+    """
     environment = {**_environment(cwd, hermetic), "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C", **(env or {})}
     command = ["git", "-C", str(cwd), *arguments]
     try:
         # In its own session, so that Ctrl-C reaches the runner alone and is not taken for a failure of git's.
-        return subprocess.run(command, input=stdin, capture_output=True, env=environment, start_new_session=True)
+        return subprocess.run(
+            command, input=stdin, capture_output=True, env=environment, start_new_session=not attended
+        )
     except FileNotFoundError:
         raise ConfigurationError("git is not installed", "install git 2.38 or later.") from None
 

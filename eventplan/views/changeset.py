@@ -24,23 +24,18 @@ class ChangeSet:
     tool_calls: list[Record]
 
 
-def work_of(trees: Trees, plan: PlanState, sub: Subplan | None) -> Revision:
+def work_of(trees: Trees, plan: PlanState, sub: Subplan | None, attempt: int | None = None) -> Revision:
     """What has merged so far; or what one subplan wrote, even if it then failed."""
+    if attempt is not None:
+        return _attempted(sub, attempt)
     if sub is None:
         return Revision(plan.base, trees.write(plan.tree, plan.pending))
     return sub.latest or Revision(plan.base, plan.base)
 
 
-def chosen_work(
-    trees: Trees, plan: PlanState, name: str | None, attempt: int | None, resource: str | None, patterns: Sequence[str]
-) -> Revision:
-    """The part of a plan's work that `diff` was asked for."""
-    if resource is not None and resource not in plan.settings.resources:
-        raise ValidationError(f'plan {plan.id} has no resource "{resource}"', "name one from its [resources].")
-    sub = plan.find(name) if name else None
-    work = work_of(trees, plan, sub) if attempt is None else _attempted(sub, attempt)
-    base, tree = (trees.split(side, resource) for side in work)
-    if not patterns:
+def narrowed(trees: Trees, base: TreeId, tree: TreeId, path: str | Sequence[str]) -> Revision:
+    """Only the changes to paths that match."""
+    if not (patterns := [path] if isinstance(path, str) else path):
         return Revision(base, tree)
     try:
         wanted = matcher([re.sub(r"^\./|^\.$", "/", pattern) + "*" * (pattern in (".", "./")) for pattern in patterns])
@@ -58,15 +53,17 @@ def _attempted(sub: Subplan | None, number: int) -> Revision:
     return Revision(attempt.start_tree, attempt.tree or attempt.start_tree)
 
 
-def changeset(trees: Trees, plan: PlanState, sub: Subplan | None = None) -> ChangeSet:
-    base, tree = work_of(trees, plan, sub)
-    files = changed_files(trees, base, tree)
+def changeset(
+    trees: Trees,
+    plan: PlanState,
+    sub: Subplan | None = None,
+    attempt: int | None = None,
+    path: str | Sequence[str] = (),
+) -> ChangeSet:
+    base, tree = narrowed(trees, *work_of(trees, plan, sub, attempt), path)
+    files = {
+        display_path(name): "deleted" if new is None else "modified" if old else "added"
+        for name, (old, new) in trees.diff(base, tree).items()
+    }
     calls = [call for one in ([sub] if sub else plan.in_merge_order()) for call in tool_calls(one)]
     return ChangeSet(changeset_id(base, tree), base, tree, files, calls if sub else plans_own_tool_calls(plan) + calls)
-
-
-def changed_files(trees: Trees, base: TreeId, tree: TreeId) -> dict[str, str]:
-    return {
-        display_path(path): "deleted" if new is None else "modified" if old else "added"
-        for path, (old, new) in trees.diff(base, tree).items()
-    }

@@ -1,27 +1,23 @@
 """A plan as a file: the page with its data inside, or a Markdown summary."""
 
-import re
-
 from eventplan.domain import events as ev
 from eventplan.domain.ids import Record
 from eventplan.domain.state import PlanState
 from eventplan.store.store import Store
-from eventplan.views.changeset import changeset
+from eventplan.views.markdown import markdown
 from eventplan.views.page.view import diff_text, moment, output_text, page, view
-from eventplan.views.status import PlanStatus, plan_status, subplan_status, to_json
+from eventplan.views.status import plan_status, subplan_status, to_json
 from eventplan.views.verify import verify
 
 # Diffs of earlier moments and of single subplans, and output, are kept until they add up to this.
 BUDGET_CHARS = 20_000_000
 MAX_MOMENT_DIFFS = 200
-MAX_GRAPH_SUBPLANS = 60
 
 
 def render(store: Store, plan_id: str, format: str) -> str:
     plan, verification = store.load(plan_id), verify(store, plan_id)
     if format == "markdown":
-        files = {} if plan.collected else changeset(store.trees, plan).files
-        return _markdown(plan_status(plan, store.is_live(plan_id)), files, verification.ok)
+        return markdown(store.trees, plan, verifies=verification.ok)
     return page({"verification": to_json(verification), **_embedded(store, plan_id, plan.version)})
 
 
@@ -64,49 +60,3 @@ def _embedded(store: Store, plan_id: str, last: int) -> Record:
         "diffs": [[sub.name, kept(diff_text(store, final, sub))] for sub in subs],
         "outputs": {name: kept(output_text(store, plan_id, None, name)) for name in dict.fromkeys(names) if name},
     }
-
-
-def _text(text: str) -> str:
-    """As character references, punctuation is text in Markdown, in HTML and in a table's cell."""
-    return re.sub(r"[\\`*_\[\]<>|&#!~$@:]|^[-+=]", lambda match: f"&#{ord(match[0])};", " ".join(text.split()))
-
-
-def _label(text: str) -> str:
-    return re.sub(r"[^\w ./-]", lambda match: f"#{ord(match[0])};", text)
-
-
-def _graph(status: PlanStatus) -> list[str]:
-    if len(status.subplans) > MAX_GRAPH_SUBPLANS:
-        return [f"The graph of {len(status.subplans):,} subplans is too large to draw here."]
-    index = {sub.name: sub.index for sub in status.subplans}
-    lines = ["```mermaid", "flowchart LR"]
-    for sub in sorted(status.subplans, key=lambda sub: sub.index):
-        lines.append(f'  s{sub.index}["{_label(sub.name)}<br>{sub.state}"]')
-        lines += [f"  s{index[need]} --> s{sub.index}" for need in sub.needs]
-    return [*lines, "```"]
-
-
-def _markdown(status: PlanStatus, files: dict[str, str], verifies: bool) -> str:
-    chain = f"The log {'verifies' if verifies else '**does not verify**'}, with head `{status.head}`."
-    lines = [f"## {_text(status.name)}", "", f"Plan {_text(status.id)}: **{status.phase} {status.state}**. {chain}", ""]
-    lines += [*_graph(status), "", "| Subplan | State | Attempts | Work | Error |", "|---|---|---|---|---|"]
-    for sub in sorted(status.subplans, key=lambda sub: sub.index):
-        cells = sub.name, sub.state, "reused" if sub.cached else str(sub.attempt), sub.work[:200], sub.error or ""
-        lines.append(f"| {' | '.join(map(_text, cells))} |")
-    sections = {
-        "Warnings": [text for text in status.warnings if not any(text in check.warnings for check in status.checks)],
-        "Conflicts": [f"{item.path}, between {' and '.join(item.subplans)}" for item in status.conflicts],
-        "Discarded by the merge": [f"{item.path}, between {' and '.join(item.subplans)}" for item in status.discarded],
-        "Checks": [
-            f"{'passed' if check.passed else 'failed'} - {check.command}"
-            + (f" (culprits {', '.join(check.culprits)})" if check.culprits else "")
-            + "".join(f". Warning: {warning}" for warning in check.warnings)
-            for check in status.checks
-        ],
-        "Definition of done": [f"{item['verdict']} - {item['text']}" for item in status.decisions],
-        "Changed files": [f"{kind} {path}" for path, kind in files.items()],
-    }
-    for title, items in sections.items():
-        if items:
-            lines += ["", f"### {title}", "", *(f"- {_text(item)}" for item in items)]
-    return "\n".join(lines) + "\n"

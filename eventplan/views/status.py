@@ -12,9 +12,9 @@ from eventplan.domain import events as ev
 from eventplan.domain import state as domain
 from eventplan.domain.candidates import display_path
 from eventplan.domain.conflicts import Conflict, conflicts_of
-from eventplan.domain.ids import Record
+from eventplan.domain.ids import Record, TreeId
 from eventplan.domain.moves import is_applied, next_command, objection, rebase_command
-from eventplan.domain.state import SUCCEEDED, PlanState, Stage, Subplan, SubplanState, Verdict
+from eventplan.domain.state import SUCCEEDED, DeliveryState, PlanState, Stage, Subplan, SubplanState, Verdict
 from eventplan.domain.wording import count
 from eventplan.domain.work import CallFunction, Lent, OnlyChecks, PromptAgent, RunCommand, describe_work
 
@@ -141,6 +141,7 @@ class PlanStatus:
     deliveries: list[Delivery] = field(default_factory=list)
     commit: str | None = None
     behind: int = 0
+    preview: Record | None = None
 
     def to_json(self) -> Record:
         record: Record = to_json(self)
@@ -261,10 +262,14 @@ def _check(verdict: Verdict) -> Check:
     return Check(check.command, verdict.passed, *blame, check.error, check.output, list(check.warnings))
 
 
+def checks_on(plan: PlanState, tree: TreeId) -> list[Check]:
+    return list(map(_check, plan.verdicts.get(tree, {}).values()))
+
+
 def _delivery(plan: PlanState, one: domain.Delivery) -> Delivery:
-    checks = list(map(_check, plan.verdicts.get(one.landed, {}).values())) if one.landed else []
+    checks = checks_on(plan, one.landed) if one.landed else []
     checked, commit = (one.journal.checked, one.journal.commit) if one.journal else (False, None)
-    return Delivery(str(one.kind), str(one.state), checked, one.branch, None, commit, one.error, checks)
+    return Delivery(str(one.kind), str(one.state), checked, one.branch, one.url, commit, one.error, checks)
 
 
 def _unused_corrections(plan: PlanState) -> Iterator[str]:
@@ -278,7 +283,8 @@ def _unused_corrections(plan: PlanState) -> Iterator[str]:
 
 def _behind(plan: PlanState, root: Path | None) -> int:
     """A result that has landed for good is not behind, although its own commits may have moved HEAD."""
-    if root is None or plan.origin.commit is None or is_applied(plan) or objection(plan, ev.CandidateOpened):
+    done = is_applied(plan) or any(one.state is DeliveryState.MERGED for one in plan.deliveries[-1:])
+    if root is None or plan.origin.commit is None or done or objection(plan, ev.CandidateOpened):
         return 0
     from eventplan.vcs.git import commits_between
 

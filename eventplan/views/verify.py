@@ -1,17 +1,20 @@
 """Proving a plan's record: its chain, its transitions, its files, its merges and its projections."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Candidate, Side
 from eventplan.domain.decide.merge_line import starting_candidate
 from eventplan.domain.errors import EventplanError, StoreError, ValidationError
 from eventplan.domain.fold import fold
-from eventplan.domain.state import PlanState
+from eventplan.domain.state import DeliveryState, PlanState
 from eventplan.domain.work import MergeStrategy
 from eventplan.store.projections import Plans
 from eventplan.store.store import BrokenHistoryError, Store
+from eventplan.vcs.commits import object_named, require_commit
+from eventplan.vcs.git import git
 from eventplan.vcs.merge.merger import Merger
 
 
@@ -26,6 +29,9 @@ class Verification:
     problem: str | None = None
     version: int | None = None
     projections_rebuilt: bool = False
+    # For a commit: its id, and the checks that passed on its tree.
+    commit: str | None = None
+    checks: list[str] = field(default_factory=list)
 
 
 def read_head(pasted: str) -> str:
@@ -70,6 +76,33 @@ def verify(store: Store, plan_id: str, head: str | None = None) -> Verification:
     if rebuilt := not (sound and store.results_are_sound(plan_id)):
         store.log.rebuild()
     return Verification(plan_id, True, plan.version, plan.head, projections_rebuilt=rebuilt)
+
+
+def verify_commit(store: Store | None, root: Path, name: str, plan_id: str | None) -> Verification:
+    """Whether a commit's tree is one that a plan delivered, checked, and that plan's log is sound."""
+    commit = require_commit(root, name)
+    tree, text = object_named(root, f"{commit}^{{tree}}") or "", git(root, "cat-file", "commit", commit)
+    heads = [head.decode() for head in re.findall(rb"(?m)^Eventplan-Head: *(\S+)", text)[-1:]]
+    found = [one for one in (store.delivering_tree(tree) if store else ()) if plan_id in (None, one)]
+    results = [_verify_delivery(store, one, tree, heads[0] if heads else None) for one in found if store]
+    unknown = Verification("", False, 0, "", f"no plan in this store delivered the files of commit {commit[:12]}")
+    return replace(max(results, key=lambda result: result.ok, default=unknown), commit=commit)
+
+
+def _verify_delivery(store: Store, plan_id: str, tree: str, head: str | None) -> Verification:
+    if not (result := verify(store, plan_id, head)).ok:
+        return result
+    plan = store.load(plan_id)
+    made = [one for one in plan.deliveries if one.journal and tree in (one.started.git_tree, one.landed)]
+    if not (made := [one for one in made if one.is_complete or one.state is DeliveryState.UNDONE]):
+        return replace(result, ok=False, problem=f"plan {plan_id} did not finish delivering these files")
+    # A plan with no checks has none to pass, but it must have completed.
+    if any(
+        one.started.checked or (not plan.settings.checks and store.load(plan_id, one.version).has_passed)
+        for one in made
+    ):
+        return replace(result, checks=list(plan.settings.checks))
+    return replace(result, ok=False, problem=f"plan {plan_id} delivered these files unchecked")
 
 
 def _check_objects(store: Store, fact: ev.Fact, seen: set[str]) -> None:

@@ -18,15 +18,19 @@ from sdist import download  # noqa: E402
 TOOLS = ["ruff==0.17.8", "codespell==2.4.3", "pytest==9.2.0"]
 
 
-def main(folder: Path) -> None:
+def fetch(folder: Path) -> Path:
+    """Put click in FOLDER/click, and install the tools. Returns the folder of their programs."""
     if folder.exists():
         sys.exit(f"{folder} already exists; name a new folder.")
     download("click", "7.1.2", folder / "click")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "tools"], check=True)
     pip = [sys.executable, "-m", "pip", "--python", folder / "tools/bin/python"]
     subprocess.run([*pip, "install", "-q", *TOOLS], check=True)
-    os.environ["PATH"] = f"{folder}/tools/bin:{os.environ['PATH']}"
+    return folder / "tools/bin"
 
+
+def main(folder: Path) -> None:
+    os.environ["PATH"] = f"{fetch(folder)}:{os.environ['PATH']}"
     for plan, expected in (("breaks.toml", 1), ("passes.toml", 0)):
         print(f"\n$ eventplan run {plan} --apply", flush=True)
         command = [sys.executable, "-m", "eventplan", "-C", folder / "click", "run", HERE / plan, "--apply"]

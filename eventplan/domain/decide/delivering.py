@@ -1,13 +1,15 @@
 """Landing a result, and taking it back. What lands as checked has passed on exactly that tree."""
 
+import re
 import shlex
-from typing import NoReturn
+from dataclasses import replace
+from typing import NoReturn, TypeVar
 
 from eventplan.domain import events as ev
-from eventplan.domain.commands import Deliver
+from eventplan.domain.commands import Deliver, Publish
 from eventplan.domain.decide.checks import CancelledError, judge
 from eventplan.domain.decide.run import Flow, HaltError, Run
-from eventplan.domain.effects import OpenWorkers, PrepareDelivery, PrepareUndo, Write
+from eventplan.domain.effects import Landing, OpenWorkers, PrepareDelivery, PrepareUndo, Write
 from eventplan.domain.errors import EventplanError, MergeConflictError, PlanError
 from eventplan.domain.machines import PLAN
 from eventplan.domain.moves import command, require, way_on
@@ -16,27 +18,62 @@ from eventplan.domain.wording import some
 
 # The user's files may change while they are checked, and are then checked again.
 MAX_ROUNDS = 3
+_R = TypeVar("_R", bound=Deliver)
 
 
 def deliver(run: Run, request: Deliver) -> Flow[None]:
     if request.if_passed and not run.plan.has_passed:
         return
-    _require_deliverable(run.plan, request)
+    request = deliverable(run.plan, request)
     try:
         journal = yield from _checked_journal(run, request)
     except (HaltError, CancelledError):
         _give_up(run, "interrupted", KeyboardInterrupt())
     except EventplanError as error:
         _give_up(run, str(error), error)
-    if journal:
+    if isinstance(journal, ev.ApplyStarted):
         run.emit(journal)
-        yield from _write(run, after_crash=False)
-    elif run.plan.delivery:
-        run.emit(ev.DeliveryRefused(error="it had landed meanwhile"))
+        return (yield from _write(run, after_crash=False))
+    if run.plan.delivery:
+        run.emit(ev.DeliveryRefused(error=f"it was {journal.state if journal else 'delivered'} meanwhile"))
+    if journal:
+        note_ending(run, journal)
+
+
+def note_ending(run: Run, ended: ev.PullRequestEnded) -> None:
+    known = [one.state.value for one in run.plan.deliveries if one.url == ended.url]
+    if known[-1:] != [ended.state.value]:
+        run.emit(ended)
+
+
+def deliverable(plan: PlanState, request: _R) -> _R:
+    """The request with its defaults written out, or a refusal."""
+    if not isinstance(request, Publish):
+        _require_deliverable(plan, request)
+        return request
+    if not plan.has_passed and not plan.collected:
+        refusal = MergeConflictError if plan.stage is Stage.CONFLICTED else PlanError
+        raise refusal(f"cannot publish plan {plan.id}: {plan.error or 'it has not passed'}", f"run `{way_on(plan)}`.")
+    require(plan, ev.ApplyStarted, "publish")
+    made = [one.started for one in plan.deliveries if one.journal and one.branch]
+    names = [one.branch for one in plan.landed() if one.branch]
+    pushed = next((one.branch for one in reversed(made) if one.pull_request), None)
+    slug = re.sub(r"\W+", "-", plan.created.name.lower(), flags=re.ASCII).strip("-")[:50]
+    unnamed = f"eventplan/{slug if slug not in ('', 'plan') else plan.id.lower()}"
+    branch = request.branch or pushed or plan.settings.pull_request.branch or (names or [unnamed])[-1]
+    if (last := next((one for one in reversed(made) if one.branch == branch), None)) is None:
+        return replace(request, branch=branch)
+    request = replace(request, branch=branch, squash=last.squash, signoff=last.signoff)
+    if (target := last.pull_request) and request.remote in (None, last.remote):
+        forge, url = request.forge or target.forge, request.forge_url or (None if request.forge else target.forge_url)
+        return replace(request, remote=last.remote, forge=forge, forge_url=url, draft=request.draft or target.draft)
+    return request
 
 
 def _again(plan: PlanState, request: Deliver, flag: str) -> str:
-    return command("apply", plan, flag, *(["--branch", request.branch] if request.branch else []))
+    flags = {"--squash": request.squash, "--signoff": request.signoff, "--update": request.update}
+    branch = ["--branch", request.branch, *(name for name, given in flags.items() if given)] if request.branch else []
+    return command("apply", plan, flag, *branch)
 
 
 def _require_deliverable(plan: PlanState, request: Deliver) -> None:
@@ -49,12 +86,17 @@ def _require_deliverable(plan: PlanState, request: Deliver) -> None:
         raise PlanError(f"cannot apply plan {plan.id}: {plan.error or 'it did not complete'}", hint)
 
 
-def _checked_journal(run: Run, request: Deliver) -> Flow[ev.ApplyStarted | None]:
+def _checked_journal(run: Run, request: Deliver) -> Flow[ev.ApplyStarted | ev.PullRequestEnded | None]:
     plan, unchecked = run.plan, f"to land it unchecked, run `{_again(run.plan, request, '--no-check')}`."
+    verb = "publish" if isinstance(request, Publish) else "apply"
+    if verb == "publish":
+        unchecked = f"commit what the checks need, then run `{command('rebase', plan)}`."
     for rounds in range(MAX_ROUNDS + 1):
         landing = yield from run.ask(PrepareDelivery(request))
-        if landing is None or landing.journal:
-            return landing and landing.journal
+        if not isinstance(landing, Landing):
+            return landing
+        if landing.journal:
+            return landing.journal
         if rounds < MAX_ROUNDS:
             assert landing.tree is not None
             yield from run.ask(OpenWorkers(landing.origin))
@@ -64,7 +106,7 @@ def _checked_journal(run: Run, request: Deliver) -> Flow[ev.ApplyStarted | None]
             if broken := plan.unproven_on(landing.tree):
                 where = "without your uncommitted edits" if request.branch else "on your files as they are now"
                 hint = f"nothing was changed. `{command('logs', plan)}` has the output; {unchecked}"
-                raise PlanError(f"cannot apply plan {plan.id}: {where}, checks fail: {some(broken)}", hint)
+                raise PlanError(f"cannot {verb} plan {plan.id}: {where}, checks fail: {some(broken)}", hint)
     hint = f"nothing was changed. Have git ignore what is being written, such as a log; or {unchecked}"
     raise PlanError(
         f"cannot apply plan {plan.id}: your files changed during each of {MAX_ROUNDS} rounds of checks", hint
@@ -105,6 +147,6 @@ def _write(run: Run, after_crash: bool) -> Flow[None]:
     if written.error:
         run.emit((ev.UndoErrored if undoing else ev.ApplyErrored)(error=written.error))
     else:
-        run.emit(ev.UndoComplete() if undoing else ev.ApplyComplete())
+        run.emit(ev.UndoComplete() if undoing else ev.ApplyComplete(url=written.url))
     if written.refusal:
         run.halt(written.refusal)

@@ -34,6 +34,8 @@ Subplan = Annotated[str | None, typer.Option(metavar="NAME", help="Only this sub
 At = Annotated[int | None, typer.Option(metavar="VERSION", help="As it was just after this event.")]
 Follow = Annotated[bool, typer.Option("--follow", "-f", help="Keep going until the plan's runner stops.")]
 Apply = Annotated[bool, typer.Option("--apply", help="Apply the result if the plan passes.")]
+Forge = Annotated[str | None, typer.Option(metavar="KIND", help="github, gitlab or gitea. Also EVENTPLAN_FORGE.")]
+ForgeUrl = Annotated[str | None, typer.Option(metavar="URL", help="The forge's address. Also EVENTPLAN_FORGE_URL.")]
 Workers = Annotated[
     str | None, typer.Option(metavar="WHERE", help="dask://HOST:PORT, or dask for a local cluster. Default: here.")
 ]

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from eventplan.domain.errors import ValidationError
-from eventplan.frontends.cli.app import At, Json, PlanId, app, project
+from eventplan.frontends.cli.app import At, Json, PlanId, app, option, project
 from eventplan.frontends.cli.reading import show_event
 from eventplan.frontends.cli.terminal import columns, complain, one_line, say, say_json
 
@@ -45,18 +45,25 @@ def verify(
     head: Annotated[
         str | None, typer.Option(metavar="HASH", help="A hash, kept elsewhere, that the chain must hold.")
     ] = None,
+    commit: Annotated[str | None, option("REV", "Prove that this commit is what a plan checked and delivered.")] = None,
     as_json: Json = False,
 ) -> None:
     """Check a plan's chain, transitions, files and merges."""
-    result = project().verify(plan_id, head=head)
+    result = project().verify(plan_id, head=head, commit=commit)
     if as_json:
         say_json(result)
+    elif result.ok and result.commit:
+        say(f"Commit {result.commit[:12]} is what plan {result.plan_id} delivered, and its log verifies.", "green")
+        say("\n".join(f"  ✓ passed: {check}" for check in result.checks) or "  That plan has no checks.")
     elif result.ok:
         say(f"Plan {result.plan_id} verifies: {result.events} events, head {result.head}", "green")
     if result.projections_rebuilt:
         say("The projections were damaged, and have been rebuilt from the log.", err=True)
     if result.problem:
-        complain(result.problem, "restore the store from a copy, or import an export into a new one.")
+        hint = "restore the store from a copy, or import an export into a new one."
+        if commit and result.version is None:
+            hint = "name the last commit of the branch. If another machine made it, import that plan's export first."
+        complain(result.problem, hint)
         raise typer.Exit(1)
 
 

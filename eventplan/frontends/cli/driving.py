@@ -63,6 +63,7 @@ def run(
     check: Annotated[list[str] | None, option("CMD", "A further check on the merged result. Repeat it.")] = None,
     apply: Apply = False,
     base: Annotated[str | None, option("REF", "Start from this git revision, not from your files.")] = None,
+    branch: Annotated[str | None, option("NAME", "If the plan passes, commit its result to this new branch.")] = None,
     mode: Annotated[str | None, option("NAME", "dependency_ordered, sequential or parallel.")] = None,
     max_parallel: Annotated[int | None, option("N", "How many subplans run at once.")] = None,
     merge: Annotated[
@@ -103,7 +104,7 @@ def run(
     loaded = _with_flags(loaded, {**flags, "timeout_seconds": timeout_seconds}, check or [])
     if goal is not None:
         _confirm(loaded, save, yes)
-    drive(Project.run, as_json, loaded, apply=apply, base=base, workers=workers)
+    drive(Project.run, as_json, loaded, apply=apply, base=base, branch=branch, workers=workers)
 
 
 @app.command()

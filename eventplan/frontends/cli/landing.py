@@ -1,13 +1,27 @@
 """Commands that land a result, or take it back."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
 
 from eventplan.domain.errors import PlanError
-from eventplan.frontends.cli.app import Json, PlanId, app, option, project
+from eventplan.frontends.cli.app import Forge, ForgeUrl, Json, PlanId, app, option, project
 from eventplan.frontends.cli.render import show_checks, show_failures, show_files, show_next, show_warnings
 from eventplan.frontends.cli.terminal import say, say_json
+from eventplan.frontends.project import Project
+from eventplan.views.status import PlanStatus
+
+
+@contextmanager
+def _showing_failed_checks(here: Project, before: PlanStatus) -> Iterator[None]:
+    try:
+        yield
+    except PlanError:
+        if len((after := here.status(before.id)).deliveries) > len(before.deliveries):
+            show_failures(here, after, err=True)
+        raise
 
 
 @app.command()
@@ -16,18 +30,18 @@ def apply(
     branch: Annotated[str | None, option("NAME", "Leave the files alone; make a commit for each subplan.")] = None,
     partial: Annotated[bool, typer.Option("--partial", help="Take what merged from a plan that failed.")] = False,
     no_check: Annotated[bool, typer.Option("--no-check", help="Land it even if that tree has no verdict.")] = False,
+    squash: Annotated[bool, typer.Option("--squash", help="Give the branch one commit for the whole plan.")] = False,
+    update: Annotated[bool, typer.Option("--update", help="Replace the branch, if it is eventplan's own.")] = False,
+    signoff: Annotated[bool, typer.Option("--signoff", help="Add Signed-off-by to each commit.")] = False,
     as_json: Json = False,
 ) -> None:
     """Merge a plan's result onto your files, check that, and write it, all or nothing."""
     here = project()
     before = here.status(plan_id)
     show_warnings(before, err=as_json)
-    try:
-        status = here.apply(before.id, branch=branch, partial=partial, no_check=no_check)
-    except PlanError:
-        if len((after := here.status(before.id)).deliveries) > len(before.deliveries):
-            show_failures(here, after, err=True)
-        raise
+    with _showing_failed_checks(here, before):
+        style = {"squash": squash, "update": update, "signoff": signoff}
+        status = here.apply(before.id, branch=branch, partial=partial, no_check=no_check, **style)
     if again := status.version == before.version:
         say(f"Plan {status.id} is already applied; nothing changed.", err=as_json)
     if as_json:
@@ -43,6 +57,50 @@ def apply(
         if branch and not status.changed:
             say("The branch has no commit of its own.")
         show_next(status)
+
+
+@app.command()
+def publish(
+    plan_id: PlanId = None,
+    branch: Annotated[str | None, option("NAME", "Default: the plan's own, or one named after it.")] = None,
+    remote: Annotated[str | None, option("NAME", "Default: where git would push.")] = None,
+    draft: Annotated[bool, typer.Option("--draft", help="Open it as a draft.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would be published; write nothing.")] = False,
+    forge: Forge = None,
+    forge_url: ForgeUrl = None,
+    as_json: Json = False,
+) -> None:
+    """Push a plan's result as a branch, and open or update its pull request."""
+    here = project()
+    before = here.status(plan_id)
+    show_warnings(before, err=as_json)
+    with _showing_failed_checks(here, before):
+        where = {"branch": branch, "remote": remote, "forge": forge, "forge_url": forge_url}
+        status = here.publish(before.id, draft=draft, dry_run=dry_run, **where)
+    say(_published(before, status), err=as_json)
+    if as_json:
+        say_json(status)
+    elif status.version > before.version:
+        show_checks(status.deliveries[-1].checks)
+
+
+def _published(before: PlanStatus, status: PlanStatus) -> str:
+    if (preview := status.preview) and preview["title"]:
+        return (
+            "Would push {branch} to {repository}, and {action} a pull request into {base}:\n\n{title}\n\n{body}".format(
+                **preview
+            )
+        )
+    if preview and preview["url"]:
+        return f"{preview['url']} is no longer open, so nothing would be pushed."
+    last = next((one for one in reversed(status.deliveries) if one.url), None)
+    if last is None or preview or not status.changed:
+        return f"Plan {status.id} changed nothing, so there is nothing to publish."
+    if last.state == "closed":
+        return f"{last.url} was closed, and is not opened again. Reopen it there, or name another --branch."
+    if last.state == "merged":
+        return f"{last.url} is merged."
+    return f"{'Already published' if status.version == before.version else 'Published'}: {last.url}"
 
 
 @app.command()

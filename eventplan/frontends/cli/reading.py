@@ -10,7 +10,6 @@ from eventplan.domain.chain import Event
 from eventplan.frontends.cli.app import At, Follow, Json, PlanId, Subplan, app, as_typed, option, project
 from eventplan.frontends.cli.render import describe_state, show_conflicts, show_next, show_status
 from eventplan.frontends.cli.terminal import columns, one_line, pour, say, say_json
-from eventplan.project import plans_of
 from eventplan.views.status import to_json
 
 
@@ -101,18 +100,13 @@ def diff(
 ) -> None:
     """Print the changes as a patch that `git apply` takes. A terminal gets colour, and git's pager."""
     from eventplan.frontends.cli.pager import page_diff
-    from eventplan.views.changeset import changed_files, chosen_work
 
     here = project()
     found = here.status(plan_id, at=at)
     show = partial(here.diff, found.id, subplan=subplan, at=at, resource=resource, attempt=attempt, path=path or ())
     patch = show(stat=stat, name_only=name_only)
     if as_json:
-        changes = to_json(here.changes(found.id, subplan=subplan, at=at))
-        if path or attempt:
-            store, plan = plans_of(here).with_files(found.id, at)
-            work = chosen_work(store.trees, plan, subplan, attempt, resource, path or ())
-            changes["files"] = changed_files(store.trees, *work)
+        changes = to_json(here.changes(found.id, subplan=subplan, at=at, attempt=attempt, path=path or ()))
         return say_json(
             {**changes, "patch": patch.decode(errors="surrogateescape"), "conflicts": to_json(found.conflicts)}
         )

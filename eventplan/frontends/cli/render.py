@@ -113,7 +113,8 @@ def show_deliveries(status: PlanStatus) -> None:
         where = one.url or (f"the branch {one.branch}" if one.branch else "your files")
         unchecked = "unchecked" if status.checks or not status.ok else "the plan has no checks"
         how = one_line(one.error or ("checked" if one.checked else unchecked), 300)
-        say(f"  {where}: {one.state}, {how}", "red" if one.error else None if one.checked else "yellow")
+        how = f", {how}" if one.commit or not one.url else ""
+        say(f"  {where}: {one.state}{how}", "red" if one.error else None if one.checked else "yellow")
 
 
 def show_status(status: PlanStatus) -> None:
@@ -184,9 +185,11 @@ def conclude(project: Project, status: PlanStatus, as_json: bool) -> None:
             say_json(status)
         else:
             show_status(status)
-            applied = (status.phase, status.state) == ("apply", "complete")
+            title = "Changed files (not applied)"
+            if (status.phase, status.state) == ("apply", "complete"):
+                title = f"Changed on the branch {branch}" if (branch := status.deliveries[-1].branch) else "Applied"
             if not status.collected:
-                show_files("Applied" if applied else "Changed files (not applied)", project.changes(status.id).files)
+                show_files(title, project.changes(status.id).files)
                 show_failures(project, status)
             show_next(status)
     except SystemExit:

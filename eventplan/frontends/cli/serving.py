@@ -32,6 +32,9 @@ def report(
 
 
 @app.command()
-def mcp(allow_apply: Annotated[bool, typer.Option("--allow-apply", help="Also offer the apply tool.")] = False) -> None:
+def mcp(
+    allow_apply: Annotated[bool, typer.Option("--allow-apply", help="Also offer the apply tool.")] = False,
+    allow_publish: Annotated[bool, typer.Option("--allow-publish", help="Also offer the tools that push.")] = False,
+) -> None:
     """Serve the Model Context Protocol on stdin and stdout."""
-    project().mcp(allow_apply=allow_apply)
+    project().mcp(allow_apply=allow_apply, allow_publish=allow_publish)

@@ -17,7 +17,7 @@ from eventplan.frontends.background import in_background
 from eventplan.plan import loading
 from eventplan.plan.schema import Plan
 from eventplan.project import Project
-from eventplan.views.status import to_json
+from eventplan.views.status import PlanStatus, to_json
 
 Answer = dict[str, Any]
 _INSTRUCTIONS = """\
@@ -35,10 +35,12 @@ needs = ["imports"]
 Call run, then status with summary=true until `live` is false; `ok` says whether the plan passed. Then call diff
 with summary=true for the changed files, and with offset=0 for the patch. status with offset=0 lists the subplans.
 These answers come in pages: while one has a `next_offset`, pass that as `offset` to get more. With neither
-`summary` nor `offset`, an answer is whole, and may be too long for you."""
+`summary` nor `offset`, an answer is whole, and may be too long for you.
+To correct a result, use drop, amend or rebase rather than running the plan again."""
 # Clients refuse answers past about 25,000 tokens, and each answer is sent twice: as text and as data.
 PAGE_CHARS = 24_000
 _SUMMARY_ITEMS = 20
+_READING = "validate", "status", "events", "diff", "why", "verify"
 
 
 def _page(items: list[Any], offset: int, limit: int | None) -> tuple[list[Any], int | None]:
@@ -83,12 +85,65 @@ class _Tools:
         return {"subplans": [{"name": sub.name, "needs": sub.needs, "work": sub.work} for sub in subplans]}
 
     def run(
-        self, path: str | None = None, text: str | None = None, wait_seconds: float = 0, summary: bool = False
+        self,
+        path: str | None = None,
+        text: str | None = None,
+        wait_seconds: float = 0,
+        summary: bool = False,
+        base: str | None = None,
     ) -> Answer:
-        """Start a plan, and return its status, with its id, at once or after at most wait_seconds."""
-        plan_id, thread = in_background(partial(self._project.run, self._plan(path, text)))
+        """Start a plan, and return its status, with its id, at once or after at most wait_seconds.
+
+        `base` is a git revision to start from, in place of the user's files.
+        """
+        return self._started(partial(self._project.run, self._plan(path, text), base=base), wait_seconds, summary)
+
+    def _started(self, drive: Callable[..., PlanStatus], wait_seconds: float, summary: bool = True) -> Answer:
+        plan_id, thread = in_background(drive)
         thread.join(min(max(wait_seconds, 0), 600))
         return self.status(plan_id, summary)
+
+    def drop(
+        self, subplan: str, id: str | None = None, restore: bool = False, rerun: bool = False, wait_seconds: float = 0
+    ) -> Answer:
+        """Leave a subplan out, with all that needs it, or `restore` it. The checks then run again, as under run."""
+        return self._started(
+            partial(self._project.drop, id, subplan=subplan, restore=restore, rerun=rerun), wait_seconds
+        )
+
+    def amend(
+        self,
+        subplan: str,
+        id: str | None = None,
+        command: str | None = None,
+        prompt: str | None = None,
+        rerun: bool = False,
+        wait_seconds: float = 0,
+    ) -> Answer:
+        """Correct a subplan's result by a shell `command`, or a `prompt` to its agent. The checks then run again."""
+        amend = partial(self._project.amend, id, subplan=subplan, command=command, prompt=prompt, rerun=rerun)
+        return self._started(amend, wait_seconds)
+
+    def rebase(
+        self, id: str | None = None, onto: str | None = None, rerun: bool = False, wait_seconds: float = 0
+    ) -> Answer:
+        """Carry a result onto the user's files as they are now, or `onto` a git revision, and check it again."""
+        return self._started(partial(self._project.rebase, id, onto=onto, rerun=rerun), wait_seconds)
+
+    def verify(self, id: str | None = None, commit: str | None = None) -> Answer:
+        """Check a plan's log, or prove that a `commit` is what a plan checked and delivered."""
+        return {"verification": to_json(self._project.verify(id, commit=commit))}
+
+    def publish(
+        self,
+        id: str | None = None,
+        branch: str | None = None,
+        remote: str | None = None,
+        draft: bool = False,
+        dry_run: bool = False,
+    ) -> Answer:
+        """Push a result, and open or update its pull request, whose `url` is in `deliveries`."""
+        return _summary(self._project.publish(id, branch=branch, remote=remote, draft=draft, dry_run=dry_run).to_json())
 
     def status(
         self, id: str | None = None, summary: bool = False, offset: int | None = None, limit: int | None = None
@@ -114,17 +169,19 @@ class _Tools:
         summary: bool = False,
         offset: int | None = None,
         limit: int | None = None,
+        path: list[str] | None = None,
+        attempt: int | None = None,
     ) -> Answer:
-        """What has merged, or what one subplan changed, as a patch.
+        """What has merged, or what one subplan or one `attempt` of it changed, as a patch. `path` keeps to some globs.
 
         `summary` gives a page of the changed files instead. `offset` or `limit` gives a page of the patch's lines.
         """
         plan_id = self._project.status(id).id
-        files = self._project.changes(plan_id, subplan=subplan).files
+        files = self._project.changes(plan_id, subplan=subplan, attempt=attempt, path=path or ()).files
         if summary:
             listed, following = _page(list(files.items()), offset or 0, limit)
             return {"files": dict(listed), "count": len(files), "next_offset": following}
-        patch = self._project.diff(plan_id, subplan=subplan).decode(errors="replace")
+        patch = self._project.diff(plan_id, subplan=subplan, attempt=attempt, path=path or ()).decode(errors="replace")
         if offset is None and limit is None:
             return {"files": files, "patch": patch}
         # A line of a minified file can be longer than a page.
@@ -139,9 +196,16 @@ class _Tools:
         """Which plan and subplan wrote a line of a file; null if none did. The path counts from the project's root."""
         return {"written_by": to_json(self._project.why(file, line))}
 
-    def apply(self, id: str | None = None, branch: str | None = None) -> Answer:
+    def apply(
+        self,
+        id: str | None = None,
+        branch: str | None = None,
+        squash: bool = False,
+        update: bool = False,
+        signoff: bool = False,
+    ) -> Answer:
         """Merge a plan's result onto the user's files, or with `branch` commit it there instead."""
-        return self._project.apply(id, branch=branch).to_json()
+        return self._project.apply(id, branch=branch, squash=squash, update=update, signoff=signoff).to_json()
 
 
 def _served(tool: Callable[..., Answer]) -> Callable[..., Answer]:
@@ -157,9 +221,10 @@ def _served(tool: Callable[..., Answer]) -> Callable[..., Answer]:
     return call
 
 
-def serve(project: Project, allow_apply: bool) -> None:
+def serve(project: Project, allow_apply: bool, allow_publish: bool) -> None:
     server, tools = MCPServer("eventplan", instructions=_INSTRUCTIONS, log_level="WARNING"), _Tools(project)
-    for name in ("validate", "run", "status", "events", "diff", "cancel", "why", *(["apply"] if allow_apply else [])):
-        hints = ToolAnnotations(read_only_hint=name not in ("run", "cancel", "apply"))
+    writing = ["run", "cancel", "drop", "amend", "rebase", *["apply"] * allow_apply, *["publish"] * allow_publish]
+    for name in (*_READING, *writing):
+        hints = ToolAnnotations(read_only_hint=name in _READING)
         server.tool(annotations=hints)(_served(getattr(tools, name)))
     server.run("stdio")

@@ -1,0 +1,1 @@
+"""GitHub, GitLab and Gitea, behind one interface. Connecting to one needs the [forges] extra."""

@@ -1,0 +1,43 @@
+"""What eventplan asks of a forge."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from eventplan.delivery.forges.client import Client
+from eventplan.delivery.forges.records import PullRequest, Repository
+from eventplan.domain.work import ForgeKind
+
+
+class Forge(ABC):
+    kind: ClassVar[ForgeKind]
+    max_body_chars: ClassVar[int]
+    # Where a draft is only a title's prefix, the first of these is written and all are recognised.
+    draft_prefixes: ClassVar[tuple[str, ...]] = ()
+    headers: ClassVar[dict[str, str]] = {}
+
+    def __init__(self, url: str, token: str) -> None:
+        self.client = Client(self.api_at(url), token, self.kind.token_variable, self.headers)
+
+    @abstractmethod
+    def api_at(self, url: str) -> str: ...
+
+    @abstractmethod
+    def repository(self, name: str) -> Repository: ...
+
+    @abstractmethod
+    def find(self, repository: str, branch: str, base: str) -> PullRequest | None:
+        """The branch's open pull request, or else its latest."""
+
+    @abstractmethod
+    def open(self, repository: str, branch: str, base: str, title: str, body: str, draft: bool) -> PullRequest: ...
+
+    @abstractmethod
+    def update(self, repository: str, number: int, title: str, body: str) -> None: ...
+
+    @abstractmethod
+    def label(self, repository: str, number: int, labels: list[str]) -> list[str]:
+        """Returns those that the forge does not know."""
+
+    @abstractmethod
+    def ask_for_review(self, repository: str, number: int, reviewers: list[str]) -> list[str]:
+        """Returns those that the forge does not know."""

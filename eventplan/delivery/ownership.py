@@ -1,0 +1,62 @@
+"""Whether a branch's commits are all eventplan's own, and untouched. A seal in each tells so without any store."""
+
+import os
+import re
+from hashlib import sha256
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+from eventplan.domain.errors import MergeConflictError
+from eventplan.domain.state import PlanState
+from eventplan.vcs.git import git
+
+_SEAL = "Eventplan-Seal"
+
+
+def sealed(message: str, tree: str, parents: str) -> str:
+    """Amending, rewording or rebasing the commit breaks this. It guards against accidents, and is no signature."""
+    digest = sha256(os.fsencode(f"{tree}\n{parents}\n{message}")).hexdigest()
+    return f"{message}{_SEAL}: {digest[:16]}\n"
+
+
+class Commit(NamedTuple):
+    id: str
+    tree: str
+    parents: str
+    message: str
+
+    @property
+    def is_sealed(self) -> bool:
+        return self.message == sealed(self.message.rpartition(f"{_SEAL}: ")[0], self.tree, self.parents)
+
+    @property
+    def substance(self) -> tuple[str, str]:
+        """What is the same when another run makes the same change."""
+        return self.tree, re.sub(r"(?m)^Eventplan-.*\n", "", self.message)
+
+
+def commits_on(root: Path, tip: str, *known: str) -> list[Commit]:
+    """The tip's line of commits, newest first, down to those that a known commit has."""
+    options = "--first-parent", "--no-commit-header", "--encoding=none", "--format=%H%x00%T%x00%P%x00%B%x00"
+    fields = os.fsdecode(git(root, "rev-list", *options, tip, "--not", *known, "--")).split("\0")
+    commits = [Commit(fields[at].strip(), *fields[at + 1 : at + 4]) for at in range(0, len(fields) - 1, 4)]
+    if git(root, "rev-parse", "--is-shallow-repository").strip() == b"true":
+        # A shallow clone cannot tell which older commits its own have. Eventplan's are the ones on top.
+        return list(takewhile(lambda commit: commit.is_sealed, commits)) or commits[:1]
+    return commits
+
+
+def require_own(root: Path, plan: PlanState, tip: str, known: list[str], where: str, may_be_empty: bool) -> None:
+    if any(one.journal and one.journal.commit == tip for one in plan.deliveries):
+        return
+    commits = commits_on(root, tip, *known)
+    foreign = next((commit for commit in commits if not commit.is_sealed), None)
+    if not commits and not may_be_empty and not (top := commits_on(root, tip, f"{tip}^@")[0]).is_sealed:
+        foreign = top
+    if foreign:
+        subject = foreign.message.partition("\n")[0]
+        message = (
+            f'{where} has a commit that eventplan did not make, or that was changed: {foreign.id[:12]} "{subject}"'
+        )
+        raise MergeConflictError(message, "it was left as it is. Name another branch with --branch.")

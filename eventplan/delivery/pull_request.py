@@ -1,0 +1,192 @@
+"""A result as a pull request. The forge is asked what it has before each step, so any of them can be repeated."""
+
+import logging
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from eventplan.delivery.forges.choosing import Site
+from eventplan.delivery.forges.records import MAX_TITLE_CHARS, ForgeError, PullRequest
+from eventplan.delivery.messages import whole_message
+from eventplan.delivery.ownership import commits_on, require_own
+from eventplan.delivery.remote import Address, Remote, pushed_meanwhile, token_options
+from eventplan.domain import events as ev
+from eventplan.domain.commands import Publish
+from eventplan.domain.errors import ConfigurationError, PlanError, ValidationError
+from eventplan.domain.events import PullRequestState
+from eventplan.domain.ids import TreeId
+from eventplan.domain.state import PlanState
+from eventplan.domain.wording import count
+from eventplan.vcs.git import commits_between
+
+# The report of a plan, on the tree that lands, in at most so many characters.
+Describe = Callable[[PlanState, TreeId | None, int], str]
+# Only what lies between these is ours to rewrite.
+_BEGIN, _END = "<!-- eventplan -->", "<!-- /eventplan -->"
+_REPORT_CHARS = 4000
+_log = logging.getLogger("eventplan")
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What `publish` would do. `action` is "open", "update" or "nothing"."""
+
+    action: str
+    repository: str | None = None
+    branch: str | None = None
+    base: str | None = None
+    url: str | None = None
+    title: str | None = None
+    body: str | None = None
+
+
+class Publisher:
+    """Making one refuses whatever can be known to fail, before anything is checked or pushed."""
+
+    def __init__(self, root: Path, plan: PlanState, request: Publish, describe: Describe) -> None:
+        assert request.branch is not None
+        self._root, self._plan, self._describe, self._branch = root, plan, describe, request.branch
+        self._wanted, self._draft = plan.settings.pull_request, request.draft or plan.settings.pull_request.draft
+        self.remote = Remote.named(root, request.remote)
+        addresses = list(map(Address.of, self.remote.urls))
+        self._site = Site.choose(request.forge, request.forge_url, addresses)
+        self._forge = self._site.connect()
+        self.close = self._forge.client.close
+        self.remote.options = token_options(Address.of(self._site.url).site or "", self._site.kind.token_variable)
+        self._name, default_branch = self._writable_repository(self._site.repository_at(addresses))
+        self._base = self._wanted.base or default_branch or ""
+        if self._branch in (self._base, default_branch):
+            raise ValidationError(f'"{self._branch}" is a branch to merge into', "name another with --branch.")
+        self._room = self._forge.max_body_chars - len(self._wanted.body or "") - 100
+        if self._room < _REPORT_CHARS:
+            limit = self._forge.max_body_chars - _REPORT_CHARS
+            raise ValidationError(
+                f"pull_request.body is past the limit of {limit:,} characters", "shorten it, and fork."
+            )
+        self._found: PullRequest | None = None
+        self._tips: dict[str, str] = {}
+
+    def _writable_repository(self, name: str) -> tuple[str, str | None]:
+        try:
+            found = self._forge.repository(name)
+        except ForgeError as error:
+            if error.status != 404:
+                raise
+            hint = f"check the remote's URL, and that {self._site.kind.token_variable} may see it."
+            raise ConfigurationError(f'{self._site.url} shows no repository "{name}"', hint) from None
+        if found.obstacle:
+            raise ConfigurationError(f"cannot publish to {found.name}: {found.obstacle}", "nothing was pushed.")
+        return found.name, found.default_branch
+
+    def look(self, tree: TreeId) -> ev.PullRequestEnded | None:
+        """How the pull request has ended, if that leaves nothing to do."""
+        self._found = found = self._forge.find(self._name, self._branch, self._base)
+        if found is None or found.state is PullRequestState.OPEN:
+            return None
+        own = [one for one in self._plan.deliveries if one.journal and one.journal.tree == tree]
+        if found.state is PullRequestState.MERGED and not any(
+            one.url == found.url or one.started.commit == found.head for one in own
+        ):
+            return None
+        return ev.PullRequestEnded(branch=self._branch, url=found.url, state=found.state)
+
+    def require_own_branch(self, start: str | None) -> None:
+        self._tips = self.remote.tips(self._branch, self._base)
+        if self._base not in self._tips:
+            hint = "push that branch first, or set `base` under [pull_request]."
+            raise PlanError(f'the remote "{self.remote.name}" has no branch "{self._base}" to merge into', hint)
+        if (tip := self._tips.get(self._branch)) is None:
+            return
+        if not self.remote.fetch(self._branch, tip):
+            raise pushed_meanwhile(self.remote.name, self._branch)
+        # What has been merged is safe, whoever wrote it.
+        if not (self._found and self._found.state is PullRequestState.MERGED and self._found.head == tip):
+            known = [commit for commit in (start, self._base_tip()) if commit]
+            where = f'the branch "{self._branch}" of "{self.remote.name}"'
+            require_own(self._root, self._plan, tip, known, where, may_be_empty=False)
+
+    def _base_tip(self) -> str | None:
+        return tip if self.remote.fetch(self._base, tip := self._tips[self._base]) else None
+
+    def commit_to_push(self, start: str | None, commit: str) -> str:
+        """The one that is there already, if it makes the same change: a push would only restart CI and reviews."""
+        if start and (base := self._base_tip()) and (extra := commits_between(self._root, base, start)):
+            _log.warning('The pull request also holds %s that "%s" lacks.', count(extra, "earlier commit"), self._base)
+        if start is None or (tip := self._tips.get(self._branch)) is None:
+            return commit
+        there, here = commits_on(self._root, tip, start), commits_on(self._root, commit, start)
+        same = [one.substance for one in there] == [one.substance for one in here] and there[-1].parents == start
+        return tip if same else commit
+
+    def is_published(self, commit: str) -> bool:
+        last = next((one for one in reversed(self._plan.deliveries) if one.branch == self._branch), None)
+        found, pushed = self._found, self._tips.get(self._branch) == commit
+        is_open = found and found.state is PullRequestState.OPEN and last and last.url == found.url
+        return bool(pushed and is_open and last and last.is_complete and last.started.commit == commit)
+
+    def target(self) -> ev.PullRequestTarget:
+        return ev.PullRequestTarget(
+            forge=self._site.kind,
+            forge_url=self._site.url,
+            repository=self._name,
+            base=self._base,
+            draft=self._draft,
+            replaces=self._tips.get(self._branch),
+        )
+
+    def _words(self, landed: TreeId | None) -> tuple[str, str]:
+        plan, subs = self._plan, [sub for sub in self._plan.in_merge_order() if sub.changes]
+        title = " ".join((self._wanted.title or whole_message(plan, subs).partition("\n")[0]).split())
+        parts = _BEGIN, self._wanted.body, self._describe(plan, landed, self._room), _END
+        body = "\n\n".join(part.strip() for part in parts if part)
+        return title[:MAX_TITLE_CHARS].encode(errors="replace").decode(), body.encode(errors="replace").decode()
+
+    def preview(self, landed: TreeId | None) -> Preview:
+        url = self._found.url if self._found and self._found.state is PullRequestState.OPEN else None
+        return Preview("update" if url else "open", self._name, self._branch, self._base, url, *self._words(landed))
+
+    def publish(self, journal: ev.ApplyStarted) -> str:
+        """Push, then open or update the pull request. Returns its address."""
+        assert journal.commit and journal.pull_request
+        if journal.commit != journal.pull_request.replaces:
+            self.remote.push(journal.commit, self._branch, journal.pull_request.replaces)
+        title, body = self._words(journal.landed)
+        if existed := self._found and self._found.state is PullRequestState.OPEN and self._found:
+            self._update(found := existed, title, body)
+        else:
+            found = self._open(title, body)
+        # Once only, or a label that someone took off would come back. A crash may have come before it, though.
+        earlier = [one for one in self._plan.deliveries[:-1] if one.kind is ev.DeliveryKind.PULL_REQUEST]
+        if not existed or (earlier and not any(one.url == found.url for one in earlier)):
+            self._decorate(found)
+        return found.url
+
+    def _open(self, title: str, body: str) -> PullRequest:
+        try:
+            return self._forge.open(self._name, self._branch, self._base, title, body, self._draft)
+        except ForgeError:
+            # Only the answer may have been lost, or another runner was quicker.
+            found = self._forge.find(self._name, self._branch, self._base)
+            if found and found.state is PullRequestState.OPEN:
+                return found
+            raise
+
+    def _update(self, found: PullRequest, title: str, body: str) -> None:
+        """One that a person opened keeps their words. Whether it is a draft is for people to change."""
+        if ours := re.search(f"{_BEGIN}.*{_END}", found.body, re.DOTALL):
+            prefix = next(
+                (one for one in self._forge.draft_prefixes if found.title.lower().startswith(one.lower())), ""
+            )
+            body = found.body[: ours.start()] + body + found.body[ours.end() :]
+            self._forge.update(self._name, found.number, prefix + title, body[: self._forge.max_body_chars])
+
+    def _decorate(self, found: PullRequest) -> None:
+        reviewers = [name.removeprefix("@") for name in self._wanted.reviewers]
+        extras = ("label", self._forge.label, self._wanted.labels), ("reviewer", self._forge.ask_for_review, reviewers)
+        for noun, add, names in extras:
+            try:
+                for name in add(self._name, found.number, names) if names else ():
+                    _log.warning('Warning: the forge has no %s "%s".', noun, name)
+            except ForgeError as error:
+                _log.warning("Warning: the pull request is open, but without its %ss: %s", noun, error)

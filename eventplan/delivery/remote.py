@@ -1,0 +1,117 @@
+"""A git remote: where it is, what it holds, and pushing to it."""
+
+import os
+import re
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from eventplan.domain.errors import ConfigurationError, MergeConflictError, PlanError, did_you_mean
+from eventplan.vcs.commits import commit_named
+from eventplan.vcs.git import git, run_git
+
+_SCP = re.compile(r"(?:[^/@]+@)?([^/:]+):(?!//)(.*)")
+
+
+class Address(NamedTuple):
+    """A remote's URL, with no credential. `site` is its scheme, host and port if it is spoken to over HTTP."""
+
+    host: str | None
+    site: str | None
+    path: str
+
+    @classmethod
+    def of(cls, url: str) -> "Address":
+        if scp := _SCP.fullmatch(url):
+            host, site, path = scp[1].lower(), None, scp[2]
+        else:
+            try:
+                parts = urlsplit(url)
+            except ValueError:
+                return cls(None, None, "")
+            site = f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}"
+            host, site, path = parts.hostname, site if parts.scheme in ("http", "https") else None, parts.path
+        return cls(host, site, path.strip("/").removesuffix(".git"))
+
+
+def default_remote(root: Path) -> str | None:
+    """Where git would push a new branch."""
+    remotes = os.fsdecode(git(root, "remote")).split()
+    chosen = os.fsdecode(run_git(root, "config", "remote.pushDefault").stdout).strip()
+    return next((name for name in (chosen, "origin", *remotes) if name in remotes), None)
+
+
+def token_options(site: str, variable: str) -> list[str]:
+    """git's options for sending the token in a variable to one site. No other helper is asked, or given it to keep."""
+    helper = f'!f() {{ test "$1" != get || printf "username=oauth2\\npassword=%s\\n" ${variable}; }}; set -f; f'
+    return ["-c", f"credential.{site}.helper=", "-c", f"credential.{site}.helper={helper}"]
+
+
+def said(done: subprocess.CompletedProcess[bytes]) -> str:
+    lines = os.fsdecode(done.stdout + done.stderr).splitlines()
+    text = " ".join(" ".join(line.split()) for line in lines if not line.startswith(("hint:", "To ", "Done")))
+    return re.sub(r"(?<=://)[^/@\s]*@", "", text)[-600:]
+
+
+@dataclass
+class Remote:
+    root: Path
+    name: str
+    # As git resolves it, and as it was written: `insteadOf` can hide the forge's name in either.
+    urls: list[str]
+    options: list[str]
+    # Whether ssh may ask for a passphrase.
+    attended: bool = True
+
+    @classmethod
+    def named(cls, root: Path, name: str | None) -> "Remote":
+        remotes = os.fsdecode(git(root, "remote")).split()
+        if not remotes:
+            raise ConfigurationError("this repository has no remote to push to", "add one with `git remote add`.")
+        if (name := name or default_remote(root) or "") not in remotes:
+            hint = did_you_mean(name, remotes) or f"the remotes are {', '.join(remotes)}."
+            raise ConfigurationError(f'there is no remote named "{name}"', hint)
+        urls = (
+            git(root, "remote", "get-url", "--push", "--", name),
+            run_git(root, "config", f"remote.{name}.url").stdout,
+        )
+        return cls(root, name, [os.fsdecode(url).strip() for url in urls], [])
+
+    def _git(self, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+        return run_git(self.root, *self.options, *arguments, env={"GIT_TERMINAL_PROMPT": "0"}, attended=self.attended)
+
+    def _read(self, *arguments: str) -> str:
+        if (done := self._git(*arguments)).returncode:
+            hint = "nothing was pushed. Check its URL, and that the token or your ssh key may use it."
+            raise PlanError(f'cannot read the remote "{self.name}": {said(done)}', hint)
+        return os.fsdecode(done.stdout)
+
+    def tips(self, *branches: str) -> dict[str, str]:
+        refs = [f"refs/heads/{branch}" for branch in branches]
+        rows = [row.split("\t") for row in self._read("ls-remote", "--", self.name, *refs).splitlines()]
+        return {ref.removeprefix("refs/heads/"): commit for commit, ref in rows if ref in refs}
+
+    def fetch(self, branch: str, commit: str) -> bool:
+        """Get a branch's commits, and move no ref. False if it has left that commit meanwhile."""
+        if not commit_named(self.root, commit):
+            options = "-q", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--refmap="
+            self._read("fetch", *options, "--", self.name, f"refs/heads/{branch}")
+        return bool(commit_named(self.root, commit))
+
+    def push(self, commit: str, branch: str, expected: str | None) -> None:
+        """Only if the branch is still where it was seen to be."""
+        ref = f"refs/heads/{branch}"
+        options = "--porcelain", "--no-follow-tags", f"--force-with-lease={ref}:{expected or ''}"
+        if (done := self._git("push", *options, "--", self.name, f"{commit}:{ref}")).returncode == 0:
+            return
+        if (now := self.tips(branch).get(branch)) not in (commit, expected):
+            raise pushed_meanwhile(self.name, branch)
+        if now != commit:
+            raise PlanError(f'cannot push to "{self.name}": {said(done)}', "mend that, then publish again.")
+
+
+def pushed_meanwhile(remote: str, branch: str) -> MergeConflictError:
+    hint = "their work stays. Name another branch with --branch."
+    return MergeConflictError(f'someone has just pushed to the branch "{branch}" of "{remote}"', hint)

@@ -1,0 +1,104 @@
+"""A plan for a reviewer, in Markdown. Users' text is put in code, which a forge neither renders nor links."""
+
+import re
+import sys
+from collections.abc import Iterator
+
+from eventplan.domain.candidates import display_path
+from eventplan.domain.ids import TreeId
+from eventplan.domain.state import PlanState, Subplan, SubplanState
+from eventplan.domain.wording import count
+from eventplan.domain.work import PromptAgent, describe_work
+from eventplan.vcs.trees import Trees
+from eventplan.views.changeset import changeset
+from eventplan.views.status import Check, checks_on, plan_status
+
+MAX_GRAPH_SUBPLANS = 60
+_QUOTED_CHARS = 300
+# How many items a list keeps, tried in turn until the whole fits.
+_LENGTHS = 1000, 100, 20, 5, 1
+
+
+def code(text: str) -> str:
+    text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in " ".join(text.split())) or " "
+    text = text if len(text) <= _QUOTED_CHARS else f"{text[:_QUOTED_CHARS]}…"
+    ticks = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
+
+
+def _prose(text: str) -> str:
+    """As it is, if no forge could take any of it for markup, a link or a reference."""
+    harmless = re.fullmatch(r"[^\W\d_](?:[^\W_]|[ ,;'\"()?]|[.:](?= |$)|(?<=\d)\.(?=\d)|-(?=[a-z]))*", text)
+    return text if harmless and len(text) <= _QUOTED_CHARS else code(text)
+
+
+def _listed(items: list[str], limit: int) -> list[str]:
+    return [f"- {item}" for item in items[:limit]] + [f"- and {len(items) - limit:,} more"] * (len(items) > limit)
+
+
+def _change(plan: PlanState, sub: Subplan, limit: int) -> str:
+    paths, work, shown = [code(display_path(path)) for path in sub.changes or ()], sub.spec.work, min(limit, 5)
+    by = f"the agent {code(work.name)}, told {code(work.prompt)}" if isinstance(work, PromptAgent) else None
+    lines = [f"**{code(sub.name)}** changed {count(len(paths), 'file')}, by {by or code(describe_work(work))}"]
+    lines.append(", ".join(paths[:shown]) + f" and {len(paths) - shown:,} more" * (len(paths) > shown))
+    for one in plan.amendments.get(sub.name, [])[-limit:]:
+        lines.append(f"Amended by the {one.how} {code(one.text)}" if one.text else "Amended by hand")
+    lines += ["A conflict was resolved by hand"] * bool(sub.resolution)
+    return "\n  - ".join(lines)
+
+
+def _verdict(check: Check) -> str:
+    line = f"{'✅ Passed' if check.passed else '❌ Failed'}: {code(check.command)}"
+    line += f", because of {', '.join(map(code, check.culprits[:10]))}" if check.culprits else ""
+    return line + "".join(f"\n  - Warning: {code(warning)}" for warning in check.warnings[:3])
+
+
+def _graph(subs: list[Subplan]) -> Iterator[str]:
+    index = {sub.name: number for number, sub in enumerate(subs)}
+    yield from ("", "```mermaid", "flowchart LR")
+    for sub in subs:
+        label = re.sub(r"[^\w ./-]", lambda match: f"#{ord(match[0])};", sub.name)
+        yield f'  s{index[sub.name]}["{label}<br>{sub.state}"]'
+        yield from (f"  s{index[need]} --> s{index[sub.name]}" for need in sub.needs)
+    yield "```"
+
+
+def markdown(
+    trees: Trees, plan: PlanState, landed: TreeId | None = None, room: int = sys.maxsize, verifies: bool | None = None
+) -> str:
+    """`landed` is the tree whose verdicts count, if that is not the merged one."""
+    status, subs = plan_status(plan), plan.in_plan_order()
+    files, checks = {} if plan.collected else changeset(trees, plan).files, checks_on(plan, landed or plan.tree)
+    outcome = f"The plan is **{status.state}** in its {status.phase} phase"
+    if plan.has_passed:
+        outcome = (
+            "Every check passed on this result" if plan.is_checked(landed or plan.tree) else "**No check has run**"
+        )
+    proof = {None: "", True: " It verifies.", False: " It **does not verify**."}[verifies]
+    left_out = [sub for sub in subs if sub.state is not SubplanState.MERGED]
+    collisions = {"Conflicts": status.conflicts, "Discarded by the merge": status.discarded}
+    for limit in _LENGTHS:
+        sections = {
+            "Warnings": [code(text) for text in status.warnings if not any(text in c.warnings for c in status.checks)],
+            "What changed": [_change(plan, sub, limit) for sub in plan.in_merge_order() if sub.changes],
+            "Changed nothing": [code(sub.name) for sub in subs if sub.merged and not sub.changes],
+            "Not in the result": [
+                f"{code(s.name)}: {s.state}{f', {code(s.error)}' if s.error else ''}" for s in left_out
+            ],
+            **{
+                title: [f"{code(one.path)}, between {' and '.join(map(code, one.subplans[-5:]))}" for one in items]
+                for title, items in collisions.items()
+            },
+            "Checks": list(map(_verdict, checks)),
+            "Definition of done": [f"{item['verdict']}: {_prose(item['text'])}" for item in status.decisions]
+            * bool(status.definition_of_done.strip()),
+            "Changed files": [f"{kind} {code(path)}" for path, kind in files.items()],
+        }
+        lines = [f"## {_prose(status.name)}", "", f"{count(len(files), 'file')} changed. {outcome}."]
+        for title, items in sections.items():
+            lines += ["", f"### {title}", "", *_listed(items, limit)] if items else []
+        lines += _graph(subs) if 1 < len(subs) <= min(limit, MAX_GRAPH_SUBPLANS) else ()
+        footer = f"\n\nMade by eventplan, as plan {code(plan.id)}. The head of its log is `{plan.head}`.{proof}\n"
+        if len(text := "\n".join(lines)) + len(footer) <= room:
+            break
+    return text[: text.rfind("\n", 0, room - len(footer))] + footer if len(text) + len(footer) > room else text + footer

@@ -1,0 +1,83 @@
+"""What the tests see of any forge: a server in front of it, where a test can step in before or after a request."""
+
+import json
+import subprocess
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+@dataclass
+class Pull:
+    number: int
+    branch: str
+    base: str
+    title: str
+    body: str
+    state: str = "open"
+    draft: bool = False
+    head: str = ""
+    labels: list = field(default_factory=list)
+    reviewers: list = field(default_factory=list)
+
+
+def answer(status, value=None, headers=()):
+    return status, {"Content-Type": "application/json", **dict(headers)}, json.dumps(value).encode()
+
+
+class Front:
+    """`before(method, path)` may return an answer in the forge's place. If `after` is true, the answer is lost."""
+
+    owner = "team"
+
+    def __init__(self):
+        self.requests, self.before, self.after = [], lambda *_: None, lambda *_: False
+        front = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def handle_one(self):
+                body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                front.requests.append((self.command, self.path))
+                given = front.before(self.command, self.path)
+                status, headers, content = given or front.serve(self.command, self.path, self.headers, body)
+                if not front.after(self.command, self.path):
+                    self.send_response(status)
+                    for name, value in (headers | {"Content-Length": len(content)}).items():
+                        self.send_header(name, value)
+                    self.end_headers()
+                    self.wfile.write(content)
+
+            do_GET = do_POST = do_PUT = do_PATCH = handle_one
+
+            def log_message(self, *_):
+                pass
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._server.handle_error = lambda *_: None  # a client that was killed
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
+
+    def stop(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+    @property
+    def variable(self):
+        return f"{self.kind.upper()}_TOKEN"
+
+    @property
+    def env(self):
+        return {"EVENTPLAN_FORGE": self.kind, "EVENTPLAN_FORGE_URL": self.url, self.variable: self.token}
+
+    def host(self, repo, name="shop", branch="main"):
+        """Make a repository of this checkout, and that the checkout's origin."""
+        self.create(name, branch)
+        repo.git("remote", "add", "origin", f"{self.url}/{self.owner}/{name}.git")
+        repo.git("push", "-q", self.side_door(name), f"HEAD:refs/heads/{branch}")
+
+    def tip(self, branch, name="shop"):
+        listed = subprocess.check_output(["git", "ls-remote", self.side_door(name), f"refs/heads/{branch}"], text=True)
+        return listed.partition("\t")[0] or None
+
+    def writes(self):
+        return [(method, path) for method, path in self.requests if method != "GET" and "upload-pack" not in path]

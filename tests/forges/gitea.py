@@ -1,0 +1,171 @@
+"""A real Gitea, from conda-forge. One server serves many tests, each in an organisation of its own."""
+
+import asyncio
+import fcntl
+import os
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+
+from tests.forges.front import Front, Pull
+from tests.support import wait_for
+
+VERSION = "1.25.5"
+SETTINGS = """\
+I_AM_BEING_UNSAFE_RUNNING_AS_ROOT = true
+WORK_PATH = {folder}
+[server]
+HTTP_ADDR = 127.0.0.1
+HTTP_PORT = {port}
+ROOT_URL = http://127.0.0.1:{port}/
+DISABLE_SSH = true
+OFFLINE_MODE = true
+[database]
+DB_TYPE = sqlite3
+PATH = {folder}/gitea.db
+SQLITE_JOURNAL_MODE = WAL
+SQLITE_TIMEOUT = 20000
+[security]
+INSTALL_LOCK = true
+PASSWORD_HASH_ALGO = pbkdf2_v1
+[oauth2]
+ENABLED = false
+[api]
+MAX_RESPONSE_ITEMS = 2
+[cron.update_checker]
+ENABLED = false
+[log]
+LEVEL = Warn
+"""
+
+
+def fetch():
+    """The program, downloaded once into the tests' environment."""
+    import rattler
+
+    async def install():
+        (found,) = await rattler.Gateway().query(
+            ["conda-forge"], [rattler.Subdir.current()], [f"gitea=={VERSION}"], recursive=False
+        )
+        await rattler.install(found[:1], prefix, show_progress=False)
+
+    prefix = Path(sys.prefix, f"gitea-{VERSION}")
+    with open(f"{prefix}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (prefix / "bin/gitea").exists():
+            asyncio.run(install())
+    return prefix / "bin/gitea"
+
+
+class Server:
+    def __init__(self, program, folder):
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            port = listener.getsockname()[1]
+        (folder / "app.ini").write_text(SETTINGS.format(folder=folder, port=port))
+        env = {"PATH": os.environ["PATH"], "HOME": str(folder), "USER": "gitea"}
+        command, self.url = [program, "--config", folder / "app.ini"], f"http://127.0.0.1:{port}"
+        user = "--username", "writer", "--password", "a password", "--email", "writer@example.com", "--admin"
+        for arguments in (["migrate"], ["admin", "user", "create", *user, "--must-change-password=false"]):
+            subprocess.run([*command, *arguments], env=env, check=True, capture_output=True)
+        with (folder / "output").open("w") as output:
+            self._process = subprocess.Popen([*command, "web"], env=env, stdout=output, stderr=output)
+        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
+        wait_for(self._is_up)
+        self.token = self._token("writer", "all")
+        for name in ("reader", "reviewer"):
+            self.api(
+                "POST",
+                "/admin/users",
+                username=name,
+                password="a password",
+                email=f"{name}@example.com",
+                must_change_password=False,
+            )
+        self.reader_token, self.scopeless_token = self._token("reader", "all"), self._token("writer", "read:repository")
+
+    def _is_up(self):
+        with suppress(httpx.TransportError):
+            return self.http.get("/api/healthz").is_success
+
+    def _token(self, user, scope):
+        made = self.http.post(
+            f"/api/v1/users/{user}/tokens", json={"name": scope, "scopes": [scope]}, auth=(user, "a password")
+        )
+        return made.json()["sha1"]
+
+    def api(self, method, path, /, **body):
+        done = self.http.request(
+            method, f"/api/v1{path}", json=body or None, headers={"Authorization": f"token {self.token}"}
+        )
+        assert done.is_success, done.text
+        return done.json() if done.content else None
+
+    def stop(self):
+        self.http.close()
+        self._process.kill()
+        self._process.wait()
+
+
+class Gitea(Front):
+    kind = "gitea"
+
+    def __init__(self, server):
+        super().__init__()
+        self._gitea, self.api, self.owner = server, server.api, f"team-{os.urandom(4).hex()}"
+        self.token, self.reader_token, self.scopeless_token = server.token, server.reader_token, server.scopeless_token
+        self.api("POST", "/orgs", username=self.owner)
+        self.api("POST", f"/orgs/{self.owner}/labels", name="chore", color="#cccccc")
+
+    def serve(self, method, path, headers, body):
+        done = self._gitea.http.request(method, path, headers=dict(headers), content=body)
+        passed = ("content-type", "link", "www-authenticate", "x-total-count", "location")
+        return done.status_code, {name: done.headers[name] for name in passed if name in done.headers}, done.content
+
+    def side_door(self, name):
+        return f"{self._gitea.url.replace('//', f'//writer:{self.token}@')}/{self.owner}/{name}.git"
+
+    def create(self, name, branch="main"):
+        self.api("POST", f"/orgs/{self.owner}/repos", name=name, default_branch=branch)
+
+    def host(self, repo, name="shop", branch="main"):
+        super().host(repo, name, branch)
+        wait_for(lambda: not self.api("GET", f"/repos/{self.owner}/{name}")["empty"])
+
+    def archive(self, name="shop"):
+        self.api("PATCH", f"/repos/{self.owner}/{name}", archived=True)
+
+    def pulls(self, name="shop"):
+        found = []
+        while page := self.api(
+            "GET", f"/repos/{self.owner}/{name}/pulls?state=all&sort=oldest&page={len(found) // 2 + 1}"
+        ):
+            found += page
+            if len(page) < 2:
+                break
+        return [
+            Pull(
+                *(one["number"], one["head"]["label"], one["base"]["ref"], one["title"], one["body"]),
+                *("merged" if one["merged"] else one["state"], one["draft"], one["head"]["sha"]),
+                [label["name"] for label in one["labels"]],
+                [user["login"] for user in one["requested_reviewers"] or ()],
+            )
+            for one in sorted(found, key=lambda one: one["number"])
+        ]
+
+    def edit(self, number, name="shop", **fields):
+        self.api("PATCH", f"/repos/{self.owner}/{name}/pulls/{number}", **fields)
+
+    def merge(self, number, name="shop"):
+        def merged():
+            with suppress(AssertionError):  # it is still working out whether it can
+                return self.api("POST", f"/repos/{self.owner}/{name}/pulls/{number}/merge", Do="merge") is None
+
+        wait_for(merged)
+
+    def render(self, text):
+        asked = {"Text": text, "Mode": "comment", "Context": f"/{self.owner}/shop"}
+        return self._gitea.http.post("/api/v1/markdown", json=asked, auth=("writer", self.token)).text
