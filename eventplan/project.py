@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import builtins
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from importlib.util import find_spec
@@ -118,11 +118,13 @@ class Project:
 
         return Plan.model_json_schema()
 
-    def validate(self, plan: Plan | StrPath) -> builtins.list[SubplanStatus]:
+    def validate(self, plan: Plan | StrPath, *, params: Mapping[str, object] = {}) -> builtins.list[SubplanStatus]:
         """Check a plan and return its subplans, in the plan's order. Runs nothing."""
         from eventplan.engine.launch import draft
 
-        definitions = enumerate(draft(self._loaded(plan), self.root, self.store).definitions)
+        definitions = enumerate(
+            draft(self._loaded(plan), self.root, self.store, params=params, to_run=False).definitions
+        )
         return [
             SubplanStatus(name, index=n, needs=needs, work=describe_work(spec.work))
             for n, (name, needs, spec) in definitions
@@ -144,6 +146,7 @@ class Project:
         plan: Plan | StrPath,
         *,
         apply: bool = False,
+        params: Mapping[str, object] | None = None,
         base: str | None = None,
         branch: str | None = None,
         on_event: OnEvent | None = None,
@@ -154,7 +157,7 @@ class Project:
         from eventplan.domain.commands import Deliver
         from eventplan.engine import launch
 
-        draft = launch.draft(self._loaded(plan), self.root, self.store, ref=base)
+        draft = launch.draft(self._loaded(plan), self.root, self.store, ref=base, params=params or {})
         if branch is not None:
             require_free(self.root, branch)
         then = [Deliver(branch, if_passed=True)] * (apply or branch is not None)

@@ -5,26 +5,30 @@ import os
 import shlex
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from eventplan.actors.job import Job
 from eventplan.actors.masking import Masker
+from eventplan.actors.variables import environment_for, lay_out, list_changed
+from eventplan.domain.candidates import display_path
 from eventplan.domain.commands import Began, Ended, Reported
 from eventplan.domain.errors import SandboxError, ValidationError
 from eventplan.domain.failure import Failure, FailureKind
-from eventplan.domain.ids import BlobId, Record
+from eventplan.domain.ids import BlobId, Record, TreeId
 from eventplan.domain.patterns import forbidden
+from eventplan.domain.wording import some
 from eventplan.domain.work import CallFunction, ForgeKind, PromptAgent, RunCommand
 from eventplan.plan.schema import MAX_FILE_BYTES
+from eventplan.sandbox.ports import reserved_port
 from eventplan.sandbox.processes import Command, Exit, Stopper
 from eventplan.sandbox.sandboxes import Sandboxes, SandboxSet
-from eventplan.vcs.git import clean_environment
 
 # An execute actor: it writes in a folder, and returns its tool calls.
 Act = Callable[[Path], list[Record]]
 _HERE = Path(__file__).parent
-_NOT_INHERITED = ("EVENTPLAN_STORE", "EVENTPLAN_ITEM", "EVENTPLAN_SPAWN")
+FIXER_RUNS = 3
 _CANNOT_RUN = {126: "the command cannot be executed", 127: "command not found"}
 
 
@@ -32,12 +36,8 @@ def shell(line: str) -> list[str]:
     return ["/bin/sh", "-c", line]
 
 
-def environment_for(own: dict[str, str]) -> dict[str, str]:
-    return {name: value for name, value in clean_environment().items() if name not in _NOT_INHERITED} | own
-
-
 def _how_it_ended(code: int) -> str:
-    return f"exit code {code}" if code > 0 else f"killed by signal {-code} ({signal.strsignal(-code)})"
+    return f"exit code {code}" if code >= 0 else f"killed by signal {-code} ({signal.strsignal(-code)})"
 
 
 class AttemptRun:
@@ -66,11 +66,18 @@ class AttemptRun:
         self._busy: str | None = None
         self._last_printed = b""
 
+    @contextmanager
+    def ready(self) -> Iterator[tuple[SandboxSet, dict[str, str]]]:
+        """The job's sandboxes with all in place, and the environment of its commands."""
+        with self._sandboxes.take(self._job.start, self.set_up) as held, reserved_port(self._sandboxes.home) as port:
+            self._env = self._env | lay_out(self._job, self._sandboxes.trees, held) | {"EVENTPLAN_PORT": str(port)}
+            yield held, self._env
+
     def perform(self) -> Ended:
         job = self._job
         ended = Ended(job.key)
         try:
-            with self._sandboxes.take(job.start, self.set_up) as held:
+            with self.ready() as (held, _):
                 if not self._stopper.requested:
                     self._work(held, ended)
         except (SandboxError, ValidationError) as error:
@@ -98,18 +105,18 @@ class AttemptRun:
     def _work(self, held: SandboxSet, ended: Ended) -> None:
         job, trees = self._job, self._sandboxes.trees
         spawn = held.scratch / "spawn.toml"
-        held.scratch.mkdir(exist_ok=True)
         ended.tree = job.start
         if job.spec.actor:
             return self._call_actor(held, ended)
         self._tell(Began(job.key))
         if command := self._main_command(held, spawn):
-            ended.failure = self._failure(held.run(command))
-            ended.tree = held.capture()
+            ended.failure, ended.tree = self._run_main(held, command)
         if ended.failure is None and (job.protect or job.spec.writes):
             ended.failure = forbidden(trees.diff(job.tree, ended.tree), job.protect, job.spec.writes)
         if job.spec.checks:
             ended.warnings = tuple(held.caveats(job.tree))
+            if ended.tree != job.start:
+                list_changed(trees, held, ended.tree)
         for check in job.spec.checks if ended.failure is None else ():
             code, failure = held.run(self._command(shell(check), job.spec.cwd))
             if code:
@@ -120,6 +127,24 @@ class AttemptRun:
         if ended.failure is None and spawn.is_file():
             with spawn.open("rb") as file:
                 ended.spawn = BlobId(trees.objects.put("blob", file.read(MAX_FILE_BYTES + 1)))
+
+    def _run_main(self, held: SandboxSet, command: Command) -> tuple[Failure | None, TreeId]:
+        spec, tree = self._job.spec, self._job.start
+        for _ in range(FIXER_RUNS if spec.fixer else 1):
+            failure, before, tree = self._failure(held.run(command)), tree, held.capture()
+            if not failure or failure.kind is not FailureKind.COMMAND or tree == before or self._stopper.requested:
+                break
+        if failure and failure.kind is FailureKind.COMMAND and tree != self._job.start:
+            paths = some(list(map(display_path, self._sandboxes.trees.diff(self._job.start, tree))))
+            advice = " If its exit code only means that it fixed something, give the subplan `fixer = true`."
+            if spec.fixer:
+                advice = (
+                    f" It was still changing files in run {FIXER_RUNS}."
+                    if tree != before
+                    else " The rest needs a hand."
+                )
+            failure = failure.with_hint(f"it changed {paths}.{advice}")
+        return failure, tree
 
     def _call_actor(self, held: SandboxSet, ended: Ended) -> None:
         assert self._act is not None
@@ -138,9 +163,10 @@ class AttemptRun:
             case RunCommand(line):
                 argv = shell(line) if isinstance(line, str) else line
             case CallFunction(target):
-                argv = [sys.executable, "-B", "-P", "-u", str(_HERE / "call_main.py"), target, root]
+                (request := held.scratch / "call.json").write_text(json.dumps([target, self._job.spec.args, root]))
+                argv = [sys.executable, "-B", "-P", "-u", str(_HERE / "call_main.py"), str(request)]
             case PromptAgent():
-                roots = [root, str(spawn), *held.locations.values()]
+                roots = [root, str(spawn), *held.locations.values(), *filter(None, [self._env.get("EVENTPLAN_ASSETS")])]
                 request = held.scratch / "agent.json"
                 request.write_text(json.dumps(work._asdict() | {"prompt": self._job.prompt, "roots": roots}))
                 argv = [sys.executable, "-B", "-P", str(_HERE / "agent_main.py"), str(request)]
@@ -172,8 +198,10 @@ class AttemptRun:
 
     def _failure(self, outcome: Exit) -> Failure | None:
         code = outcome.code
-        if code == 0 or outcome.failure or self._noted:
-            return (outcome.failure or self._noted) if code else None
+        if code and (outcome.failure or self._noted):
+            return outcome.failure or self._noted
+        if code in (self._job.spec.ok_exit_codes or (0,)):
+            return None
         if code in _CANNOT_RUN:
             return Failure.because(FailureKind.CONFIGURATION, f"exit code {code} ({_CANNOT_RUN[code]})")
         return Failure.because(FailureKind.COMMAND, _how_it_ended(code))

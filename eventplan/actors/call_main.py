@@ -1,4 +1,4 @@
-"""The process of a `call` subplan. Run as a script, with "module:function" as its argument."""
+"""The process of a `call` subplan. Run as a script, with a request file as its argument."""
 
 import asyncio
 import inspect
@@ -14,16 +14,26 @@ def _fail(names: list[str], message: object) -> int:
     return 1
 
 
-def main(target: str, root: str) -> int:
+def main(request: str) -> int:
     os.set_inheritable(3, False)
-    sys.path[:0] = [os.getcwd(), root]
+    with open(request) as file:
+        target, arguments, root = json.load(file)
+    # The plan's own modules come first: a project may have others of the same name.
+    sys.path[:0] = filter(None, [os.environ.get("EVENTPLAN_ASSETS"), os.getcwd(), root])
     sys.argv[:] = [target]
     try:
         function = pkgutil.resolve_name(target)
     except (ImportError, AttributeError, SyntaxError, ValueError) as error:
         return _fail(["ConfigurationError"], f"cannot load {target}: {error}")
     try:
-        result = function()
+        if arguments:
+            inspect.signature(function).bind(**arguments)
+    except TypeError as error:
+        return _fail(["ConfigurationError"], f"`args` do not fit {target}: {error}")
+    except ValueError:
+        pass  # a built-in with no signature
+    try:
+        result = function(**arguments)
         result = asyncio.run(result) if inspect.iscoroutine(result) else result
     except Exception as error:
         traceback.print_exc()

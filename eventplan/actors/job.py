@@ -18,6 +18,12 @@ class Job:
     prompt: str | None = None
     # An agent that repairs its own work starts from here; its result still counts from `tree`.
     continue_from: TreeId | None = None
+    assets: TreeId | None = None
+
+    @property
+    def trees(self) -> list[TreeId]:
+        """All that a worker must have."""
+        return [self.tree, self.start, *filter(None, [self.assets])]
 
     @property
     def start(self) -> TreeId:

@@ -124,6 +124,9 @@ class PlanCreated(Fact, frozen=True, kw_only=True):
     amendments: dict[str, list[Amendment]] = {}
     # What was named as the base, in place of the project as it was.
     ref: str | None = None
+    assets: TreeId | None = None
+    # The parameters that were not left to their defaults.
+    given: dict[str, str] = {}
 
 
 class StrategizeStarted(Fact, frozen=True):

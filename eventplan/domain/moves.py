@@ -98,7 +98,8 @@ def way_on(plan: PlanState) -> str:
 def next_command(plan: PlanState, live: bool) -> str | None:
     file, possible = plan.created.plan_file, moves(plan, live)
     if plan.collected:
-        return file and shlex.join(["eventplan", "run", file])
+        given = [f"--param={name}={value}" for name, value in plan.created.given.items()]
+        return file and shlex.join(["eventplan", "run", file, *given])
     if live:
         return command("events", plan, "--follow")
     if lent_work(plan):

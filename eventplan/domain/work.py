@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
+from eventplan.domain.ids import Record
+
 MAX_SUBPLANS = 100_000
 
 
@@ -90,6 +92,7 @@ class Settings(Value, frozen=True, kw_only=True):
     resources: dict[str, ResourceSettings]
     message: str | None = None
     pull_request: PullRequestSettings = field(default_factory=PullRequestSettings)
+    params: dict[str, str] = {}
 
     @property
     def protected(self) -> list[list[str]]:
@@ -98,6 +101,10 @@ class Settings(Value, frozen=True, kw_only=True):
     @property
     def merges_as_completed(self) -> bool:
         return self.merge in (MergeStrategy.SEQUENTIAL_APPLY, MergeStrategy.LAST_WINS)
+
+
+def param_variable(name: str) -> str:
+    return f"EVENTPLAN_PARAM_{name.upper().replace('-', '_')}"
 
 
 class RunCommand(NamedTuple):
@@ -158,6 +165,9 @@ class Spec(Value, frozen=True, kw_only=True, omit_defaults=True):
     worker_resources: dict[str, float] = {}
     depth: int = 0
     message: str | None = None
+    args: Record = {}
+    fixer: bool = False
+    ok_exit_codes: list[int] | None = None
 
     @property
     def work(self) -> Work:

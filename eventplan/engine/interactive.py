@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 
-from eventplan.actors.attempt import AttemptRun, environment_for
+from eventplan.actors.attempt import AttemptRun
 from eventplan.domain.candidates import Pending, Revision, Side, display_path
 from eventplan.domain.commands import Began, Ended
 from eventplan.domain.commands import Command as News
@@ -44,10 +44,12 @@ class Reproduction:
     note: str | None = None
 
 
-def take_sandboxes(plan: PlanState, sandboxes: Sandboxes, tree: TreeId) -> AbstractContextManager[SandboxSet]:
+def take_sandboxes(
+    plan: PlanState, sandboxes: Sandboxes, tree: TreeId
+) -> AbstractContextManager[tuple[SandboxSet, dict[str, str]]]:
     job = plain_job(plan, CheckKey(0), tree, Spec())
     run = AttemptRun(job, sandboxes, lambda data: sys.stderr.write(data.decode(errors="replace")), len, Stopper())
-    return sandboxes.take(tree, run.set_up)
+    return run.ready()
 
 
 @contextmanager
@@ -67,10 +69,9 @@ def run_in_terminal(
     store: Store, boundaries: Boundaries, plan: PlanState, tree: TreeId, argv: list[str], paths: Sequence[str] = ()
 ) -> tuple[int, TreeId]:
     """Run a program on the user's terminal in a throwaway sandbox. Returns its exit code and the files it left."""
-    env = environment_for(plain_job(plan, CheckKey(0), tree, Spec()).env)
     with _workers(store, boundaries, plan) as (workers, _):
         assert workers.sandboxes is not None
-        with take_sandboxes(plan, workers.sandboxes, tree) as held, _leaving_ctrl_c_to_the_child():
+        with take_sandboxes(plan, workers.sandboxes, tree) as (held, env), _leaving_ctrl_c_to_the_child():
             code, error = held.run(Command([*argv, *map(held.locate, paths)], env), interactive=True)
             if error:
                 raise ConfigurationError(error.message, "check $SHELL, $VISUAL and $EDITOR.")

@@ -17,7 +17,7 @@ from eventplan.domain.errors import missing_extra
 from eventplan.domain.failure import FailureKind
 from eventplan.domain.ids import AttemptKey, JobKey, TreeId
 from eventplan.domain.state import AttemptState, PlanState
-from eventplan.domain.work import Lent, Spec
+from eventplan.domain.work import Lent, Spec, param_variable
 from eventplan.engine.inbox import Inbox
 from eventplan.engine.reuse import Reuser
 from eventplan.engine.spawning import read_spawn
@@ -35,12 +35,15 @@ _OTEL_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_END
 
 def plain_job(plan: PlanState, key: JobKey, tree: TreeId, spec: Spec) -> Job:
     settings = plan.settings
-    env = {**settings.env, **spec.env, "EVENTPLAN_PLAN": plan.id}
+    params = {param_variable(name): value for name, value in settings.params.items()}
+    env = {**settings.env, **spec.env, **params, "EVENTPLAN_PLAN": plan.id}
     if isinstance(key, AttemptKey):
         env["EVENTPLAN_SUBPLAN"], env["EVENTPLAN_ATTEMPT"] = key.subplan, str(key.attempt)
     if spec.item is not None:
         env["EVENTPLAN_ITEM"] = spec.item
-    return Job(key, tree, spec, env, [*settings.secrets, *spec.secrets], [*settings.protected, *spec.protect])
+    job = Job(key, tree, spec, env, [*settings.secrets, *spec.secrets], [*settings.protected, *spec.protect])
+    job.assets = plan.created.assets
+    return job
 
 
 def _attempt_job(plan: PlanState, trees: Trees, key: AttemptKey, tree: TreeId) -> Job:

@@ -2,10 +2,11 @@
 
 import importlib.util
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from dataclasses import replace as replace_means
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +21,12 @@ from eventplan.domain.errors import ValidationError, missing_extra
 from eventplan.domain.ids import EMPTY
 from eventplan.domain.state import PlanState, is_within
 from eventplan.domain.work import Definition
+from eventplan.engine.assets import Assets, find_assets
 from eventplan.engine.loop import current_user, drive, new_plan_id
 from eventplan.engine.performers import Means
 from eventplan.plan.expansion import Expander, settings_of
 from eventplan.plan.loading import with_overrides
+from eventplan.plan.params import filled, values_of
 from eventplan.plan.schema import Plan, source_of
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.sandbox.sandboxes import Sandboxes, check_overlays
@@ -46,15 +49,24 @@ class Draft:
     # Whether max_parallel was left to its default, which on a cluster is the cluster's size.
     any_parallelism: bool = False
     dropped: tuple[str, ...] = ()
+    assets: Assets = field(default_factory=Assets)
 
     def request(self, store: Store) -> Create:
         assert store.checkout is not None
         created = replace(self.created, checkout=store.checkout.claim(), folder=str(store.checkout.root))
+        if self.assets.files:
+            created = replace(created, assets=self.assets.store(store.trees))
         return Create(created, self.definitions, snapshot=created.fork is None, dropped=self.dropped)
 
 
 def draft(
-    plan: Plan, root: Path, store_folder: Path | None, may_be_empty: bool = False, ref: str | None = None
+    plan: Plan,
+    root: Path,
+    store_folder: Path | None,
+    may_be_empty: bool = False,
+    ref: str | None = None,
+    params: Mapping[str, object] = {},
+    to_run: bool = True,
 ) -> Draft:
     """Check a plan against a project, and write out its subplans. Changes nothing."""
     try:
@@ -62,8 +74,8 @@ def draft(
     except ValidationError as error:
         raise type(error)(f"{source_of(plan).label}: {error}", error.hint) from None
     commit, excluded = None if ref is None else require_commit(root, ref), boundaries.all[0].excluded
-    expander = Expander(root, lambda: files_of(root, commit) if commit else list_files(root, excluded))
-    new = _draft(plan, expander, [] if may_be_empty and not plan.subplans else expander.expand(plan), boundaries)
+    files = partial(files_of, root, commit) if commit else partial(list_files, root, excluded)
+    new = _draft(plan, files, boundaries, params, may_be_empty, to_run)
     new.created = replace(new.created, ref=ref)
     return new
 
@@ -73,18 +85,29 @@ def _file_of(plan: Plan) -> str | None:
     return os.path.abspath(source.path) if source.path and source.digest else None
 
 
-def _draft(plan: Plan, expander: Expander, definitions: list[Definition], boundaries: Boundaries) -> Draft:
+def _draft(
+    plan: Plan,
+    files: Callable[[], Iterable[str]],
+    boundaries: Boundaries,
+    given: Mapping[str, object],
+    may_be_empty: bool = False,
+    to_run: bool = True,
+) -> Draft:
+    params, assets = values_of(plan, given, complete=to_run), find_assets(plan, boundaries.root)
+    expander = Expander(boundaries.root, files, params=params)
+    definitions = [] if may_be_empty and not plan.subplans else expander.expand(plan)
     created = ev.PlanCreated(
-        name=plan.name,
-        settings=settings_of(plan),
+        name=filled(plan.name, params),
+        settings=settings_of(plan, params),
+        given={name: params[name] for name in given if name in params},
         base=EMPTY,
         user=current_user(),
         proposal=source_of(plan).proposal,
         plan_file=_file_of(plan),
-        plan_digests=expander.digests,
+        plan_digests=expander.digests | (assets.digests() if _file_of(plan) else {}),
         overrides=source_of(plan).overrides,
     )
-    return Draft(created, definitions, boundaries, "max_parallel" not in plan.model_fields_set)
+    return Draft(created, definitions, boundaries, "max_parallel" not in plan.model_fields_set, assets=assets)
 
 
 def draft_fork(store: Store, old: PlanState, plan: Plan | None, from_subplan: str | None, root: Path) -> Draft:
@@ -103,8 +126,13 @@ def draft_fork(store: Store, old: PlanState, plan: Plan | None, from_subplan: st
             plan = with_overrides(plan, old.created.overrides)
         if (settings := settings_of(plan)).resources != old.settings.resources:
             raise ValidationError("a fork cannot change [resources]", "start afresh with `eventplan run`.")
-        expander = Expander(root, lambda: Files(store.trees, store.trees.split(old.base, None)))
-        new = _draft(plan, expander, expander.expand(plan), Boundaries(root, settings, store.folder))
+        files = partial(Files, store.trees, store.trees.split(old.base, None))
+        given = {name: value for name, value in old.created.given.items() if name in plan.params}
+        try:
+            values_of(plan, given)
+        except ValidationError as error:
+            raise ValidationError(str(error), "a fork keeps the old parameters: give it a default.") from None
+        new = _draft(plan, files, Boundaries(root, settings, store.folder), given)
     if from_subplan and not any(is_within(name, from_subplan) for name, _, _ in new.definitions):
         old.select(from_subplan)
     fork, resolutions = ev.Fork(plan=old.id, forced=from_subplan), list(old.resolutions.values())
@@ -131,8 +159,9 @@ def start(
         elif client is None and any(boundary.strategy == "overlay" for boundary in new.boundaries.all):
             with Sandboxes(store.trees, "probe-") as sandboxes:
                 check_overlays(new.boundaries, sandboxes.namespace_obstacle(new.boundaries))
-        requests = [new.request(store), CarryOn(), *then]
-        return drive(store, new_plan_id(), requests, _means(client, new.boundaries), on_event)
+        with store.using_objects():
+            requests = [new.request(store), CarryOn(), *then]
+            return drive(store, new_plan_id(), requests, _means(client, new.boundaries), on_event)
 
 
 def carry_on(

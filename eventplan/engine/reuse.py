@@ -25,6 +25,7 @@ _SCHEDULING = ("max_retries", "timeout_seconds", "attempts_in_parallel", "worker
 class Reuser:
     def __init__(self, store: Store, plan: PlanState) -> None:
         self._store, self._settings, self._fork = store, plan.settings, plan.created.fork
+        self._assets = plan.created.assets
 
     @cached_property
     def _forked(self) -> dict[str, Event]:
@@ -39,6 +40,8 @@ class Reuser:
         shared: list[object] = [settings.env, settings.setup, settings.include, settings.resources, settings.protected]
         if spec.agent is not None:
             shared += [settings.definition_of_done, settings.invariants]
+        # Only where they are set, so that the keys of earlier releases still match.
+        shared += filter(None, [settings.params, self._assets])
         given: object = tree
         if spec.inputs is not None:
             wanted = matcher(spec.inputs)

@@ -27,7 +27,8 @@ def read_spawn(settings: Settings, trees: Trees, name: str, spec: Spec, ended: E
     try:
         spawned = loading.parse_either(raw, Path("EVENTPLAN_SPAWN"))
         source_of(spawned).path = root / "EVENTPLAN_SPAWN"
-        ended.spawned = tuple(Expander(root, lambda: files, load, settings.agents).expand_under(spawned, name, spec))
+        expander = Expander(root, lambda: files, load, settings.agents, settings.params)
+        ended.spawned = tuple(expander.expand_under(spawned, name, spec))
     except ValidationError as error:
         kind, text = Failure.of(error)
         ended.failure, ended.runaway = Failure(kind, text.replace(f"{root}/", "")), isinstance(error, TooLargeError)

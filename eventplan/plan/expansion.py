@@ -1,7 +1,7 @@
 """Write a plan out as a flat list of subplans: one for each `foreach` item, and each nested plan's own."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from eventplan.domain.work import MAX_SUBPLANS, AgentSettings, Definition, Setti
 from eventplan.plan import loading
 from eventplan.plan.globs import match_glob
 from eventplan.plan.graph import in_plan_order
+from eventplan.plan.params import filled, with_values
 from eventplan.plan.schema import MAX_DEPENDENCIES, MAX_DEPTH, Invariant, Plan, SubplanEntry, source_of
 
 # Each was checked against the agent's own documentation; docs/agents.md has the sources.
@@ -25,7 +26,7 @@ AGENT_PRESETS = {
 }
 DEFAULT_ALLOW = ["read", "edit", "delete", "move", "search", "execute", "think"]
 _PASSED_TO_SPAWNED = ("env", "secrets", "writes", "protect")
-_WHOLE_RUN = ("resources", "setup", "include")
+_WHOLE_RUN = ("resources", "setup", "include", "assets")
 
 
 def invariants_of(plan: Plan) -> list[Invariant]:
@@ -41,8 +42,9 @@ def check_name(name: str) -> None:
         raise ValidationError(f"{name!r} cannot be a subplan's name", "use printable characters.")
 
 
-def settings_of(plan: Plan) -> Settings:
-    return convert(plan.model_dump(exclude={"name", "subplans"}) | {"checks": checks_of(plan)}, Settings)
+def settings_of(plan: Plan, params: Mapping[str, str] = {}) -> Settings:
+    own = with_values(plan, params).model_dump(exclude={"name", "subplans", "assets"})
+    return convert(own | {"checks": checks_of(plan), "params": dict(params)}, Settings)
 
 
 class _Member(NamedTuple):
@@ -60,7 +62,9 @@ class Expander:
         list_files: Callable[[], Iterable[str]],
         load: Callable[[Path], Plan] = loading.load,
         agents: dict[str, AgentSettings] | None = None,
+        params: Mapping[str, str] = {},
     ) -> None:
+        self._params, self._declared = params, set(params)
         self._root, self._load = root, cache(load)
         files = cache(lambda: list(list_files()))
         self._glob = cache(lambda glob: match_glob(glob, files()))
@@ -71,6 +75,7 @@ class Expander:
 
     def expand(self, plan: Plan) -> list[Definition]:
         """The plan's subplans, in the plan's order."""
+        self._declared |= plan.params.keys()
         return self._whole(plan, "", {})
 
     def expand_under(self, plan: Plan, name: str, spec: Spec) -> list[Definition]:
@@ -82,7 +87,11 @@ class Expander:
         if self._size(plan, {}) > MAX_SUBPLANS:
             raise loading.too_many_subplans(source_of(plan).label)
         members = _ordered(self._plan(plan, prefix, inherited, (), nested=bool(prefix)), source_of(plan).label)
-        return [Definition(name, needs, convert(spec, Spec)) for name, needs, spec in members]
+        return [Definition(name, needs, self._finished(spec)) for name, needs, spec in members]
+
+    def _finished(self, spec: Record) -> Spec:
+        texts = {key: filled(spec[key], self._params) for key in ("prompt", "message") if self._params and key in spec}
+        return convert(spec | texts, Spec)
 
     def _nested_path(self, plan: Plan, name: str) -> Path:
         return Path(os.path.normpath((file.parent if (file := source_of(plan).path) else self._root) / name))
@@ -108,6 +117,8 @@ class Expander:
                 self.digests[os.path.abspath(file)] = digest
         if inherited.get("depth", 0) > MAX_DEPTH:
             raise TooLargeError(f"{source}: nested past the limit of {MAX_DEPTH} levels", "flatten the plan.")
+        for name in plan.params.keys() - self._declared:
+            raise ValidationError(f"{source}: params.{name}: the outermost plan lacks it", "declare it there too.")
         if nested:
             inherited = _inherit(inherited, _nested_settings(plan, source))
         groups: dict[str, list[_Member]] = {}

@@ -15,6 +15,7 @@ from eventplan.plan.schema import (
     MAX_FILE_BYTES,
     AgentEntry,
     Invariant,
+    ParamEntry,
     Plan,
     PullRequestEntry,
     ResourceEntry,
@@ -28,12 +29,14 @@ _TABLES: dict[object, type[pydantic.BaseModel]] = {
     "agents": AgentEntry,
     "resources": ResourceEntry,
     "pull_request": PullRequestEntry,
+    "params": ParamEntry,
 }
 _PATTERN_HELP = {
     "call": 'must look like "package.module:function"',
     "env": "a variable's name takes letters, digits and _",
     "secrets": "must be the name of a variable",
     "resources": "a resource's name takes letters, digits, - and _",
+    "params": "a parameter's name takes letters, digits, - and _",
 }
 _SCHEMA_HINT = "`eventplan schema` lists every key and its type."
 
@@ -109,7 +112,7 @@ def validate(data: Any, source: str) -> Plan:
     if error["type"] == "string_pattern_mismatch":
         message = next(_PATTERN_HELP[key] for key in reversed(keys) if isinstance(key, str) and key in _PATTERN_HELP)
     elif error["type"] == "model_type":
-        message = "must be a table"
+        message = "must be a table" + ', such as { default = "x" }, or {}' * (keys[:1] == ["params"])
     elif error["type"] == "missing":
         message = f"`{error['loc'][-1]}` is missing"
     raise ValidationError(f"{source}: {where + ': ' if where else ''}{message}", _SCHEMA_HINT)

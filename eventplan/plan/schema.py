@@ -1,11 +1,22 @@
 """The shape of a plan, as a file or in Python."""
 
+import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    StrictBool,
+    StrictInt,
+    field_validator,
+    model_validator,
+)
 
 MAX_FILE_BYTES = 16 * 1024 * 1024
 MAX_DEPENDENCIES = 1_000_000
@@ -42,6 +53,14 @@ def _inside(path: str) -> str:
     return path
 
 
+def _as_json(table: dict[str, Any]) -> dict[str, Any]:
+    try:
+        copy: dict[str, Any] = json.loads(json.dumps(table, allow_nan=False))
+    except (TypeError, ValueError):
+        raise ValueError("takes only text, finite numbers, booleans, lists and tables; put a date in quotes") from None
+    return copy
+
+
 Text = Annotated[str, AfterValidator(_no_nul)]
 Filled = Annotated[Text, AfterValidator(_not_blank)]
 Pattern = Annotated[Filled, AfterValidator(_valid_pattern)]
@@ -50,6 +69,9 @@ Arguments = Annotated[list[Text], Field(min_length=1)]
 Retries = Annotated[int, Field(strict=True, ge=0)]
 Seconds = Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)]
 Flag = Annotated[bool, Field(strict=True)]
+Inside = Annotated[Filled, AfterValidator(_inside)]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$")]
+ExitCodes = Annotated[list[Annotated[int, Field(strict=True, ge=0, le=255)]], Field(min_length=1)]
 
 
 class Model(BaseModel):
@@ -95,24 +117,46 @@ class PullRequestEntry(Model):
     draft: Flag = False
 
 
-class SubplanEntry(Model):
+class ParamEntry(Model):
+    help: Text | None = None
+    # No float: 1.10 would become "1.1".
+    default: Text | StrictBool | StrictInt | None = None
+
+
+class WorkEntry(Model):
+    """What is done, and how its outcome is read."""
+
     run: Filled | Arguments | None = None
     call: Annotated[str, Field(pattern=r"^[\w.]+:[\w.]+$")] | None = None
+    args: Annotated[dict[str, Any], AfterValidator(_as_json)] = {}
     agent: Filled | None = None
     prompt: Filled | None = None
+    env: dict[Variable, Text] = {}
+    cwd: Inside | None = None
+    fixer: Flag = False
+    ok_exit_codes: ExitCodes | None = None
+    timeout_seconds: Seconds | None = None
+    worker_resources: dict[str, Seconds] = {}
+
+    def require_consistent(self) -> None:
+        if self.args and self.call is None:
+            raise ValueError("`args` are for a `call`")
+        if self.fixer and self.ok_exit_codes:
+            raise ValueError("takes `fixer` or `ok_exit_codes`, not both")
+        if (self.fixer or self.ok_exit_codes) and self.run is None and self.call is None:
+            raise ValueError("`fixer` and `ok_exit_codes` are for `run` and `call`")
+
+
+class SubplanEntry(WorkEntry):
     plan: Filled | None = None
     needs: list[str] = []
     foreach: Filled | Annotated[list[Filled], Field(min_length=1)] | None = None
-    env: dict[Variable, Text] = {}
-    cwd: Annotated[Filled, AfterValidator(_inside)] | None = None
     checks: list[Filled] = []
     writes: list[Pattern] | None = None
     cache: Flag = False
     inputs: list[Pattern] | None = None
     max_retries: Retries | None = None
-    timeout_seconds: Seconds | None = None
     attempts_in_parallel: int = Field(default=1, strict=True, ge=1, le=64)
-    worker_resources: dict[str, Seconds] = {}
     message: Filled | None = None
 
     @model_validator(mode="after")
@@ -123,6 +167,7 @@ class SubplanEntry(Model):
             raise ValueError("`agent` and `prompt` go together")
         if self.inputs is not None and not self.cache:
             raise ValueError("`inputs` has no effect without `cache = true`")
+        self.require_consistent()
         return self
 
 
@@ -155,7 +200,9 @@ class Plan(SubplanConfig):
     include: list[Pattern] | None = None
     setup: Filled | None = None
     agents: dict[str, AgentEntry] = {}
-    resources: dict[Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$")], ResourceEntry] = {}
+    resources: dict[Name, ResourceEntry] = {}
+    params: dict[Name, ParamEntry] = {}
+    assets: list[Inside] = []
     message: Filled | None = None
     pull_request: PullRequestEntry = Field(default_factory=PullRequestEntry)
     subplans: dict[str, SubplanEntry] = {}

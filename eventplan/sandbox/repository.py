@@ -133,7 +133,15 @@ class Repositories:
     def __init__(self, history: History) -> None:
         self._history, self._config = history, _config_text(history)
 
-    def create(self, folder: Path, tree: TreeId, index: Index, alternates: list[str]) -> None:
+    def _commit_of(self, tree: TreeId, objects: Objects) -> str:
+        if self._history.head and tree == self._history.head_files:
+            return self._history.head
+        return objects.put(
+            "commit", commit_object(tree, self._history.head, "The files that this subplan started from")
+        )
+
+    def create(self, folder: Path, tree: TreeId, base: TreeId, index: Index, alternates: list[str]) -> str:
+        """Returns a commit that holds `base`."""
         history = self._history
         remove(folder)
         for name in ("objects/info", "refs/heads", "info"):
@@ -142,13 +150,13 @@ class Repositories:
         if history.head_files not in (None, history.head_tree):
             # Or every file with a filter or with CRLF would differ from the user's branch.
             refs[f"refs/replace/{history.head_tree}"] = history.head_files or ""
-        if history.head and tree == history.head_files:
-            refs["HEAD"] = f"ref: {history.branch}" if history.branch else history.head
+        objects = Objects(folder, durable=False)
+        if (commit := self._commit_of(tree, objects)) == history.head:
+            refs["HEAD"] = f"ref: {history.branch}" if history.branch else commit
         else:
-            objects = Objects(folder, durable=False)
-            commit = commit_object(tree, history.head, "The files that this subplan started from")
-            refs |= {"HEAD": f"ref: refs/heads/{OWN_BRANCH}", f"refs/heads/{OWN_BRANCH}": objects.put("commit", commit)}
-            objects.flush()
+            refs |= {"HEAD": f"ref: refs/heads/{OWN_BRANCH}", f"refs/heads/{OWN_BRANCH}": commit}
+        base_commit = self._commit_of(base, objects)
+        objects.flush()
         for ref in refs:
             if os.path.dirname(ref) not in ("", "refs/heads"):
                 (folder / ref).parent.mkdir(parents=True, exist_ok=True)
@@ -164,3 +172,4 @@ class Repositories:
                 with open(f"{folder}/{name}", "wb", buffering=0) as file:
                     file.write(content)
         index.write(folder / "index")
+        return base_commit

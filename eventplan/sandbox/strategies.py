@@ -37,6 +37,7 @@ class Sandbox(ABC):
         self.setup_layer = pooled.folder / "layer"
         self._in_setup = False
         self._index_signature = 0
+        self.base_commit: str | None = None
         pooled.guard()
 
     @property
@@ -99,7 +100,9 @@ class Sandbox(ABC):
         self._tree = tree
         if self._repositories:
             self._trees.objects.flush()
-            self._repositories.create(self.path / ".git", tree, self._index(), list(self._borrowed()))
+            self.base_commit = self._repositories.create(
+                self.path / ".git", tree, self.blueprint.base, self._index(), list(self._borrowed())
+            )
             self._index_signature = signature(os.lstat(self.path / ".git/index"))
 
     def _overlay(self, target: Path, upper: Path, *lowers: Path) -> Mount:

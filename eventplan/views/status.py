@@ -142,6 +142,7 @@ class PlanStatus:
     commit: str | None = None
     behind: int = 0
     preview: Record | None = None
+    params: dict[str, str] = field(default_factory=dict)
 
     def to_json(self) -> Record:
         record: Record = to_json(self)
@@ -338,4 +339,5 @@ def plan_status(plan: PlanState, live: bool = False, root: Path | None = None) -
         deliveries=deliveries,
         commit=plan.origin.commit,
         behind=behind,
+        params=dict(plan.settings.params),
     )

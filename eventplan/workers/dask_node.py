@@ -184,7 +184,7 @@ class _Task:
             self._send("hello", f"{self._worker.name}", self._worker.address)
             self._receive()  # the runner's leave to begin: Dask may be running this task a second time
             with node.mutex:
-                self._fetch([job.tree, job.start, *(blueprint.base for blueprint in run.blueprints), *run.included])
+                self._fetch([*job.trees, *(blueprint.base for blueprint in run.blueprints), *run.included])
                 sandboxes = self._sandboxes(run)
             ended = AttemptRun(
                 job, sandboxes, lambda data: self._send("output", data), self._tell, self._stopper

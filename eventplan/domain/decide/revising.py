@@ -161,4 +161,4 @@ def _spec_for(spec: Spec, request: Amend) -> Spec:
     """An amendment is held to the subplan's own checks and limits."""
     if request.how is Amending.PROMPT:
         return replace(spec, prompt=request.text)
-    return replace(spec, run=request.text or ":", call=None, agent=None)
+    return replace(spec, run=request.text or ":", call=None, agent=None, fixer=False, ok_exit_codes=None)

@@ -36,6 +36,7 @@ Follow = Annotated[bool, typer.Option("--follow", "-f", help="Keep going until t
 Apply = Annotated[bool, typer.Option("--apply", help="Apply the result if the plan passes.")]
 Forge = Annotated[str | None, typer.Option(metavar="KIND", help="github, gitlab or gitea. Also EVENTPLAN_FORGE.")]
 ForgeUrl = Annotated[str | None, typer.Option(metavar="URL", help="The forge's address. Also EVENTPLAN_FORGE_URL.")]
+Params = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A parameter's value. Repeat it.")]
 Workers = Annotated[
     str | None, typer.Option(metavar="WHERE", help="dask://HOST:PORT, or dask for a local cluster. Default: here.")
 ]
@@ -99,3 +100,13 @@ def load_plan(path: Path | None) -> "Plan":
 
     default = Path("eventplan.toml")
     return Plan.load(path or (default if default.exists() else os.path.relpath(project().root / default)))
+
+
+def read_params(pairs: list[str] | None) -> dict[str, str]:
+    params: dict[str, str] = {}
+    for name, sign, value in (pair.partition("=") for pair in pairs or ()):
+        if not sign:
+            raise ValidationError(f"--param {name} has no value", "write it as NAME=VALUE.")
+        if params.setdefault(name, value) != value:
+            raise ValidationError(f"--param {name} is given twice", "give it one value.")
+    return params

@@ -8,7 +8,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from eventplan.domain.errors import ValidationError
-from eventplan.frontends.cli.app import Apply, Json, PlanFile, PlanId, Subplan, Workers, app, load_plan, option, project
+from eventplan.frontends.cli.app import (
+    Apply,
+    Json,
+    Params,
+    PlanFile,
+    PlanId,
+    Subplan,
+    Workers,
+    app,
+    load_plan,
+    option,
+    project,
+    read_params,
+)
 from eventplan.frontends.cli.render import (
     conclude,
     show_next,
@@ -62,6 +75,7 @@ def run(
     ] = None,
     check: Annotated[list[str] | None, option("CMD", "A further check on the merged result. Repeat it.")] = None,
     apply: Apply = False,
+    param: Params = None,
     base: Annotated[str | None, option("REF", "Start from this git revision, not from your files.")] = None,
     branch: Annotated[str | None, option("NAME", "If the plan passes, commit its result to this new branch.")] = None,
     mode: Annotated[str | None, option("NAME", "dependency_ordered, sequential or parallel.")] = None,
@@ -104,7 +118,9 @@ def run(
     loaded = _with_flags(loaded, {**flags, "timeout_seconds": timeout_seconds}, check or [])
     if goal is not None:
         _confirm(loaded, save, yes)
-    drive(Project.run, as_json, loaded, apply=apply, base=base, branch=branch, workers=workers)
+    drive(
+        Project.run, as_json, loaded, apply=apply, params=read_params(param), base=base, branch=branch, workers=workers
+    )
 
 
 @app.command()

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from eventplan.frontends.cli.app import Json, PlanFile, app, as_typed, load_plan, project, work_in
+from eventplan.frontends.cli.app import Json, Params, PlanFile, app, as_typed, load_plan, project, read_params, work_in
 from eventplan.frontends.cli.render import conclude
 from eventplan.frontends.cli.terminal import columns, one_line, say, say_json
 from eventplan.frontends.project import Project
@@ -46,10 +46,10 @@ def show_graph(subplans: list[SubplanStatus]) -> list[str]:
 
 
 @app.command()
-def validate(plan: PlanFile = None, as_json: Json = False) -> None:
+def validate(plan: PlanFile = None, param: Params = None, as_json: Json = False) -> None:
     """Check a plan and show its graph. Runs nothing."""
     loaded = load_plan(plan)
-    subplans = project().validate(loaded)
+    subplans = project().validate(loaded, params=read_params(param))
     if as_json:
         rows = [{"name": sub.name, "needs": sub.needs, "work": sub.work} for sub in subplans]
         return say_json({"name": loaded.name, "subplans": rows, "checks": loaded.checks})

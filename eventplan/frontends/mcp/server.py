@@ -91,12 +91,14 @@ class _Tools:
         wait_seconds: float = 0,
         summary: bool = False,
         base: str | None = None,
+        params: dict[str, str] | None = None,
     ) -> Answer:
         """Start a plan, and return its status, with its id, at once or after at most wait_seconds.
 
-        `base` is a git revision to start from, in place of the user's files.
+        `base` is a git revision to start from, in place of the user's files. `params` are the values of its [params].
         """
-        return self._started(partial(self._project.run, self._plan(path, text), base=base), wait_seconds, summary)
+        run = partial(self._project.run, self._plan(path, text), base=base, params=params)
+        return self._started(run, wait_seconds, summary)
 
     def _started(self, drive: Callable[..., PlanStatus], wait_seconds: float, summary: bool = True) -> Answer:
         plan_id, thread = in_background(drive)

@@ -1,0 +1,42 @@
+"""The environment of a job's commands, and the files that its variables name."""
+
+import os
+
+from eventplan.actors.job import Job
+from eventplan.domain.ids import TreeId
+from eventplan.sandbox.sandboxes import SandboxSet
+from eventplan.vcs.disk import write_tree
+from eventplan.vcs.git import clean_environment
+from eventplan.vcs.trees import Trees
+
+# A plan that runs inside another's subplan must not take that one's for its own.
+_NOT_INHERITED = tuple(
+    f"EVENTPLAN_{name}"
+    for name in ("STORE", "ITEM", "SPAWN", "ASSETS", "BASE", "CHANGED", "FEEDBACK", "PORT", "REPOSITORY")
+)
+
+
+def environment_for(own: dict[str, str]) -> dict[str, str]:
+    inherited = clean_environment()
+    for name in [name for name in inherited if name in _NOT_INHERITED or name.startswith("EVENTPLAN_PARAM_")]:
+        del inherited[name]
+    return inherited | own
+
+
+def lay_out(job: Job, trees: Trees, held: SandboxSet) -> dict[str, str]:
+    """Write the job's files beside its sandbox. Returns the variables that name them."""
+    held.scratch.mkdir(exist_ok=True)
+    variables = {"EVENTPLAN_CHANGED": list_changed(trees, held, job.start)}
+    if commit := held.project.base_commit:
+        variables["EVENTPLAN_BASE"] = commit
+    if job.assets:
+        write_tree(trees, job.assets, held.scratch / "assets")
+        variables["EVENTPLAN_ASSETS"] = str(held.scratch / "assets")
+    return variables
+
+
+def list_changed(trees: Trees, held: SandboxSet, tree: TreeId) -> str:
+    diff = trees.diff(held.project.blueprint.base, trees.split(tree, None))
+    file = held.scratch / "changed"
+    file.write_bytes(os.fsencode("".join(f"{path}\0" for path, (_, new) in diff.items() if new)))
+    return str(file)
