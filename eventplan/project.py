@@ -98,10 +98,10 @@ class Project:
     # Planning
 
     def init(self, path: StrPath | None = None) -> Path:
-        """Write a starter plan, by default as eventplan.toml in the project's root."""
-        from eventplan.samples import write_starter
+        """Write a starter plan that fits the project's tools, by default as eventplan.toml in the project's root."""
+        from eventplan.starter import write_starter
 
-        return write_starter(Path(path) if path else self.root / "eventplan.toml")
+        return write_starter(self.root, Path(path) if path else self.root / "eventplan.toml")
 
     @classmethod
     def demo(cls, folder: StrPath | None = None) -> Self:

@@ -1,4 +1,4 @@
-"""The files that `init` and `demo` write."""
+"""The files that `demo` writes."""
 
 import json
 import shlex
@@ -6,28 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from eventplan.domain.errors import ValidationError
 from eventplan.vcs.disk import require_empty
 from eventplan.vcs.git import git
-
-STARTER = '''\
-name = "My first plan"
-definition_of_done = """
-- The notes exist: `test -s NOTES.txt`
-"""
-# Each runs on the merged result, and all must pass before anything is applied.
-checks = ["test -s NOTES.txt"]
-# When two subplans edit the same lines, run the later one again on top of the earlier.
-on_conflict = "rerun"
-
-# Each subplan runs in its own copy of the project. Put your own commands here.
-[subplans.write]
-run = "echo 'Written in a sandbox.' >> NOTES.txt"
-
-[subplans.extend]
-run = "echo 'And extended in another.' >> NOTES.txt"
-needs = ["write"]
-'''
 
 _DEMO = {
     ".gitignore": "__pycache__/\n",
@@ -105,15 +85,6 @@ call = "codemods:write_docs"
 needs = ["use-sum", "f-strings"]
 ''',
 }
-
-
-def write_starter(path: Path) -> Path:
-    try:
-        with path.open("x") as file:
-            file.write(STARTER)
-    except FileExistsError:
-        raise ValidationError(f"{path} already exists", "edit it, or remove it first.") from None
-    return path
 
 
 def write_demo(folder: Path | None) -> Path:

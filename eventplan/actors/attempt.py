@@ -6,21 +6,24 @@ import shlex
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from eventplan.actors.job import Job
+from eventplan.actors.keeping import kept_layer, take_kept
 from eventplan.actors.masking import Masker
-from eventplan.actors.variables import environment_for, lay_out, list_changed
-from eventplan.domain.candidates import display_path
+from eventplan.actors.preparing import Preparer
+from eventplan.actors.variables import environment_for, lay_out, lay_out_assets, list_changed
+from eventplan.domain.candidates import Revision, display_path
 from eventplan.domain.commands import Began, Ended, Reported
-from eventplan.domain.errors import SandboxError, ValidationError
+from eventplan.domain.errors import ConfigurationError, SandboxError, ValidationError
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import BlobId, Record, TreeId
 from eventplan.domain.patterns import forbidden
 from eventplan.domain.wording import some
 from eventplan.domain.work import CallFunction, ForgeKind, PromptAgent, RunCommand
 from eventplan.plan.schema import MAX_FILE_BYTES
+from eventplan.sandbox.layers import Layer
 from eventplan.sandbox.ports import reserved_port
 from eventplan.sandbox.processes import Command, Exit, Stopper
 from eventplan.sandbox.sandboxes import Sandboxes, SandboxSet
@@ -65,13 +68,43 @@ class AttemptRun:
         # A mount that the command said it could not remove.
         self._busy: str | None = None
         self._last_printed = b""
+        self._holds = ExitStack()
+        self._preparer = Preparer(job, sandboxes, self._holds, stopper, self._set_up, self._prepare)
+        self._kept: list[Layer] = []
+        self._large: set[str] = set()
 
     @contextmanager
     def ready(self) -> Iterator[tuple[SandboxSet, dict[str, str]]]:
         """The job's sandboxes with all in place, and the environment of its commands."""
-        with self._sandboxes.take(self._job.start, self.set_up) as held, reserved_port(self._sandboxes.home) as port:
-            self._env = self._env | lay_out(self._job, self._sandboxes.trees, held) | {"EVENTPLAN_PORT": str(port)}
+        job, trees = self._job, self._sandboxes.trees
+        with self._holds, self._sandboxes.take(job.start, self._set_up) as held:
+            port = self._holds.enter_context(reserved_port(self._sandboxes.shared))
+            self._env = self._env | lay_out(job, trees, held) | {"EVENTPLAN_PORT": str(port)}
+            self._kept = [kept_layer(trees, held, job.kept)] if job.kept else []
+            self._unprepared = self._bring_in_line(held, job.start)
             yield held, self._env
+
+    def _bring_in_line(self, held: SandboxSet, tree: TreeId) -> Failure | None:
+        """Give the sandbox the ignored files that go with a tree."""
+        if not (self._job.prepare or self._kept):
+            return None
+        try:
+            layers, failure = self._preparer.layers(tree)
+            held.project.show([*layers, *self._kept], self._sandboxes.trees.split(tree, None))
+        except OSError as error:
+            raise SandboxError(f"cannot bring prepared or kept files into a sandbox: {error}") from error
+        self._large = {path for layer in (*layers, *self._kept) for path in layer.large}
+        return failure
+
+    def _prepare(self, held: SandboxSet, line: str) -> Failure | None:
+        self._tell(Began(self._job.key))
+        self._printed(os.fsencode(f"[prepare] {line}\n"))
+        command, secrets = self._command(shell(line)), {n: self._env[n] for n in self._job.secrets if n in self._env}
+        assets = lay_out_assets(self._job, self._sandboxes.trees, held)
+        command.env = environment_for(secrets | self._job.plan_env | assets)
+        code, error = held.run(command)
+        why = f"`prepare` failed: `{line}` ended with {_how_it_ended(code)}"
+        return error or Failure.because(FailureKind.COMMAND, why) if code or self._stopper.requested else None
 
     def perform(self) -> Ended:
         job = self._job
@@ -80,7 +113,7 @@ class AttemptRun:
             with self.ready() as (held, _):
                 if not self._stopper.requested:
                     self._work(held, ended)
-        except (SandboxError, ValidationError) as error:
+        except (ConfigurationError, SandboxError, ValidationError) as error:
             ended.failure, ended.tree = Failure.of(error), None
         # The runner knows if it asked for this. If it did not, someone else cancelled the task on a cluster.
         ended.lost = self._stopper.requested
@@ -95,7 +128,7 @@ class AttemptRun:
             ended.failure = Failure(ended.failure.kind, self._masker.mask(ended.failure.text))
         return ended
 
-    def set_up(self, held: SandboxSet, line: str) -> None:
+    def _set_up(self, held: SandboxSet, line: str) -> None:
         # `setup` gets a timeout of its own: the attempt's starts afresh after it.
         self._tell(Began(self._job.key))
         code, error = held.run(self._command(shell(line)))
@@ -108,25 +141,39 @@ class AttemptRun:
         ended.tree = job.start
         if job.spec.actor:
             return self._call_actor(held, ended)
+        if self._unprepared and not job.mends:
+            ended.failure = self._unprepared
+            return
         self._tell(Began(job.key))
         if command := self._main_command(held, spawn):
             ended.failure, ended.tree = self._run_main(held, command)
         if ended.failure is None and (job.protect or job.spec.writes):
             ended.failure = forbidden(trees.diff(job.tree, ended.tree), job.protect, job.spec.writes)
-        if job.spec.checks:
-            ended.warnings = tuple(held.caveats(job.tree))
-            if ended.tree != job.start:
-                list_changed(trees, held, ended.tree)
-        for check in job.spec.checks if ended.failure is None else ():
-            code, failure = held.run(self._command(shell(check), job.spec.cwd))
-            if code:
-                ended.failure = failure or Failure.because(
-                    FailureKind.CHECK, f"`{check}` failed with {_how_it_ended(code)}"
-                )
-                break
+        if ended.failure is None and job.spec.keep:
+            result = Revision(job.tree, ended.tree)
+            ended.kept = take_kept(trees, held, job.spec.keep, result, lambda argv: held.run(self._command(argv)))
+        if job.spec.checks and ended.failure is None:
+            ended.failure = self._check(held, ended.tree)
+        caveats = held.caveats(job.tree, self._preparer.covers) if job.spec.checks else []
+        if job.spec.keep and not (ended.kept or ended.failure):
+            caveats.append(f"A subplan left no ignored file at what its `keep` names: {', '.join(job.spec.keep)}.")
+        ended.warnings = tuple(dict.fromkeys([*caveats, *self._preparer.warnings]))
         if ended.failure is None and spawn.is_file():
             with spawn.open("rb") as file:
                 ended.spawn = BlobId(trees.objects.put("blob", file.read(MAX_FILE_BYTES + 1)))
+
+    def _check(self, held: SandboxSet, tree: TreeId) -> Failure | None:
+        job, failure = self._job, self._unprepared
+        if tree != job.start:
+            list_changed(self._sandboxes.trees, held, tree)
+            failure = self._bring_in_line(held, tree)
+        if failure:
+            return Failure.because(FailureKind.CHECK, failure.message) if failure.is_conclusive else failure
+        for check in job.spec.checks:
+            code, failure = held.run(self._command(shell(check), job.spec.cwd))
+            if code:
+                return failure or Failure.because(FailureKind.CHECK, f"`{check}` failed with {_how_it_ended(code)}")
+        return None
 
     def _run_main(self, held: SandboxSet, command: Command) -> tuple[Failure | None, TreeId]:
         spec, tree = self._job.spec, self._job.start
@@ -185,7 +232,7 @@ class AttemptRun:
         self._on_output(self._masker.feed(data))
         recent, self._last_printed = self._last_printed + data, data[-500:]
         if b"resource busy" in recent:
-            mounted = (path for blueprint in self._sandboxes.blueprints for path in blueprint.mounted)
+            mounted = [*self._large, *(path for blueprint in self._sandboxes.blueprints for path in blueprint.mounted)]
             self._busy = next((path for path in mounted if os.fsencode(os.path.basename(path)) in recent), self._busy)
 
     def _note(self, note: Record) -> None:

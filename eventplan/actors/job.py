@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from eventplan.domain.candidates import Kept
 from eventplan.domain.ids import JobKey, TreeId
-from eventplan.domain.work import Spec
+from eventplan.domain.work import PrepareStep, Spec
 
 
 @dataclass(slots=True)
@@ -19,11 +20,17 @@ class Job:
     # An agent that repairs its own work starts from here; its result still counts from `tree`.
     continue_from: TreeId | None = None
     assets: TreeId | None = None
+    prepare: list[PrepareStep] = field(default_factory=list)
+    # What `prepare` gets: nothing that one subplan has and another lacks.
+    plan_env: dict[str, str] = field(default_factory=dict)
+    kept: tuple[Kept, ...] = ()
+    # It may be there to mend what makes `prepare` fail, and so starts even then.
+    mends: bool = False
 
     @property
     def trees(self) -> list[TreeId]:
         """All that a worker must have."""
-        return [self.tree, self.start, *filter(None, [self.assets])]
+        return [self.tree, self.start, *filter(None, [self.assets]), *(one.tree for one in self.kept)]
 
     @property
     def start(self) -> TreeId:

@@ -25,14 +25,18 @@ def environment_for(own: dict[str, str]) -> dict[str, str]:
 
 def lay_out(job: Job, trees: Trees, held: SandboxSet) -> dict[str, str]:
     """Write the job's files beside its sandbox. Returns the variables that name them."""
-    held.scratch.mkdir(exist_ok=True)
-    variables = {"EVENTPLAN_CHANGED": list_changed(trees, held, job.start)}
+    variables = lay_out_assets(job, trees, held) | {"EVENTPLAN_CHANGED": list_changed(trees, held, job.start)}
     if commit := held.project.base_commit:
         variables["EVENTPLAN_BASE"] = commit
-    if job.assets:
-        write_tree(trees, job.assets, held.scratch / "assets")
-        variables["EVENTPLAN_ASSETS"] = str(held.scratch / "assets")
     return variables
+
+
+def lay_out_assets(job: Job, trees: Trees, held: SandboxSet) -> dict[str, str]:
+    held.scratch.mkdir(exist_ok=True)
+    if not job.assets:
+        return {}
+    write_tree(trees, job.assets, held.scratch / "assets")
+    return {"EVENTPLAN_ASSETS": str(held.scratch / "assets")}
 
 
 def list_changed(trees: Trees, held: SandboxSet, tree: TreeId) -> str:

@@ -48,6 +48,14 @@ class Revision(NamedTuple):
     tree: TreeId
 
 
+class Kept(Value, frozen=True, kw_only=True):
+    """The ignored files that a subplan passes on. `folder` is where it saw the project, as such files often say."""
+
+    tree: TreeId
+    paths: list[str]
+    folder: str
+
+
 class Patch(Struct, frozen=True, gc=False):
     """A revision whose tree was never written."""
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Amending
+from eventplan.domain.candidates import Amending, Kept
 from eventplan.domain.effects import Question
 from eventplan.domain.failure import Failure
 from eventplan.domain.ids import BlobId, JobKey, Record, TreeId
@@ -171,6 +171,7 @@ class Ended:
     tool_calls: list[Record] | None = None
     reuse_key: str | None = None
     source: ev.Source | None = None
+    kept: Kept | None = None
 
 
 class Answer(NamedTuple):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Candidate, Evaluation, Merge, Origin, Pending, Resolution, Revision, Side
+from eventplan.domain.candidates import Candidate, Evaluation, Kept, Merge, Origin, Pending, Resolution, Revision, Side
 from eventplan.domain.failure import Failure
 from eventplan.domain.ids import AttemptKey, CheckKey, JobKey, TreeId
 from eventplan.domain.work import Spec
@@ -27,6 +27,7 @@ class RunCheck(NamedTuple):
     key: CheckKey
     command: str
     tree: TreeId
+    kept: tuple[Kept, ...]
 
 
 class RunAmendment(NamedTuple):
@@ -128,6 +129,7 @@ class PrepareStart(Question[Start]):
     spec: Spec
     candidate: Candidate
     look_up: bool
+    kept: tuple[Kept, ...]
 
 
 class Summary(NamedTuple):

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from msgspec import field
 
-from eventplan.domain.candidates import Amending, Amendment, Collision, Resolution, Side
+from eventplan.domain.candidates import Amending, Amendment, Collision, Kept, Resolution, Side
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import BlobId, Changes, Record, TreeId
 from eventplan.domain.work import ForgeKind, Invariant, Settings, Spec, Value
@@ -403,6 +403,7 @@ class SubplanCompleted(EndingFact, frozen=True, kw_only=True):
     key: str | None = None
     spawn: BlobId | None = None
     tool_calls: list[Record] | None = None
+    kept: Kept | None = None
 
 
 class SubplanReused(EndingFact, frozen=True, kw_only=True):
@@ -412,6 +413,7 @@ class SubplanReused(EndingFact, frozen=True, kw_only=True):
     key: str
     spawn: BlobId | None = None
     source: Source
+    kept: Kept | None = None
 
 
 class SubplanErrored(EndingFact, frozen=True, kw_only=True):
@@ -468,6 +470,7 @@ class SubplanAmended(Fact, frozen=True, kw_only=True):
     base: TreeId
     output: BlobId | None
     reports: list[AgentReported]
+    kept: Kept | None = None
 
 
 class AmendmentFailed(Fact, frozen=True, kw_only=True):

@@ -105,6 +105,8 @@ def _open_candidate(plan: PlanState, event: Event, fact: ev.CandidateOpened) -> 
         sub.carried, sub.on_top, sub.merged, sub.changes = True, False, 0, None
     # A check that failed is tried again, as under `retry`. One that passed on the very same tree need not be.
     plan.verdicts[plan.tree] = {command: verdict for command, verdict in plan.checks.items() if verdict.passed}
+    if plan.keeps:  # the same tree may now come with other kept files
+        plan.verdicts.clear()
     plan.origin, plan.ref = Origin(fact.base, fact.commit, fact.committed), fact.ref
     plan.tree, plan.pending, plan.summary, plan.discarded = fact.base, Pending(), None, []
     plan.error, plan.changeset_id, plan.cancelling, plan.retried_at = None, None, False, event.version
@@ -231,14 +233,14 @@ def _interrupt_the_rest(plan: PlanState, sub: Subplan, event: Event) -> None:
 def _completed(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanCompleted) -> None:
     _close(plan, sub, event, fact)
     sub.revision, sub.made_by, sub.ended = Revision(fact.base, fact.tree or fact.base), fact.attempt, event.version
-    sub.tool_calls = fact.tool_calls
+    sub.tool_calls, sub.kept, plan.keeps = fact.tool_calls, fact.kept, plan.keeps or bool(fact.kept)
 
 
 @_folds(ev.SubplanReused)
 def _reused(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanReused) -> None:
     _start_from(plan, sub, fact.base)
     sub.revision, sub.made_by, sub.ended = Revision(fact.base, fact.tree or fact.base), None, event.version
-    sub.reused = fact
+    sub.reused, sub.kept, plan.keeps = fact, fact.kept, plan.keeps or bool(fact.kept)
 
 
 @_folds(ev.SubplanErrored)
@@ -314,6 +316,7 @@ def _carried(plan: PlanState, sub: Subplan, event: Event, _: ev.SubplanCarried) 
 def _amended(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanAmended) -> None:
     plan.amendments[sub.name] = [*plan.amendments.get(sub.name, ()), fact.amendment]
     sub.revision, sub.start_tree = Revision(fact.base, fact.amendment.tree), fact.base
+    sub.kept, plan.keeps = fact.kept, plan.keeps or bool(fact.kept)
     sub.amends, sub.amended_after = (*sub.amends, fact), len(sub.attempts)
     sub.error, sub.blocked_by, sub.carried, sub.on_top, sub.cancelling = None, None, True, False, False
 

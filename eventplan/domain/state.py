@@ -6,11 +6,11 @@ from enum import StrEnum
 from operator import attrgetter
 
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Amendment, Candidate, Collision, Origin, Pending, Resolution, Revision
+from eventplan.domain.candidates import Amendment, Candidate, Collision, Kept, Origin, Pending, Resolution, Revision
 from eventplan.domain.errors import ValidationError, did_you_mean
 from eventplan.domain.failure import Failure
 from eventplan.domain.ids import EMPTY, BlobId, Changes, Record, TreeId
-from eventplan.domain.work import Settings, Spec
+from eventplan.domain.work import Mode, Settings, Spec
 
 
 class Stage(StrEnum):
@@ -141,6 +141,7 @@ class Subplan:
     amends: tuple[ev.SubplanAmended | ev.AmendmentFailed, ...] = ()
     amended_after: int = -1
     lost_resolution: bool = False
+    kept: Kept | None = None
 
     @property
     def latest(self) -> Revision | None:
@@ -221,6 +222,8 @@ class PlanState:
     # By a subplan's name, so that they outlast one that is spawned again.
     amendments: dict[str, list[Amendment]] = field(default_factory=dict)
     left_out: set[str] = field(default_factory=set)
+    # Whether any subplan has kept files. Most plans need never look for them.
+    keeps: bool = False
     decisions: list[ev.Decision] = field(default_factory=list)
     invariants: list[ev.InvariantRecord] = field(default_factory=list)
     resolutions: dict[str, Resolution] = field(default_factory=dict)
@@ -308,6 +311,15 @@ class PlanState:
     def select(self, group: str) -> list[Subplan]:
         """A subplan, or all the subplans of a `foreach` or a nested plan."""
         return [sub for sub in self.in_plan_order() if is_within(sub.name, group)] or [self.find(group)]
+
+    def kept_for(self, sub: Subplan | None) -> tuple[Kept, ...]:
+        """From those whose work a subplan starts from; with None, from all that have merged."""
+        if not self.keeps:
+            return ()
+        if sub and not (sub.on_top or self.settings.mode is Mode.SEQUENTIAL):
+            return tuple(one.kept for one in self.ancestors([sub]) if one.kept)
+        earlier = (one for one in self.in_merge_order() if not (sub and 0 < sub.merged <= one.merged))
+        return tuple(one.kept for one in earlier if one.kept)
 
     def conflicts(self) -> list[Collision]:
         return [item for sub in self.having(SubplanState.CONFLICTED) for item in sub.conflicts or ()]

@@ -70,6 +70,12 @@ class PullRequestSettings(Value, frozen=True, kw_only=True):
     draft: bool = False
 
 
+class PrepareStep(Value, frozen=True, kw_only=True):
+    run: str
+    # None stands for every file.
+    inputs: list[str] | None
+
+
 class Settings(Value, frozen=True, kw_only=True):
     """All of a plan but its name and subplans, with every default written out."""
 
@@ -93,6 +99,7 @@ class Settings(Value, frozen=True, kw_only=True):
     message: str | None = None
     pull_request: PullRequestSettings = field(default_factory=PullRequestSettings)
     params: dict[str, str] = {}
+    prepare: list[PrepareStep] = []
 
     @property
     def protected(self) -> list[list[str]]:
@@ -168,6 +175,7 @@ class Spec(Value, frozen=True, kw_only=True, omit_defaults=True):
     args: Record = {}
     fixer: bool = False
     ok_exit_codes: list[int] | None = None
+    keep: list[str] = []
 
     @property
     def work(self) -> Work:

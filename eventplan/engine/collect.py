@@ -11,6 +11,7 @@ from eventplan.domain.moves import objection
 from eventplan.domain.state import Stage
 from eventplan.engine.loop import drive
 from eventplan.sandbox.pool import cache_folder, sweep
+from eventplan.sandbox.prepared import trim
 from eventplan.store.locks import Lock
 from eventplan.store.store import Store
 from eventplan.vcs.disk import remove
@@ -72,6 +73,7 @@ def _free(store: Store, going: list[str]) -> Collection:
     doomed = _unreachable(store, going)
     # These name objects too, and go first, so that a crash leaves nothing that names a missing one.
     sweep(cache_folder(), drain=store.folder)
+    trim(cache_folder(), drain=store.checkout.root if store.checkout else None)
     for name in ("snapshots", "live"):
         remove(store.path(name))
     for name in doomed:

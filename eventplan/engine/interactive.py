@@ -48,6 +48,7 @@ def take_sandboxes(
     plan: PlanState, sandboxes: Sandboxes, tree: TreeId
 ) -> AbstractContextManager[tuple[SandboxSet, dict[str, str]]]:
     job = plain_job(plan, CheckKey(0), tree, Spec())
+    job.mends = True
     run = AttemptRun(job, sandboxes, lambda data: sys.stderr.write(data.decode(errors="replace")), len, Stopper())
     return run.ready()
 

@@ -42,7 +42,8 @@ def plain_job(plan: PlanState, key: JobKey, tree: TreeId, spec: Spec) -> Job:
     if spec.item is not None:
         env["EVENTPLAN_ITEM"] = spec.item
     job = Job(key, tree, spec, env, [*settings.secrets, *spec.secrets], [*settings.protected, *spec.protect])
-    job.assets = plan.created.assets
+    job.assets, job.prepare, job.plan_env = plan.created.assets, settings.prepare, settings.env | params
+    job.kept = plan.kept_for(plan.subplans[key.subplan] if isinstance(key, AttemptKey) else None)
     return job
 
 
@@ -68,7 +69,8 @@ def _attempt_job(plan: PlanState, trees: Trees, key: AttemptKey, tree: TreeId) -
 def _amendment_job(plan: PlanState, effect: RunAmendment) -> Job:
     job = plain_job(plan, effect.key, effect.revision.base, effect.spec)
     job.continue_from, job.env["EVENTPLAN_SUBPLAN"] = effect.revision.tree, effect.subplan
-    job.env["EVENTPLAN_ATTEMPT"] = str(len(plan.subplans[effect.subplan].attempts) + 1)
+    job.env["EVENTPLAN_ATTEMPT"] = str(len((sub := plan.subplans[effect.subplan]).attempts) + 1)
+    job.kept, job.mends = (*plan.kept_for(sub), *filter(None, [sub.kept])), True
     if effect.spec.agent:
         job.prompt = compose(plan.settings, effect.spec, earlier_task=plan.subplans[effect.subplan].spec.prompt)
     return job
@@ -117,6 +119,7 @@ class Jobs:
             job = _amendment_job(self._plan, effect)
         else:
             job = plain_job(self._plan, effect.key, effect.tree, Spec(checks=[effect.command]))
+            job.kept = effect.kept
         if self._tracing:
             self._tracing.launched(job)
         self._launched[job.key] = job
@@ -132,7 +135,7 @@ class Jobs:
             if isinstance(news, Ended):
                 job = self._launched.pop(news.key)
                 if isinstance(job.key, AttemptKey) and news.failure is None and not isinstance(job.spec.work, Lent):
-                    news.reuse_key = self.reuser.key(job.key.subplan, job.spec, job.tree)
+                    news.reuse_key = self.reuser.key(job.key.subplan, job.spec, job.tree, job.kept)
                     read_spawn(self._plan.settings, self._store.trees, job.key.subplan, job.spec, news)
                 if self._tracing:
                     self._tracing.ended(news)

@@ -157,7 +157,7 @@ class Performers:
         tree = merger.evaluate(question.candidate).clean_tree
         if tree is None or not question.look_up:
             return fx.Start(tree)
-        return fx.Start(tree, self._jobs.reuser.find(question.subplan, question.spec, tree, merger))
+        return fx.Start(tree, self._jobs.reuser.find(question.subplan, question.spec, tree, question.kept, merger))
 
 
 def _answer(question: fx.Question[Any], perform: Callable[[], object]) -> Answer:

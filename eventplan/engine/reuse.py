@@ -6,7 +6,7 @@ from hashlib import sha256
 from msgspec import to_builtins
 
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Candidate, Revision
+from eventplan.domain.candidates import Candidate, Kept, Revision
 from eventplan.domain.chain import Event, encode
 from eventplan.domain.commands import Ended
 from eventplan.domain.fold import fact_of
@@ -32,7 +32,7 @@ class Reuser:
         events = self._store.log.events(self._fork.plan) if self._fork else ()
         return {event.data["key"]: event for event in events if event.data.get("key")}
 
-    def key(self, name: str, spec: Spec, tree: TreeId) -> str:
+    def key(self, name: str, spec: Spec, tree: TreeId, kept: tuple[Kept, ...]) -> str:
         settings, own = (
             self._settings,
             {key: value for key, value in to_builtins(spec).items() if key not in _SCHEDULING},
@@ -41,17 +41,18 @@ class Reuser:
         if spec.agent is not None:
             shared += [settings.definition_of_done, settings.invariants]
         # Only where they are set, so that the keys of earlier releases still match.
-        shared += filter(None, [settings.params, self._assets])
+        shared += filter(None, [settings.params, self._assets, settings.prepare, [one.tree for one in kept]])
         given: object = tree
         if spec.inputs is not None:
-            wanted = matcher(spec.inputs)
-            given = [pair for pair in self._store.trees.files(tree) if wanted(pair[0])]
+            # What `prepare` installs is an input too.
+            wanted = [matcher(patterns) for patterns in (spec.inputs, *(one.inputs or () for one in settings.prepare))]
+            given = [pair for pair in self._store.trees.files(tree) if any(test(pair[0]) for test in wanted)]
         return sha256(encode([name, own, to_builtins(shared), given]).encode()).hexdigest()[:40]
 
-    def find(self, name: str, spec: Spec, tree: TreeId, merger: Merger) -> Ended | None:
+    def find(self, name: str, spec: Spec, tree: TreeId, kept: tuple[Kept, ...], merger: Merger) -> Ended | None:
         if self._fork and self._fork.forced and is_within(name, self._fork.forced):
             return None
-        key = self.key(name, spec, tree)
+        key = self.key(name, spec, tree, kept)
         event = self._forked.get(key) or (self._store.result_with(key) if spec.cache else None)
         if event is None or self._store.is_collected(event.plan_id):
             return None
@@ -62,6 +63,7 @@ class Reuser:
         if (result := merger.using(MergeStrategy.GIT_THREE_WAY).evaluate(candidate).clean_tree) is None:
             return None
         ended = Ended(AttemptKey(name, 0), tree=result, base=tree, output=fact.output, spawn=fact.spawn, reuse_key=key)
+        ended.kept = fact.kept
         ended.source = ev.Source(plan=event.plan_id, subplan=event.subplan, version=event.version)
         read_spawn(self._settings, self._store.trees, name, spec, ended)
         return None if ended.failure else ended

@@ -26,7 +26,7 @@ AGENT_PRESETS = {
 }
 DEFAULT_ALLOW = ["read", "edit", "delete", "move", "search", "execute", "think"]
 _PASSED_TO_SPAWNED = ("env", "secrets", "writes", "protect")
-_WHOLE_RUN = ("resources", "setup", "include", "assets")
+_WHOLE_RUN = ("resources", "setup", "include", "assets", "prepare")
 
 
 def invariants_of(plan: Plan) -> list[Invariant]:
@@ -158,7 +158,7 @@ class Expander:
 
     def _checker(self, name: str, members: list[_Member], inherited: Record, checks: list[str]) -> _Member:
         """A nested plan's checks run as a subplan that needs the rest of it and writes nothing."""
-        spec = {key: value for key, value in inherited.items() if key not in ("attempts_in_parallel", "cache")}
+        spec = {key: value for key, value in inherited.items() if key not in ("attempts_in_parallel", "cache", "keep")}
         return self._counted(_Member(name, [member.name for member in members], {**spec, "checks": checks}), name)
 
     def _counted(self, definition: _Member, source: str) -> _Member:

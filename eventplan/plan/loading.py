@@ -17,6 +17,7 @@ from eventplan.plan.schema import (
     Invariant,
     ParamEntry,
     Plan,
+    PrepareEntry,
     PullRequestEntry,
     ResourceEntry,
     SubplanEntry,
@@ -30,6 +31,7 @@ _TABLES: dict[object, type[pydantic.BaseModel]] = {
     "resources": ResourceEntry,
     "pull_request": PullRequestEntry,
     "params": ParamEntry,
+    "prepare": PrepareEntry,
 }
 _PATTERN_HELP = {
     "call": 'must look like "package.module:function"',
@@ -113,6 +115,8 @@ def validate(data: Any, source: str) -> Plan:
         message = next(_PATTERN_HELP[key] for key in reversed(keys) if isinstance(key, str) and key in _PATTERN_HELP)
     elif error["type"] == "model_type":
         message = "must be a table" + ', such as { default = "x" }, or {}' * (keys[:1] == ["params"])
+    elif error["type"] == "list_type" and keys in (["prepare"], ["regenerate"]):
+        message = f"must be a list of tables: write [[{keys[0]}]], with two brackets"
     elif error["type"] == "missing":
         message = f"`{error['loc'][-1]}` is missing"
     raise ValidationError(f"{source}: {where + ': ' if where else ''}{message}", _SCHEMA_HINT)

@@ -123,6 +123,11 @@ class ParamEntry(Model):
     default: Text | StrictBool | StrictInt | None = None
 
 
+class PrepareEntry(Model):
+    run: Filled
+    inputs: list[Pattern] | None = None
+
+
 class WorkEntry(Model):
     """What is done, and how its outcome is read."""
 
@@ -157,6 +162,7 @@ class SubplanEntry(WorkEntry):
     inputs: list[Pattern] | None = None
     max_retries: Retries | None = None
     attempts_in_parallel: int = Field(default=1, strict=True, ge=1, le=64)
+    keep: list[Inside] = []
     message: Filled | None = None
 
     @model_validator(mode="after")
@@ -203,6 +209,7 @@ class Plan(SubplanConfig):
     resources: dict[Name, ResourceEntry] = {}
     params: dict[Name, ParamEntry] = {}
     assets: list[Inside] = []
+    prepare: list[PrepareEntry] = []
     message: Filled | None = None
     pull_request: PullRequestEntry = Field(default_factory=PullRequestEntry)
     subplans: dict[str, SubplanEntry] = {}

@@ -5,7 +5,7 @@ import stat
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
@@ -44,6 +44,14 @@ class Blueprint:
     setup: str | None = None
     # Changes whenever `setup` must run again.
     setup_identity: str = ""
+    # The carried files that lie in no ignored folder, such as `.npmrc`.
+    loose: list[str] = field(default_factory=list)
+
+    def bare(self) -> "Blueprint":
+        """For `prepare`, whose result must not depend on what the user has installed."""
+        carried = {path: self.carried[path] for path in self.loose} if self.namespace else self.carried
+        identity, strategy = f"{self.setup_identity} bare", "git_worktree"
+        return replace(self, strategy=strategy, carried=carried, mounted=[], empty_folders=[], setup_identity=identity)
 
 
 def file_times(trees: Trees, base: TreeId, now: Snapshot) -> dict[str, int]:
@@ -80,6 +88,8 @@ def show_ignored(blueprint: Blueprint, ignored: list[str]) -> None:
             room -= sizes[path]
             blueprint.carried |= {name: str(blueprint.root / name) for name, size in files.items() if size is not None}
             blueprint.empty_folders += [name for name, size in files.items() if size is None]
+            if path in blueprint.carried and f"{os.path.dirname(path)}/.gitignore" not in found:
+                blueprint.loose.append(path)
 
 
 def include_ignored(blueprint: Blueprint, ignored: list[str], patterns: list[str] | None) -> None:

@@ -43,7 +43,7 @@ def stale_environments(installed: Environments, changed: list[str]) -> list[str]
         if lists := [path for path in changed if any(fnmatchcase(os.path.basename(path), p) for p in patterns)]:
             warnings.append(
                 f"The plan changed {', '.join(lists[:3])}, but the check saw the old {name}. "
-                "Install the dependencies in the check itself, to be sure of it."
+                "Install the dependencies with [[prepare]], to be sure of it."
             )
     return warnings
 
@@ -63,6 +63,6 @@ def editable_installs(root: Path, ignored: list[str], commands: Iterable[str]) -
         causes.append("PYTHONPATH points into the project")
     return [
         f"{cause}. Without a mount namespace, a command that uses it imports your own files, not the sandbox's. "
-        "Make an environment with `setup` instead."
+        "Make an environment with [[prepare]] instead."
         for cause in causes
     ]

@@ -55,6 +55,15 @@ class NewFiles:
             paths = self._under(roots)
         return paths
 
+    def outermost_ignored(self) -> list[str]:
+        paths = {path.rstrip("/") for path in self._list("--others", "--ignored", "--directory")}
+        # git also lists a folder all of whose files happen to be ignored. It only counts if it says so itself.
+        paths -= {parent for path in paths for parent in parents_of(path) if f"{parent}/.gitignore" not in paths}
+        return sorted(path for path in paths if paths.isdisjoint(parents_of(path)))
+
+    def unignored_at_the_top(self) -> set[str]:
+        return set(self._list("--others", "--directory", "--no-empty-directory"))
+
     def forced(self, index: Path) -> list[str]:
         """The ignored files that an index tracks, as it does after `git add -f` or `git mv`."""
         return self._list("--cached", "--ignored", env={"GIT_INDEX_FILE": str(index)})

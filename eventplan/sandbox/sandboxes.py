@@ -1,6 +1,7 @@
 """A run's sandboxes on one machine, and the set that one attempt gets: a sandbox for each boundary."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -45,7 +46,8 @@ def draw_blueprints(
             show_ignored(blueprint, ignored)
         else:
             include_ignored(blueprint, ignored, settings.include)
-            blueprint.caveats = editable_installs(root, ignored, settings.checks)
+            # `prepare` puts its own environments in place of the user's.
+            blueprint.caveats = editable_installs(root, [] if settings.prepare else ignored, settings.checks)
             warnings += blueprint.caveats
         blueprint.environments = environments(root, ignored, boundary.name is None and bool(settings.setup))
         if boundary.name is None and settings.setup:
@@ -61,14 +63,30 @@ def check_overlays(boundaries: Boundaries, obstacle: str | None) -> None:
 
 
 class Sandboxes:
-    def __init__(self, trees: Trees, marker: str, home: str | os.PathLike[str] | None = None) -> None:
-        """`marker` is inherited by every process started here, so that a later run can find them."""
+    def __init__(
+        self, trees: Trees, marker: str, home: str | os.PathLike[str] | None = None, shared: Path | None = None
+    ) -> None:
+        """`marker` is inherited by every process started here, so that a later run can find them.
+
+        `shared` is the machine's cache, where that is not `home`.
+        """
         self.trees, self._marker = trees, marker
         self._supplies: dict[str, Supply] = {}
         self._supervisors: list[Supervisor] = []
         self.home = Path(home).resolve() if home else cache_folder()
         self.blueprints: list[Blueprint] = []
         self._registry: Registry = {}
+        self.shared = shared or self.home
+        self._bare: Sandboxes | None = None
+        self._mutex = threading.Lock()
+
+    def bare(self) -> "Sandboxes":
+        """The same, without the user's ignored folders."""
+        with self._mutex:
+            if self._bare is None:
+                self._bare = Sandboxes(self.trees, self._marker, self.home)
+                self._bare.use([self.blueprints[0].bare(), *self.blueprints[1:]], self._registry)
+            return self._bare
 
     def namespace_obstacle(self, boundaries: Boundaries) -> str | None:
         with self.supervisor() as supervisor:
@@ -122,6 +140,8 @@ class Sandboxes:
                 self._supplies[name].give_back(sandbox, broken)
 
     def close(self) -> None:
+        if self._bare:
+            self._bare.close()
         while self._supervisors:
             self._supervisors.pop().close()
         put_back(self._supplies.values(), self.home)
@@ -150,13 +170,14 @@ class SandboxSet:
             command = replace(command, env=command.env | variables)
             return supervisor.run(command, str(self.project.seen_at), mounts or None)
 
-    def caveats(self, tree: TreeId) -> list[str]:
+    def caveats(self, tree: TreeId, is_prepared: Callable[[str], bool]) -> list[str]:
         """Why a check that starts from this tree may pass here, and fail on a fresh checkout."""
         trees, found = self._owner.trees, []
         for blueprint in self._owner.blueprints:
             changed = (
                 list(trees.diff(blueprint.base, trees.split(tree, blueprint.name))) if blueprint.environments else []
             )
+            changed = [path for path in changed if blueprint.name or not is_prepared(path)]
             found += [*blueprint.caveats, *stale_environments(blueprint.environments, changed)]
         return found
 

@@ -1,10 +1,11 @@
 """The sandbox strategies: a pooled folder (`git_worktree`, `copy_on_write`), and an overlay on one."""
 
 import os
+import re
 import shutil
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from eventplan.domain.errors import SandboxError
@@ -12,6 +13,7 @@ from eventplan.domain.ids import EMPTY, Changes, TreeId
 from eventplan.sandbox.blueprint import Blueprint
 from eventplan.sandbox.files import Manifest, SandboxFiles
 from eventplan.sandbox.index import Index
+from eventplan.sandbox.layers import Layer, copy_out
 from eventplan.sandbox.newfiles import NewFiles
 from eventplan.sandbox.pool import PoolEntry
 from eventplan.sandbox.processes import Mount
@@ -38,6 +40,9 @@ class Sandbox(ABC):
         self._in_setup = False
         self._index_signature = 0
         self.base_commit: str | None = None
+        self._shown: dict[str, Layer] = {}
+        # Of the shown paths that are mounted: the folder that takes the writes, or a file's own copy.
+        self._private: dict[str, Path] = {}
         pooled.guard()
 
     @property
@@ -48,6 +53,7 @@ class Sandbox(ABC):
     def prepare(self, tree: TreeId, run_setup: RunSetup) -> None:
         """Hold exactly this tree, whatever the sandbox was used for before."""
         remove(self.scratch)
+        self._shown, self._private = {}, {}
         self.fill(tree, run_setup)
         self._start_repository(tree)
 
@@ -124,7 +130,56 @@ class Sandbox(ABC):
         elif self.blueprint.mounted:
             layers = [self.setup_layer] if self.setup_layer.exists() else []
             first.append(self._overlay(view, self.scratch / "upper", *layers, root))
-        return first, [self._cover(), *(("optional", f"{root}/{p}", f"{view}/{p}") for p in self.blueprint.mounted)]
+        then = [self._cover(), *(("optional", f"{root}/{p}", f"{view}/{p}") for p in self._still_mounted())]
+        for path, private in sorted(self._private.items()):
+            lower = self._shown[path].folder / path
+            then.append(
+                self._overlay(root / path, private, lower)
+                if lower.is_dir()
+                else ("bind", f"{root}/{path}", f"{private}")
+            )
+        return first, then
+
+    def _still_mounted(self) -> list[str]:
+        return [path for path in self.blueprint.mounted if self._shown.keys().isdisjoint([path, *parents_of(path)])]
+
+    def show(self, layers: Iterable[Layer], tree: TreeId, copied: bool = False) -> None:
+        """Put the layers' paths in place of whatever is there, but for the files of `tree`. Later layers win."""
+        before, self._shown = self._shown, {path: layer for layer in layers for path in layer.paths}
+        stale = {path for path in before.keys() | self._shown.keys() if before.get(path) != self._shown.get(path)}
+        for path in sorted(stale | {path for path in self._shown if not stale.isdisjoint(parents_of(path))}):
+            self._private.pop(path, None)
+            if not any(self._trees.file(tree, up) or (self.path / up).is_symlink() for up in parents_of(path)):
+                self._show(path, tree, copied)
+
+    def _show(self, path: str, tree: TreeId, copied: bool) -> None:
+        layer, shared = self._shown.get(path), self._trees.entry(tree, path) is not None
+        if not shared:
+            remove(self.path / path)
+        if layer is None:
+            return
+        is_folder = (layer.folder / path).is_dir() and not (layer.folder / path).is_symlink()
+        covered = not {*self._private, *self._still_mounted()}.isdisjoint(parents_of(path))
+        wanted = is_folder and self.blueprint.namespace and path in layer.large
+        if (covered or wanted) and not (shared or copied):
+            self._mount_count += 1
+            (private := self.scratch / f"shown{self._mount_count}" / path).parent.mkdir(parents=True)
+            self._private[path] = private
+            if not is_folder:
+                shutil.copy2(layer.folder / path, private, follow_symlinks=False)
+        else:
+            copy_out(
+                layer, path, self.path, str(self.seen_at), (lambda p: self._trees.file(tree, p)) if shared else None
+            )
+
+            if is_folder and not shared and self.blueprint.strategy == "overlay":
+                os.setxattr(self.path / path, "user.overlay.opaque", b"y")
+
+    def new_files(self) -> NewFiles:
+        # What is shown never joins a result, even where this tree's rules do not ignore it.
+        shown = (path for path in self._shown if "\n" not in path and not self._trees.entry(self._tree, path))
+        rules = "".join("/" + re.sub(r"([][\\*? ])", r"\\\1", path) + "\n" for path in shown)
+        return NewFiles(self.path, self.scratch / "rules", self.blueprint.history.excludes + rules)
 
     def _store(self, path: str) -> str | None:
         if (info := lstat(f"{self.path}/{path}")) is None:
@@ -135,7 +190,7 @@ class Sandbox(ABC):
 
     def _with_new(self, changes: Changes, roots: Collection[str]) -> Changes:
         """Add to the changes of known files those new ones, at or under `roots`, that git would track."""
-        finder = NewFiles(self.path, self.scratch / "rules", self.blueprint.history.excludes)
+        finder = self.new_files()
         deleted = {p: old for p, new in changes.items() if new is None and (old := self._trees.file(self._tree, p))}
         paths = finder.unignored(roots) + finder.moved(roots, deleted)
         added: Changes = {path: entry for path in paths if (entry := self._store(path))}
@@ -220,6 +275,10 @@ class FolderSandbox(Sandbox):
     def enter(self) -> tuple[list[Mount], list[Mount]]:
         self.folder.hand_over()
         return super().enter()
+
+    def _show(self, path: str, tree: TreeId, copied: bool) -> None:
+        self.folder.hand_over()
+        super()._show(path, tree, copied)
 
     def _index(self) -> Index:
         return self.folder.index

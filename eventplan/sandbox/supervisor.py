@@ -109,7 +109,10 @@ def _enter(libc: ctypes.CDLL, mounts: "list[Any]") -> None:
         if not os.path.lexists(target):
             if kind == "optional":
                 continue
-            os.makedirs(target)
+            is_file = kind == "bind" and not os.path.isdir(sources[0])
+            os.makedirs(os.path.dirname(target) if is_file else target, exist_ok=True)
+            if is_file:
+                open(target, "x").close()
         if kind == "overlay":
             # By descriptor, since the options have no way to quote a path.
             work, upper, *lowers = (f"/proc/self/fd/{os.open(path, os.O_RDONLY)}" for path in sources)

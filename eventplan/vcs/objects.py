@@ -33,7 +33,7 @@ def sync(path: str | Path) -> None:
         os.close(descriptor)
 
 
-def _sync_all(paths: list[str]) -> None:
+def sync_all(paths: list[str]) -> None:
     if len(paths) > _MANY_FILES and sys.platform == "linux":
         import ctypes
 
@@ -150,7 +150,7 @@ class Objects:
     def _install(self, drafts: dict[str, str]) -> None:
         # Content first: a name that survives a power cut without its content would be trusted for ever.
         if self._durable:
-            _sync_all(list(drafts.values()))
+            sync_all(list(drafts.values()))
         folders = {f"{self._folder}/{name[:2]}" for name in drafts}
         for folder in list(folders):
             if not os.path.isdir(folder):

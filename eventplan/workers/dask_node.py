@@ -18,6 +18,7 @@ from eventplan.actors.job import Job
 from eventplan.domain.commands import Began, Ended, Reported
 from eventplan.domain.ids import EMPTY, TreeId
 from eventplan.sandbox.blueprint import Blueprint
+from eventplan.sandbox.pool import cache_folder
 from eventplan.sandbox.processes import Stopper, end_marked
 from eventplan.sandbox.resources import Registry
 from eventplan.sandbox.sandboxes import Sandboxes
@@ -93,7 +94,8 @@ def batches(objects: Objects, names: Iterable[str]) -> Iterator[list[tuple[str, 
 
 def result_objects(trees: Trees, job: Job, ended: Ended) -> list[str]:
     """What a worker sends back, and so what the runner must have received."""
-    return [*trees.added_objects(job.start, ended.tree or job.start), *filter(None, [ended.spawn])]
+    kept = trees.added_objects(EMPTY, ended.kept.tree if ended.kept else EMPTY)
+    return [*trees.added_objects(job.start, ended.tree or job.start), *kept, *filter(None, [ended.spawn])]
 
 
 class _AbandonedError(Exception):
@@ -172,7 +174,7 @@ class _Task:
                     # Times do not travel, and a target that may be stale must not pass for up to date.
                     os.utime(file, (1, 1), follow_symlinks=False)
                 blueprints.append(replace(blueprint, carried=carried))
-            node.runs[run.marker] = Sandboxes(node.trees, run.marker, node.folder / "cache")
+            node.runs[run.marker] = Sandboxes(node.trees, run.marker, node.folder / "cache", cache_folder())
             node.runs[run.marker].use(blueprints, run.registry)
         return node.runs[run.marker]
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from eventplan.domain import events as ev
+from eventplan.domain.candidates import Kept
 from eventplan.domain.commands import Began, Ended, Reported
 from eventplan.domain.decide.run import Flow, Run
 from eventplan.domain.effects import RunAmendment, RunCheck, Stop
@@ -23,7 +24,7 @@ def timed_out(seconds: float) -> Failure:
 
 def judge(run: Run, command: str, tree: TreeId) -> Flow[None]:
     """Run a check, and record its verdict."""
-    ended = yield from run_check(run, command, tree)
+    ended = yield from run_check(run, command, tree, run.plan.kept_for(None))
     kind, error = ended.failure or (None, None)
     warnings = list(ended.warnings)
     run.emit(
@@ -31,8 +32,8 @@ def judge(run: Run, command: str, tree: TreeId) -> Flow[None]:
     )
 
 
-def run_check(run: Run, command: str, tree: TreeId) -> Flow[Ended]:
-    return run_alone(run, lambda key: RunCheck(key, command, tree), run.plan.settings.timeout_seconds, [])
+def run_check(run: Run, command: str, tree: TreeId, kept: tuple[Kept, ...]) -> Flow[Ended]:
+    return run_alone(run, lambda key: RunCheck(key, command, tree, kept), run.plan.settings.timeout_seconds, [])
 
 
 def run_alone(run: Run, job: Launch, seconds: float | None, reports: list[Reported]) -> Flow[Ended]:
@@ -40,10 +41,6 @@ def run_alone(run: Run, job: Launch, seconds: float | None, reports: list[Report
         if not (ended := (yield from _run_once(run, job, seconds, reports))).lost:
             return ended
     ended.failure = Failure.because(FailureKind.CRASH, f"the worker died {MAX_LOSSES} times while this was running")
-    return ended
-    ended.failure = Failure.because(
-        FailureKind.CRASH, f"the worker died {MAX_LOSSES} times while this check was running"
-    )
     return ended
 
 

@@ -19,7 +19,7 @@ class _Search:
     def __init__(self, run: Run, command: str) -> None:
         self._run, self._command, self._plan = run, command, run.plan
         self.order = run.plan.in_merge_order()
-        self._fails = {run.plan.tree: True}
+        self._fails = {(run.plan.tree, *(one.tree for one in run.plan.kept_for(None))): True}
         self.runs = 0
 
     def _tree_of(self, subset: list[Subplan]) -> Flow[TreeId]:
@@ -37,22 +37,24 @@ class _Search:
             names |= absent
 
     def fails(self, subset: list[Subplan]) -> Flow[bool]:
-        if (tree := (yield from self._tree_of(subset))) not in self._fails:
+        tree, names = (yield from self._tree_of(subset)), {sub.name for sub in (*subset, *self._plan.ancestors(subset))}
+        kept = tuple(sub.kept for sub in self.order if sub.kept and sub.name in names)
+        if (files := (tree, *(one.tree for one in kept))) not in self._fails:
             if self.runs >= BUDGET_RUNS:
                 raise _UnknownError
             self.runs += 1
-            failure = (yield from run_check(self._run, self._command, tree)).failure
+            failure = (yield from run_check(self._run, self._command, tree, kept)).failure
             if failure and not failure.is_conclusive:
                 raise _UnknownError
-            self._fails[tree] = failure is not None
-        return self._fails[tree]
+            self._fails[files] = failure is not None
+        return self._fails[files]
 
 
 def find_culprits(run: Run, command: str) -> Flow[ev.CulpritsFound]:
     """Each round finds the shortest prefix that still fails beside the culprits so far; its last member is one."""
     search, on_base, minimal = _Search(run, command), False, True
     found: list[Subplan] = []
-    suspects = [sub for sub in search.order if sub.changes]
+    suspects = [sub for sub in search.order if sub.changes or sub.kept]
     try:
         on_base = yield from search.fails([])
         while suspects and not (yield from search.fails(found)):

@@ -26,10 +26,11 @@ def _open(run: Run, why: ev.Reopening, subplan: str | None, origin: Origin, ref:
         run.emit(ev.SubplanCarried(), sub.name)
 
 
-def _go_on(run: Run, again: list[Subplan]) -> None:
-    """Queue these again with their dependents, and bring back all that was stopped for another's sake."""
+def _go_on(run: Run, affected: list[Subplan], rerun: bool) -> None:
+    """With `rerun`, queue these again with their dependents. Bring back all that was stopped for another's sake."""
     plan = run.plan
-    names = {sub.name for sub in (*again, *plan.descendants(again))}
+    # What was built cannot be merged onto other sources, and a check must not pass on a stale build.
+    names = {sub.name for sub in (*affected, *plan.descendants(affected)) if rerun or (sub.kept and sub.carried)}
     for sub in plan.in_plan_order():
         if sub.state in (DROPPED, SubplanState.WITHDRAWN, SubplanState.QUEUED) or failed_needs(plan, sub):
             continue
@@ -46,7 +47,7 @@ def _go_on(run: Run, again: list[Subplan]) -> None:
 def _downstream(plan: PlanState, changed: list[Subplan]) -> list[Subplan]:
     """Those that started from files which these had written."""
     place = MergeLine(plan).place
-    first = min(map(place, changed))
+    first = min(map(place, changed), default=(0, ()))
     later = [sub for sub in plan.in_plan_order() if sub.saw_merged and sub.carried and place(sub) > first]
     return [sub for sub in (*later, *plan.descendants(changed)) if sub.state is not DROPPED]
 
@@ -61,7 +62,7 @@ def drop(run: Run, request: Drop) -> None:
     require(plan, ev.CandidateOpened, "drop a subplan of")
     _open(run, ev.Reopening.DROP, request.group, plan.origin, plan.ref)
     record(run, leave_out(plan, subs))
-    _go_on(run, _downstream(plan, subs) if request.rerun else [])
+    _go_on(run, _downstream(plan, subs), request.rerun)
 
 
 def _restore(run: Run, request: Drop, subs: list[Subplan]) -> None:
@@ -81,7 +82,7 @@ def _restore(run: Run, request: Drop, subs: list[Subplan]) -> None:
         if wanted and all(plan.subplans[need].state is not DROPPED for need in sub.needs):
             record(run, revive(plan, sub))
     present = [sub for sub in subs if sub.state is not SubplanState.WITHDRAWN]
-    _go_on(run, [*present, *_downstream(plan, present)] if request.rerun else [])
+    _go_on(run, [*present, *_downstream(plan, present)], request.rerun)
 
 
 def rebase(run: Run, request: Rebase) -> Flow[None]:
@@ -90,7 +91,7 @@ def rebase(run: Run, request: Rebase) -> Flow[None]:
     origin = yield from run.ask(TakeSnapshot(request.onto))
     if request.rerun or (origin, request.onto) != (plan.origin, plan.ref):
         _open(run, ev.Reopening.REBASE, None, origin, request.onto)
-        _go_on(run, [sub for sub in plan.in_plan_order() if sub.state is not DROPPED] if request.rerun else [])
+        _go_on(run, [sub for sub in plan.in_plan_order() if sub.state is not DROPPED], request.rerun)
 
 
 def amend(run: Run, request: Amend) -> Flow[None]:
@@ -123,10 +124,13 @@ def amend(run: Run, request: Amend) -> Flow[None]:
     tree = start if request.how is Amending.EDIT else ended.tree or start
     made = Amendment(how=request.how, text=request.text, before=before, tree=tree, user=run.user, at=run.recorder.at)
     _open(run, ev.Reopening.AMEND, sub.name, plan.origin, plan.ref)
-    run.emit(ev.SubplanAmended(amendment=made, base=base, output=ended.output, reports=reports), sub.name)
+    run.emit(
+        ev.SubplanAmended(amendment=made, base=base, output=ended.output, reports=reports, kept=ended.kept or sub.kept),
+        sub.name,
+    )
     if failure:
         run.emit(ev.SubplanErrored(error=failure.text, kind=failure.kind), sub.name)
-    _go_on(run, _downstream(plan, [sub]) if request.rerun else [])
+    _go_on(run, _downstream(plan, [sub]), request.rerun)
 
 
 def _amendable(plan: PlanState, request: Amend) -> Subplan:

@@ -242,7 +242,7 @@ class _Scheduler:
         fact: ev.Fact
         if ended.source and key:
             fact = ev.SubplanReused(
-                base=base, tree=ended.tree, output=output, key=key, spawn=spawn, source=ended.source
+                base=base, tree=ended.tree, output=output, key=key, spawn=spawn, source=ended.source, kept=ended.kept
             )
         else:
             fact = ev.SubplanCompleted(
@@ -254,6 +254,7 @@ class _Scheduler:
                 key=key,
                 spawn=spawn,
                 tool_calls=ended.tool_calls,
+                kept=ended.kept,
             )
         self._emit(sub, fact)
         self._line.completed(sub)
@@ -406,7 +407,7 @@ class _Scheduler:
         candidate, look_up = starting_candidate(self._plan, sub), bool(sub.spec.cache or self._plan.created.fork)
         if candidate.revisions or candidate.pending or look_up:
             self._preparing[sub.name] = self._plan.version
-            self._run.effects.append(PrepareStart(sub.name, sub.spec, candidate, look_up))
+            self._run.effects.append(PrepareStart(sub.name, sub.spec, candidate, look_up, self._plan.kept_for(sub)))
         else:
             self._begin(sub, candidate.base)
         return True

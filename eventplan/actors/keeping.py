@@ -1,0 +1,51 @@
+"""`keep`: ignored files on their way from one sandbox, through the store, into others."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from eventplan.domain.candidates import Kept, Revision
+from eventplan.domain.errors import ValidationError
+from eventplan.domain.ids import EMPTY
+from eventplan.sandbox.blueprint import COPIED_FILES
+from eventplan.sandbox.layers import Layer, mentioning, relocate
+from eventplan.sandbox.processes import Exit
+from eventplan.sandbox.sandboxes import SandboxSet
+from eventplan.vcs.disk import store_file, write_tree
+from eventplan.vcs.trees import Trees, is_folder, parents_of
+
+
+def take_kept(
+    trees: Trees, held: SandboxSet, patterns: list[str], result: Revision, run: Callable[[list[str]], Exit]
+) -> Kept | None:
+    folder, script = held.scratch / "keeping", Path(__file__).with_name("keep_main.py")
+    if run([sys.executable, "-I", "-S", str(script), str(folder), *patterns]).code:
+        raise ValidationError(
+            "cannot copy what `keep` names", "the output says why. Install large things with [[prepare]]."
+        )
+    paths, names = json.loads(folder.with_suffix(".json").read_bytes())
+    changed = trees.diff(*result)
+    for name in names:
+        if name in changed and changed[name][0] is None:
+            raise ValidationError(f"`keep` names {name}, which git does not ignore", "add it to .gitignore.")
+    names = [name for name in names if not trees.file(result.tree, name)]
+    tree = trees.write(EMPTY, {name: store_file(trees, f"{folder}/{name}", os.lstat(folder / name)) for name in names})
+    paths = list(trees.entries(tree)) if "." in paths else [path for path in paths if trees.entry(tree, path)]
+    return Kept(tree=tree, paths=paths, folder=str(held.project.seen_at)) if names else None
+
+
+def kept_layer(trees: Trees, held: SandboxSet, kept: Sequence[Kept]) -> Layer:
+    """Where several kept one file, the last wins."""
+    folder, tree, here = held.scratch / "kept", EMPTY, str(held.project.seen_at)
+    for one in kept:
+        tree = trees.write(tree, dict(trees.files(one.tree))) if tree != EMPTY else one.tree
+    write_tree(trees, tree, folder)
+    for place in {one.folder for one in kept} - {here}:
+        for name in mentioning(folder, [n for n, _ in trees.files(tree) if os.path.lexists(folder / n)], place):
+            relocate(folder / name, place, here)
+    named = {path for one in kept for path in one.paths}
+    paths = sorted(path for path in named if named.isdisjoint(parents_of(path)) and os.path.lexists(folder / path))
+    folders = (path for path in paths if is_folder(trees.entry(tree, path)))
+    return Layer(folder, paths, [p for p in folders if len(list(trees.files(trees.subtree(tree, p)))) > COPIED_FILES])

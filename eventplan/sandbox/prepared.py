@@ -1,0 +1,125 @@
+"""The cache of what `prepare` left. It lies outside every store, and an entry never changes."""
+
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+
+from eventplan.domain.errors import ConfigurationError
+from eventplan.sandbox.blueprint import COPIED_FILES, COPIED_FOLDER_BYTES
+from eventplan.sandbox.layers import Layer, files_under, mentioning
+from eventplan.sandbox.processes import Stopper
+from eventplan.store.locks import Lock
+from eventplan.vcs.disk import remove
+from eventplan.vcs.objects import sync_all
+
+DEFAULT_LIMIT_MB = 10_000
+
+
+class _About(msgspec.Struct):
+    """Written last, so that an entry without it does not count. Names are bytes, as they need not be UTF-8."""
+
+    project: bytes
+    paths: list[bytes]
+    large: list[bytes]
+    made_at: bytes
+    mentions: list[bytes]
+    size: int
+    warnings: list[bytes]
+
+
+def _read(entry: Path) -> _About | None:
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.msgpack.decode((entry / "about").read_bytes(), type=_About)
+    return None
+
+
+def limit_bytes() -> int:
+    if not (limit := os.environ.get("EVENTPLAN_PREPARE_CACHE_MB") or str(DEFAULT_LIMIT_MB)).isdecimal():
+        raise ConfigurationError(f"EVENTPLAN_PREPARE_CACHE_MB is {limit!r}", "give a whole number of megabytes.")
+    return int(limit) * 1_000_000
+
+
+class PreparedCache:
+    """One job's use of the cache. What it finds is not evicted until `holds` is closed."""
+
+    def __init__(self, home: Path, project: Path, holds: ExitStack) -> None:
+        self._home, self._folder, self._project, self._holds = home, home / "prepared", project, holds
+        self.warnings: list[str] = []
+
+    def find(self, key: str) -> Layer | None:
+        entry = self._folder / key
+        with suppress(FileNotFoundError), ExitStack() as held:
+            held.enter_context(Lock.take(entry / "about", shared=True))
+            if (about := _read(entry)) is None:
+                return None
+            paths, large, mentions, warnings = (
+                list(map(os.fsdecode, names)) for names in (about.paths, about.large, about.mentions, about.warnings)
+            )
+            if all(os.path.lexists(entry / "files" / path) for path in paths):
+                os.utime(entry / "about")
+                self._holds.push(held.pop_all())
+                self.warnings += warnings
+                return Layer(entry / "files", paths, large, os.fsdecode(about.made_at), mentions)
+        return None
+
+    @contextmanager
+    def turn(self, key: str, stopper: Stopper) -> Iterator[None]:
+        """Wait until no one else, in any process, is making this entry, or until the job is stopped."""
+        self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with ExitStack() as held:
+            while not stopper.requested:
+                with suppress(BlockingIOError):
+                    held.enter_context(Lock.take(self._folder / f"{key}.lock", wait=False))
+                    break
+                time.sleep(0.03)
+            yield
+
+    def put(self, key: str, source: Path, paths: list[str], made_at: str | None, warnings: list[str]) -> Layer:
+        """Move the paths out of `source`. `made_at` is None where every sandbox is seen at one place."""
+        with Lock.take(self._folder, shared=True):
+            remove(entry := self._folder / key)
+            (folder := entry / "files").mkdir(parents=True)
+            for path in paths:
+                (folder / path).parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(source / path, folder / path)
+            sizes = {path: {n: os.lstat(folder / n).st_size for n in files_under(folder, path)} for path in paths}
+            large = [
+                p for p, one in sizes.items() if len(one) > COPIED_FILES or sum(one.values()) > COPIED_FOLDER_BYTES
+            ]
+            files = {name: size for one in sizes.values() for name, size in one.items()}
+            sync_all([f"{folder}/{name}" for name in files if not (folder / name).is_symlink()])
+            mentions = mentioning(folder, files, made_at) if made_at else []
+            names = [list(map(os.fsencode, listed)) for listed in (paths, large, mentions, warnings)]
+            project, place = os.fsencode(self._project), os.fsencode(made_at or "")
+            about = _About(project, names[0], names[1], place, names[2], sum(files.values()), names[3])
+            (entry / "about").write_bytes(msgspec.msgpack.encode(about))
+            layer = self.find(key)
+        assert layer is not None
+        trim(self._home)
+        return layer
+
+
+def trim(home: Path, drain: Path | None = None) -> None:
+    """Evict what was used longest ago, down to the limit. With `drain`, all of that project's. None that is in use."""
+    if not (folder := home / "prepared").is_dir():
+        return
+    room = limit_bytes()
+    with Lock.take(folder):
+        entries = {entry: _read(entry) for entry in folder.iterdir() if entry.is_dir()}
+        for entry in sorted(entries, key=lambda one: -(one / "about").stat().st_mtime if entries[one] else 0):
+            about = entries[entry]
+            if about and not (drain and (about.project == os.fsencode(drain) or not os.path.exists(about.project))):
+                room -= about.size
+                if room >= 0:
+                    continue
+            with suppress(BlockingIOError), Lock.take(entry / "about", wait=False):
+                (entry / "about").unlink()
+                remove(entry)
+        for lock in folder.glob("*.lock") if drain else ():
+            with suppress(BlockingIOError), Lock.take(lock, wait=False):
+                lock.unlink()
