@@ -17,7 +17,9 @@ class Job:
     secrets: list[str] = field(default_factory=list)
     protect: list[list[str]] = field(default_factory=list)
     prompt: str | None = None
-    # An agent that repairs its own work starts from here; its result still counts from `tree`.
+    # What went wrong last time, for EVENTPLAN_FEEDBACK.
+    feedback: str | None = None
+    # An attempt that mends earlier work starts from here; its result still counts from `tree`.
     continue_from: TreeId | None = None
     assets: TreeId | None = None
     prepare: list[PrepareStep] = field(default_factory=list)

@@ -11,6 +11,7 @@ def compose(
     failure: str | None = None,
     earlier_diff: str | None = None,
     earlier_task: str | None = None,
+    broken: str | None = None,
 ) -> str:
     rules = [
         item.text + (f" (do not change: {', '.join(item.protect)})" if item.protect else "")
@@ -24,7 +25,8 @@ def compose(
         "Your task is one part of a plan. The whole plan is done when": settings.definition_of_done.strip(),
         "Hold to these invariants": "\n".join(f"- {rule}" for rule in rules),
         "These commands must pass when you finish": "\n".join(f"- {check}" for check in spec.checks),
-        "Your last attempt's edits are still in place, but a check failed. Mend them. The output was": failure,
+        "Your last attempt's edits are still in place, but it failed. Mend them. This is what went wrong": failure,
+        "These checks fail. The culprits are the earlier changes that break them": broken,
         "You did this task before, but the result conflicted with work that has since been merged. "
         "Do it again on the files as they are now. Your earlier diff was": earlier_diff
         and earlier_diff[:MAX_QUOTED_CHARS],

@@ -26,6 +26,9 @@ def environment_for(own: dict[str, str]) -> dict[str, str]:
 def lay_out(job: Job, trees: Trees, held: SandboxSet) -> dict[str, str]:
     """Write the job's files beside its sandbox. Returns the variables that name them."""
     variables = lay_out_assets(job, trees, held) | {"EVENTPLAN_CHANGED": list_changed(trees, held, job.start)}
+    if job.feedback:
+        (held.scratch / "feedback").write_text(job.feedback, encoding="utf-8", errors="replace")
+        variables["EVENTPLAN_FEEDBACK"] = str(held.scratch / "feedback")
     if commit := held.project.base_commit:
         variables["EVENTPLAN_BASE"] = commit
     return variables

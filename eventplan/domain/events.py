@@ -355,16 +355,24 @@ class PlanCollected(Fact, frozen=True, kw_only=True):
     user: str
 
 
+class BrokenCheck(Value, frozen=True, kw_only=True):
+    command: str
+    error: str
+    output: BlobId | None
+    culprits: list[str]
+
+
 class SubplanQueued(Fact, frozen=True, kw_only=True):
-    """A subplan's whole definition. `parent` is the subplan that spawned it."""
+    """A subplan's whole definition. `parent` is the subplan that spawned it, and a repair `mends` checks."""
 
     needs: list[str]
     spec: Spec
     parent: str | None = None
+    mends: list[BrokenCheck] | None = None
 
 
 class SubplanDeferred(Fact, frozen=True):
-    """Its dependencies conflict, so it will start from the merged tree when its turn comes."""
+    """It is a repair, or its dependencies conflict, so it will start from the merged tree when its turn comes."""
 
 
 class SubplanStarted(Fact, frozen=True, kw_only=True):
@@ -492,7 +500,7 @@ class AmendmentCarried(Fact, frozen=True, kw_only=True):
 
 
 class SubplanWithdrawn(Fact, frozen=True):
-    """The attempt that spawned it no longer counts, so it is no part of the plan."""
+    """The attempt that spawned it, or the result that it repaired, no longer counts, so it is no part of the plan."""
 
 
 class SubplanMerged(Fact, frozen=True, kw_only=True):

@@ -163,6 +163,7 @@ def _folds(*kinds: type[_F]) -> Callable[[_Fold[_F]], _Fold[_F]]:
 def _queued(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanQueued) -> None:
     subplans = plan.subplans
     sub.rank, sub.needs, sub.spec, sub.parent = (event.version,), list(fact.needs), fact.spec, fact.parent
+    sub.mends = fact.mends
     if fact.parent is not None:
         parent = subplans[fact.parent]
         # Ranked inside its parent, so the plan's order does not depend on who spawned first.

@@ -142,6 +142,7 @@ class Subplan:
     amended_after: int = -1
     lost_resolution: bool = False
     kept: Kept | None = None
+    mends: list[ev.BrokenCheck] | None = None
 
     @property
     def latest(self) -> Revision | None:

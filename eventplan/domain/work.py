@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from eventplan.domain.ids import Record
 
 MAX_SUBPLANS = 100_000
+REPAIR = "repair"
 
 
 class Value(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, gc=False):
@@ -76,6 +77,11 @@ class PrepareStep(Value, frozen=True, kw_only=True):
     inputs: list[str] | None
 
 
+class Repair(Value, frozen=True, kw_only=True):
+    rounds: int
+    spec: "Spec"
+
+
 class Settings(Value, frozen=True, kw_only=True):
     """All of a plan but its name and subplans, with every default written out."""
 
@@ -100,6 +106,7 @@ class Settings(Value, frozen=True, kw_only=True):
     pull_request: PullRequestSettings = field(default_factory=PullRequestSettings)
     params: dict[str, str] = {}
     prepare: list[PrepareStep] = []
+    repair: Repair | None = None
 
     @property
     def protected(self) -> list[list[str]]:
@@ -176,6 +183,7 @@ class Spec(Value, frozen=True, kw_only=True, omit_defaults=True):
     fixer: bool = False
     ok_exit_codes: list[int] | None = None
     keep: list[str] = []
+    keep_edits: bool | None = None
 
     @property
     def work(self) -> Work:

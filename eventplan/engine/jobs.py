@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from eventplan.actors.job import Job
-from eventplan.actors.prompt import MAX_QUOTED_CHARS, compose
+from eventplan.actors.prompt import compose
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Origin
 from eventplan.domain.commands import Command, Ended
@@ -18,10 +18,10 @@ from eventplan.domain.failure import FailureKind
 from eventplan.domain.ids import AttemptKey, JobKey, TreeId
 from eventplan.domain.state import AttemptState, PlanState
 from eventplan.domain.work import Lent, Spec, param_variable
+from eventplan.engine import feedback
 from eventplan.engine.inbox import Inbox
 from eventplan.engine.reuse import Reuser
 from eventplan.engine.spawning import read_spawn
-from eventplan.store.output import read_tail
 from eventplan.store.store import Store
 from eventplan.vcs.patches import patch
 from eventplan.vcs.trees import Trees
@@ -49,21 +49,29 @@ def plain_job(plan: PlanState, key: JobKey, tree: TreeId, spec: Spec) -> Job:
 
 def _attempt_job(plan: PlanState, trees: Trees, key: AttemptKey, tree: TreeId) -> Job:
     sub = plan.subplans[key.subplan]
-    job = plain_job(plan, key, tree, sub.spec)
-    if sub.spec.agent is None:
+    job = plain_job(plan, key, tree, spec := sub.spec)
+    if len(sub.attempts) == 1 and not (spec.agent or sub.mends):
         return job
-    failure = earlier_diff = None
     earlier = [attempt for attempt in sub.attempts if attempt.state in (AttemptState.ERRORED, AttemptState.COMPLETE)]
     last = earlier[-1] if earlier else None
-    if last and last.start_tree == tree and last.failure and last.failure.kind is FailureKind.CHECK:
-        job.continue_from, failure = last.tree, last.failure.text
-        if last.output:
-            with trees.objects.spool(last.output) as file:
-                failure += "\n" + read_tail(file, MAX_QUOTED_CHARS).decode(errors="replace")
-    elif sub.revision:
-        earlier_diff = patch(trees, *sub.revision).decode(errors="replace")
-    job.prompt = compose(plan.settings, sub.spec, failure, earlier_diff)
+    failure, broken = feedback.of_attempt(trees, spec, last) if last else None, feedback.of_checks(trees, plan, sub)
+    job.feedback, job.mends = "\n".join(filter(None, [failure, broken])), bool(sub.mends)
+    if last and last.failure and last.start_tree == tree and _keeps_edits(spec, last.failure.kind):
+        job.continue_from = last.tree
+        job.mends = job.mends or last.tree != tree
+    if spec.agent and job.continue_from:
+        job.prompt = compose(plan.settings, spec, failure, broken=broken)
+    elif spec.agent:
+        earlier_diff = patch(trees, *sub.revision).decode(errors="replace") if sub.revision else None
+        job.prompt = compose(plan.settings, spec, None, earlier_diff, broken=broken)
     return job
+
+
+def _keeps_edits(spec: Spec, kind: FailureKind) -> bool:
+    if spec.keep_edits is None:
+        return spec.agent is not None and kind is FailureKind.CHECK
+    # An edit that was forbidden would fail every later attempt too.
+    return spec.keep_edits and kind is not FailureKind.INVALID
 
 
 def _amendment_job(plan: PlanState, effect: RunAmendment) -> Job:

@@ -20,7 +20,7 @@ from eventplan.domain.decide.delivering import deliverable
 from eventplan.domain.errors import ValidationError, missing_extra
 from eventplan.domain.ids import EMPTY
 from eventplan.domain.state import PlanState, is_within
-from eventplan.domain.work import Definition
+from eventplan.domain.work import REPAIR, Definition
 from eventplan.engine.assets import Assets, find_assets
 from eventplan.engine.loop import current_user, drive, new_plan_id
 from eventplan.engine.performers import Means
@@ -113,7 +113,7 @@ def _draft(
 def draft_fork(store: Store, old: PlanState, plan: Plan | None, from_subplan: str | None, root: Path) -> Draft:
     """A fork keeps the old base. The edited plan file is itself a change, so a new snapshot would reuse nothing."""
     if plan is None:
-        own = [sub for sub in old.in_plan_order() if sub.parent is None]
+        own = [sub for sub in old.in_plan_order() if sub.parent is None and not sub.mends]
         names = {sub.name for sub in own}
         definitions = [Definition(sub.name, [need for need in sub.needs if need in names], sub.spec) for sub in own]
         if any(spec.actor for _, _, spec in definitions):
@@ -151,7 +151,8 @@ def start(
     new: Draft, open_store: Callable[[], Store], then: Sequence[Request], on_event: OnEvent | None, workers: object
 ) -> PlanState:
     with _cluster(workers) as client:
-        _preflight(new.definitions, client)
+        repair = [Definition(REPAIR, [], repair.spec) for repair in [new.created.settings.repair] if repair]
+        _preflight([*new.definitions, *repair], client)
         store = open_store()
         if client is not None and new.any_parallelism:
             settings = replace(new.created.settings, max_parallel=sum(client.nthreads().values()))

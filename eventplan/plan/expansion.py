@@ -8,25 +8,19 @@ from typing import NamedTuple
 
 from msgspec import convert, to_builtins
 
-from eventplan.domain.errors import TooLargeError, ValidationError, did_you_mean
+from eventplan.domain.errors import TooLargeError, ValidationError
 from eventplan.domain.ids import Record
-from eventplan.domain.work import MAX_SUBPLANS, AgentSettings, Definition, Settings, Spec
+from eventplan.domain.work import MAX_SUBPLANS, REPAIR, AgentSettings, Definition, Settings, Spec
 from eventplan.plan import loading
+from eventplan.plan.agents import command_and_tools
 from eventplan.plan.globs import match_glob
 from eventplan.plan.graph import in_plan_order
 from eventplan.plan.params import filled, with_values
-from eventplan.plan.schema import MAX_DEPENDENCIES, MAX_DEPTH, Invariant, Plan, SubplanEntry, source_of
+from eventplan.plan.schema import MAX_DEPENDENCIES, MAX_DEPTH, Invariant, Plan, SubplanEntry, WorkEntry, source_of
 
-# Each was checked against the agent's own documentation; docs/agents.md has the sources.
-AGENT_PRESETS = {
-    "claude": ["claude-agent-acp"],
-    "codex": ["codex-acp"],
-    "gemini": ["gemini", "--acp"],
-    "opencode": ["opencode", "acp"],
-}
-DEFAULT_ALLOW = ["read", "edit", "delete", "move", "search", "execute", "think"]
+_REPAIR_PROMPT = "The checks fail on these files. Find the cause and mend it. Keep what the changes so far were for."
 _PASSED_TO_SPAWNED = ("env", "secrets", "writes", "protect")
-_WHOLE_RUN = ("resources", "setup", "include", "assets", "prepare")
+_WHOLE_RUN = ("resources", "setup", "include", "assets", "prepare", "repair")
 
 
 def invariants_of(plan: Plan) -> list[Invariant]:
@@ -44,7 +38,25 @@ def check_name(name: str) -> None:
 
 def settings_of(plan: Plan, params: Mapping[str, str] = {}) -> Settings:
     own = with_values(plan, params).model_dump(exclude={"name", "subplans", "assets"})
+    if plan.repair:
+        spec = _work(plan.repair, convert(own["agents"], dict[str, AgentSettings]), "repair")
+        spec = {"prompt": _REPAIR_PROMPT} | spec if plan.repair.agent else spec
+        own["repair"] = {"rounds": plan.repair.rounds, "spec": _filled_in(spec, params)}
     return convert(own | {"checks": checks_of(plan), "params": dict(params)}, Settings)
+
+
+def _work(entry: WorkEntry, agents: Mapping[str, AgentSettings], where: str) -> Record:
+    spec = entry.model_dump(exclude_defaults=True, exclude={"needs", "foreach", "plan", "rounds"})
+    if "writes" in spec:
+        # One list for each level of nesting: a path must match them all.
+        spec["writes"] = [spec["writes"]]
+    if entry.agent:
+        spec["command"], spec["allow"] = command_and_tools(entry.agent, agents, f"{where}.agent")
+    return spec
+
+
+def _filled_in(spec: Record, params: Mapping[str, str]) -> Record:
+    return spec | {key: filled(spec[key], params) for key in ("prompt", "message") if params and key in spec}
 
 
 class _Member(NamedTuple):
@@ -68,7 +80,7 @@ class Expander:
         self._root, self._load = root, cache(load)
         files = cache(lambda: list(list_files()))
         self._glob = cache(lambda glob: match_glob(glob, files()))
-        self._agents: Record = to_builtins(agents or {})
+        self._agents = agents or {}
         self._count = self._edges = 0
         # Of each plan file that was read, by its absolute path.
         self.digests: dict[str, str] = {}
@@ -76,7 +88,12 @@ class Expander:
     def expand(self, plan: Plan) -> list[Definition]:
         """The plan's subplans, in the plan's order."""
         self._declared |= plan.params.keys()
-        return self._whole(plan, "", {})
+        definitions, label = self._whole(plan, "", {}), source_of(plan).label
+        if plan.repair and not checks_of(plan):
+            raise ValidationError(f"{label}: repair: the plan has no checks, so it would never run", "add `checks`.")
+        if plan.repair and any(name.startswith(f"{REPAIR}[") for name, _, _ in definitions):
+            raise ValidationError(f'{label}: "{REPAIR}[…]" names the rounds of [repair]', "rename that subplan.")
+        return definitions
 
     def expand_under(self, plan: Plan, name: str, spec: Spec) -> list[Definition]:
         """The same, as subplans that another spawned."""
@@ -90,8 +107,7 @@ class Expander:
         return [Definition(name, needs, self._finished(spec)) for name, needs, spec in members]
 
     def _finished(self, spec: Record) -> Spec:
-        texts = {key: filled(spec[key], self._params) for key in ("prompt", "message") if self._params and key in spec}
-        return convert(spec | texts, Spec)
+        return convert(_filled_in(spec, self._params), Spec)
 
     def _nested_path(self, plan: Plan, name: str) -> Path:
         return Path(os.path.normpath((file.parent if (file := source_of(plan).path) else self._root) / name))
@@ -182,25 +198,10 @@ class Expander:
         raise ValidationError(f'{where}: "{entry.foreach}" matches nothing', hint)
 
     def _spec(self, plan: Plan, entry: SubplanEntry, item: str | None, where: str) -> Record:
-        spec = entry.model_dump(exclude_defaults=True, exclude={"needs", "foreach", "plan"})
-        if item is not None:
-            spec["item"] = item
-        if "writes" in spec:
-            # One list for each level of nesting: a path must match them all.
-            spec["writes"] = [spec["writes"]]
-        if entry.agent:
-            own = plan.agents[entry.agent].model_dump() if entry.agent in plan.agents else None
-            known = own or self._agents.get(entry.agent, {})
-            command = known.get("command") or AGENT_PRESETS.get(entry.agent)
-            if command is None:
-                hint = did_you_mean(entry.agent, [*AGENT_PRESETS, *plan.agents])
-                hint = hint or f"use one of {', '.join(AGENT_PRESETS)}, or add [agents.{entry.agent}] with `command`."
-                raise ValidationError(f'{where}.agent: unknown agent "{entry.agent}"', hint)
-            spec["command"] = ["sh", "-c", command] if isinstance(command, str) else command
-            spec["allow"] = DEFAULT_ALLOW if known.get("allow") is None else known["allow"]
-        if plan.agents:
-            self._agents = {name: agent.model_dump() for name, agent in plan.agents.items()} | self._agents
-        return spec
+        own = {name: AgentSettings(**agent.model_dump()) for name, agent in plan.agents.items()}
+        spec = _work(entry, self._agents | own, where)
+        self._agents = own | self._agents
+        return spec if item is None else spec | {"item": item}
 
 
 def _entry_order(plan: Plan, source: str) -> list[str]:

@@ -19,6 +19,7 @@ from eventplan.plan.schema import (
     Plan,
     PrepareEntry,
     PullRequestEntry,
+    RepairEntry,
     ResourceEntry,
     SubplanEntry,
     source_of,
@@ -31,6 +32,7 @@ _TABLES: dict[object, type[pydantic.BaseModel]] = {
     "resources": ResourceEntry,
     "pull_request": PullRequestEntry,
     "params": ParamEntry,
+    "repair": RepairEntry,
     "prepare": PrepareEntry,
 }
 _PATTERN_HELP = {

@@ -152,6 +152,22 @@ class WorkEntry(Model):
             raise ValueError("`fixer` and `ok_exit_codes` are for `run` and `call`")
 
 
+class RepairEntry(WorkEntry):
+    rounds: int = Field(default=1, strict=True, ge=1, le=100)
+    writes: list[Pattern] | None = None
+    max_retries: Retries | None = None
+    message: Filled | None = None
+
+    @model_validator(mode="after")
+    def _one_actor(self) -> Self:
+        if [self.run, self.call, self.agent].count(None) != 2:
+            raise ValueError("needs exactly one of `run`, `call` and `agent`")
+        if self.prompt and not self.agent:
+            raise ValueError("`prompt` is for an `agent`")
+        self.require_consistent()
+        return self
+
+
 class SubplanEntry(WorkEntry):
     plan: Filled | None = None
     needs: list[str] = []
@@ -163,6 +179,7 @@ class SubplanEntry(WorkEntry):
     max_retries: Retries | None = None
     attempts_in_parallel: int = Field(default=1, strict=True, ge=1, le=64)
     keep: list[Inside] = []
+    keep_edits: Flag | None = None
     message: Filled | None = None
 
     @model_validator(mode="after")
@@ -210,6 +227,7 @@ class Plan(SubplanConfig):
     params: dict[Name, ParamEntry] = {}
     assets: list[Inside] = []
     prepare: list[PrepareEntry] = []
+    repair: RepairEntry | None = None
     message: Filled | None = None
     pull_request: PullRequestEntry = Field(default_factory=PullRequestEntry)
     subplans: dict[str, SubplanEntry] = {}

@@ -29,6 +29,9 @@ def withdraw_spawned(plan: PlanState, parent: Subplan) -> Steps:
 def run_again(plan: PlanState, sub: Subplan, reason: ev.RetryReason) -> Steps:
     """Queue a subplan again, with the dependents that ended on its old result. Else timing would matter."""
     yield from withdraw_spawned(plan, sub)
+    if sub.mends:  # it was made for other files; the checks will say whether these need one
+        yield sub, ev.SubplanWithdrawn()
+        return
     yield sub, ev.SubplanRetried(reason=reason)
     for other in plan.descendants([sub]):
         ended = (

@@ -31,11 +31,14 @@ class MergeLine:
         self._line = plan.in_plan_order()
         for sub in self._line if self._by_completion or any(sub.lap for sub in self._line) else ():
             own = sub.ended if self._by_completion else sub.lap
+            own = max([own, *self._turns.values()]) if sub.mends else own
             self._turns[sub.name] = max([own, *map(self._turns.__getitem__, sub.needs)])
         if self._by_completion:
             self._line = plan.having(SubplanState.COMPLETE)
         if self._turns:
             self._line.sort(key=self.place)
+        if self._by_completion:
+            self._line += [sub for sub in plan.having(SubplanState.QUEUED) if sub.on_top and sub.mends]
 
     def place(self, sub: Subplan) -> tuple[int, tuple[int, ...]]:
         return self._turns.get(sub.name, 0), sub.rank

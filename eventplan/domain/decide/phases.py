@@ -7,6 +7,7 @@ from eventplan.domain.commands import Create
 from eventplan.domain.decide.checks import CancelledError, judge
 from eventplan.domain.decide.control import close_cancelled, leave_out, record
 from eventplan.domain.decide.culprits import find_culprits
+from eventplan.domain.decide.repair import queue_repair
 from eventplan.domain.decide.run import Flow, Run
 from eventplan.domain.decide.scheduler import run_subplans
 from eventplan.domain.effects import AskStrategist, OpenWorkers, Summarise, Summary, TakeSnapshot
@@ -78,13 +79,17 @@ def execute(run: Run, lent: Lent | None) -> Flow[None]:
         for sub in plan.having(SubplanState.QUEUED):
             run.emit(ev.SubplanDropped(), sub.name)
         run.emit(ev.SubplanQueued(needs=[], spec=Spec(actor=True)), ACTOR_SUBPLAN)
-    yield from run_subplans(run)
-    summary = yield from run.ask(Summarise())
-    run.emit(summary.fact)
     try:
-        if plan.cancelling or run.cancelled:
-            raise CancelledError
-        run.emit(_failed_ending(run, summary) or (yield from _checked_ending(run, summary)))
+        while True:
+            yield from run_subplans(run)
+            summary = yield from run.ask(Summarise())
+            run.emit(summary.fact)
+            if plan.cancelling or run.cancelled:
+                raise CancelledError
+            failed = _failed_ending(run, summary)
+            ending = failed or (yield from _checked_ending(run, summary))
+            if failed or not queue_repair(run):
+                return run.emit(ending)
     except CancelledError:
         close_cancelled(run)
 

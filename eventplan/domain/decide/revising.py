@@ -6,7 +6,15 @@ from eventplan.domain import events as ev
 from eventplan.domain.candidates import Amending, Amendment, Candidate, Origin, Revision
 from eventplan.domain.commands import Amend, Drop, Ended, Rebase, Reported
 from eventplan.domain.decide.checks import CancelledError, run_alone
-from eventplan.domain.decide.control import ON_REQUEST, failed_needs, leave_out, record, revive, withdraw_spawned
+from eventplan.domain.decide.control import (
+    ON_REQUEST,
+    failed_needs,
+    leave_out,
+    record,
+    revive,
+    run_again,
+    withdraw_spawned,
+)
 from eventplan.domain.decide.merge_line import MergeLine
 from eventplan.domain.decide.run import Flow, HaltError, Run
 from eventplan.domain.effects import EditRevision, Evaluate, OpenWorkers, RunAmendment, TakeSnapshot
@@ -34,7 +42,9 @@ def _go_on(run: Run, affected: list[Subplan], rerun: bool) -> None:
     for sub in plan.in_plan_order():
         if sub.state in (DROPPED, SubplanState.WITHDRAWN, SubplanState.QUEUED) or failed_needs(plan, sub):
             continue
-        if sub.name in names:
+        if sub.name in names and sub.mends:
+            record(run, run_again(plan, sub, ev.RetryReason.RERUN))
+        elif sub.name in names:
             # Whoever settled a conflict by a rerun does not want to be asked again.
             on_top = sub.saw_merged and plan.settings.on_conflict is OnConflict.STOP
             on_top = on_top and plan.settings.mode is not Mode.SEQUENTIAL
