@@ -244,6 +244,7 @@ class Project:
         command: str | None = None,
         edit: bool = False,
         prompt: str | None = None,
+        take: str | None = None,
         rerun: bool = False,
         on_event: OnEvent | None = None,
         workers: object = None,
@@ -251,9 +252,14 @@ class Project:
         """Correct a subplan's result in exactly one of these ways. Then merge and check again."""
         from eventplan.domain.commands import Amend
 
-        ways = {Amending.COMMAND: command, Amending.EDIT: "" if edit else None, Amending.PROMPT: prompt}
+        ways = {
+            Amending.COMMAND: command,
+            Amending.EDIT: "" if edit else None,
+            Amending.PROMPT: prompt,
+            Amending.TAKE: take,
+        }
         if len(chosen := [how for how, text in ways.items() if text is not None]) != 1:
-            raise ValidationError("choose one way to amend", "use -c CMD, --edit or --prompt TEXT.")
+            raise ValidationError("choose one way to amend", "use -c CMD, --edit, --prompt TEXT or --take RIVAL.")
         if not edit and ("\0" in (text := ways[chosen[0]] or "") or not text.strip()):
             raise ValidationError(f"the {chosen[0]} is empty, or holds a NUL character", "say what is to be done.")
         return self._carry_on(plan_id, [Amend(subplan, chosen[0], ways[chosen[0]] or None, rerun)], on_event, workers)
@@ -371,13 +377,15 @@ class Project:
         subplan: str | None = None,
         at: int | None = None,
         attempt: int | None = None,
+        rival: str | None = None,
         path: str | Sequence[str] = (),
     ) -> ChangeSet:
         """The files that have merged, or that one subplan changed, and the tool calls that changed them."""
-        from eventplan.views.changeset import changeset
+        from eventplan.views.changeset import attempt_meant, changeset
 
         store, plan = self._plans.with_files(plan_id, at)
-        return changeset(store.trees, plan, plan.find(subplan) if subplan else None, attempt, path)
+        sub = plan.find(subplan) if subplan else None
+        return changeset(store.trees, plan, sub, attempt_meant(sub, attempt, rival), path)
 
     def diff(
         self,
@@ -387,20 +395,22 @@ class Project:
         at: int | None = None,
         resource: str | None = None,
         attempt: int | None = None,
+        rival: str | None = None,
         path: str | Sequence[str] = (),
         stat: bool = False,
         name_only: bool = False,
     ) -> bytes:
         """The same as a patch that `git apply` takes, or its `stat`, or its names. `path` keeps to some patterns."""
         from eventplan.vcs import patches
-        from eventplan.views.changeset import narrowed, work_of
+        from eventplan.views.changeset import attempt_meant, narrowed, work_of
 
         if stat and name_only:
             raise ValidationError("--stat and --name-only do not go together", "choose one.")
         store, plan = self._plans.with_files(plan_id, at)
         if resource is not None and resource not in plan.settings.resources:
             raise ValidationError(f'plan {plan.id} has no resource "{resource}"', "name one from its [resources].")
-        whole = work_of(store.trees, plan, plan.find(subplan) if subplan else None, attempt)
+        sub = plan.find(subplan) if subplan else None
+        whole = work_of(store.trees, plan, sub, attempt_meant(sub, attempt, rival))
         base, tree = (store.trees.split(side, resource) for side in whole)
         work = narrowed(store.trees, base, tree, path)
         return (patches.stat if stat else patches.names if name_only else patches.patch)(store.trees, *work)

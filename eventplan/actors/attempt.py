@@ -1,12 +1,13 @@
 """One attempt in a sandbox: run its command, call or agent; read back what it wrote; run its own checks."""
 
 import json
+import math
 import os
 import shlex
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from eventplan.actors.job import Job
@@ -27,6 +28,7 @@ from eventplan.sandbox.layers import Layer
 from eventplan.sandbox.ports import reserved_port
 from eventplan.sandbox.processes import Command, Exit, Stopper
 from eventplan.sandbox.sandboxes import Sandboxes, SandboxSet
+from eventplan.store.output import read_tail
 
 # An execute actor: it writes in a folder, and returns its tool calls.
 Act = Callable[[Path], list[Record]]
@@ -154,6 +156,8 @@ class AttemptRun:
             ended.kept = take_kept(trees, held, job.spec.keep, result, lambda argv: held.run(self._command(argv)))
         if job.spec.checks and ended.failure is None:
             ended.failure = self._check(held, ended.tree)
+        if job.spec.score and ended.failure is None:
+            ended.score, ended.failure = self._score(held, job.spec.score)
         caveats = held.caveats(job.tree, self._preparer.covers) if job.spec.checks else []
         if job.spec.keep and not (ended.kept or ended.failure):
             caveats.append(f"A subplan left no ignored file at what its `keep` names: {', '.join(job.spec.keep)}.")
@@ -174,6 +178,22 @@ class AttemptRun:
             if code:
                 return failure or Failure.because(FailureKind.CHECK, f"`{check}` failed with {_how_it_ended(code)}")
         return None
+
+    def _score(self, held: SandboxSet, line: str) -> tuple[float | None, Failure | None]:
+        # Apart from stderr, where a warning may well come last.
+        file = held.scratch / "score"
+        code, failure = held.run(self._command([*shell('/bin/sh -c "$0" > "$1"'), line, str(file)], self._job.spec.cwd))
+        printed = b""
+        if file.is_file():
+            with file.open("rb") as reader:
+                self._printed(printed := read_tail(reader, 10_000))
+        if code:
+            return None, failure or Failure.because(FailureKind.CHECK, f"`{line}` failed with {_how_it_ended(code)}")
+        last = printed.decode(errors="replace").strip().rpartition("\n")[2]
+        with suppress(ValueError):
+            if math.isfinite(score := float(last)):
+                return score, None
+        return None, Failure.because(FailureKind.CHECK, f"the last line of `{line}` is not a number: {last[:80]!r}")
 
     def _run_main(self, held: SandboxSet, command: Command) -> tuple[Failure | None, TreeId]:
         spec, tree = self._job.spec, self._job.start

@@ -26,7 +26,7 @@ def _tidy(message: str) -> str:
 
 
 def _headline(sub: Subplan) -> str:
-    work = sub.spec.work
+    work = sub.winning_spec.work
     if isinstance(work, PromptAgent):
         sentence = re.split(r"(?<=[.!?])\s|\n", work.prompt.strip())[0].rstrip(".")
         return f"{sentence} ({sub.spec.item})" if sub.spec.item else sentence
@@ -36,9 +36,9 @@ def _headline(sub: Subplan) -> str:
 
 
 def _described(plan: PlanState, sub: Subplan) -> str:
-    subject, text = _short(_headline(sub)), describe_work(sub.spec.work)
+    subject, text = _short(_headline(sub)), describe_work(sub.winning_spec.work)
     paragraphs = [subject]
-    if isinstance(work := sub.spec.work, PromptAgent):
+    if isinstance(work := sub.winning_spec.work, PromptAgent):
         paragraphs += [f"Written by the agent {work.name}, from this prompt:", textwrap.indent(work.prompt, "    ")]
     elif text not in subject:
         paragraphs += ["Made by:", textwrap.indent(text, "    ")]

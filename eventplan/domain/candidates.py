@@ -56,6 +56,15 @@ class Kept(Value, frozen=True, kw_only=True):
     folder: str
 
 
+class Standing(Value, frozen=True, kw_only=True):
+    """How a rival did: its score if it passed, and how many files and lines it changed."""
+
+    score: float | None
+    files: int
+    added: int
+    removed: int
+
+
 class Patch(Struct, frozen=True, gc=False):
     """A revision whose tree was never written."""
 
@@ -115,10 +124,11 @@ class Amending(StrEnum):
     COMMAND = "command"
     EDIT = "edit"
     PROMPT = "prompt"
+    TAKE = "take"
 
 
 class Amendment(Value, frozen=True, kw_only=True):
-    """A person's correction of a result. It turned `before` into `tree`, and `text` is its command or prompt."""
+    """A person's correction of a result. It turned `before` into `tree`, and `text` is its command, prompt or rival."""
 
     how: Amending
     text: str | None
@@ -132,6 +142,8 @@ class Amendment(Value, frozen=True, kw_only=True):
         return Revision(self.before, self.tree)
 
     def describe(self) -> str:
+        if self.how is Amending.TAKE:
+            return f"by taking the rival {self.text}"
         return "in an editor" if self.how is Amending.EDIT else f"by the {self.how}: {self.text}"
 
 

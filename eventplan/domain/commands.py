@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Amending, Kept
+from eventplan.domain.candidates import Amending, Kept, Standing
 from eventplan.domain.effects import Question
 from eventplan.domain.failure import Failure
 from eventplan.domain.ids import BlobId, JobKey, Record, TreeId
@@ -172,6 +172,9 @@ class Ended:
     reuse_key: str | None = None
     source: ev.Source | None = None
     kept: Kept | None = None
+    rival: str | None = None
+    score: float | None = None
+    standing: Standing | None = None
 
 
 class Answer(NamedTuple):

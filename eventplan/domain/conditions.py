@@ -136,7 +136,17 @@ def is_next_attempt(_: PlanState, sub: Subplan | None, fact: ev.Fact | None) -> 
 
 def may_race(_: PlanState, sub: Subplan | None, __: object) -> bool:
     """it has had all the racing attempts that it asked for"""
-    return sub is not None and sub.raced < sub.spec.attempts_in_parallel
+    return sub is not None and sub.raced < sub.spec.racers
+
+
+def is_the_best(_: PlanState, sub: Subplan | None, fact: ev.Fact | None) -> bool:
+    """it does not have the highest score of a finished race"""
+    assert sub is not None and isinstance(fact, ev.SubplanCompleted)
+    if sub.spec.score is None:
+        return True
+    scores = {one.attempt: one.standing.score or 0 for one in sub.passed if one.standing}
+    over = sub.raced == sub.spec.racers and not sub.running_attempts()
+    return over and fact.attempt in scores and scores[fact.attempt] == max(scores.values())
 
 
 def ended_in_error(_: PlanState, __: Subplan | None, fact: ev.Fact | None) -> bool:

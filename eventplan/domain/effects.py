@@ -37,6 +37,7 @@ class RunAmendment(NamedTuple):
     subplan: str
     spec: Spec
     revision: Revision
+    kept: Kept | None
 
 
 class Stop(NamedTuple):

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from msgspec import field
 
-from eventplan.domain.candidates import Amending, Amendment, Collision, Kept, Resolution, Side
+from eventplan.domain.candidates import Amending, Amendment, Collision, Kept, Resolution, Side, Standing
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import BlobId, Changes, Record, TreeId
 from eventplan.domain.work import ForgeKind, Invariant, Settings, Spec, Value
@@ -380,6 +380,7 @@ class SubplanStarted(Fact, frozen=True, kw_only=True):
 
     attempt: int
     tree: TreeId
+    rival: str | None = None
 
 
 class AttemptRaced(Fact, frozen=True, kw_only=True):
@@ -387,6 +388,7 @@ class AttemptRaced(Fact, frozen=True, kw_only=True):
 
     attempt: int
     tree: TreeId
+    rival: str | None = None
 
 
 class AgentReported(Fact, frozen=True, kw_only=True):
@@ -402,6 +404,15 @@ class EndingFact(Fact, frozen=True, kw_only=True):
     tree: TreeId | None = None
     output: BlobId | None = None
     worker: str | None = None
+    standing: Standing | None = None
+
+
+class AttemptPassed(EndingFact, frozen=True, kw_only=True):
+    """One of several racing attempts passed and was scored. The best is chosen once all have ended."""
+
+    key: str | None
+    spawn: BlobId | None
+    kept: Kept | None
 
 
 class SubplanCompleted(EndingFact, frozen=True, kw_only=True):
@@ -412,6 +423,7 @@ class SubplanCompleted(EndingFact, frozen=True, kw_only=True):
     spawn: BlobId | None = None
     tool_calls: list[Record] | None = None
     kept: Kept | None = None
+    rival: str | None = None
 
 
 class SubplanReused(EndingFact, frozen=True, kw_only=True):
@@ -422,6 +434,7 @@ class SubplanReused(EndingFact, frozen=True, kw_only=True):
     spawn: BlobId | None = None
     source: Source
     kept: Kept | None = None
+    rival: str | None = None
 
 
 class SubplanErrored(EndingFact, frozen=True, kw_only=True):

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Origin, Pending, Revision
+from eventplan.domain.candidates import Amending, Origin, Pending, Revision
 from eventplan.domain.chain import Event
 from eventplan.domain.failure import Failure
 from eventplan.domain.ids import TreeId
@@ -199,7 +199,10 @@ def _start_from(plan: PlanState, sub: Subplan, tree: TreeId) -> None:
 @_folds(ev.SubplanStarted)
 def _started(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanStarted) -> None:
     _start_from(plan, sub, fact.tree)
-    sub.raced = 0
+    if sub.passed or sub.entered:
+        sub.passed = sub.passed_on(fact.tree)
+        sub.entered = tuple(sub.attempt(one.attempt).rival for one in sub.passed)
+    sub.raced = len(sub.passed)
     _open(plan, sub, event, fact)
 
 
@@ -211,6 +214,8 @@ def _raced(plan: PlanState, sub: Subplan, event: Event, fact: ev.AttemptRaced) -
 def _open(plan: PlanState, sub: Subplan, event: Event, fact: ev.AttemptRaced | ev.SubplanStarted) -> None:
     sub.raced += 1
     sub.attempts.append(Attempt(fact.attempt, fact.tree, event.at, ATTEMPT[_NEW, event.type][0][0]))
+    if fact.rival:
+        sub.attempts[-1].rival, sub.entered = fact.rival, (*sub.entered, fact.rival)
 
 
 _NEW = AttemptState.NEW
@@ -223,6 +228,7 @@ def _close(plan: PlanState, sub: Subplan, event: Event, fact: ev.EndingFact, fai
         attempt.state = ATTEMPT.after(attempt.state, plan, sub, fact, False)
         attempt.ended_at, attempt.failure = event.at, failure
         attempt.tree, attempt.output, attempt.worker = fact.tree, fact.output, fact.worker
+        attempt.standing = fact.standing
 
 
 def _interrupt_the_rest(plan: PlanState, sub: Subplan, event: Event) -> None:
@@ -230,9 +236,17 @@ def _interrupt_the_rest(plan: PlanState, sub: Subplan, event: Event) -> None:
         attempt.state, attempt.ended_at = ATTEMPT.after(attempt.state, plan, sub, _CUT_SHORT, False), event.at
 
 
+@_folds(ev.AttemptPassed)
+def _passed(plan: PlanState, sub: Subplan, event: Event, fact: ev.AttemptPassed) -> None:
+    _close(plan, sub, event, fact)
+    sub.passed, sub.attempt(fact.attempt).kept = (*sub.passed, fact), fact.kept
+
+
 @_folds(ev.SubplanCompleted)
 def _completed(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanCompleted) -> None:
-    _close(plan, sub, event, fact)
+    if not sub.passed:
+        _close(plan, sub, event, fact)
+    sub.winner, sub.passed = fact.rival, ()
     sub.revision, sub.made_by, sub.ended = Revision(fact.base, fact.tree or fact.base), fact.attempt, event.version
     sub.tool_calls, sub.kept, plan.keeps = fact.tool_calls, fact.kept, plan.keeps or bool(fact.kept)
 
@@ -241,6 +255,7 @@ def _completed(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanComp
 def _reused(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanReused) -> None:
     _start_from(plan, sub, fact.base)
     sub.revision, sub.made_by, sub.ended = Revision(fact.base, fact.tree or fact.base), None, event.version
+    sub.winner, sub.passed = fact.rival, ()
     sub.reused, sub.kept, plan.keeps = fact, fact.kept, plan.keeps or bool(fact.kept)
 
 
@@ -275,7 +290,8 @@ def _cancelled(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanCanc
 @_folds(ev.SubplanRetried)
 def _retried(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanRetried) -> None:
     sub.error = sub.blocked_by = sub.conflicts = sub.reused = sub.made_by = None
-    sub.ended, sub.cancelling, sub.carried = 0, False, False
+    sub.ended, sub.cancelling, sub.carried, sub.winner = 0, False, False, None
+    sub.passed = sub.passed if fact.reason is ev.RetryReason.USER else ()
     sub.lap = 0 if fact.reason is ev.RetryReason.RERUN else sub.lap
     plan.left_out.discard(sub.name)
     if fact.reason is not ev.RetryReason.FAILURE:
@@ -318,6 +334,7 @@ def _amended(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanAmende
     plan.amendments[sub.name] = [*plan.amendments.get(sub.name, ()), fact.amendment]
     sub.revision, sub.start_tree = Revision(fact.base, fact.amendment.tree), fact.base
     sub.kept, plan.keeps = fact.kept, plan.keeps or bool(fact.kept)
+    sub.winner = fact.amendment.text if fact.amendment.how is Amending.TAKE else sub.winner
     sub.amends, sub.amended_after = (*sub.amends, fact), len(sub.attempts)
     sub.error, sub.blocked_by, sub.carried, sub.on_top, sub.cancelling = None, None, True, False, False
 

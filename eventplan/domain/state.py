@@ -1,12 +1,23 @@
 """A plan's state. It changes only in fold.py, by events."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from operator import attrgetter
 
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Amendment, Candidate, Collision, Kept, Origin, Pending, Resolution, Revision
+from eventplan.domain.candidates import (
+    Amendment,
+    Candidate,
+    Collision,
+    Kept,
+    Origin,
+    Pending,
+    Resolution,
+    Revision,
+    Standing,
+)
 from eventplan.domain.errors import ValidationError, did_you_mean
 from eventplan.domain.failure import Failure
 from eventplan.domain.ids import EMPTY, BlobId, Changes, Record, TreeId
@@ -95,6 +106,9 @@ class Attempt:
     tree: TreeId | None = None
     output: BlobId | None = None
     worker: str | None = None
+    rival: str | None = None
+    standing: Standing | None = None
+    kept: Kept | None = None
 
 
 @dataclass(slots=True)
@@ -143,6 +157,39 @@ class Subplan:
     lost_resolution: bool = False
     kept: Kept | None = None
     mends: list[ev.BrokenCheck] | None = None
+    # The rival whose result stands, and the attempts of its present race that have passed.
+    winner: str | None = None
+    passed: tuple[ev.AttemptPassed, ...] = ()
+    # Its present race's rivals so far.
+    entered: tuple[str | None, ...] = ()
+
+    @property
+    def winning_spec(self) -> Spec:
+        return self.spec.of(self.winner)
+
+    def passed_on(self, tree: TreeId) -> tuple[ev.AttemptPassed, ...]:
+        """Those that need not run again after an interruption. What one spawned was only read into memory."""
+        return tuple(one for one in self.passed if not one.spawn and self.attempt(one.attempt).start_tree == tree)
+
+    def attempt(self, number: int | None) -> Attempt:
+        assert number is not None
+        return self.attempts[number - 1]
+
+    def next_rival(self, tree: TreeId) -> str | None:
+        if not self.spec.rivals:
+            return None
+        racing = self.state is SubplanState.PROCESSING
+        entered = Counter(self.entered if racing else [self.attempt(one.attempt).rival for one in self.passed_on(tree)])
+        return min(self.spec.rival_names, key=entered.__getitem__)
+
+    def attempt_of(self, rival: str) -> Attempt | None:
+        """The one that stands for it: its best in the last race, or else its last."""
+        if rival not in self.spec.rival_names:
+            hint = f"its rivals are {', '.join(self.spec.rival_names)}." if self.spec.rivals else "it has no `rivals`."
+            raise ValidationError(f'subplan "{self.name}" has no rival "{rival}"', hint)
+        own = [attempt for attempt in self.attempts if attempt.rival == rival][-self.spec.attempts_in_parallel :]
+        passed = [attempt for attempt in own if attempt.state is AttemptState.COMPLETE]
+        return max(passed, key=lambda one: (one.standing and one.standing.score) or 0, default=own[-1] if own else None)
 
     @property
     def latest(self) -> Revision | None:

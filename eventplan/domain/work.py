@@ -142,6 +142,10 @@ class OnlyChecks(NamedTuple):
     checks: list[str]
 
 
+class Rivals(NamedTuple):
+    names: list[str]
+
+
 class Lent(StrEnum):
     """Work that a program lends for the length of a call. No other process can do it."""
 
@@ -149,7 +153,7 @@ class Lent(StrEnum):
     ACTOR = "an execute actor"
 
 
-Work = RunCommand | CallFunction | PromptAgent | OnlyChecks | Lent
+Work = RunCommand | CallFunction | PromptAgent | OnlyChecks | Rivals | Lent
 
 
 class Spec(Value, frozen=True, kw_only=True, omit_defaults=True):
@@ -184,6 +188,25 @@ class Spec(Value, frozen=True, kw_only=True, omit_defaults=True):
     ok_exit_codes: list[int] | None = None
     keep: list[str] = []
     keep_edits: bool | None = None
+    # Each is whole, with what it inherits, and is named by its `rival`. A list, as the log sorts a table's keys.
+    rivals: list["Spec"] = []
+    rival: str = ""
+    score: str | None = None
+
+    def of(self, rival: str | None) -> "Spec":
+        return self.rivals[self.rival_names.index(rival)] if rival else self
+
+    @property
+    def rival_names(self) -> list[str]:
+        return [one.rival for one in self.rivals]
+
+    @property
+    def racers(self) -> int:
+        return self.attempts_in_parallel * (len(self.rivals) or 1)
+
+    @property
+    def contenders(self) -> list["Spec"]:
+        return self.rivals or [self]
 
     @property
     def work(self) -> Work:
@@ -193,6 +216,8 @@ class Spec(Value, frozen=True, kw_only=True, omit_defaults=True):
             return CallFunction(self.call)
         if self.agent is not None:
             return PromptAgent(self.agent, self.command, self.allow or [], self.prompt or "")
+        if self.rivals:
+            return Rivals(self.rival_names)
         return OnlyChecks(self.checks) if self.checks else Lent.ACTOR if self.actor else Lent.EXECUTOR
 
 
@@ -215,5 +240,7 @@ def describe_work(work: Work) -> str:
             return target
         case PromptAgent():
             return f"{work.name}: {work.prompt}"
+        case Rivals(names):
+            return f"the best of {', '.join(names)}"
         case OnlyChecks(checks):
             return " && ".join(checks)

@@ -105,12 +105,13 @@ def reproduce(store: Store, boundaries: Boundaries, plan: PlanState) -> list[Rep
         def again(sub: Subplan) -> Reproduction:
             if sub.revision is None or sub.state not in (*SUCCEEDED, SubplanState.CONFLICTED):
                 return Reproduction(sub.name, None, [], "it has no result")
-            if isinstance(sub.spec.work, PromptAgent | Lent):
+            spec = sub.spec.of(sub.attempt(sub.made_by).rival if sub.made_by else sub.winner)
+            if isinstance(spec.work, PromptAgent | Lent):
                 return Reproduction(sub.name, None, [], "it is no command")
             if not (own := _unamended(sub)):
                 return Reproduction(sub.name, None, [], "it failed, and was amended")
             key, (base, tree) = AttemptKey(sub.name, sub.made_by or 1), own
-            workers.launch(plain_job(plan, key, base, sub.spec))
+            workers.launch(plain_job(plan, key, base, spec))
             timeout = None
             while True:
                 try:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from eventplan.actors.job import Job
 from eventplan.actors.prompt import compose
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Origin
+from eventplan.domain.candidates import Origin, Standing
 from eventplan.domain.commands import Command, Ended
 from eventplan.domain.effects import RunAmendment, RunAttempt, RunCheck, Stop
 from eventplan.domain.errors import missing_extra
@@ -23,7 +23,7 @@ from eventplan.engine.inbox import Inbox
 from eventplan.engine.reuse import Reuser
 from eventplan.engine.spawning import read_spawn
 from eventplan.store.store import Store
-from eventplan.vcs.patches import patch
+from eventplan.vcs.patches import patch, size_of
 from eventplan.vcs.trees import Trees
 from eventplan.workers.base import Workers
 
@@ -49,10 +49,11 @@ def plain_job(plan: PlanState, key: JobKey, tree: TreeId, spec: Spec) -> Job:
 
 def _attempt_job(plan: PlanState, trees: Trees, key: AttemptKey, tree: TreeId) -> Job:
     sub = plan.subplans[key.subplan]
-    job = plain_job(plan, key, tree, spec := sub.spec)
+    job = plain_job(plan, key, tree, spec := sub.spec.of(rival := sub.attempt(key.attempt).rival))
     if len(sub.attempts) == 1 and not (spec.agent or sub.mends):
         return job
-    earlier = [attempt for attempt in sub.attempts if attempt.state in (AttemptState.ERRORED, AttemptState.COMPLETE)]
+    ended = AttemptState.ERRORED, AttemptState.COMPLETE
+    earlier = [attempt for attempt in sub.attempts if attempt.state in ended and attempt.rival == rival]
     last = earlier[-1] if earlier else None
     failure, broken = feedback.of_attempt(trees, spec, last) if last else None, feedback.of_checks(trees, plan, sub)
     job.feedback, job.mends = "\n".join(filter(None, [failure, broken])), bool(sub.mends)
@@ -78,9 +79,9 @@ def _amendment_job(plan: PlanState, effect: RunAmendment) -> Job:
     job = plain_job(plan, effect.key, effect.revision.base, effect.spec)
     job.continue_from, job.env["EVENTPLAN_SUBPLAN"] = effect.revision.tree, effect.subplan
     job.env["EVENTPLAN_ATTEMPT"] = str(len((sub := plan.subplans[effect.subplan]).attempts) + 1)
-    job.kept, job.mends = (*plan.kept_for(sub), *filter(None, [sub.kept])), True
+    job.kept, job.mends = (*plan.kept_for(sub), *filter(None, [effect.kept])), True
     if effect.spec.agent:
-        job.prompt = compose(plan.settings, effect.spec, earlier_task=plan.subplans[effect.subplan].spec.prompt)
+        job.prompt = compose(plan.settings, effect.spec, earlier_task=sub.winning_spec.prompt)
     return job
 
 
@@ -92,7 +93,7 @@ class Jobs:
         self._workers: Workers | None = None
         self._origin: Origin | None = None
         self._set_up: list[ev.Fact] = []
-        self._launched: dict[JobKey, Job] = {}
+        self._launched: dict[JobKey, tuple[Job, Spec]] = {}
         self._tracing: Tracing | None = None
 
     @cached_property
@@ -130,7 +131,8 @@ class Jobs:
             job.kept = effect.kept
         if self._tracing:
             self._tracing.launched(job)
-        self._launched[job.key] = job
+        whole = self._plan.subplans[effect.key.subplan].spec if isinstance(effect, RunAttempt) else job.spec
+        self._launched[job.key] = job, whole
         self._inbox.jobs_running += 1
         if not job.spec.actor:
             return self._workers.launch(job)
@@ -141,9 +143,13 @@ class Jobs:
         """On the worker's thread, so that reading what an attempt spawned never holds up the loop."""
         try:
             if isinstance(news, Ended):
-                job = self._launched.pop(news.key)
+                job, whole = self._launched.pop(news.key)
+                if (whole.rivals or whole.score) and news.tree:
+                    news.standing = Standing(
+                        score=news.score, **size_of(self._store.trees, job.tree, news.tree)._asdict()
+                    )
                 if isinstance(job.key, AttemptKey) and news.failure is None and not isinstance(job.spec.work, Lent):
-                    news.reuse_key = self.reuser.key(job.key.subplan, job.spec, job.tree, job.kept)
+                    news.reuse_key = self.reuser.key(job.key.subplan, whole, job.tree, job.kept)
                     read_spawn(self._plan.settings, self._store.trees, job.key.subplan, job.spec, news)
                 if self._tracing:
                     self._tracing.ended(news)

@@ -20,7 +20,7 @@ from eventplan.domain.decide.delivering import deliverable
 from eventplan.domain.errors import ValidationError, missing_extra
 from eventplan.domain.ids import EMPTY
 from eventplan.domain.state import PlanState, is_within
-from eventplan.domain.work import REPAIR, Definition
+from eventplan.domain.work import REPAIR, Definition, Spec
 from eventplan.engine.assets import Assets, find_assets
 from eventplan.engine.loop import current_user, drive, new_plan_id
 from eventplan.engine.performers import Means
@@ -152,7 +152,7 @@ def start(
 ) -> PlanState:
     with _cluster(workers) as client:
         repair = [Definition(REPAIR, [], repair.spec) for repair in [new.created.settings.repair] if repair]
-        _preflight([*new.definitions, *repair], client)
+        _preflight([(name, one) for name, _, spec in (*new.definitions, *repair) for one in spec.contenders], client)
         store = open_store()
         if client is not None and new.any_parallelism:
             settings = replace(new.created.settings, max_parallel=sum(client.nthreads().values()))
@@ -202,15 +202,15 @@ def _means(client: Any, boundaries: Boundaries | None) -> Means:
     return Means(boundaries, lambda get_boundaries: DaskWorkers(get_boundaries(), client))
 
 
-def _preflight(definitions: list[Definition], client: Any) -> None:
+def _preflight(specs: list[tuple[str, Spec]], client: Any) -> None:
     """Refuse, before a plan is logged, what this machine or cluster could never run."""
     if client is not None:
         from eventplan.workers.dask_cluster import check_resources
 
-        asks = {str(spec.worker_resources): (name, spec) for name, _, spec in definitions if spec.worker_resources}
+        asks = {str(spec.worker_resources): (name, spec) for name, spec in specs if spec.worker_resources}
         for name, spec in asks.values():
             check_resources(client, name, spec.worker_resources)
-    elif any(spec.agent for _, _, spec in definitions) and not importlib.util.find_spec("acp"):
+    elif any(spec.agent for _, spec in specs) and not importlib.util.find_spec("acp"):
         raise missing_extra("agents", "A subplan with `agent`")
 
 

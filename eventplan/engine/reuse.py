@@ -38,7 +38,7 @@ class Reuser:
             {key: value for key, value in to_builtins(spec).items() if key not in _SCHEDULING},
         )
         shared: list[object] = [settings.env, settings.setup, settings.include, settings.resources, settings.protected]
-        if spec.agent is not None:
+        if any(one.agent for one in spec.contenders):
             shared += [settings.definition_of_done, settings.invariants]
         # Only where they are set, so that the keys of earlier releases still match.
         shared += filter(None, [settings.params, self._assets, settings.prepare, [one.tree for one in kept]])
@@ -63,7 +63,7 @@ class Reuser:
         if (result := merger.using(MergeStrategy.GIT_THREE_WAY).evaluate(candidate).clean_tree) is None:
             return None
         ended = Ended(AttemptKey(name, 0), tree=result, base=tree, output=fact.output, spawn=fact.spawn, reuse_key=key)
-        ended.kept = fact.kept
+        ended.kept, ended.rival = fact.kept, fact.rival
         ended.source = ev.Source(plan=event.plan_id, subplan=event.subplan, version=event.version)
         read_spawn(self._settings, self._store.trees, name, spec, ended)
         return None if ended.failure else ended

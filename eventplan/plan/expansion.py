@@ -20,6 +20,7 @@ from eventplan.plan.schema import MAX_DEPENDENCIES, MAX_DEPTH, Invariant, Plan, 
 
 _REPAIR_PROMPT = "The checks fail on these files. Find the cause and mend it. Keep what the changes so far were for."
 _PASSED_TO_SPAWNED = ("env", "secrets", "writes", "protect")
+_EACH_RIVALS_OWN = ("run", "call", "args", "agent", "command", "allow", "prompt", "fixer", "ok_exit_codes")
 _WHOLE_RUN = ("resources", "setup", "include", "assets", "prepare", "repair")
 
 
@@ -107,6 +108,10 @@ class Expander:
         return [Definition(name, needs, self._finished(spec)) for name, needs, spec in members]
 
     def _finished(self, spec: Record) -> Spec:
+        if rivals := spec.get("rivals"):
+            shared = {key: value for key, value in spec.items() if key != "rivals"}
+            whole = (_inherit(shared, own) | {"rival": name} for name, own in rivals.items())
+            spec = spec | {"rivals": [_filled_in(one, self._params) for one in whole]}
         return convert(_filled_in(spec, self._params), Spec)
 
     def _nested_path(self, plan: Plan, name: str) -> Path:
@@ -174,7 +179,11 @@ class Expander:
 
     def _checker(self, name: str, members: list[_Member], inherited: Record, checks: list[str]) -> _Member:
         """A nested plan's checks run as a subplan that needs the rest of it and writes nothing."""
-        spec = {key: value for key, value in inherited.items() if key not in ("attempts_in_parallel", "cache", "keep")}
+        spec = {
+            key: value
+            for key, value in inherited.items()
+            if key not in ("attempts_in_parallel", "cache", "keep", "score")
+        }
         return self._counted(_Member(name, [member.name for member in members], {**spec, "checks": checks}), name)
 
     def _counted(self, definition: _Member, source: str) -> _Member:
@@ -199,7 +208,10 @@ class Expander:
 
     def _spec(self, plan: Plan, entry: SubplanEntry, item: str | None, where: str) -> Record:
         own = {name: AgentSettings(**agent.model_dump()) for name, agent in plan.agents.items()}
-        spec = _work(entry, self._agents | own, where)
+        spec = _work(entry, agents := self._agents | own, where)
+        if entry.rivals:
+            spec = {key: value for key, value in spec.items() if key not in _EACH_RIVALS_OWN}
+            spec["rivals"] = {name: _work(entry.rival(name), agents, f"{where}.rivals.{name}") for name in entry.rivals}
         self._agents = own | self._agents
         return spec if item is None else spec | {"item": item}
 

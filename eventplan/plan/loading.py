@@ -22,6 +22,7 @@ from eventplan.plan.schema import (
     RepairEntry,
     ResourceEntry,
     SubplanEntry,
+    WorkEntry,
     source_of,
 )
 
@@ -40,6 +41,7 @@ _PATTERN_HELP = {
     "env": "a variable's name takes letters, digits and _",
     "secrets": "must be the name of a variable",
     "resources": "a resource's name takes letters, digits, - and _",
+    "rivals": "a rival's name takes letters, digits, - and _",
     "params": "a parameter's name takes letters, digits, - and _",
 }
 _SCHEMA_HINT = "`eventplan schema` lists every key and its type."
@@ -108,8 +110,12 @@ def validate(data: Any, source: str) -> Plan:
     where = ".".join(map(str, keys))
     if error["type"] == "extra_forbidden":
         known = list((_TABLES[keys[0]] if len(keys) > 1 else Plan).model_fields)
+        in_rival = keys[2:3] == ["rivals"] and len(keys) > 3
+        known = list(WorkEntry.model_fields) if in_rival else known
         hint = did_you_mean(str(keys[-1]), known)
-        if len(keys) > 1 and keys[-1] in Plan.model_fields:
+        if in_rival and keys[-1] in SubplanEntry.model_fields:
+            hint = f"`{keys[-1]}` is the same for all rivals: give it to their subplan."
+        elif len(keys) > 1 and keys[-1] in Plan.model_fields:
             hint = f"`{keys[-1]}` belongs to the whole plan: put it above the first [table]."
         raise ValidationError(f'{source}: unknown key "{where}"', hint or f"the keys here are {', '.join(known)}.")
     message = error["msg"].removeprefix("Value error, ")

@@ -21,6 +21,7 @@ from pydantic import (
 MAX_FILE_BYTES = 16 * 1024 * 1024
 MAX_DEPENDENCIES = 1_000_000
 MAX_DEPTH = 32
+MAX_RACERS = 64
 
 Mode = Literal["dependency_ordered", "sequential", "parallel"]
 MergeStrategy = Literal["git_three_way", "sequential_apply", "fail_on_conflict", "last_wins"]
@@ -177,21 +178,51 @@ class SubplanEntry(WorkEntry):
     cache: Flag = False
     inputs: list[Pattern] | None = None
     max_retries: Retries | None = None
-    attempts_in_parallel: int = Field(default=1, strict=True, ge=1, le=64)
+    attempts_in_parallel: int = Field(default=1, strict=True, ge=1, le=MAX_RACERS)
     keep: list[Inside] = []
     keep_edits: Flag | None = None
+    rivals: dict[Name, WorkEntry] = {}
+    score: Filled | None = None
     message: Filled | None = None
 
     @model_validator(mode="after")
     def _one_actor(self) -> Self:
-        if [self.run, self.call, self.agent, self.plan].count(None) != 3:
-            raise ValueError("needs exactly one of `run`, `call`, `agent` and `plan`")
-        if (self.agent is None) != (self.prompt is None):
-            raise ValueError("`agent` and `prompt` go together")
         if self.inputs is not None and not self.cache:
             raise ValueError("`inputs` has no effect without `cache = true`")
-        self.require_consistent()
+        if (racers := self.attempts_in_parallel * (len(self.rivals) or 1)) > MAX_RACERS:
+            raise ValueError(f"more than the limit of {MAX_RACERS} racing attempts")
+        if self.score and racers == 1 and not self.rivals:
+            raise ValueError("`score` chooses among `rivals` or `attempts_in_parallel`")
+        if self.plan and self.rivals:
+            raise ValueError("a nested `plan` cannot have `rivals`")
+        for name in self.rivals:
+            try:
+                _require_one_actor(self.rival(name), "`run`, `call` and `agent`", None)
+            except ValueError as error:
+                raise ValueError(f"rivals.{name}: {error}") from None
+        if not self.rivals:
+            _require_one_actor(self, "`run`, `call`, `agent` and `plan`", self.plan)
         return self
+
+    def rival(self, name: str) -> WorkEntry:
+        """With the subplan's keys, where they suit its kind of work."""
+        own, shared = self.rivals[name], {key: getattr(self, key) for key in WorkEntry.model_fields}
+        unsuited = {"run", "call", "agent"} if own.run or own.call or own.agent else set()
+        work = own if unsuited else self
+        unsuited |= {"fixer", "ok_exit_codes"} if work.agent or own.fixer or own.ok_exit_codes else set()
+        unsuited |= {key for key, suits in (("prompt", work.agent), ("args", work.call)) if not suits}
+        values = {key: value for key, value in shared.items() if key not in unsuited} | own.model_dump(
+            exclude_unset=True
+        )
+        return WorkEntry.model_construct(None, **values | {"env": self.env | own.env})
+
+
+def _require_one_actor(entry: WorkEntry, choices: str, nested: str | None) -> None:
+    if [entry.run, entry.call, entry.agent, nested].count(None) != 3:
+        raise ValueError(f"needs exactly one of {choices}")
+    if (entry.agent is None) != (entry.prompt is None):
+        raise ValueError("`agent` and `prompt` go together")
+    entry.require_consistent()
 
 
 @dataclass

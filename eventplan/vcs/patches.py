@@ -19,6 +19,12 @@ class Hunk(NamedTuple):
     new_count: int
 
 
+class Size(NamedTuple):
+    files: int
+    added: int
+    removed: int
+
+
 def _git(trees: Trees, *arguments: str) -> bytes:
     assert trees.objects.repository is not None
     trees.objects.flush()
@@ -51,6 +57,14 @@ def stat(trees: Trees, old: TreeId, new: TreeId) -> bytes:
     old, new = (trees.write(tree, dict.fromkeys(huge)) for tree in (old, new))
     table = _git(trees, "-c", "core.quotePath=false", "diff-tree", "-r", "-M", "--stat=100", old, new)
     return b"".join(os.fsencode(f" {path} | past 100 MiB\n") for path in huge) + table
+
+
+def size_of(trees: Trees, old: TreeId, new: TreeId) -> Size:
+    huge = {path: pair for path, pair in trees.diff(old, new).items() if any(map(trees.is_huge, pair))}
+    old, new = (trees.write(tree, dict.fromkeys(huge)) for tree in (old, new))
+    rows = [row.split(b"\t")[:2] for row in _git(trees, "diff-tree", "-r", "-M", "--numstat", old, new).splitlines()]
+    added, removed = (sum(int(row[side]) for row in rows if row[side].isdigit()) for side in (0, 1))
+    return Size(len(rows) + len(huge), added, removed)
 
 
 def renamed_from(candidates: dict[str, bytes], content: bytes) -> str | None:

@@ -33,6 +33,16 @@ def work_of(trees: Trees, plan: PlanState, sub: Subplan | None, attempt: int | N
     return sub.latest or Revision(plan.base, plan.base)
 
 
+def attempt_meant(sub: Subplan | None, attempt: int | None, rival: str | None) -> int | None:
+    if rival is None:
+        return attempt
+    if sub is None or attempt is not None:
+        raise ValidationError("--rival needs --subplan, and no --attempt", "name the subplan whose rival it is.")
+    if (found := sub.attempt_of(rival)) is None:
+        raise ValidationError(f'the rival "{rival}" has not run in this plan', "`eventplan status` shows which have.")
+    return found.number
+
+
 def narrowed(trees: Trees, base: TreeId, tree: TreeId, path: str | Sequence[str]) -> Revision:
     """Only the changes to paths that match."""
     if not (patterns := [path] if isinstance(path, str) else path):

@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Iterator
 
-from eventplan.domain.candidates import display_path
+from eventplan.domain.candidates import Amending, display_path
 from eventplan.domain.ids import TreeId
 from eventplan.domain.state import PlanState, Subplan, SubplanState
 from eventplan.domain.wording import count
@@ -37,12 +37,15 @@ def _listed(items: list[str], limit: int) -> list[str]:
 
 
 def _change(plan: PlanState, sub: Subplan, limit: int) -> str:
-    paths, work, shown = [code(display_path(path)) for path in sub.changes or ()], sub.spec.work, min(limit, 5)
+    paths, work, shown = [code(display_path(path)) for path in sub.changes or ()], sub.winning_spec.work, min(limit, 5)
     by = f"the agent {code(work.name)}, told {code(work.prompt)}" if isinstance(work, PromptAgent) else None
     lines = [f"**{code(sub.name)}** changed {count(len(paths), 'file')}, by {by or code(describe_work(work))}"]
     lines.append(", ".join(paths[:shown]) + f" and {len(paths) - shown:,} more" * (len(paths) > shown))
+    if sub.winner:
+        lines.append(f"The rival {code(sub.winner)}, of {len(sub.spec.rivals)}")
     for one in plan.amendments.get(sub.name, [])[-limit:]:
-        lines.append(f"Amended by the {one.how} {code(one.text)}" if one.text else "Amended by hand")
+        how = "choice of the rival" if one.how is Amending.TAKE else one.how
+        lines.append(f"Amended by the {how} {code(one.text)}" if one.text else "Amended by hand")
     lines += ["A conflict was resolved by hand"] * bool(sub.resolution)
     return "\n  - ".join(lines)
 

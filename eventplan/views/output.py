@@ -21,7 +21,8 @@ def _pieces(plan: PlanState, group: str | None) -> Iterator[Piece]:
         if sub.reused:
             yield f"{sub.name} (reused)", None, sub.reused.output
         for attempt in sub.attempts:
-            yield f"{sub.name} (attempt {attempt.number})", AttemptKey(sub.name, attempt.number), attempt.output
+            rival = f", {attempt.rival}" if attempt.rival else ""
+            yield f"{sub.name} (attempt {attempt.number}{rival})", AttemptKey(sub.name, attempt.number), attempt.output
         for number, amend in enumerate(sub.amends, 1):
             yield f"{sub.name} (amendment {number})", None, amend.output
     for command, verdict in plan.checks.items() if group is None else ():

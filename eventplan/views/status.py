@@ -16,10 +16,17 @@ from eventplan.domain.ids import Record, TreeId
 from eventplan.domain.moves import is_applied, next_command, objection, rebase_command
 from eventplan.domain.state import SUCCEEDED, DeliveryState, PlanState, Stage, Subplan, SubplanState, Verdict
 from eventplan.domain.wording import count
-from eventplan.domain.work import CallFunction, Lent, OnlyChecks, PromptAgent, RunCommand, describe_work
+from eventplan.domain.work import CallFunction, Lent, OnlyChecks, PromptAgent, Rivals, RunCommand, describe_work
 
 _LIVE_ONLY = {"json": False}
-_TOOLS = {RunCommand: "run", CallFunction: "call", PromptAgent: "agent", OnlyChecks: "checks", Lent: "executor"}
+_TOOLS = {
+    RunCommand: "run",
+    CallFunction: "call",
+    PromptAgent: "agent",
+    OnlyChecks: "checks",
+    Rivals: "rivals",
+    Lent: "executor",
+}
 
 
 @dataclass(slots=True)
@@ -35,11 +42,28 @@ class Attempt:
     tree: str | None = None
     output: str | None = None
     worker: str | None = None
+    rival: str | None = None
+    score: float | None = None
+
+
+@dataclass(slots=True)
+class Rival:
+    """`state` is that of its `attempt`. `files`, `added` and `removed` are the size of its change."""
+
+    name: str
+    work: str
+    state: str = "queued"
+    attempt: int | None = None
+    error: str | None = None
+    score: float | None = None
+    files: int | None = None
+    added: int | None = None
+    removed: int | None = None
 
 
 @dataclass(slots=True)
 class Amendment:
-    """`how` is "command", "edit" or "prompt". One with an `error` changed nothing."""
+    """`how` is "command", "edit", "prompt" or "take". One with an `error` changed nothing."""
 
     how: str
     text: str | None
@@ -67,8 +91,9 @@ class SubplanStatus:
     tree: str | None = field(default=None, metadata=_LIVE_ONLY, repr=False)
     files: Mapping[str, bytes] = field(default_factory=dict, metadata=_LIVE_ONLY, repr=False, compare=False)
     cancelled: threading.Event | None = field(default=None, metadata=_LIVE_ONLY, repr=False, compare=False)
-    winner: int | None = None
+    winner: str | int | None = None
     amendments: list[Amendment] = field(default_factory=list)
+    rivals: list[Rival] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -162,7 +187,7 @@ def tool_calls(sub: Subplan, title: str | None = None) -> list[Record]:
     """What the subplan did: its own command or call, then each tool that its agent used."""
     if sub.spec.actor or not (sub.attempts or sub.reused):
         return list(sub.tool_calls or ())
-    work = sub.spec.work
+    work = sub.winning_spec.work
     own: Record = {"subplan": sub.name, "tool": _TOOLS[type(work)], "title": title or describe_work(work)}
     if not (sub.reports or sub.amends):
         return [own]
@@ -192,7 +217,17 @@ def _attempt(one: domain.Attempt) -> Attempt:
         one.tree,
         one.output,
         one.worker,
+        one.rival,
+        one.standing.score if one.standing else None,
     )
+
+
+def _rival(sub: Subplan, name: str) -> Rival:
+    work = describe_work(sub.spec.of(name).work)
+    if (attempt := sub.attempt_of(name)) is None:
+        return Rival(name, work, "queued" if sub.state in domain.UNFINISHED else "cancelled")
+    error = attempt.failure.text if attempt.failure else None
+    return Rival(name, work, str(attempt.state), attempt.number, error, **to_builtins(attempt.standing) or {})
 
 
 def _amendment(fact: ev.SubplanAmended | ev.AmendmentFailed) -> Amendment:
@@ -225,8 +260,9 @@ def subplan_status(sub: Subplan, index: int) -> SubplanStatus:
         work=work,
         attempts=list(map(_attempt, sub.attempts)),
         source=to_builtins(sub.reused.source) | {"output": sub.reused.output} if sub.reused else None,
-        tool_calls=tool_calls(sub, work),
-        winner=sub.made_by if sub.spec.attempts_in_parallel > 1 else None,
+        tool_calls=tool_calls(sub, None if sub.winner else work),
+        winner=sub.winner or (sub.made_by if sub.spec.attempts_in_parallel > 1 else None),
+        rivals=[_rival(sub, name) for name in sub.spec.rival_names if sub.attempts or not sub.reused],
         amendments=list(map(_amendment, sub.amends)),
     )
 

@@ -60,7 +60,9 @@ def _words(fact: ev.Fact) -> str:
         case ev.MergeComplete() if fact.warning:
             return f"warning: {fact.warning}"
         case ev.SubplanStarted() | ev.AttemptRaced():
-            return f"attempt {fact.attempt} started"
+            return f"attempt {fact.attempt} started" + f", of the rival {fact.rival}" * bool(fact.rival)
+        case ev.AttemptPassed() if fact.standing:
+            return f"attempt {fact.attempt} passed, and scored {fact.standing.score:g}"
         case ev.SubplanCompleted():
             return f"attempt {fact.attempt} completed"
         case ev.SubplanErrored(attempt=None):

@@ -136,7 +136,7 @@ def _provenance(store: Store, plan: PlanState, sub: Subplan | None, amendment: A
         return Provenance(plan.id, name, None, None, None, plan.user, plan.created_at, passed, warnings=warnings)
     then, merge = store.load(plan.id, sub.ended), fact_of(store.event(plan.id, sub.merged))
     by_hand = isinstance(merge, ev.SubplanMerged) and merge.resolution is Side.EDIT
-    work, checks = describe_work(sub.spec.work), [*sub.spec.checks, *passed]
+    work, checks = describe_work(sub.winning_spec.work), [*sub.spec.checks, *passed]
     source = sub.reused.source.plan if sub.reused else None
     attempt, (user, at) = sub.made_by or len(sub.attempts) or None, (then.user, then.updated_at)
     if amendment is None:

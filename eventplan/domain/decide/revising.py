@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Amending, Amendment, Candidate, Origin, Revision
+from eventplan.domain.candidates import Amending, Amendment, Candidate, Kept, Origin, Revision
 from eventplan.domain.commands import Amend, Drop, Ended, Rebase, Reported
 from eventplan.domain.decide.checks import CancelledError, run_alone
 from eventplan.domain.decide.control import (
@@ -22,7 +22,7 @@ from eventplan.domain.errors import PlanError, ValidationError
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import CheckKey
 from eventplan.domain.moves import command, require, way_on
-from eventplan.domain.state import FAILED, PlanState, Subplan, SubplanState
+from eventplan.domain.state import FAILED, AttemptState, PlanState, Subplan, SubplanState
 from eventplan.domain.work import Mode, OnConflict, Spec
 
 DROPPED = SubplanState.DROPPED
@@ -108,14 +108,21 @@ def amend(run: Run, request: Amend) -> Flow[None]:
     """The plan is left as it is until there is a new revision, so a mistyped command costs nothing."""
     plan = run.plan
     sub = _amendable(plan, request)
-    base, before = yield from _as_it_stands(run, sub)
-    start = (yield from run.ask(EditRevision(Revision(base, before)))) if request.how is Amending.EDIT else before
+    assert sub.latest is not None
+    base, before = yield from _as_it_stands(run, sub, sub.latest)
+    start, kept = before, sub.kept
+    if request.how is Amending.EDIT:
+        start = yield from run.ask(EditRevision(Revision(base, before)))
+    elif request.how is Amending.TAKE:
+        taken, kept = _result_of(plan, sub, request.text or "")
+        other_base, start = yield from _as_it_stands(run, sub, taken)
+        base, before = (base, before) if other_base == base else (other_base, other_base)
     yield from run.ask(OpenWorkers(plan.origin))
     heard: list[Reported] = []
-    spec, seconds = _spec_for(sub.spec, request), sub.spec.timeout_seconds or plan.settings.timeout_seconds
+    seconds = (spec := _spec_for(sub, request)).timeout_seconds or plan.settings.timeout_seconds
     try:
         ended = yield from run_alone(
-            run, lambda key: RunAmendment(key, sub.name, spec, Revision(base, start)), seconds, heard
+            run, lambda key: RunAmendment(key, sub.name, spec, Revision(base, start), kept), seconds, heard
         )
     except (HaltError, CancelledError):
         if start == before:
@@ -135,7 +142,7 @@ def amend(run: Run, request: Amend) -> Flow[None]:
     made = Amendment(how=request.how, text=request.text, before=before, tree=tree, user=run.user, at=run.recorder.at)
     _open(run, ev.Reopening.AMEND, sub.name, plan.origin, plan.ref)
     run.emit(
-        ev.SubplanAmended(amendment=made, base=base, output=ended.output, reports=reports, kept=ended.kept or sub.kept),
+        ev.SubplanAmended(amendment=made, base=base, output=ended.output, reports=reports, kept=ended.kept or kept),
         sub.name,
     )
     if failure:
@@ -153,15 +160,22 @@ def _amendable(plan: PlanState, request: Amend) -> Subplan:
         raise PlanError(f"{refused}: it is dropped", hint)
     if sub.latest is None or sub.state is SubplanState.QUEUED or (failed_needs(plan, sub) and not sub.carried):
         raise PlanError(f"{refused}: it has no result", f"run `{way_on(plan)}`.")
-    if request.how is Amending.PROMPT and sub.spec.agent is None:
+    if request.how is Amending.PROMPT and _last_spec(sub).agent is None:
         raise ValidationError(f"{refused} by a prompt: it has no agent", "use -c CMD or --edit.")
     return sub
 
 
-def _as_it_stands(run: Run, sub: Subplan) -> Flow[Revision]:
-    """Its last revision, on today's base if it can be carried there, so that whoever amends it sees today's files."""
-    plan, latest = run.plan, sub.latest
-    assert latest is not None
+def _result_of(plan: PlanState, sub: Subplan, rival: str) -> tuple[Revision, Kept | None]:
+    attempt = sub.attempt_of(rival)
+    if not (attempt and attempt.tree and attempt.state in (AttemptState.COMPLETE, AttemptState.ERRORED)):
+        hint = f"with a `score`, every rival runs to its end. `{command('status', plan)}` shows which did."
+        raise PlanError(f'cannot take the rival "{rival}": it did not finish', hint)
+    return Revision(attempt.start_tree, attempt.tree), attempt.kept
+
+
+def _as_it_stands(run: Run, sub: Subplan, latest: Revision) -> Flow[Revision]:
+    """A revision on today's base, if it can be carried there, so that whoever amends it sees today's files."""
+    plan = run.plan
     if not (sub.carried or (plan.retried_at and sub.state in FAILED)):
         return latest
     earlier = [other for other in plan.in_merge_order() if not sub.merged or other.merged < sub.merged]
@@ -171,8 +185,14 @@ def _as_it_stands(run: Run, sub: Subplan) -> Flow[Revision]:
     return Revision(start, tree) if start and tree else latest
 
 
-def _spec_for(spec: Spec, request: Amend) -> Spec:
+def _last_spec(sub: Subplan) -> Spec:
+    return sub.spec.of(sub.winner or next((one.rival for one in reversed(sub.attempts) if one.tree), None))
+
+
+def _spec_for(sub: Subplan, request: Amend) -> Spec:
     """An amendment is held to the subplan's own checks and limits."""
+    spec = replace(sub.spec.of(request.text) if request.how is Amending.TAKE else _last_spec(sub), score=None)
     if request.how is Amending.PROMPT:
         return replace(spec, prompt=request.text)
-    return replace(spec, run=request.text or ":", call=None, agent=None, fixer=False, ok_exit_codes=None)
+    line = request.text if request.how is Amending.COMMAND else ":"
+    return replace(spec, run=line, call=None, agent=None, fixer=False, ok_exit_codes=None)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TypedDict
 
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Merge
+from eventplan.domain.candidates import Merge, Standing
 from eventplan.domain.commands import Answer, Began, Cancel, Command, Ended, Reported
 from eventplan.domain.decide.attempts import RunningAttempts, Stopping, StopReason
 from eventplan.domain.decide.checks import timed_out
@@ -25,6 +25,7 @@ from eventplan.domain.decide.merge_line import (
     merged_fact,
     starting_candidate,
 )
+from eventplan.domain.decide.races import best_of, is_worth_retrying, passed_fact
 from eventplan.domain.decide.run import Flow, Run
 from eventplan.domain.effects import Carry, CarryAmendment, MergeRevision, PrepareStart, RunAttempt, Start
 from eventplan.domain.failure import Failure, FailureKind
@@ -46,6 +47,7 @@ class _Ending(TypedDict, total=False):
     tree: TreeId | None
     output: BlobId | None
     worker: str | None
+    standing: Standing | None
 
 
 def backoff_seconds(failures: int) -> float:
@@ -72,6 +74,8 @@ class _Scheduler:
         self._merging: Subplan | None = None
         # Ready, but for that merge, which may yet send their dependency back.
         self._behind_merge: list[Subplan] = []
+        # Scored attempts that spawned subplans, until their race is decided.
+        self._spawners: dict[AttemptKey, Ended] = {}
         self._alone: str | None = None
         self._halted = False
         self._unmet = {name: self._count_unmet(sub) for name, sub in plan.subplans.items()}
@@ -104,7 +108,7 @@ class _Scheduler:
                 if isinstance(command, Ended):
                     self._ended(sub, key, command)
                 elif isinstance(command, Began):
-                    if (seconds := self._timeout(sub)) and self._running[key] is None:
+                    if (seconds := self._timeout(sub, key)) and self._running[key] is None:
                         self._running.deadlines[key] = self._run.now + seconds
                 elif sub.state is PROCESSING:
                     self._emit(sub, ev.AgentReported(attempt=key.attempt, kind=command.kind, detail=command.detail))
@@ -120,8 +124,8 @@ class _Scheduler:
         elif isinstance(command, Cancel):
             self._cancel_requested(command.group)
 
-    def _timeout(self, sub: Subplan) -> float | None:
-        return sub.spec.timeout_seconds or self._settings.timeout_seconds
+    def _timeout(self, sub: Subplan, key: AttemptKey) -> float | None:
+        return sub.spec.of(sub.attempts[key.attempt - 1].rival).timeout_seconds or self._settings.timeout_seconds
 
     def _count_unmet(self, sub: Subplan) -> int:
         return sum(not self._plan.subplans[need].is_settled for need in sub.needs)
@@ -173,13 +177,19 @@ class _Scheduler:
     def _ended(self, sub: Subplan, key: AttemptKey, ended: Ended) -> None:
         stopping = self._running.end(key)
         if stopping is None and ended.failure is None and not ended.lost and self._may_spawn(sub, ended):
+            if sub.spec.score:
+                self._emit(sub, passed_fact(ended, key.attempt))
+                self._spawners |= {key: ended} if ended.spawn else {}
+                return self._offer(sub) if self._race_goes_on(sub, ended, None) else self._end_race(sub)
             self._complete(sub, ended, key.attempt)
             if sub.raced > 1:
                 self._running.stop(self._running.of(sub.name), Stopping(StopReason.BEATEN))
             return
         if stopping and stopping.reason is StopReason.TIMEOUT:
-            stopping, ended.failure, ended.lost = None, timed_out(self._timeout(sub) or 0), False
-        ending = _Ending(attempt=key.attempt, tree=ended.tree, output=ended.output, worker=ended.worker)
+            stopping, ended.failure, ended.lost = None, timed_out(self._timeout(sub, key) or 0), False
+        ending = _Ending(
+            attempt=key.attempt, tree=ended.tree, output=ended.output, worker=ended.worker, standing=ended.standing
+        )
         if sub.state is not PROCESSING or self._race_goes_on(sub, ended, stopping):
             if any(attempt.number == key.attempt for attempt in sub.running_attempts()):
                 kind, error = (None if stopping or ended.lost else ended.failure) or (None, None)
@@ -193,14 +203,23 @@ class _Scheduler:
             self._cut_short(sub, ev.InterruptReason.STALE if stale else ev.InterruptReason.INTERRUPT, ending)
         elif ended.lost:
             self._cut_short(sub, ev.InterruptReason.LOST, ending)
+        elif ended.failure and sub.passed:
+            self._emit(sub, ev.AttemptEnded(error=ended.failure.text, kind=ended.failure.kind, **ending))
+            self._end_race(sub)
         elif ended.failure:
             self._fail(sub, ended.failure, ending)
             if ended.runaway:
                 self._end_lineage(sub)
 
+    def _end_race(self, sub: Subplan) -> None:
+        if sub.raced < sub.spec.racers:
+            return self._cut_short(sub, ev.InterruptReason.INTERRUPT, {})
+        key, ended = best_of(sub)
+        self._complete(sub, self._spawners.pop(key, ended), key.attempt)
+
     def _race_goes_on(self, sub: Subplan, ended: Ended, stopping: Stopping | None) -> bool:
         """False if this attempt is the last, and decides for the subplan."""
-        more = stopping is None and sub.raced < sub.spec.attempts_in_parallel
+        more = stopping is None and sub.raced < sub.spec.racers
         return bool(self._running.of(sub.name)) or (more and not (self._halted or self._run.interrupted or ended.lost))
 
     def _cut_short(self, sub: Subplan, reason: ev.InterruptReason, ending: _Ending) -> None:
@@ -208,7 +227,8 @@ class _Scheduler:
         if victim and sub.crashes + 1 >= MAX_CRASHES:
             why = f"the {victim} died {MAX_CRASHES} times while this subplan was running"
             kind, error = Failure.because(FailureKind.CRASH, why)
-            ending = ending or _Ending(attempt=(sub.running_attempts() or sub.attempts)[-1].number)
+            if not ending and (blamed := sub.running_attempts() or ([] if sub.passed else sub.attempts)):
+                ending = _Ending(attempt=blamed[-1].number)
             self._emit(sub, ev.SubplanErrored(error=error, kind=kind, **ending))
             self._spread_failure(sub)
         else:
@@ -217,7 +237,7 @@ class _Scheduler:
     def _fail(self, sub: Subplan, failure: Failure, ending: _Ending) -> None:
         self._emit(sub, ev.SubplanErrored(error=failure.text, kind=failure.kind, **ending))
         retries = self._settings.max_retries if sub.spec.max_retries is None else sub.spec.max_retries
-        if failure.is_retriable and sub.failures <= retries and not self._halted:
+        if is_worth_retrying(sub, failure) and sub.failures <= retries and not self._halted:
             self._backing_off[sub.name] = self._run.now + backoff_seconds(sub.failures)
             self._emit(sub, ev.SubplanRetried(reason=ev.RetryReason.FAILURE))
         else:
@@ -242,7 +262,14 @@ class _Scheduler:
         fact: ev.Fact
         if ended.source and key:
             fact = ev.SubplanReused(
-                base=base, tree=ended.tree, output=output, key=key, spawn=spawn, source=ended.source, kept=ended.kept
+                base=base,
+                tree=ended.tree,
+                output=output,
+                key=key,
+                spawn=spawn,
+                source=ended.source,
+                kept=ended.kept,
+                rival=ended.rival,
             )
         else:
             fact = ev.SubplanCompleted(
@@ -254,6 +281,8 @@ class _Scheduler:
                 key=key,
                 spawn=spawn,
                 tool_calls=ended.tool_calls,
+                rival=sub.attempt(attempt).rival,
+                standing=ended.standing,
                 kept=ended.kept,
             )
         self._emit(sub, fact)
@@ -389,7 +418,7 @@ class _Scheduler:
 
     def _can_start(self, sub: Subplan) -> bool:
         if sub.state is PROCESSING:
-            more = sub.raced < sub.spec.attempts_in_parallel
+            more = sub.raced < sub.spec.racers
             return more and not any(map(self._running.get, self._running.of(sub.name)))
         if sub.state is not QUEUED or self._unmet[sub.name] or sub.name in self._backing_off:
             return False
@@ -402,7 +431,8 @@ class _Scheduler:
                 return False
             self._alone = sub.name
         if sub.state is PROCESSING:
-            self._launch(sub, ev.AttemptRaced(attempt=len(sub.attempts) + 1, tree=sub.start_tree), None)
+            rival = sub.next_rival(sub.start_tree)
+            self._launch(sub, ev.AttemptRaced(attempt=len(sub.attempts) + 1, tree=sub.start_tree, rival=rival), None)
             return True
         candidate, look_up = starting_candidate(self._plan, sub), bool(sub.spec.cache or self._plan.created.fork)
         if candidate.revisions or candidate.pending or look_up:
@@ -431,11 +461,13 @@ class _Scheduler:
 
     def _begin(self, sub: Subplan, tree: TreeId) -> None:
         cause = max([sub.version, *(self._plan.subplans[need].ended for need in sub.needs)])
-        self._launch(sub, ev.SubplanStarted(attempt=len(sub.attempts) + 1, tree=tree), cause)
+        self._launch(
+            sub, ev.SubplanStarted(attempt=len(sub.attempts) + 1, tree=tree, rival=sub.next_rival(tree)), cause
+        )
 
     def _launch(self, sub: Subplan, fact: ev.SubplanStarted | ev.AttemptRaced, cause: int | None) -> None:
         self._emit(sub, fact, cause)
         self._running[key := AttemptKey(sub.name, fact.attempt)] = None
         self._run.effects.append(RunAttempt(key, fact.tree))
-        if sub.spec.attempts_in_parallel > 1:
+        if sub.spec.rivals or sub.spec.attempts_in_parallel > 1:
             self._offer(sub)

@@ -93,6 +93,7 @@ def diff(
     at: At = None,
     resource: Annotated[str | None, option("NAME", "Another resource than the project.")] = None,
     attempt: Annotated[int | None, option("N", "What that attempt of the subplan left, even if it failed.")] = None,
+    rival: Annotated[str | None, option("NAME", "What that rival of the subplan left, even if it lost.")] = None,
     path: Annotated[list[str] | None, option("GLOB", "Only these paths, as in a .gitignore. Repeat it.")] = None,
     stat: Annotated[bool, typer.Option("--stat", help="Only how many lines each file gains and loses.")] = False,
     name_only: Annotated[bool, typer.Option("--name-only", help="Only the names of the files.")] = False,
@@ -103,10 +104,12 @@ def diff(
 
     here = project()
     found = here.status(plan_id, at=at)
-    show = partial(here.diff, found.id, subplan=subplan, at=at, resource=resource, attempt=attempt, path=path or ())
+    show = partial(
+        here.diff, found.id, subplan=subplan, at=at, resource=resource, attempt=attempt, rival=rival, path=path or ()
+    )
     patch = show(stat=stat, name_only=name_only)
     if as_json:
-        changes = to_json(here.changes(found.id, subplan=subplan, at=at, attempt=attempt, path=path or ()))
+        changes = to_json(here.changes(found.id, subplan=subplan, at=at, attempt=attempt, rival=rival, path=path or ()))
         return say_json(
             {**changes, "patch": patch.decode(errors="surrogateescape"), "conflicts": to_json(found.conflicts)}
         )

@@ -4,12 +4,14 @@ from datetime import UTC, datetime
 
 from eventplan.domain.conflicts import Conflict
 from eventplan.domain.moves import needs_runner
+from eventplan.domain.wording import count
 from eventplan.frontends.cli.app import as_typed
 from eventplan.frontends.cli.terminal import LOOKS, columns, one_line, say, say_json
 from eventplan.project import Project, plans_of
-from eventplan.views.status import Check, PlanStatus, SubplanStatus
+from eventplan.views.status import Check, PlanStatus, Rival, SubplanStatus
 
 _LISTED_FILES, _LISTED_FAILURES, _TAIL_LINES = 40, 5, 15
+_RIVAL_STATES = {"complete": "passed", "errored": "failed", "cancelled": "stopped", "processing": "running"}
 _VERDICTS = {"verified": "[verified]", "unverified": "[not verified]", "failed": "[failed]"}
 
 
@@ -37,6 +39,13 @@ def _subplan_cells(sub: SubplanStatus, live: bool) -> list[str]:
     ]
 
 
+def _rival_cells(rival: Rival, won: bool) -> list[str]:
+    verdict = "★ chosen" if won else f"  {_RIVAL_STATES.get(rival.state, rival.state)}"
+    size = f"{count(rival.files, 'file')}, +{rival.added} -{rival.removed}" if rival.files is not None else ""
+    score = "" if rival.score is None else f"score {rival.score:g}"
+    return [verdict, score, "", "  ".join(filter(None, [size, one_line((rival.error or "").split("\n")[0], 100)]))]
+
+
 def show_subplans(status: PlanStatus) -> None:
     """As a tree: the subplans of a nested or spawned plan stand under it."""
     rows, styles, opened = [], [], set()
@@ -50,6 +59,9 @@ def show_subplans(status: PlanStatus) -> None:
         opened.add(sub.name)
         rows.append(["  " * len(groups) + leaf, *_subplan_cells(sub, status.live)])
         styles.append(LOOKS[sub.state][1])
+        for rival in sub.rivals:
+            rows.append(["  " * (len(groups) + 1) + rival.name, *_rival_cells(rival, rival.name == sub.winner)])
+            styles.append("dim")
     for line, style in zip(columns(rows), styles, strict=True):
         say(f"  {line}", style)
 
@@ -155,8 +167,8 @@ def show_files(title: str, files: dict[str, str]) -> None:
 
 
 def _last_output(sub: SubplanStatus) -> str | None:
-    own = sub.attempts and (sub.attempts[-1].error == sub.error or not sub.amendments)
-    return sub.attempts[-1].output if own else sub.amendments[-1].output
+    blamed = [one.output for one in sub.attempts if one.error == sub.error]
+    return (blamed or [one.output for one in sub.amendments or sub.attempts])[-1]
 
 
 def show_output(project: Project, plan_id: str, name: str, error: str | None, output: str | None, err: bool) -> None:

@@ -33,6 +33,7 @@ def amend(
     command: Annotated[str | None, typer.Option("--command", "-c", metavar="CMD", help="Run this on it.")] = None,
     edit: Annotated[bool, typer.Option("--edit", help="Open its files in $VISUAL or $EDITOR, in a sandbox.")] = False,
     prompt: Annotated[str | None, option("TEXT", "Give its agent this further prompt.")] = None,
+    take: Annotated[str | None, option("RIVAL", "Take this rival's result instead.")] = None,
     rerun: Rerun = False,
     workers: Workers = None,
     as_json: Json = False,
@@ -41,7 +42,7 @@ def amend(
     here = project()
     before = here.status(plan_id)
     try:
-        ways = {"command": command, "edit": edit, "prompt": prompt}
+        ways = {"command": command, "edit": edit, "prompt": prompt, "take": take}
         drive(Project.amend, as_json, before.id, subplan=subplan, rerun=rerun, workers=workers, **ways)
     except PlanError:
         if (after := here.status(before.id)).version > before.version:

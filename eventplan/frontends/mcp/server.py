@@ -119,11 +119,14 @@ class _Tools:
         id: str | None = None,
         command: str | None = None,
         prompt: str | None = None,
+        take: str | None = None,
         rerun: bool = False,
         wait_seconds: float = 0,
     ) -> Answer:
-        """Correct a subplan's result by a shell `command`, or a `prompt` to its agent. The checks then run again."""
-        amend = partial(self._project.amend, id, subplan=subplan, command=command, prompt=prompt, rerun=rerun)
+        """Correct a subplan by a `command` or a `prompt` to its agent, or `take` a rival. The checks run again."""
+        amend = partial(
+            self._project.amend, id, subplan=subplan, command=command, prompt=prompt, take=take, rerun=rerun
+        )
         return self._started(amend, wait_seconds)
 
     def rebase(
@@ -173,17 +176,20 @@ class _Tools:
         limit: int | None = None,
         path: list[str] | None = None,
         attempt: int | None = None,
+        rival: str | None = None,
     ) -> Answer:
-        """What has merged, or what one subplan or one `attempt` of it changed, as a patch. `path` keeps to some globs.
+        """What has merged, or what one subplan or its `attempt` or `rival` changed, as a patch. `path` takes globs.
 
         `summary` gives a page of the changed files instead. `offset` or `limit` gives a page of the patch's lines.
         """
         plan_id = self._project.status(id).id
-        files = self._project.changes(plan_id, subplan=subplan, attempt=attempt, path=path or ()).files
+        files = self._project.changes(plan_id, subplan=subplan, attempt=attempt, rival=rival, path=path or ()).files
         if summary:
             listed, following = _page(list(files.items()), offset or 0, limit)
             return {"files": dict(listed), "count": len(files), "next_offset": following}
-        patch = self._project.diff(plan_id, subplan=subplan, attempt=attempt, path=path or ()).decode(errors="replace")
+        patch = self._project.diff(plan_id, subplan=subplan, attempt=attempt, rival=rival, path=path or ()).decode(
+            errors="replace"
+        )
         if offset is None and limit is None:
             return {"files": files, "patch": patch}
         # A line of a minified file can be longer than a page.

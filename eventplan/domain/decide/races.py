@@ -1,0 +1,40 @@
+"""Choosing among the attempts of a race."""
+
+from eventplan.domain import events as ev
+from eventplan.domain.commands import Ended
+from eventplan.domain.failure import Failure
+from eventplan.domain.ids import AttemptKey
+from eventplan.domain.state import Subplan
+
+
+def passed_fact(ended: Ended, attempt: int) -> ev.AttemptPassed:
+    return ev.AttemptPassed(
+        attempt=attempt,
+        tree=ended.tree,
+        output=ended.output,
+        worker=ended.worker,
+        standing=ended.standing,
+        key=ended.reuse_key,
+        spawn=ended.spawn,
+        kept=ended.kept,
+    )
+
+
+def best_of(sub: Subplan) -> tuple[AttemptKey, Ended]:
+    """A tie goes to the rival that is listed first, so that timing does not decide."""
+    order = {name: number for number, name in enumerate(sub.spec.rival_names)}
+
+    def merit(one: ev.AttemptPassed) -> tuple[float, int, int]:
+        attempt = sub.attempt(one.attempt)
+        return (one.standing and one.standing.score) or 0, -order.get(attempt.rival or "", 0), -attempt.number
+
+    best = max(sub.passed, key=merit)
+    ended = Ended(key := AttemptKey(sub.name, best.attempt or 0), None, best.tree, None, best.output, best.worker)
+    ended.reuse_key, ended.kept, ended.standing = best.key, best.kept, best.standing
+    return key, ended
+
+
+def is_worth_retrying(sub: Subplan, last: Failure) -> bool:
+    """One rival that cannot run, such as an agent that is not installed, does not use up the others' retries."""
+    rivals = sub.attempts[-sub.spec.racers :] if sub.spec.rivals else ()
+    return last.is_retriable or any(one.failure and one.failure.is_retriable for one in rivals)
