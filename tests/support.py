@@ -206,8 +206,8 @@ class Repo:
         return Repo(shutil.copytree(self.root, target, symlinks=True))
 
 
-def has_namespaces(project):
-    return next(item for item in project.doctor() if item.topic == "namespaces").detail.startswith("available")
+def has_namespaces(project, topic="namespaces"):
+    return next(item for item in project.doctor() if item.topic == topic).detail.startswith("available")
 
 
 def code_blocks(page, language):

@@ -35,7 +35,7 @@ def test_the_best_score_wins_over_the_fastest_and_another_can_be_taken(repo, out
     repo.commit({"a.txt": repo.read("a.txt") + "more\n"})
     repo.project.rebase()
     assert not repo.project.amend(subplan="fix", take="broken").ok
-    assert repo.json("amend", "--subplan", "fix", "--take", "fast")["subplans"][0]["winner"] == "fast"
+    assert "fast ★ chosen" in " ".join(repo.cli("amend", "--subplan", "fix", "--take", "fast").stdout.split())
     assert repo.project.apply().changed == ["a.txt", "then", "worth"] and repo.project.verify().ok
     assert (repo.line(1), repo.line(21), repo.read("worth")) == ("fast", "more", "1\n")
 

@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from eventplan.actors.job import Job
@@ -22,7 +23,7 @@ from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import BlobId, Record, TreeId
 from eventplan.domain.patterns import forbidden
 from eventplan.domain.wording import some
-from eventplan.domain.work import CallFunction, ForgeKind, PromptAgent, RunCommand
+from eventplan.domain.work import CallFunction, Confinement, ForgeKind, PromptAgent, RunCommand
 from eventplan.plan.schema import MAX_FILE_BYTES
 from eventplan.sandbox.layers import Layer
 from eventplan.sandbox.ports import reserved_port
@@ -69,7 +70,7 @@ class AttemptRun:
         self._noted: Failure | None = None
         # A mount that the command said it could not remove.
         self._busy: str | None = None
-        self._last_printed = b""
+        self._last_printed, self._denied = b"", False
         self._holds = ExitStack()
         self._preparer = Preparer(job, sandboxes, self._holds, stopper, self._set_up, self._prepare)
         self._kept: list[Layer] = []
@@ -101,7 +102,7 @@ class AttemptRun:
     def _prepare(self, held: SandboxSet, line: str) -> Failure | None:
         self._tell(Began(self._job.key))
         self._printed(os.fsencode(f"[prepare] {line}\n"))
-        command, secrets = self._command(shell(line)), {n: self._env[n] for n in self._job.secrets if n in self._env}
+        command, secrets = self._installing(line), {n: self._env[n] for n in self._job.secrets if n in self._env}
         assets = lay_out_assets(self._job, self._sandboxes.trees, held)
         command.env = environment_for(secrets | self._job.plan_env | assets)
         code, error = held.run(command)
@@ -126,6 +127,10 @@ class AttemptRun:
                 f"{self._busy} is ignored and large, so it is mounted into the sandbox, and cannot be removed or "
                 f"renamed there. Empty it instead, as `find {shlex.quote(self._busy)} -mindepth 1 -delete` does."
             )
+        if ended.failure and job.spec.agent and job.confinement.loopback:
+            ended.failure = ended.failure.with_hint('to let an agent reach its model, give it `network = "host"`.')
+        elif ended.failure and self._denied and job.confinement.writable is not None:
+            ended.failure = ended.failure.with_hint("if it was refused a folder that it needs, add that to `writable`.")
         if ended.failure:
             ended.failure = Failure(ended.failure.kind, self._masker.mask(ended.failure.text))
         return ended
@@ -133,13 +138,13 @@ class AttemptRun:
     def _set_up(self, held: SandboxSet, line: str) -> None:
         # `setup` gets a timeout of its own: the attempt's starts afresh after it.
         self._tell(Began(self._job.key))
-        code, error = held.run(self._command(shell(line)))
+        code, error = held.run(self._installing(line))
         if code:
             raise SandboxError(f"`setup` failed: {error.text if error else _how_it_ended(code)}")
 
     def _work(self, held: SandboxSet, ended: Ended) -> None:
         job, trees = self._job, self._sandboxes.trees
-        spawn = held.scratch / "spawn.toml"
+        spawn = held.outbox / "spawn.toml"
         ended.tree = job.start
         if job.spec.actor:
             return self._call_actor(held, ended)
@@ -153,7 +158,13 @@ class AttemptRun:
             ended.failure = forbidden(trees.diff(job.tree, ended.tree), job.protect, job.spec.writes)
         if ended.failure is None and job.spec.keep:
             result = Revision(job.tree, ended.tree)
-            ended.kept = take_kept(trees, held, job.spec.keep, result, lambda argv: held.run(self._command(argv)))
+            ended.kept = take_kept(
+                trees,
+                held,
+                job.spec.keep,
+                result,
+                lambda argv: held.run(replace(self._command(argv), confinement=Confinement())),
+            )
         if job.spec.checks and ended.failure is None:
             ended.failure = self._check(held, ended.tree)
         if job.spec.score and ended.failure is None:
@@ -181,7 +192,7 @@ class AttemptRun:
 
     def _score(self, held: SandboxSet, line: str) -> tuple[float | None, Failure | None]:
         # Apart from stderr, where a warning may well come last.
-        file = held.scratch / "score"
+        file = held.outbox / "score"
         code, failure = held.run(self._command([*shell('/bin/sh -c "$0" > "$1"'), line, str(file)], self._job.spec.cwd))
         printed = b""
         if file.is_file():
@@ -246,11 +257,18 @@ class AttemptRun:
         return command
 
     def _command(self, argv: list[str], cwd: str | None = None) -> Command:
-        return Command(argv, self._env, cwd or ".", self._printed, stopper=self._stopper)
+        return Command(
+            argv, self._env, cwd or ".", self._printed, stopper=self._stopper, confinement=self._job.confinement
+        )
+
+    def _installing(self, line: str) -> Command:
+        """What installs things needs the network."""
+        return replace(self._command(shell(line)), confinement=self._job.confinement._replace(loopback=False))
 
     def _printed(self, data: bytes) -> None:
         self._on_output(self._masker.feed(data))
         recent, self._last_printed = self._last_printed + data, data[-500:]
+        self._denied = self._denied or b"ermission denied" in recent or b"EACCES" in recent
         if b"resource busy" in recent:
             mounted = [*self._large, *(path for blueprint in self._sandboxes.blueprints for path in blueprint.mounted)]
             self._busy = next((path for path in mounted if os.fsencode(os.path.basename(path)) in recent), self._busy)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from eventplan.domain.candidates import Kept
 from eventplan.domain.ids import JobKey, TreeId
-from eventplan.domain.work import PrepareStep, Spec
+from eventplan.domain.work import Confinement, PrepareStep, Spec
 
 
 @dataclass(slots=True)
@@ -26,6 +26,7 @@ class Job:
     # What `prepare` gets: nothing that one subplan has and another lacks.
     plan_env: dict[str, str] = field(default_factory=dict)
     kept: tuple[Kept, ...] = ()
+    confinement: Confinement = field(default_factory=Confinement)
     # It may be there to mend what makes `prepare` fail, and so starts even then.
     mends: bool = False
 

@@ -35,7 +35,7 @@ def lay_out(job: Job, trees: Trees, held: SandboxSet) -> dict[str, str]:
 
 
 def lay_out_assets(job: Job, trees: Trees, held: SandboxSet) -> dict[str, str]:
-    held.scratch.mkdir(exist_ok=True)
+    held.outbox.mkdir(parents=True, exist_ok=True)
     if not job.assets:
         return {}
     write_tree(trees, job.assets, held.scratch / "assets")

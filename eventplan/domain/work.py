@@ -34,6 +34,18 @@ class OnConflict(StrEnum):
     RERUN = "rerun"
 
 
+class Network(StrEnum):
+    HOST = "host"
+    LOOPBACK = "loopback"
+
+
+class Confinement(NamedTuple):
+    """With `writable` None, a command may write wherever its user may."""
+
+    loopback: bool = False
+    writable: tuple[str, ...] | None = None
+
+
 class Invariant(Value, frozen=True, kw_only=True):
     text: str
     protect: list[str]
@@ -107,6 +119,15 @@ class Settings(Value, frozen=True, kw_only=True):
     params: dict[str, str] = {}
     prepare: list[PrepareStep] = []
     repair: Repair | None = None
+    network: Network = Network.HOST
+    writable: list[str] | None = None
+
+    def network_of(self, spec: "Spec") -> Network:
+        return spec.network or self.network
+
+    def confinement_of(self, spec: "Spec") -> Confinement:
+        writable = None if self.writable is None else tuple(self.writable)
+        return Confinement(self.network_of(spec) is Network.LOOPBACK, writable)
 
     @property
     def protected(self) -> list[list[str]]:
@@ -192,6 +213,7 @@ class Spec(Value, frozen=True, kw_only=True, omit_defaults=True):
     rivals: list["Spec"] = []
     rival: str = ""
     score: str | None = None
+    network: Network | None = None
 
     def of(self, rival: str | None) -> "Spec":
         return self.rivals[self.rival_names.index(rival)] if rival else self

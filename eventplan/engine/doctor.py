@@ -7,9 +7,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from eventplan.domain.errors import EventplanError
+from eventplan.domain.work import Confinement
 from eventplan.plan.expansion import settings_of
 from eventplan.plan.schema import Plan
 from eventplan.sandbox.boundaries import Boundaries
+from eventplan.sandbox.confinement import why_unconfined
 from eventplan.sandbox.sandboxes import Sandboxes
 from eventplan.vcs.git import git
 from eventplan.vcs.objects import Objects
@@ -50,8 +52,15 @@ def examine(root: Path, store: Path, count_plans: Callable[[], int]) -> list[Fin
         Finding("sandbox", True, f"auto means {boundaries.all[0].strategy} in {kind}; kept in {sandboxes.home}"),
         Finding("namespaces", True, namespaces),
         Finding("overlay", True, "not available: it needs a namespace" if obstacle else "available on request"),
+        _confining("network", Confinement(loopback=True), '`network = "loopback"`'),
+        _confining("writable", Confinement(writable=()), "`writable`"),
         Finding("extras", True, ", ".join(installed) or "none installed"),
     ]
+
+
+def _confining(topic: str, wanted: Confinement, key: str) -> Finding:
+    obstacle = why_unconfined(wanted)
+    return Finding(topic, True, f"not available: {obstacle}" if obstacle else f"available: {key} is enforced")
 
 
 def _attempted(topic: str, look: Callable[[], str]) -> Finding:

@@ -43,6 +43,7 @@ def plain_job(plan: PlanState, key: JobKey, tree: TreeId, spec: Spec) -> Job:
         env["EVENTPLAN_ITEM"] = spec.item
     job = Job(key, tree, spec, env, [*settings.secrets, *spec.secrets], [*settings.protected, *spec.protect])
     job.assets, job.prepare, job.plan_env = plan.created.assets, settings.prepare, settings.env | params
+    job.confinement = settings.confinement_of(spec)
     job.kept = plan.kept_for(plan.subplans[key.subplan] if isinstance(key, AttemptKey) else None)
     return job
 

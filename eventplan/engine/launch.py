@@ -29,6 +29,7 @@ from eventplan.plan.loading import with_overrides
 from eventplan.plan.params import filled, values_of
 from eventplan.plan.schema import Plan, source_of
 from eventplan.sandbox.boundaries import Boundaries
+from eventplan.sandbox.confinement import require_confined, strictest, why_unconfined
 from eventplan.sandbox.sandboxes import Sandboxes, check_overlays
 from eventplan.store.store import Store
 from eventplan.store.subscribers import OnEvent
@@ -152,7 +153,11 @@ def start(
 ) -> PlanState:
     with _cluster(workers) as client:
         repair = [Definition(REPAIR, [], repair.spec) for repair in [new.created.settings.repair] if repair]
-        _preflight([(name, one) for name, _, spec in (*new.definitions, *repair) for one in spec.contenders], client)
+        specs = [(name, one) for name, _, spec in (*new.definitions, *repair) for one in spec.contenders]
+        _preflight(specs, client)
+        if wanted := strictest(new.created.settings, (spec for _, spec in specs)):
+            obstacles = client.run(why_unconfined, wanted).values() if client else [why_unconfined(wanted)]
+            require_confined(obstacles)
         store = open_store()
         if client is not None and new.any_parallelism:
             settings = replace(new.created.settings, max_parallel=sum(client.nthreads().values()))

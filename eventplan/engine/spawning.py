@@ -6,7 +6,7 @@ from pathlib import Path
 from eventplan.domain.commands import Ended
 from eventplan.domain.errors import TooLargeError, ValidationError
 from eventplan.domain.failure import Failure
-from eventplan.domain.work import Settings, Spec
+from eventplan.domain.work import Network, Settings, Spec
 from eventplan.plan import loading
 from eventplan.plan.expansion import Expander
 from eventplan.plan.schema import Plan, source_of
@@ -29,6 +29,11 @@ def read_spawn(settings: Settings, trees: Trees, name: str, spec: Spec, ended: E
         source_of(spawned).path = root / "EVENTPLAN_SPAWN"
         expander = Expander(root, lambda: files, load, settings.agents, settings.params)
         ended.spawned = tuple(expander.expand_under(spawned, name, spec))
+        networks = {one.network for child in ended.spawned for one in child.spec.contenders}
+        if settings.network_of(spec) is Network.LOOPBACK and Network.HOST in networks:
+            raise ValidationError(
+                "EVENTPLAN_SPAWN: a subplan that has no network cannot give it to those that it spawns"
+            )
     except ValidationError as error:
         kind, text = Failure.of(error)
         ended.failure, ended.runaway = Failure(kind, text.replace(f"{root}/", "")), isinstance(error, TooLargeError)

@@ -19,9 +19,9 @@ from eventplan.plan.params import filled, with_values
 from eventplan.plan.schema import MAX_DEPENDENCIES, MAX_DEPTH, Invariant, Plan, SubplanEntry, WorkEntry, source_of
 
 _REPAIR_PROMPT = "The checks fail on these files. Find the cause and mend it. Keep what the changes so far were for."
-_PASSED_TO_SPAWNED = ("env", "secrets", "writes", "protect")
+_PASSED_TO_SPAWNED = ("env", "secrets", "writes", "protect", "network")
 _EACH_RIVALS_OWN = ("run", "call", "args", "agent", "command", "allow", "prompt", "fixer", "ok_exit_codes")
-_WHOLE_RUN = ("resources", "setup", "include", "assets", "prepare", "repair")
+_WHOLE_RUN = ("resources", "setup", "include", "assets", "prepare", "repair", "writable")
 
 
 def invariants_of(plan: Plan) -> list[Invariant]:
@@ -238,10 +238,10 @@ def _ordered(definitions: list[_Member], source: str) -> list[_Member]:
 
 def _nested_settings(plan: Plan, source: str) -> Record:
     for key in _WHOLE_RUN:
-        if getattr(plan, key):
+        if getattr(plan, key) or (key == "writable" and plan.writable is not None):
             raise ValidationError(f"{source}: a nested plan cannot have `{key}`", "move it to the outermost plan.")
     settings = plan.model_dump(
-        include={"env", "secrets", "max_retries", "timeout_seconds", "message"}, exclude_unset=True
+        include={"env", "secrets", "max_retries", "timeout_seconds", "message", "network"}, exclude_unset=True
     )
     settings["protect"] = [item.protect for item in invariants_of(plan) if item.protect]
     settings["rules"] = [item.text for item in invariants_of(plan)]

@@ -26,6 +26,7 @@ MAX_RACERS = 64
 Mode = Literal["dependency_ordered", "sequential", "parallel"]
 MergeStrategy = Literal["git_three_way", "sequential_apply", "fail_on_conflict", "last_wins"]
 Strategy = Literal["auto", "git_worktree", "copy_on_write", "overlay"]
+Network = Literal["host", "loopback"]
 ToolKind = Literal["read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other"]
 
 
@@ -51,6 +52,12 @@ def _valid_pattern(pattern: str) -> str:
 def _inside(path: str) -> str:
     if os.path.isabs(path) or os.path.normpath(path).split("/")[0] == "..":
         raise ValueError("must be a path inside the project, relative to its root")
+    return path
+
+
+def _absolute(path: str) -> str:
+    if not path.startswith(("/", "~")):
+        raise ValueError("must begin with / or ~; the project itself can always be written")
     return path
 
 
@@ -143,6 +150,7 @@ class WorkEntry(Model):
     ok_exit_codes: ExitCodes | None = None
     timeout_seconds: Seconds | None = None
     worker_resources: dict[str, Seconds] = {}
+    network: Network | None = None
 
     def require_consistent(self) -> None:
         if self.args and self.call is None:
@@ -259,6 +267,8 @@ class Plan(SubplanConfig):
     assets: list[Inside] = []
     prepare: list[PrepareEntry] = []
     repair: RepairEntry | None = None
+    network: Network = "host"
+    writable: list[Annotated[Filled, AfterValidator(_absolute)]] | None = None
     message: Filled | None = None
     pull_request: PullRequestEntry = Field(default_factory=PullRequestEntry)
     subplans: dict[str, SubplanEntry] = {}

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import Record
+from eventplan.domain.work import Confinement
 from eventplan.sandbox import supervisor
 from eventplan.sandbox.supervisor import MARKER
 
@@ -60,6 +61,7 @@ class Command:
     # It alone is sent TERM first, and has a while to wind down its children.
     stops_own_children: bool = False
     stopper: Stopper = field(default_factory=Stopper)
+    confinement: Confinement = field(default_factory=Confinement)
 
 
 class Exit(NamedTuple):
@@ -109,6 +111,7 @@ class Supervisor:
                 "env": {**command.env, "PWD": cwd, MARKER: self._marker},
                 "cwd": cwd,
                 "mounts": mounts,
+                **command.confinement._asdict(),
                 "notes": command.on_note is not None,
                 "stops_own_children": command.stops_own_children,
                 "interactive": self._interactive,

@@ -159,10 +159,18 @@ class SandboxSet:
         self.project = sandboxes[0]
         # For files that eventplan and the command pass to each other.
         self.scratch = self.project.scratch
+        # All of it that a confined command may write. The rest holds what eventplan itself trusts.
+        self.outbox = self.scratch / "out"
 
     def run(self, command: Command, interactive: bool = False) -> Exit:
         variables = {f"EVENTPLAN_RESOURCE_{n.upper().replace('-', '_')}": path for n, path in self.locations.items()}
         variables["GIT_CEILING_DIRECTORIES"] = str(self._owner.home)
+        if (writable := command.confinement.writable) is not None:
+            (self.outbox / "tmp").mkdir(parents=True, exist_ok=True)
+            variables["TMPDIR"] = str(self.outbox / "tmp")
+            own = self.outbox, *(sandbox.seen_at for sandbox in self._sandboxes)
+            allowed = tuple(os.path.expanduser(path) for path in (*writable, *map(str, own)))
+            command = replace(command, confinement=command.confinement._replace(writable=allowed))
         # Outer folders are covered first, so that a boundary inside another stays visible.
         entered = [sandbox.enter() for sandbox in sorted(self._sandboxes, key=lambda s: len(s.blueprint.root.parts))]
         mounts = [mount for stage in (0, 1) for stages in entered for mount in stages[stage]]

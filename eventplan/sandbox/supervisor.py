@@ -1,6 +1,6 @@
 """A small process that runs one command at a time for the runner, and owns all that the command starts.
 
-It exists for three things that a threaded runner cannot do well: enter a mount namespace between fork
+It exists for three things that a threaded runner cannot do well: enter namespaces between fork
 and exec; adopt orphans, so that a child that calls setsid is still found; and outlive the runner for
 just long enough to end the command. It is run as a script, and imports little so as to start quickly.
 """
@@ -24,6 +24,13 @@ GRACE_SECONDS = 2.0
 MARKER = "EVENTPLAN_RUNNER"
 NOTES_DESCRIPTOR = 3
 _CLONE_NEWNS, _CLONE_NEWUSER, _PR_SET_CHILD_SUBREAPER = 0x20000, 0x10000000, 36
+_CLONE_NEWNET, _PR_SET_NO_NEW_PRIVS, _SIOCSIFFLAGS, _IFF_UP = 0x40000000, 38, 0x8914, 1
+_LANDLOCK_CREATE, _LANDLOCK_ADD, _LANDLOCK_RESTRICT = 444, 445, 446
+# Landlock's rights: to write and truncate a file; and with those, to make, remove, link and rename.
+_TO_A_FILE = 1 << 1 | 1 << 14
+_TO_A_FOLDER = _TO_A_FILE | 0b11_1111_1111 << 4
+# Programs take these for granted.
+_DEVICES = "/dev/null", "/dev/zero", "/dev/full", "/dev/tty", "/dev/ptmx", "/dev/pts"
 _RDONLY, _REMOUNT, _BIND, _REC, _SLAVE = 1, 32, 4096, 16384, 1 << 19
 
 
@@ -96,14 +103,40 @@ def _mount(libc: ctypes.CDLL, source: str, target: str, kind: bytes | None, flag
     _check(libc.mount(*arguments), f"cannot mount {'an overlay' if kind else source} at {target}")
 
 
-def _enter(libc: ctypes.CDLL, mounts: "list[Any]") -> None:
+def _as_own_user(libc: ctypes.CDLL, flags: int, what: str) -> None:
     user, group = os.geteuid(), os.getegid()
-    if user or libc.unshare(_CLONE_NEWNS):
-        _check(libc.unshare(_CLONE_NEWUSER | _CLONE_NEWNS), "cannot make a user namespace")
-        # The user keeps their own id. The right to mount lasts until exec.
-        for name, text in ("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1"):
-            with open(f"/proc/self/{name}", "wb") as file:
-                file.write(text.encode())
+    _check(libc.unshare(_CLONE_NEWUSER | flags), f"cannot make {what}")
+    # The user keeps their own id. The right to mount lasts until exec.
+    for name, text in ("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1"):
+        with open(f"/proc/self/{name}", "wb") as file:
+            file.write(text.encode())
+
+
+def _leave_the_network(libc: ctypes.CDLL) -> None:
+    # In a user namespace even for root, who could otherwise join the host's network again.
+    _as_own_user(libc, _CLONE_NEWNET, "a network namespace")
+    request = ctypes.create_string_buffer(b"lo".ljust(16, b"\0") + _IFF_UP.to_bytes(2, sys.byteorder), 40)
+    _check(libc.ioctl(probe := libc.socket(2, 2, 0), _SIOCSIFFLAGS, request), "cannot bring the loopback up")
+    os.close(probe)
+
+
+def _write_only_in(libc: ctypes.CDLL, paths: "tuple[str, ...]") -> None:
+    if libc.syscall(_LANDLOCK_CREATE, None, ctypes.c_size_t(0), 1) < 3:
+        raise OSError("`writable` needs Landlock, as in Linux 6.2 and later")
+    rules = libc.syscall(_LANDLOCK_CREATE, _TO_A_FOLDER.to_bytes(8, sys.byteorder), ctypes.c_size_t(8), 0)
+    for path in (*paths, *filter(os.path.exists, _DEVICES)):
+        if not os.path.exists(path):
+            os.makedirs(path, exist_ok=True)
+        rights, place = _TO_A_FOLDER if os.path.isdir(path) else _TO_A_FILE, os.open(path, os.O_PATH)
+        rule = rights.to_bytes(8, sys.byteorder) + place.to_bytes(4, sys.byteorder)
+        _check(libc.syscall(_LANDLOCK_ADD, rules, 1, rule, 0), f"cannot let {path} be written")
+    _check(libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0))), "cannot give up privileges")
+    _check(libc.syscall(_LANDLOCK_RESTRICT, rules, 0), "cannot restrict writing")
+
+
+def _enter(libc: ctypes.CDLL, mounts: "list[Any]") -> None:
+    if os.geteuid() or libc.unshare(_CLONE_NEWNS):
+        _as_own_user(libc, _CLONE_NEWNS, "a user namespace")
     _mount(libc, "none", "/", None, _REC | _SLAVE)
     for kind, target, *sources in mounts:
         if not os.path.lexists(target):
@@ -138,6 +171,10 @@ def _become(libc: ctypes.CDLL, request: "dict[str, Any]", output: int, notes: in
             os.dup2(output, 2)
         if request["mounts"] is not None:
             _enter(libc, request["mounts"])
+        if request["loopback"]:
+            _leave_the_network(libc)
+        if request["writable"] is not None:
+            _write_only_in(libc, request["writable"])
         code = 126
         os.chdir(request["cwd"])
         if request["notes"]:

@@ -15,6 +15,7 @@ from eventplan.domain.ids import BlobId, JobKey
 from eventplan.domain.state import PlanState
 from eventplan.sandbox.blueprint import Blueprint
 from eventplan.sandbox.boundaries import PROJECT, Boundaries
+from eventplan.sandbox.confinement import require_confined, strictest, why_unconfined
 from eventplan.sandbox.processes import Stopper, end_marked
 from eventplan.sandbox.sandboxes import Sandboxes, check_overlays, draw_blueprints
 from eventplan.store.output import OutputFile
@@ -115,6 +116,9 @@ class LocalWorkers(SandboxedWorkers):
     def _connect(self, plan: PlanState, origin: Origin, after_crash: bool) -> list[ev.Fact]:
         if after_crash:
             end_marked(self._marker)
+        # A resumed or imported plan may be on another machine than the one that accepted it.
+        if plan.sandboxes and (wanted := strictest(plan.settings, (sub.spec for sub in plan.subplans.values()))):
+            require_confined([why_unconfined(wanted)])
         self.sandboxes = Sandboxes(self._store.trees, self._marker, self._home)
         check_overlays(self._boundaries, obstacle := self.sandboxes.namespace_obstacle(self._boundaries))
         blueprints, warnings = draw_blueprints(self._boundaries, self._store, plan.settings, origin, obstacle is None)
