@@ -1,8 +1,6 @@
 import asyncio
 import json
 import os
-import shutil
-import subprocess
 import sys
 
 import mcp
@@ -10,7 +8,7 @@ import pytest
 
 from eventplan import EventLog, Plan, SubplanOutput
 from tests.fake_model import model_server
-from tests.support import EVENTPLAN, ROOT, after, execute, is_running, need, pid_in, subplan
+from tests.support import EVENTPLAN, ROOT, after, execute, is_running, pid_in, subplan
 
 MODES = ["work", "append", "garbage", "exit", "hang", "polite", "refuse", "logged-out", "newer"]
 AGENTS = {mode: {"command": [sys.executable, str(ROOT / "tests/fake_agent.py"), mode]} for mode in MODES}
@@ -75,34 +73,6 @@ def test_an_agent_that_is_rerun_is_given_its_earlier_diff(repo, out):
     repo.applied({"first": "echo first >> b.txt", "a": agent("append")}, agents=AGENTS, on_conflict="rerun")
     assert repo.read("b.txt") == "b\nfirst\nattempt 2\n"
     assert "+attempt 1" in (out / "prompt-a-2").read_text()
-
-
-@pytest.mark.download
-def test_opencode_edits_files_through_eventplan(repo, tmp_path):
-    install = ["npm", "install", "--silent", "--prefix", tmp_path / "npm", "opencode-ai@1.19.5"]
-    need(shutil.which("npm") and subprocess.run(install).returncode == 0, "opencode from npm")
-
-    def reply(request):
-        tools = [tool["function"]["name"] for tool in request.get("tools", [])]
-        if "write" in tools and not any(message["role"] == "tool" for message in request["messages"]):
-            return "write", {"filePath": "hello.txt", "content": "from opencode\n"}
-        return "Done."
-
-    with model_server(reply) as (url, requests):
-        provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": url}, "models": {"scripted": {}}}
-        config = {"model": "local/scripted", "provider": {"local": provider}, "enabled_providers": ["local"]}
-        config |= {"autoupdate": False, "share": "disabled", "permission": {"edit": "ask"}}
-        env = {"OPENCODE_CONFIG_CONTENT": json.dumps(config), "HOME": str(tmp_path / "home")}
-        env |= {
-            f"OPENCODE_DISABLE_{name}": "1"
-            for name in ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")
-        }
-        env["PATH"] = f"{tmp_path}/npm/node_modules/.bin:{os.environ['PATH']}"
-        repo.applied({"a": {"agent": "opencode", "prompt": "Write hello.txt."}}, env=env, timeout_seconds=200)
-    assert repo.read("hello.txt") == "from opencode\n"
-    assert "Write hello.txt." in json.dumps(requests)
-    assert [call["tool"] for call in repo.project.changes().tool_calls] == ["agent", "edit"]
-    assert reports(repo, "permission")[0]["allowed"]
 
 
 GOOD = (

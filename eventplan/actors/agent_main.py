@@ -20,6 +20,8 @@ HANDSHAKE_SECONDS = 60
 CANCEL_SECONDS = 3
 _AUTH_REQUIRED = -32000
 _MAX_LINE_BYTES = 64 << 20
+# Claude and Codex start in modes where a model grants permissions. In these others they ask, and `allow` decides.
+_ASKING_MODES = {"auto": "default", "agent": "workspace-write"}
 
 
 class AgentError(Exception):
@@ -41,6 +43,7 @@ class Client:
         self._roots, self._allow = [Path(root).resolve() for root in roots], allow
         self._kinds: dict[str, str] = {}
         self.cancelled = False
+        self.agent = ""
 
     def _inside(self, path: str) -> bool:
         return any(Path(path).resolve().is_relative_to(root) for root in self._roots)
@@ -77,6 +80,9 @@ class Client:
         try:
             lines = self._file("read", path).read_bytes().splitlines(keepends=True)
         except FileNotFoundError:
+            # It reads a file before it writes it, and takes any error for fatal, so it could never make a new one.
+            if self.agent == "gemini-cli":
+                return schema.ReadTextFileResponse(content="")
             raise acp.RequestError.resource_not_found(path) from None
         return schema.ReadTextFileResponse(content=b"".join(lines[max(line or 1, 1) - 1 :][:limit]).decode())
 
@@ -110,12 +116,14 @@ async def _relay(source: asyncio.StreamReader, target: asyncio.StreamReader) -> 
     """Pass on the agent's messages. The SDK would skip a line that is not one, and then wait for ever."""
     while line := await source.readline():
         try:
-            valid = not line.strip() or isinstance(json.loads(line), dict | list)
+            message = json.loads(line) if line.strip() else []
         except ValueError:
-            valid = False
-        if not valid:
+            message = None
+        if not isinstance(message, dict | list):
             raise AgentError(f"the agent broke the protocol: it wrote {line.strip()[:200]!r}, not JSON-RPC, to stdout")
-        target.feed_data(line)
+        # The SDK prints a traceback for a notification that it does not know, as Codex sends.
+        if isinstance(message, list) or "id" in message or message.get("method") == "session/update":
+            target.feed_data(line)
 
 
 async def _turn(connection: Any, client: Client, request: dict[str, Any], stop: asyncio.Event) -> None:
@@ -130,7 +138,12 @@ async def _turn(connection: Any, client: Client, request: dict[str, Any], stop: 
                     f"the agent speaks version {hello.protocol_version} of the protocol, and eventplan speaks version "
                     f"{acp.PROTOCOL_VERSION}\nHint: upgrade whichever is the older."
                 )
-            session = (await connection.new_session(cwd=os.getcwd(), mcp_servers=[])).session_id
+            client.agent = hello.agent_info.name if hello.agent_info else ""
+            opened = await connection.new_session(cwd=os.getcwd(), mcp_servers=[])
+            session = opened.session_id
+            asking = _ASKING_MODES.get(opened.modes.current_mode_id) if opened.modes else None
+            if asking and asking in [mode.id for mode in opened.modes.available_modes]:
+                await connection.set_session_mode(session_id=session, mode_id=asking)
     except TimeoutError:
         raise AgentError(f"the agent did not start a session within {HANDSHAKE_SECONDS} s") from None
     text = schema.TextContentBlock(type="text", text=request["prompt"])

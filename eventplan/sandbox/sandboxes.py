@@ -169,7 +169,9 @@ class SandboxSet:
             (self.outbox / "tmp").mkdir(parents=True, exist_ok=True)
             variables["TMPDIR"] = str(self.outbox / "tmp")
             own = self.outbox, *(sandbox.seen_at for sandbox in self._sandboxes)
-            allowed = tuple(os.path.expanduser(path) for path in (*writable, *map(str, own)))
+            home = command.env.get("HOME") or "~"
+            named = (os.path.expanduser(home + path[1:] if f"{path}/"[:2] == "~/" else path) for path in writable)
+            allowed = *named, *map(str, own)
             command = replace(command, confinement=command.confinement._replace(writable=allowed))
         # Outer folders are covered first, so that a boundary inside another stays visible.
         entered = [sandbox.enter() for sandbox in sorted(self._sandboxes, key=lambda s: len(s.blueprint.root.parts))]
