@@ -30,6 +30,7 @@ class Cluster:
         command = [sys.executable, "-m", "dask", *arguments, "--host=127.0.0.1", "--no-dashboard"]
         # A worker inherits nothing of the runner's but what it needs in order to start.
         env = {"PATH": os.environ["PATH"], "OUT": os.environ.get("OUT", ""), **(env or {})}
+        env["EVENTPLAN_CACHE"] = str(self.folder / "cache")
         with (self.folder / name / "log").open("w") as log:
             self.processes[name] = subprocess.Popen(command, cwd=self.folder / name, env=env, stdout=log, stderr=log)
 

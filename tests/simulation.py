@@ -8,7 +8,7 @@ from eventplan import EventplanError, Plan
 from eventplan.domain import commands as cmd
 from eventplan.domain import effects as fx
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Candidate, Origin, Patch, Pending, Revision, Side
+from eventplan.domain.candidates import Candidate, Origin, Patch, Pending, Revision, Side, Standing
 from eventplan.domain.decide.decider import decide
 from eventplan.domain.decide.run import Run
 from eventplan.domain.errors import MergeConflictError
@@ -118,10 +118,18 @@ class World:
             path = job.spec.run
             tree = job.revision.tree if path == ":" else appended(job.revision.tree, path, "user")
             return cmd.Ended(key, failure, tree, lost=lost)
-        spec, name = self.plan.subplans[key.subplan].spec, key.subplan
+        sub, name = self.plan.subplans[key.subplan], key.subplan
+        spec = sub.spec.of(sub.attempt(key.attempt).rival)
+        if spec.run == "mend":
+            return cmd.Ended(
+                key, failure, TREES.write(job.tree, {"bad": None} if key.attempt > 1 or "2" in name else {}), lost=lost
+            )
         path = name.replace("/", "-") if spec.run == "own" else spec.run
         tree = job.tree if path == "nothing" else appended(job.tree, path, name)
-        return cmd.Ended(key, failure, tree, lost=lost, spawned=self._children(key, spec))
+        ended = cmd.Ended(key, failure, tree, lost=lost, spawned=self._children(key, spec))
+        ended.spawn = TREES.objects.put("blob", b"spawned") if ended.spawned else None
+        ended.standing = Standing(score=len(spec.rival), files=1, added=1, removed=0)
+        return ended
 
     def _children(self, key, spec):
         """`item` lists, for each attempt in turn, what it spawns: one letter for each child."""

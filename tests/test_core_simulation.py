@@ -7,11 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from hypothesis.stateful import run_state_machine_as_test as run_machine
+from msgspec.structs import replace
 
 from eventplan.domain import commands as cmd
 from eventplan.domain.candidates import Amending
 from eventplan.domain.events import Resolving
 from eventplan.domain.ids import AttemptKey
+from eventplan.domain.work import Spec
 from tests.simulation import TREES, World, appended, folded
 from tests.support import LONG
 
@@ -21,6 +23,7 @@ SUBPLAN_MOVES = {
     "subplan_deferred": ("queued", "queued"),
     "subplan_started": ("queued", "processing"),
     "attempt_raced": ("processing", "processing"),
+    "attempt_passed": ("processing", "processing"),
     "subplan_cancel_requested": ("processing", "processing"),
     "subplan_completed": ("processing", "complete"),
     "subplan_errored": ("processing complete", "errored"),
@@ -53,6 +56,8 @@ specs = st.fixed_dictionaries(
     {"run": st.sampled_from(["own", "own", "nothing", "bad", "x", "x", "y"])},
     optional={"attempts_in_parallel": st.integers(2, 3), "item": st.sampled_from(["o", "ox,", "s", "x,o,so"])},
 )
+_RIVALS = [Spec(rival="a", run="x"), Spec(rival="best", run="own", item="o,"), Spec(rival="c", run="bad")]
+specs |= specs | st.sampled_from([{"rivals": _RIVALS, "score": "s"}, {"rivals": _RIVALS}]) | specs
 graphs = st.lists(st.tuples(st.sets(st.integers(0, 5), max_size=3), specs), min_size=1, max_size=6)
 # Chance seldom makes a subplan whose dependencies collide while another holds up their merges.
 _COLLIDING = [(set(), {"run": "own"}), (set(), {"run": "x"}), (set(), {"run": "x"}), ({1, 2}, {"run": "own"})]
@@ -67,14 +72,16 @@ configs = st.fixed_dictionaries(
         "max_retries": st.integers(0, 2),
         "timeout_seconds": st.sampled_from([None, 5]),
         "checks": st.sampled_from([["good"], ["good"], []]),
+        "repair": st.sampled_from([None, {"run": "mend", "rounds": 2}]),
     }
 )
 groups = st.sampled_from([None, None, "s0", "s1", "s2"])
-names, paths = st.sampled_from(["s0", "s0", "s1", "s2", "s0/o"]), st.sampled_from(["fix", "x", "s0"])
+names, paths = st.sampled_from(["s0", "s0", "s1", "s2", "s0/o", "repair[1]"]), st.sampled_from(["fix", "x", "s0"])
 revisions = st.one_of(
     st.builds(cmd.Drop, names, st.booleans(), st.booleans()),
     st.builds(cmd.Amend, names, st.just(Amending.COMMAND), paths, st.booleans()),
     st.builds(cmd.Amend, names, st.just(Amending.EDIT), st.none(), st.booleans()),
+    st.builds(cmd.Amend, names, st.just(Amending.TAKE), st.sampled_from("ac"), st.booleans()),
     st.builds(cmd.Rebase, paths, st.booleans()),
 )
 
@@ -238,16 +245,18 @@ class Simulation(RuleBasedStateMachine):
         REACHED.update({f"checked: {checked}" for checked, _ in world.landings})
         assert plan.stage.state in ("complete", "errored", "cancelled", "conflicted", "undone") and not plan.delivery
         written = Counter(name for names in world.files().values() for name in names)
-        merged = Counter(sub.name for sub in plan.having("merged") if sub.spec.run != "nothing")
+        merged = Counter(sub.name for sub in plan.having("merged") if sub.spec.run not in ("nothing", "mend"))
+        REACHED.update(sub.name for sub in plan.having("merged"))
         del written["user"]
         settled = plan.discarded or plan.resolutions
         # Taking a carried result's lines may bring along those that it was made on top of.
         if not (settled and any(event.type == "candidate_opened" for event in world.log)):
             assert written <= merged, "something that did not merge is in the result, or something is in it twice"
         # An amendment makes a result even of an attempt that wrote nothing.
-        assert set(merged - written) <= plan.amendments.keys() or settled
+        assert set(merged - written) <= plan.amendments.keys() or settled or plan.settings.repair
         for sub in plan.having("merged"):
-            for amendment in plan.amendments.get(sub.name, ()):
+            taken = any(one.how is Amending.TAKE for one in plan.amendments.get(sub.name, ()))
+            for amendment in () if taken else plan.amendments.get(sub.name, ()):
                 assert settled or all("user" in world.files()[path] for path in TREES.diff(*amendment.revision))
         if plan.stage.state == "errored" and not plan.having("errored", "cancelled", "conflicted"):
             assert plan.error.startswith("checks failed"), "something was left waiting"
@@ -257,7 +266,7 @@ def test_the_simulation_holds_and_reaches_everything():
     run_machine(Simulation, settings=settings(max_examples=700 * LONG, stateful_step_count=25))
     wanted = {*SUBPLAN_MOVES, *PLAN_MOVES, "check_complete", "culprits_found", "attempt_ended", "undo_complete"}
     wanted |= {"amendment_failed", "delivery_checking", "delivery_refused", "checked: True", "checked: False"}
-    wanted |= {"git_three_way", "last_wins", "fail_on_conflict", "sequential_apply"}
+    wanted |= {"git_three_way", "last_wins", "fail_on_conflict", "sequential_apply", "repair[2]"}
     assert wanted - REACHED.keys() == set()
 
 
@@ -267,6 +276,8 @@ def test_the_result_does_not_depend_on_timing(graph, config, seed):
     config |= {"merge": "git_three_way", "timeout_seconds": None}
     # What an attempt spawns depends here on its number, which timing decides.
     graph = [(needs, {**spec, "item": spec.get("item", "").partition(",")[0]}) for needs, spec in graph]
+    rivals = {"rivals": [replace(one, item=None) for one in _RIVALS], "score": "s"}
+    graph = [(needs, rivals if "rivals" in spec else spec) for needs, spec in graph]
     one, other = World(graph, config | {"max_parallel": 1}), World(graph, config | {"max_parallel": 4})
     one.finish()
     other.finish(random.Random(seed).choice)

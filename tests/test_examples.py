@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import runpy
@@ -8,7 +9,7 @@ import sys
 import pytest
 
 from eventplan import Plan, Project
-from tests.support import ROOT, Repo, code_blocks, listing
+from tests.support import ROOT, Repo, code_blocks, has_namespaces, listing, need
 
 
 @pytest.mark.download
@@ -97,3 +98,46 @@ def test_the_nightly_job_keeps_one_pull_request_up_to_date(repo, gitea, tmp_path
     first = night({"words.txt": "b\na\n"})
     assert first[:2] == (1, "a\nb") and night({}) == first
     assert night({"words.txt": "c\nb\na\n"})[:2] == (1, "a\nb\nc")
+
+
+@pytest.mark.download
+def test_the_bump_that_breaks_express_is_named(tmp_path):
+    need(shutil.which("npm"), "npm")
+    subprocess.run([ROOT / "examples/express/fetch.sh", tmp_path / "express"], check=True)
+    with Repo(tmp_path / "express") as express:
+        for installs in (4, 4):  # the base, each bump alone, and both; and no more the second time
+            status = express.project.run(ROOT / "examples/express/bumps.toml")
+            assert status.checks[0].culprits == ["bump[path-to-regexp@6.3.0]"], express.logs()
+            assert len(made := list(tmp_path.glob("cache/prepared/*/about"))) == installs and not status.warnings
+        assert "[prepare]" not in express.logs() and all(path.stat().st_size for path in made)
+        assert express.project.drop(subplan="bump[path-to-regexp@6.3.0]").ok
+        assert not (express / "node_modules").exists()
+
+
+@pytest.mark.download
+def test_a_bump_with_uv_and_then_the_hooks(repo, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
+    monkeypatch.setenv("PRE_COMMIT_HOME", str(tmp_path / "pre-commit"))
+    monkeypatch.setenv("UV_PYTHON", sys.executable)
+    hook = {"id": "trim", "name": "trim", "language": "system", "entry": "perl -pi -e 's/ +$//'", "files": "txt$"}
+    test = "import unittest, idna\nclass T(unittest.TestCase):\n  def test(s): assert idna.__version__ == '3.10'"
+    project = (
+        '[project]\nname = "p"\nversion = "1"\nrequires-python = ">=3.11"\ndependencies = ["idna==3.7", "pre-commit"]\n'
+    )
+    repo.write({"pyproject.toml": project, "test_p.py": test, "b.txt": "b  \n", ".gitignore": "__pycache__\n"})
+    repo.write({".pre-commit-config.yaml": json.dumps({"repos": [{"repo": "local", "hooks": [hook]}]})})
+    repo.sh("uv sync -q")
+    repo.commit()
+    status = repo.json("run", ROOT / "examples/uv/bump.toml", "--param", "requirement=idna==3.10", "--apply")
+    assert (status["changed"], status["warnings"]) == (["b.txt", "pyproject.toml", "uv.lock"], [])
+    assert repo.sh(".venv/bin/python -c 'import idna; print(idna.__version__)'") == "3.7\n"
+
+
+def test_the_shop_examples(tmp_path):
+    with Project.demo(tmp_path / "shop") as project:
+        repaired = project.run(ROOT / "examples/shop/repair.toml")
+        assert repaired.ok and repaired.subplans[-1].name == "repair[1]"
+        shorten = project.run(ROOT / "examples/shop/rivals.toml").subplans[0]
+        assert shorten.winner == "builtin" and [one.state for one in shorten.rivals] == ["complete"] * 2 + ["errored"]
+        need(has_namespaces(project, "network"), "network namespaces")
+        assert len(project.run(ROOT / "examples/shop/ports.toml").changed) == 8

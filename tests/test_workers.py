@@ -174,3 +174,19 @@ def test_a_task_that_another_client_cancels_before_it_starts_runs_again(repo, cl
     distributed.Event("free", client=cluster.client).set()
     assert (blocker.result(), running.wait(60), repo.project.changes().files) == (True, 0, {"new": "added"})
     assert repo.project.status().subplans[0].attempt == 2
+
+
+def test_inputs_environments_rivals_and_repairs(repo, workers, out, tmp_path):
+    repo.commit({".gitignore": "env/\ndist/\n"})
+    repo.write({"env/mine": "", "tool.sh": 'mkdir dist; cp env/b "dist/$EVENTPLAN_PARAM_NAME"'})
+    prepare = [{"run": 'echo >> "$OUT/installs"; mkdir env; cp b.txt env/b', "inputs": ["b.txt"]}]
+    rivals = {name: {"run": f"echo {name[1]} > b.txt"} for name in ("r1", "r2")}
+    subplans = {
+        "bump": {"rivals": rivals, "score": "cat b.txt"},
+        "build": {"run": 'sh "$EVENTPLAN_ASSETS/tool.sh"', "keep": ["dist"], "needs": ["bump"]},
+    }
+    settings = {"params": {"name": {"default": "built"}}, "assets": ["tool.sh"], "network": "loopback"}
+    check = "cmp b.txt env/b && test ! -e env/mine && { grep b b.txt || cmp mended dist/built; }"
+    repair = {"run": 'grep Culprit "$EVENTPLAN_FEEDBACK" && cp dist/built mended'}
+    repo.applied(subplans, workers=workers, prepare=prepare, checks=[check], repair=repair, **settings)
+    assert (repo.read("mended"), (out / "installs").read_text()) == ("2\n", "\n\n")
