@@ -30,7 +30,20 @@ class Fake(Front):
 
     def create(self, name, branch="main"):
         subprocess.run(["git", "init", "-q", "--bare", "-b", branch, self.side_door(name)], check=True)
-        self.repositories[name] = {"default_branch": branch, "archived": False, "pulls": []}
+        self.repositories[name] = {"default_branch": branch, "archived": False, "pulls": [], "checks": {}}
+
+    def set_check(self, commit, state, name="shop"):
+        self.repositories[name]["checks"][commit] = state
+
+    def set_topics(self, name, topics):
+        self.repositories[name]["topics"] = topics
+
+    def merge_at(self, name, number, commit):
+        pull = self.pulls(name)[int(number) - 1]
+        if pull.state != "open" or pull.head != commit:
+            return answer(409 if pull.state == "open" else 405, {"message": "Head branch was modified"})
+        self.merge(int(number), name)
+        return answer(200, {"merged": True})
 
     def archive(self, name="shop"):
         self.repositories[name]["archived"] = True
@@ -107,6 +120,8 @@ class FakeGitHub(Fake):
         found = self.repositories[name]
         return {
             "full_name": f"{self.owner}/{name}",
+            "clone_url": f"{self.url}/{self.owner}/{name}.git",
+            "topics": found.get("topics", []),
             "default_branch": found["default_branch"],
             "archived": found["archived"],
         }
@@ -119,10 +134,13 @@ class FakeGitHub(Fake):
             "merged_at": "2026-01-01T00:00:00Z" if pull.state == "merged" else None,
             "title": pull.title,
             "body": pull.body,
+            "draft": pull.draft,
             "head": {"sha": pull.head, "label": f"{self.owner}:{pull.branch}", "repo": self._repository(name)},
         }
 
     def route(self, method, route, query, body, token):
+        if route == f"/orgs/{self.owner}/repos":
+            return self.page(route, query, list(map(self._repository, self.repositories)))
         found = re.fullmatch(rf"/repos/{self.owner}/([^/]+)(.*)", route)
         if not found or (name := unquote(found[1])) not in self.repositories:
             return None
@@ -145,6 +163,14 @@ class FakeGitHub(Fake):
                     )
                 pull.draft = body.get("draft", False)
                 return answer(201, self._pull(name, pull))
+            case "GET", "commits", _, "statuses":
+                return answer(200, [])
+            case "GET", "commits", commit, "check-runs":
+                state = self.repositories[name]["checks"].get(commit, "skipped")
+                run = {"name": "ci", "conclusion": None if state == "pending" else state}
+                return answer(200, {"total_count": 1, "check_runs": [run]})
+            case "PUT", "pulls", number, "merge":
+                return self.merge_at(name, number, body["sha"])
             case "PATCH", "pulls", number:
                 vars(pulls[int(number) - 1]).update(body)
                 return answer(200, self._pull(name, pulls[int(number) - 1]))
@@ -171,6 +197,8 @@ class FakeGitLab(Fake):
         found = self.repositories[name]
         return {
             "path_with_namespace": f"{self.owner}/{name}",
+            "http_url_to_repo": f"{self.url}/{self.owner}/{name}.git",
+            "topics": found.get("topics", []),
             "default_branch": found["default_branch"],
             "archived": found["archived"],
         }
@@ -183,6 +211,7 @@ class FakeGitLab(Fake):
             "title": pull.title,
             "description": pull.body,
             "sha": pull.head,
+            "draft": pull.draft,
             "source_project_id": 1,
             "target_project_id": 1,
         }
@@ -192,6 +221,8 @@ class FakeGitLab(Fake):
             return answer(200, {"scopes": ["read_api" if token == self.scopeless_token else "api"]})
         if route == "/users":
             return answer(200, [{"id": USERS.index(name)} for name in USERS if name == query["username"]])
+        if unquote(route) == f"/groups/{self.owner}/projects":
+            return self.page(route, query, list(map(self._project, self.repositories)))
         found = re.fullmatch(r"/projects/([^/]+)(.*)", route)
         if not found or (name := unquote(found[1]).removeprefix(f"{self.owner}/")) not in self.repositories:
             return None
@@ -211,8 +242,15 @@ class FakeGitLab(Fake):
                 if isinstance(pull := self.add(name, *fields), str):
                     return answer(409 if pull == "exists" else 400, {"message": [pull]})
                 return answer(201, self._request(name, pull))
+            case "GET", "merge_requests", number:
+                state = self.repositories[name]["checks"].get(pulls[int(number) - 1].head)
+                pipeline = state and {"status": state.replace("failure", "failed")}
+                return answer(200, self._request(name, pulls[int(number) - 1]) | {"head_pipeline": pipeline})
+            case "PUT", "merge_requests", number, "merge":
+                return self.merge_at(name, number, body["sha"])
             case "PUT", "merge_requests", number:
                 pull = pulls[int(number) - 1]
+                pull.state = "closed" if body.get("state_event") == "close" else pull.state
                 pull.title, pull.body = body.get("title", pull.title), body.get("description", pull.body)
                 pull.labels = sorted({*pull.labels, *filter(None, body.get("add_labels", "").split(","))})
                 pull.reviewers = [USERS[index] for index in body.get("reviewer_ids", ())] or pull.reviewers

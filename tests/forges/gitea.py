@@ -135,6 +135,12 @@ class Gitea(Front):
         super().host(repo, name, branch)
         wait_for(lambda: not self.api("GET", f"/repos/{self.owner}/{name}")["empty"])
 
+    def set_check(self, commit, state, name="shop"):
+        self.api("POST", f"/repos/{self.owner}/{name}/statuses/{commit}", context="ci", state=state)
+
+    def set_topics(self, name, topics):
+        self.api("PUT", f"/repos/{self.owner}/{name}/topics", topics=topics)
+
     def archive(self, name="shop"):
         self.api("PATCH", f"/repos/{self.owner}/{name}", archived=True)
 

@@ -1,10 +1,12 @@
 """What eventplan asks of a forge."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import ClassVar
 
 from eventplan.delivery.forges.client import Client
-from eventplan.delivery.forges.records import PullRequest, Repository
+from eventplan.delivery.forges.pace import Limit, pace_at
+from eventplan.delivery.forges.records import Checks, Listed, PullRequest, Repository
 from eventplan.domain.work import ForgeKind
 
 
@@ -15,8 +17,26 @@ class Forge(ABC):
     draft_prefixes: ClassVar[tuple[str, ...]] = ()
     headers: ClassVar[dict[str, str]] = {}
 
-    def __init__(self, url: str, token: str) -> None:
-        self.client = Client(self.api_at(url), token, self.kind.token_variable, self.headers)
+    read_limits: ClassVar[tuple[Limit, ...]] = ()
+    write_limits: ClassVar[tuple[Limit, ...]] = ()
+
+    def __init__(self, url: str, token: str, paced: bool) -> None:
+        self.client = Client(api := self.api_at(url), token, self.kind.token_variable, self.headers)
+        if paced:
+            self.client.paces = pace_at(api, self.read_limits), pace_at(api, self.write_limits)
+
+    @abstractmethod
+    def repositories(self, owner: str, is_user: bool) -> Iterator[Listed]: ...
+
+    @abstractmethod
+    def checks(self, repository: str, pull: PullRequest) -> Checks: ...
+
+    @abstractmethod
+    def merge(self, repository: str, number: int, commit: str) -> None:
+        """Only if that commit is still its head."""
+
+    @abstractmethod
+    def close(self, repository: str, number: int) -> None: ...
 
     @abstractmethod
     def api_at(self, url: str) -> str: ...

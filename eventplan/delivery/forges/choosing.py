@@ -51,7 +51,7 @@ class Site(NamedTuple):
             return address.path.removeprefix(f"{own.path}/")
         return "/".join(address.path.split("/")[-2:])
 
-    def connect(self) -> "Forge":
+    def connect(self, paced: bool = False) -> "Forge":
         if not find_spec("requests"):
             raise missing_extra("forges", "Talking to a forge")
         from eventplan.delivery.forges import gitea, github, gitlab
@@ -63,4 +63,4 @@ class Site(NamedTuple):
         if not (token.isascii() and token.isprintable()) or " " in token:
             raise ConfigurationError(f"{variable} holds a character that no token has", "paste it again.")
         forges: list[type[Forge]] = [github.GitHub, gitlab.GitLab, gitea.Gitea]
-        return next(forge for forge in forges if forge.kind is self.kind)(self.url, token)
+        return next(forge for forge in forges if forge.kind is self.kind)(self.url, token, paced)

@@ -11,6 +11,7 @@ import requests
 from requests.adapters import HTTPAdapter
 from urllib3 import BaseHTTPResponse, Retry
 
+from eventplan.delivery.forges.pace import Pace
 from eventplan.delivery.forges.records import ForgeError
 from eventplan.domain.errors import ConfigurationError
 
@@ -35,6 +36,8 @@ class _Retry(Retry):
 class Client:
     def __init__(self, api: str, token: str, variable: str, headers: dict[str, str]) -> None:
         self._api, self._token, self._variable = api, token, variable
+        # For reading and for writing. A client that has them is one of many, and also waits for a new hour's quota.
+        self.paces: tuple[Pace, Pace] | None = None
         self._session = requests.Session()
         self._session.headers.update({"User-Agent": "eventplan", "Accept": "application/json", **headers})
         # As `auth`, so that a .netrc does not replace it. requests drops it on a redirect to another host.
@@ -58,6 +61,8 @@ class Client:
         self._session.close()
 
     def send(self, method: str, path: str, body: object = None, **query: str | int) -> requests.Response:
+        if self.paces:
+            self.paces[method != "GET"].wait_for_turn()
         try:
             answer = self._session.request(method, self._api + path, params=query, json=body, timeout=TIMEOUT_SECONDS)
         except requests.RequestException as error:
@@ -70,6 +75,10 @@ class Client:
             raise ConfigurationError(f"{self._api} does not accept {self._variable}: {words}", "make a new token.")
         hint = f"give {self._variable} that permission." if status == 403 else "mend that, then try again."
         if answer.headers.get("x-ratelimit-remaining") == "0" and (reset := answer.headers.get("x-ratelimit-reset")):
+            if self.paces and 0 < (pause := int(reset) + 1 - time.time()) <= 3601:
+                logging.getLogger("eventplan").warning("The forge's rate limit is used up. Pausing for %.0f s.", pause)
+                time.sleep(pause)
+                return self.send(method, path, body, **query)
             hint, status = f"the rate limit is used up. Try again after {time.ctime(int(reset))}.", 429
         raise ForgeError(f"the forge refused {method} {path} with {answer.status_code}: {words}", hint, status)
 
@@ -84,8 +93,12 @@ class Client:
 
     def pages(self, shape: type[list[T]], path: str, **query: Any) -> Iterator[T]:
         """Every item, however few the forge puts on a page. Of a link, only the query is used."""
+        for page in self.each_page(shape, path, **query):
+            yield from page
+
+    def each_page(self, shape: type[T], path: str, **query: Any) -> Iterator[T]:
         while True:
-            yield from self.read(answer := self.send("GET", path, **query), shape)
+            yield self.read(answer := self.send("GET", path, **query), shape)
             if following := answer.links.get("next"):
                 query |= dict(parse_qsl(urlsplit(following["url"]).query))
             elif page := answer.headers.get("x-next-page"):

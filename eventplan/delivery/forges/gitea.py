@@ -23,6 +23,23 @@ class Gitea(GitHub):
     kind = ForgeKind.GITEA
     draft_prefixes = "WIP: ", "WIP:", "[WIP] "
     headers: ClassVar = {}
+    read_limits = write_limits = ()
+
+    def outcomes(self, repository: str, commit: str) -> list[tuple[str, str | None]]:
+        return self.statuses(repository, commit)
+
+    def merge(self, repository: str, number: int, commit: str) -> None:
+        style = self.client.call(RepositoryJson, "GET", at(repository)).default_merge_style or "merge"
+        path, fields = f"{at(repository)}/pulls/{number}/merge", {"Do": style, "head_commit_id": commit}
+        for seconds in _PAUSES_SECONDS:
+            try:
+                self.client.send("POST", path, fields)
+                return
+            except ForgeError as error:
+                if "try again later" not in str(error).lower():
+                    raise
+            time.sleep(seconds)
+        self.client.send("POST", path, fields)
 
     def api_at(self, url: str) -> str:
         return url.removesuffix("/api/v1") + "/api/v1"

@@ -1,5 +1,6 @@
 """GitLab's REST API, where a pull request is a merge request."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from urllib.parse import quote
 
@@ -7,7 +8,7 @@ from msgspec import Struct
 
 from eventplan.delivery.forges.base import Forge
 from eventplan.delivery.forges.client import PAGE_ITEMS
-from eventplan.delivery.forges.records import ForgeError, PullRequest, Repository, current, obstacle
+from eventplan.delivery.forges.records import Checks, ForgeError, Listed, PullRequest, Repository, current, obstacle
 from eventplan.domain.errors import ConfigurationError
 from eventplan.domain.events import PullRequestState
 from eventplan.domain.work import ForgeKind
@@ -26,6 +27,12 @@ class _Project(Struct):
     archived: bool = False
     merge_requests_access_level: str = "enabled"
     permissions: dict[str, _Access | None] = {}
+    http_url_to_repo: str | None = None
+    topics: list[str] = []
+
+
+class _Pipeline(Struct):
+    status: str
 
 
 class _Token(Struct):
@@ -45,10 +52,12 @@ class _MergeRequest(Struct):
     sha: str | None = None
     source_project_id: int | None = None
     target_project_id: int | None = None
+    draft: bool = False
+    head_pipeline: _Pipeline | None = None
 
     def read(self) -> PullRequest:
         state = _STATES.get(self.state, PullRequestState.OPEN)
-        return PullRequest(self.iid, self.web_url, state, self.title, self.description or "", self.sha)
+        return PullRequest(self.iid, self.web_url, state, self.title, self.description or "", self.sha, self.draft)
 
 
 def _at(repository: str) -> str:
@@ -59,6 +68,29 @@ class GitLab(Forge):
     kind = ForgeKind.GITLAB
     max_body_chars = 1_048_576
     draft_prefixes = "Draft: ", "[Draft] ", "(Draft) "
+
+    # gitlab.com's, for all of a user's requests.
+    read_limits = write_limits = ((2000, 60),)
+
+    def repositories(self, owner: str, is_user: bool) -> Iterator[Listed]:
+        path = f"/{'users' if is_user else 'groups'}/{quote(owner, safe='')}/projects"
+        query = {"include_subgroups": "true", "with_shared": "false", "order_by": "id", "sort": "asc"}
+        for one in self.client.pages(list[_Project], path, per_page=PAGE_ITEMS, **query):
+            yield Listed(one.path_with_namespace or "", one.http_url_to_repo, one.archived, one.topics)
+
+    def checks(self, repository: str, pull: PullRequest) -> Checks:
+        found = self.client.call(_MergeRequest, "GET", f"{_at(repository)}/merge_requests/{pull.number}")
+        status = found.head_pipeline.status if found.head_pipeline else "success"
+        failing = status in ("failed", "canceled")
+        return Checks(
+            ["the pipeline"] * failing, ["the pipeline"] * (not failing and status not in ("success", "skipped"))
+        )
+
+    def merge(self, repository: str, number: int, commit: str) -> None:
+        self.client.send("PUT", f"{_at(repository)}/merge_requests/{number}/merge", {"sha": commit})
+
+    def close(self, repository: str, number: int) -> None:
+        self._change(repository, number, state_event="close")
 
     def api_at(self, url: str) -> str:
         return url.removesuffix("/api/v4") + "/api/v4"

@@ -15,6 +15,22 @@ class Repository(NamedTuple):
     obstacle: str | None
 
 
+class Listed(NamedTuple):
+    """One of an organisation's repositories."""
+
+    name: str
+    clone_url: str | None
+    archived: bool
+    topics: list[str]
+
+
+class Checks(NamedTuple):
+    """The names of a forge's own checks that stand in the way of a merge."""
+
+    failing: list[str]
+    pending: list[str]
+
+
 class PullRequest(NamedTuple):
     number: int
     url: str
@@ -22,6 +38,7 @@ class PullRequest(NamedTuple):
     title: str
     body: str
     head: str | None
+    draft: bool = False
 
 
 class ForgeError(PlanError):
