@@ -1,5 +1,6 @@
 from .actors.strategist import StrategizeResult as StrategizeResult
 from .actors.strategist import StrategyDecision as StrategyDecision
+from .campaign.calls import Campaign as Campaign
 from .domain.chain import Event as Event
 from .domain.errors import ConfigurationError as ConfigurationError
 from .domain.errors import EventplanError as EventplanError
@@ -25,6 +26,7 @@ from .services.subplans import SubplanExecutionService as SubplanExecutionServic
 from .services.subplans import SubplanMergeService as SubplanMergeService
 from .store.eventlog import EventLog as EventLog
 from .store.projections import Projection as Projection
+from .views.campaigns import CampaignStatus as CampaignStatus
 from .views.changeset import ChangeSet as ChangeSet
 from .views.status import PlanStatus as PlanStatus
 from .views.status import SubplanStatus as SubplanStatus

@@ -22,7 +22,7 @@ from eventplan.domain.state import PlanState
 from eventplan.domain.work import describe_work
 from eventplan.engine.opening import ProjectStore
 from eventplan.store.location import find_root, find_store
-from eventplan.store.store import PlanSummary
+from eventplan.store.store import PlanSummary, Store
 from eventplan.views.status import PlanStatus, SubplanStatus, plan_status
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from eventplan.sandbox.boundaries import Boundaries
     from eventplan.store.projections import Projection
     from eventplan.store.subscribers import OnEvent
+    from eventplan.views.campaigns import CampaignStatus
     from eventplan.views.changeset import ChangeSet
     from eventplan.views.following import EventStream
     from eventplan.views.verify import Verification
@@ -75,10 +76,10 @@ class Project:
             raise ValidationError(f"a {type(plan).__name__} is not a plan", "pass a Plan, or a plan file's path.")
         return plan
 
-    def _boundaries(self, plan: PlanState) -> Boundaries:
+    def _boundaries(self, store: Store, plan: PlanState) -> Boundaries:
         from eventplan.sandbox.boundaries import Boundaries
 
-        return Boundaries(self.root, plan.settings, self.store)
+        return Boundaries(store.root, plan.settings, self.store)
 
     def _carry_on(
         self, plan_id: str | None, first: Sequence[Request], on_event: OnEvent | None, workers: object
@@ -88,7 +89,7 @@ class Project:
         return self._status(carry_on(*self._plans.find(plan_id, writing=True), first, on_event, workers))
 
     def _status(self, plan: PlanState) -> PlanStatus:
-        return plan_status(plan, root=self.root)
+        return plan_status(plan, root=None if plan.created.repository else self.root)
 
     def _request(self, plan_id: str | None, request: Request, on_event: OnEvent | None = None) -> PlanStatus:
         from eventplan.engine.loop import drive
@@ -104,11 +105,11 @@ class Project:
         return write_starter(self.root, Path(path) if path else self.root / "eventplan.toml")
 
     @classmethod
-    def demo(cls, folder: StrPath | None = None) -> Self:
-        """Make a small sample project, with a plan in its eventplan.toml."""
+    def demo(cls, folder: StrPath | None = None, *, campaign: bool = False) -> Self:
+        """Make a small sample project, with a plan in its eventplan.toml. A `campaign`'s also has repositories.txt."""
         from eventplan.samples import write_demo
 
-        root = write_demo(Path(folder) if folder else None)
+        root = write_demo(Path(folder) if folder else None, campaign)
         return cls(root, store=root / ".git" / "eventplan")
 
     @staticmethod
@@ -179,9 +180,9 @@ class Project:
         from eventplan.engine import launch
 
         with self._plans.open().using_objects():
-            store, old = self._plans.with_files(plan_id)
+            store, old = self._plans.with_files(plan_id, writing=True)
             edited = None if plan is None else self._loaded(plan)
-            draft = launch.draft_fork(store, old, edited, from_subplan, self.root)
+            draft = launch.draft_fork(store, old, edited, from_subplan, store.root)
             return plan_status(launch.start(draft, lambda: store, [Deliver(if_passed=True)] * apply, on_event, workers))
 
     def resume(
@@ -341,10 +342,10 @@ class Project:
         from eventplan.views.changeset import work_of
 
         with self._plans.open().using_objects():
-            store, plan = self._plans.with_files(plan_id)
+            store, plan = self._plans.with_files(plan_id, writing=True)
             tree = work_of(store.trees, plan, plan.find(subplan) if subplan else None).tree
             argv = [*command] or [os.environ.get("SHELL") or "/bin/sh"]
-            return run_in_terminal(store, self._boundaries(plan), plan, tree, argv)[0]
+            return run_in_terminal(store, self._boundaries(store, plan), plan, tree, argv)[0]
 
     # Reading
 
@@ -356,7 +357,7 @@ class Project:
         """A plan as it is, or as it was just after the event whose version is `at`."""
         store, plan_id = self._plans.find(plan_id)
         live = at is None and store.is_live(plan_id)
-        return plan_status(store.load(plan_id, at), live, self.root if at is None else None)
+        return plan_status(store.load(plan_id, at), live, store.root if at is None else None)
 
     def events(self, plan_id: str | None = None, *, after: int = 0, follow: bool = False) -> EventStream:
         """A plan's events past a position, for `for` or `async for`. With `follow`, until its runner stops."""
@@ -438,19 +439,24 @@ class Project:
         """Run the recorded commands again on their recorded inputs, and say whether each result is the same."""
         from eventplan.engine.interactive import reproduce
 
-        store, plan = self._plans.with_files(plan_id, at)
-        return reproduce(store, self._boundaries(plan), plan)
+        store, plan = self._plans.with_files(plan_id, at, writing=True)
+        return reproduce(store, self._boundaries(store, plan), plan)
 
     def verify(self, plan_id: str | None = None, *, head: str | None = None, commit: str | None = None) -> Verification:
-        """Check a plan's whole record: through `head`, a hash kept elsewhere; or for the plan that made a `commit`."""
-        from eventplan.views.verify import read_head, verify, verify_commit
+        """Check a plan's or campaign's record: through `head`, a hash kept elsewhere; or the plan of a `commit`."""
+        from eventplan.views.verify import read_head, verify, verify_campaign, verify_commit
 
         if commit is not None and head is not None:
             raise ValidationError("--commit and --head do not go together", "a commit names its own head.")
         if commit is not None:
-            store = self._plans.open() if self._plans.exists() else None
-            return verify_commit(store, self.root, commit, plan_id and self._plans.find(plan_id)[1])
-        return verify(*self._plans.find(plan_id), None if head is None else read_head(head))
+            if plan_id:
+                store, plan_id = self._plans.find(plan_id)
+                return verify_commit(store, store.root, commit, plan_id)
+            return verify_commit(self._plans.open() if self._plans.exists() else None, self.root, commit, None)
+        head = None if head is None else read_head(head)
+        if campaign_id := self._plans.campaign_named(plan_id):
+            return verify_campaign(self._plans.open(), campaign_id, head)
+        return verify(*self._plans.find(plan_id), head)
 
     def why(self, path: StrPath, line: int) -> Provenance | None:
         """Which subplan wrote a line of a file as it is now; None if no plan did. `path` counts from the root."""
@@ -461,23 +467,29 @@ class Project:
         return why(self._plans.open(), self.root, file, content, line) if self._plans.exists() else None
 
     def export(self, plan_id: str | None = None, *, output: StrPath) -> None:
-        """Write a plan, with its trees and output, as one file."""
-        from eventplan.store.archive import export
+        """Write a plan, or a campaign with its plans, as one file that holds the trees and output too."""
+        from eventplan.store.archive import export, export_campaign
 
         with self._plans.open().using_objects():
+            if campaign_id := self._plans.campaign_named(plan_id):
+                return export_campaign(self._plans.open(), campaign_id, Path(output))
             export(*self._plans.find(plan_id), Path(output))
 
-    def import_(self, path: StrPath) -> PlanStatus:
-        """Verify an export, then add it to the store. Runs nothing."""
+    def import_(self, path: StrPath) -> PlanStatus | CampaignStatus:
+        """Verify an export of a plan or a campaign, then add it to the store. Runs nothing."""
         from eventplan.store.archive import copy_plan, read_verified
-        from eventplan.views.verify import verify
+        from eventplan.store.campaigns import load_campaign
+        from eventplan.views.campaigns import campaign_status
+        from eventplan.views.verify import verify, verify_campaign
 
-        with read_verified(Path(path), lambda store, plan_id, head: verify(store, plan_id, head).problem) as (
-            source,
-            plan_id,
-        ):
-            copy_plan(source, plan_id, self._plans.open(create=True))
-        return self.status(plan_id)
+        def find_problem(store: Store, stream: str, head: str) -> str | None:
+            return (verify_campaign if stream in store.campaigns() else verify)(store, stream, head).problem
+
+        with read_verified(Path(path), find_problem) as (source, stream):
+            copy_plan(source, stream, store := self._plans.open(create=True))
+        if stream in store.campaigns():
+            return campaign_status(store, campaign := load_campaign(store, stream), campaign.select([]))
+        return self.status(stream)
 
     def gc(self, *, older_than_days: float = 30, unapplied: bool = False, dry_run: bool = False) -> Collection:
         """Free the trees and output of old, applied plans, and the idle sandboxes. Live plans are never touched."""

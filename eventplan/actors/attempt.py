@@ -63,7 +63,7 @@ class AttemptRun:
             tell,
             stopper,
         )
-        self._env = environment_for(job.env)
+        self._env = environment_for(job.env, job.secrets)
         secrets = *job.secrets, *(kind.token_variable for kind in ForgeKind)
         self._masker = Masker(self._env.get(name, "") for name in secrets)
         self._act = act
@@ -104,7 +104,7 @@ class AttemptRun:
         self._printed(os.fsencode(f"[prepare] {line}\n"))
         command, secrets = self._installing(line), {n: self._env[n] for n in self._job.secrets if n in self._env}
         assets = lay_out_assets(self._job, self._sandboxes.trees, held)
-        command.env = environment_for(secrets | self._job.plan_env | assets)
+        command.env = environment_for(secrets | self._job.plan_env | assets, self._job.secrets)
         code, error = held.run(command)
         why = f"`prepare` failed: `{line}` ended with {_how_it_ended(code)}"
         return error or Failure.because(FailureKind.COMMAND, why) if code or self._stopper.requested else None

@@ -4,6 +4,7 @@ import os
 
 from eventplan.actors.job import Job
 from eventplan.domain.ids import TreeId
+from eventplan.domain.work import ForgeKind
 from eventplan.sandbox.sandboxes import SandboxSet
 from eventplan.vcs.disk import write_tree
 from eventplan.vcs.git import clean_environment
@@ -16,8 +17,11 @@ _NOT_INHERITED = tuple(
 )
 
 
-def environment_for(own: dict[str, str]) -> dict[str, str]:
+def environment_for(own: dict[str, str], secrets: list[str]) -> dict[str, str]:
     inherited = clean_environment()
+    # A campaign runs the code of hundreds of repositories, and its token can write to them all.
+    for name in {kind.token_variable for kind in ForgeKind} - {*secrets} if "EVENTPLAN_REPOSITORY" in own else ():
+        inherited.pop(name, None)
     for name in [name for name in inherited if name in _NOT_INHERITED or name.startswith("EVENTPLAN_PARAM_")]:
         del inherited[name]
     return inherited | own

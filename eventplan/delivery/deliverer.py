@@ -195,6 +195,9 @@ class Deliverer:
     def write(self, after_crash: bool) -> Written | None:
         plan = self._plan
         assert plan.delivery is not None
+        # No command but `publish` talks to a forge, and repeating that is safe.
+        if after_crash and plan.delivery.started.pull_request:
+            return Written("interrupted; publish it again")
         # A checkout that has moved settles its own, when it is next used.
         if (checkout := self._checkout_of(plan.delivery.open_journal)) is None:
             return None
@@ -206,9 +209,6 @@ class Deliverer:
         return files.Writing(UserFiles(self._store, self._boundaries()), self._store.trees, plan).carry_out()
 
     def _write_branch(self, root: Path, started: ev.ApplyStarted, after_crash: bool) -> Written:
-        # No command but `publish` talks to a forge, and repeating that is safe.
-        if started.pull_request and after_crash:
-            return Written("interrupted; publish it again")
         if error := branch.point(root, started.branch or "", started.commit or "", started.replaces):
             return Written(error, None if after_crash else PlanError(error, "choose another name."))
         try:

@@ -51,7 +51,8 @@ class Publisher:
         self.remote = Remote.named(root, request.remote)
         addresses = list(map(Address.of, self.remote.urls))
         self._site = Site.choose(request.forge, request.forge_url, addresses)
-        self._forge = self._site.connect()
+        self._forge = self._site.connect(paced=bool(plan.created.repository))
+        self.remote.attended = plan.created.repository is None
         self.close = self._forge.client.close
         self.remote.options = token_options(Address.of(self._site.url).site or "", self._site.kind.token_variable)
         self._name, default_branch = self._writable_repository(self._site.repository_at(addresses))

@@ -12,6 +12,10 @@ from eventplan.domain.errors import ConfigurationError, MergeConflictError, Plan
 from eventplan.vcs.commits import commit_named
 from eventplan.vcs.git import git, run_git
 
+NO_PROMPTS = {"GIT_TERMINAL_PROMPT": "0"}
+# With no one there, neither may a window ask, nor a server keep git waiting for ever.
+UNATTENDED = NO_PROMPTS | {"GIT_ASKPASS": "false", "SSH_ASKPASS_REQUIRE": "never", "GCM_INTERACTIVE": "never"}
+UNATTENDED |= {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "120"}
 _SCP = re.compile(r"(?:[^/@]+@)?([^/:]+):(?!//)(.*)")
 
 
@@ -80,7 +84,13 @@ class Remote:
         return cls(root, name, [os.fsdecode(url).strip() for url in urls], [])
 
     def _git(self, *arguments: str) -> subprocess.CompletedProcess[bytes]:
-        return run_git(self.root, *self.options, *arguments, env={"GIT_TERMINAL_PROMPT": "0"}, attended=self.attended)
+        return run_git(
+            self.root,
+            *self.options,
+            *arguments,
+            env=NO_PROMPTS if self.attended else UNATTENDED,
+            attended=self.attended,
+        )
 
     def _read(self, *arguments: str) -> str:
         if (done := self._git(*arguments)).returncode:

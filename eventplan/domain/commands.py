@@ -119,6 +119,13 @@ class Publish(Deliver):
         return ev.DeliveryKind.PULL_REQUEST
 
 
+@dataclass(frozen=True)
+class NoteEnding(Request):
+    """The forge was seen to have closed or merged the pull request."""
+
+    ended: ev.PullRequestEnded
+
+
 class Undo(Request):
     pass
 

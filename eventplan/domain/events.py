@@ -46,6 +46,19 @@ class Fork(Value, frozen=True, kw_only=True):
     forced: str | None = field(name="from")
 
 
+class Repository(Value, frozen=True, kw_only=True):
+    """One of a campaign's, with all that is needed to clone it again. `branch` is None for its default one."""
+
+    campaign: str
+    name: str
+    url: str
+    branch: str | None = None
+    # How many commits of history; 0 for all.
+    depth: int = 1
+    forge: ForgeKind | None = None
+    forge_url: str | None = None
+
+
 class Resolving(StrEnum):
     RERUN = "rerun"
     TAKE = "take"
@@ -127,6 +140,7 @@ class PlanCreated(Fact, frozen=True, kw_only=True):
     assets: TreeId | None = None
     # The parameters that were not left to their defaults.
     given: dict[str, str] = {}
+    repository: Repository | None = None
 
 
 class StrategizeStarted(Fact, frozen=True):

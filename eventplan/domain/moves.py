@@ -125,5 +125,9 @@ def next_command(plan: PlanState, live: bool) -> str | None:
             style = ["--squash"] * made.squash + ["--signoff"] * made.signoff
             return command(Move.APPLY, plan, "--branch", last.branch, "--update", *style)
         force = ["--force-with-lease"] * bool(made.replaces)
-        return shlex.join(["git", "push", *force, "-u", made.remote or "origin", last.branch])
+        where = ["-C", plan.created.folder or ""] if plan.created.repository else []
+        return shlex.join(["git", *where, "push", *force, "-u", made.remote or "origin", last.branch])
+    if (home := plan.created.repository) and Move.APPLY in possible:
+        landing = command("publish", plan) if home.forge else command(Move.APPLY, plan, "--branch", "change")
+        return landing if plan.tree != plan.base else None
     return next((command(move, plan) for move in (Move.APPLY, Move.UNDO) if move in possible), None)

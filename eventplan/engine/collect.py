@@ -5,16 +5,21 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from eventplan.domain import events as ev
+from eventplan.domain.campaigns import RepositoryState, report_on
 from eventplan.domain.commands import Collect
 from eventplan.domain.errors import PlanError
 from eventplan.domain.moves import objection
 from eventplan.domain.state import Stage
+from eventplan.engine.clones import folder_of, sweep_clones
 from eventplan.engine.loop import drive
 from eventplan.sandbox.pool import cache_folder, sweep
 from eventplan.sandbox.prepared import trim
+from eventplan.store.campaigns import load_campaign
 from eventplan.store.locks import Lock
 from eventplan.store.store import Store
 from eventplan.vcs.disk import remove
+
+_OVER = RepositoryState.MERGED, RepositoryState.CLOSED, RepositoryState.UNCHANGED
 
 
 @dataclass(frozen=True)
@@ -33,15 +38,18 @@ def _due_at(store: Store, plan_id: str, cutoff: datetime, unapplied: bool) -> in
         return None
     plan = store.load(plan_id)
     old = datetime.fromisoformat(plan.updated_at) <= cutoff
-    due = old and (plan.stage is Stage.APPLIED or unapplied) and not objection(plan, ev.PlanCollected)
+    # A campaign still needs the files of a pull request that is open.
+    done = report_on(plan).state in _OVER if plan.created.repository else plan.stage is Stage.APPLIED
+    due = old and (done or unapplied) and not objection(plan, ev.PlanCollected)
     return plan.version if due else None
 
 
 def _unreachable(store: Store, going: list[str]) -> dict[str, int]:
     kept: set[str] = set()
-    for summary in store.plans():
-        if summary.id not in going and not store.is_collected(summary.id):
-            for fact in store.facts(summary.id):
+    leaving = set(going)
+    for stream in [*(summary.id for summary in store.plans()), *store.campaigns()]:
+        if stream not in leaving and not store.is_collected(stream):
+            for fact in store.facts(stream):
                 for _ in store.objects_named(fact, kept):
                     pass
     objects = store.trees.objects
@@ -73,7 +81,9 @@ def _free(store: Store, going: list[str]) -> Collection:
     doomed = _unreachable(store, going)
     # These name objects too, and go first, so that a crash leaves nothing that names a missing one.
     sweep(cache_folder(), drain=store.folder)
-    trim(cache_folder(), drain=store.checkout.root if store.checkout else None)
+    members = (member for one in store.campaigns() for member in load_campaign(store, one).members.values())
+    sweep_clones(clones := {folder_of(member.repository) for member in members})
+    trim(cache_folder(), drain={store.root, *clones})
     for name in ("snapshots", "live"):
         remove(store.path(name))
     for name in doomed:

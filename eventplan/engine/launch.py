@@ -16,11 +16,11 @@ from eventplan.delivery.deliverer import Deliverer
 from eventplan.delivery.pull_request import Describe, Preview
 from eventplan.domain import events as ev
 from eventplan.domain.commands import CarryOn, Create, Publish, Request
-from eventplan.domain.decide.delivering import deliverable
+from eventplan.domain.decide.delivering import publishable
 from eventplan.domain.errors import ValidationError, missing_extra
 from eventplan.domain.ids import EMPTY
 from eventplan.domain.state import PlanState, is_within
-from eventplan.domain.work import REPAIR, Definition, Spec
+from eventplan.domain.work import REPAIR, Definition
 from eventplan.engine.assets import Assets, find_assets
 from eventplan.engine.loop import current_user, drive, new_plan_id
 from eventplan.engine.performers import Means
@@ -81,6 +81,19 @@ def draft(
     return new
 
 
+def draft_child(
+    plan: Plan,
+    root: Path,
+    files: Callable[[], Iterable[str]],
+    given: Mapping[str, object],
+    load: Callable[[Path], Plan],
+) -> Draft:
+    """For one repository of a campaign, which has read the plan's files already."""
+    return _draft(
+        plan.model_copy(update={"assets": []}), files, Boundaries(root, settings_of(plan), None), given, load=load
+    )
+
+
 def _file_of(plan: Plan) -> str | None:
     source = source_of(plan)
     return os.path.abspath(source.path) if source.path and source.digest else None
@@ -93,9 +106,10 @@ def _draft(
     given: Mapping[str, object],
     may_be_empty: bool = False,
     to_run: bool = True,
+    load: Callable[[Path], Plan] | None = None,
 ) -> Draft:
     params, assets = values_of(plan, given, complete=to_run), find_assets(plan, boundaries.root)
-    expander = Expander(boundaries.root, files, params=params)
+    expander = Expander(boundaries.root, files, load or Plan.load, params=params, lenient=load is not None)
     definitions = [] if may_be_empty and not plan.subplans else expander.expand(plan)
     created = ev.PlanCreated(
         name=filled(plan.name, params),
@@ -137,7 +151,13 @@ def draft_fork(store: Store, old: PlanState, plan: Plan | None, from_subplan: st
     if from_subplan and not any(is_within(name, from_subplan) for name, _, _ in new.definitions):
         old.select(from_subplan)
     fork, resolutions = ev.Fork(plan=old.id, forced=from_subplan), list(old.resolutions.values())
-    kept = {"resolutions": resolutions, "amendments": old.amendments, "ref": old.ref, **old.origin._asdict()}
+    kept = {
+        "resolutions": resolutions,
+        "amendments": old.amendments,
+        "ref": old.ref,
+        "repository": old.created.repository,
+        **old.origin._asdict(),
+    }
     new.created = replace(new.created, fork=fork, **kept)
     # One that was edited since, or is named now, is wanted again.
     new.dropped = tuple(
@@ -151,13 +171,8 @@ def draft_fork(store: Store, old: PlanState, plan: Plan | None, from_subplan: st
 def start(
     new: Draft, open_store: Callable[[], Store], then: Sequence[Request], on_event: OnEvent | None, workers: object
 ) -> PlanState:
-    with _cluster(workers) as client:
-        repair = [Definition(REPAIR, [], repair.spec) for repair in [new.created.settings.repair] if repair]
-        specs = [(name, one) for name, _, spec in (*new.definitions, *repair) for one in spec.contenders]
-        _preflight(specs, client)
-        if wanted := strictest(new.created.settings, (spec for _, spec in specs)):
-            obstacles = client.run(why_unconfined, wanted).values() if client else [why_unconfined(wanted)]
-            require_confined(obstacles)
+    with cluster(workers) as client:
+        preflight(new, client)
         store = open_store()
         if client is not None and new.any_parallelism:
             settings = replace(new.created.settings, max_parallel=sum(client.nthreads().values()))
@@ -174,7 +189,7 @@ def carry_on(
     store: Store, plan_id: str, first: Sequence[Request], on_event: OnEvent | None, workers: object
 ) -> PlanState:
     """Carry out some requests, then take the plan from wherever it stands to the end of its execute phase."""
-    with _cluster(workers) as client:
+    with cluster(workers) as client:
         means = replace_means(lent) if (lent := _LENT.get((store.folder, plan_id))) else _means(client, None)
         return drive(store, plan_id, [*first, CarryOn(means.lent)], means, on_event)
 
@@ -188,7 +203,7 @@ def preview(store: Store, plan_id: str, request: Publish, describe: Describe) ->
     plan, root = store.load(plan_id), store.checkout.root
     deliverer = Deliverer(store, plan, lambda: Boundaries(root, plan.settings, store.folder), current_user(), describe)
     with store.using_objects(), closing(deliverer):
-        return deliverer.preview(deliverable(plan, request))
+        return deliverer.preview(publishable(plan, request))
 
 
 def lend(store: Store, plan_id: str, means: Means | None) -> None:
@@ -207,8 +222,12 @@ def _means(client: Any, boundaries: Boundaries | None) -> Means:
     return Means(boundaries, lambda get_boundaries: DaskWorkers(get_boundaries(), client))
 
 
-def _preflight(specs: list[tuple[str, Spec]], client: Any) -> None:
+def preflight(new: Draft, client: Any) -> None:
     """Refuse, before a plan is logged, what this machine or cluster could never run."""
+    repair = [Definition(REPAIR, [], repair.spec) for repair in [new.created.settings.repair] if repair]
+    specs = [(name, one) for name, _, spec in (*new.definitions, *repair) for one in spec.contenders]
+    if wanted := strictest(new.created.settings, (spec for _, spec in specs)):
+        require_confined(client.run(why_unconfined, wanted).values() if client else [why_unconfined(wanted)])
     if client is not None:
         from eventplan.workers.dask_cluster import check_resources
 
@@ -220,7 +239,7 @@ def _preflight(specs: list[tuple[str, Spec]], client: Any) -> None:
 
 
 @contextmanager
-def _cluster(workers: object) -> Iterator[Any]:
+def cluster(workers: object) -> Iterator[Any]:
     """A Dask client for `--workers`, or None for this machine."""
     if workers is None or workers == "local":
         yield None

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from functools import cache, lru_cache
 
-from eventplan.domain.commands import Cancel, Command, Request
+from eventplan.domain.commands import Cancel, Command, Interrupt, Request
 from eventplan.domain.decide.control import require_cancellable, to_cancel
 from eventplan.domain.decide.decider import decide
 from eventplan.domain.decide.run import Run
@@ -43,7 +43,7 @@ def _second(seconds: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
 
 
-def _wall_time() -> str:
+def wall_time() -> str:
     seconds, micros = divmod(time.time_ns() // 1000, 1_000_000)
     return f"{_second(seconds)}.{micros:06d}Z"
 
@@ -55,8 +55,8 @@ def drive(
     try:
         with subscribed(store.log.committed, plan_id, on_event), store.driving(plan_id):
             run, inbox = Run(plan_id, store.load(plan_id), current_user(), os.getpid()), Inbox(store, plan_id)
-            performers = Performers(store, run.plan, means or Means(), inbox, run.user)
-            with closing(performers), inbox.hearing_signals():
+            performers = Performers(store, run.plan, means := means or Means(), inbox, run.user)
+            with closing(performers), inbox.hearing_signals(), means.stopper.telling(lambda: inbox.put(Interrupt())):
                 _loop(store, run, requests, performers, inbox)
             if folder := store.live_folder(plan_id):
                 remove(folder)
@@ -75,7 +75,7 @@ def _loop(store: Store, run: Run, commands: Sequence[Command], performers: Perfo
         batch: Batch = []
         later: list[Effect] = []
         while True:
-            events, effects = decide(run, commands, time.monotonic(), _wall_time())
+            events, effects = decide(run, commands, time.monotonic(), wall_time())
             batch += events
             # What changes nothing and is known at once needs no commit, so a merge shares one with the next start.
             if not (commands := performers.answer_at_once(effects, later)):

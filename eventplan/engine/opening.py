@@ -4,7 +4,8 @@ import logging
 import os
 from pathlib import Path
 
-from eventplan.domain.errors import EventplanError
+from eventplan.domain.campaigns import CampaignCreated
+from eventplan.domain.errors import EventplanError, PlanError, ValidationError
 from eventplan.domain.state import PlanState
 from eventplan.store.log import Log
 from eventplan.store.store import Store, no_plans
@@ -44,11 +45,33 @@ class ProjectStore:
         return self._opened
 
     def find(self, plan_id: str | None, *, writing: bool = False) -> tuple[Store, str]:
+        """A plan's id, and the store as used from its project: for a campaign's plan, that is a clone."""
         store = self.open(writing=writing)
-        return store, store.resolve(plan_id)
+        first = store.first_event(plan_id := store.resolve(plan_id))
+        if first and first.type == CampaignCreated.type:
+            raise ValidationError(f"{plan_id} is a campaign", f"run `eventplan campaign status {plan_id}`.")
+        if not (first and first.data.get("repository")):
+            return store, plan_id
+        from eventplan.engine.clones import Clone
 
-    def with_files(self, plan_id: str | None, at: int | None = None) -> tuple[Store, PlanState]:
-        store, plan_id = self.find(plan_id)
+        plan = store.load(plan_id)
+        assert plan.created.repository is not None
+        clone = Clone(plan.created.repository)
+        if writing and not store.is_live(plan_id):
+            with clone.held():
+                clone.ensure(plan.origin.commit)
+        return store.used_from(clone.root), plan_id
+
+    def campaign_named(self, name: str | None) -> str | None:
+        """The campaign that an id means; for None, the latest, if this checkout has no plan of its own."""
+        known = (store := self.open()).campaigns()
+        try:
+            return found if (found := store.resolve(name)) in known else None
+        except PlanError:
+            return next(iter(known), None)
+
+    def with_files(self, plan_id: str | None, at: int | None = None, writing: bool = False) -> tuple[Store, PlanState]:
+        store, plan_id = self.find(plan_id, writing=writing)
         return store, store.load_with_files(plan_id, at)
 
 

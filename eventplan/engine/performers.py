@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -15,16 +15,17 @@ from eventplan.delivery.deliverer import Deliverer
 from eventplan.delivery.pull_request import Describe
 from eventplan.domain import effects as fx
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Merge, Pending, Side
+from eventplan.domain.candidates import Merge, Origin, Pending, Side
 from eventplan.domain.commands import Answer, Command
 from eventplan.domain.state import PlanState
 from eventplan.domain.work import Lent, MergeStrategy
+from eventplan.engine.clones import Clone
 from eventplan.engine.inbox import Inbox
 from eventplan.engine.interactive import edit_conflicts, edit_revision
 from eventplan.engine.jobs import Jobs
 from eventplan.engine.summary import edited_plan_file, summarise
 from eventplan.sandbox.boundaries import Boundaries
-from eventplan.sandbox.processes import end_marked
+from eventplan.sandbox.processes import Stopper, end_marked
 from eventplan.store.store import Store
 from eventplan.vcs.merge.merger import Merger, NeedsGitError
 from eventplan.workers.base import Workers
@@ -42,6 +43,10 @@ class Means:
     lent: Lent | None = None
     # A pull request's body is a view, which the engine does not import.
     describe: Describe = lambda *_: ""
+    # The caller holds the clone of the plan's repository, and keeps it up to date.
+    has_clone: bool = False
+    # Stands in for Ctrl-C, which reaches only the main thread.
+    stopper: Stopper = field(default_factory=Stopper)
 
 
 class Performers:
@@ -61,7 +66,7 @@ class Performers:
         }
         # These run on the caller's thread. They are asked for only while nothing else is running.
         self._waiting: dict[type, Callable[[Any], object]] = {
-            fx.TakeSnapshot: lambda question: self._boundaries().origin(store, question.ref),
+            fx.TakeSnapshot: lambda question: self._snapshot(question.ref),
             fx.AskStrategist: lambda _: self._strategize(),
             fx.OpenWorkers: lambda question: [*self._jobs.open(question.origin), *edited_plan_file(plan)],
             fx.EndLeftovers: lambda _: end_marked(marker_of(store, plan.id)),
@@ -127,6 +132,14 @@ class Performers:
             assert self._store.checkout is not None
             self._means.boundaries = Boundaries(self._store.checkout.root, self._plan.settings, self._store.folder)
         return self._means.boundaries
+
+    def _snapshot(self, ref: str | None) -> Origin:
+        # For a campaign's plan, the project as it is now is on its forge.
+        if self._plan.creation and (repository := self._plan.created.repository) and not self._means.has_clone:
+            with (clone := Clone(repository)).held():
+                clone.update()
+                return self._boundaries().origin(self._store, ref)
+        return self._boundaries().origin(self._store, ref)
 
     def _strategize(self) -> ev.StrategizeComplete | Exception:
         plan, actor = self._plan, self._means.strategist

@@ -76,7 +76,10 @@ class Expander:
         load: Callable[[Path], Plan] = loading.load,
         agents: dict[str, AgentSettings] | None = None,
         params: Mapping[str, str] = {},
+        lenient: bool = False,
     ) -> None:
+        """With `lenient`, a `foreach` that matches nothing gives no subplans, and no error."""
+        self._lenient = lenient
         self._params, self._declared = params, set(params)
         self._root, self._load = root, cache(load)
         files = cache(lambda: list(list_files()))
@@ -143,18 +146,19 @@ class Expander:
         if nested:
             inherited = _inherit(inherited, _nested_settings(plan, source))
         groups: dict[str, list[_Member]] = {}
+        # What it means to need each entry. One with no subplans hands on its own needs.
+        ends: dict[str, list[str]] = {}
         for name in _entry_order(plan, source):
             entry = plan.subplans[name]
-            needs = [member.name for need in dict.fromkeys(entry.needs) for member in groups[need]]
-            if nested and plan.mode == "sequential" and groups:
-                needs = list(dict.fromkeys([*needs, *(member.name for member in next(reversed(groups.values())))]))
-            groups[name] = []
+            earlier = [*entry.needs, *list(ends)[-1:]] if nested and plan.mode == "sequential" else entry.needs
+            needs, groups[name] = list(dict.fromkeys(end for need in earlier for end in ends[need])), []
             for item in self._items(entry, f"{source}: subplans.{name}.foreach"):
                 label = prefix + name + ("" if item is None else f"[{_printable(item)}]")
                 spec = _inherit(inherited, self._spec(plan, entry, item, f"{source}: subplans.{name}"))
                 groups[name] += self._members(plan, entry, _Member(label, needs, spec), outer)
-                if nested and plan.mode == "sequential":
+                if nested and plan.mode == "sequential" and groups[name]:
                     needs = [groups[name][-1].name]
+            ends[name] = [member.name for member in groups[name]] or needs
         definitions = [member for members in groups.values() for member in members]
         if nested and (checks := checks_of(plan)):
             definitions.append(self._checker(f"{prefix}checks", definitions, inherited, checks))
@@ -201,7 +205,7 @@ class Expander:
             return [None]
         if isinstance(entry.foreach, list):
             return entry.foreach
-        if items := self._glob(entry.foreach):
+        if (items := self._glob(entry.foreach)) or self._lenient:
             return items
         hint = "the glob is relative to the project's root, and ignored files do not count."
         raise ValidationError(f'{where}: "{entry.foreach}" matches nothing', hint)

@@ -3,7 +3,7 @@
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -104,8 +104,8 @@ class PreparedCache:
         return layer
 
 
-def trim(home: Path, drain: Path | None = None) -> None:
-    """Evict what was used longest ago, down to the limit. With `drain`, all of that project's. None that is in use."""
+def trim(home: Path, drain: Collection[Path] = ()) -> None:
+    """Evict what was used longest ago, down to the limit. With `drain`, all of those projects'. None that is in use."""
     if not (folder := home / "prepared").is_dir():
         return
     room = limit_bytes()
@@ -113,7 +113,9 @@ def trim(home: Path, drain: Path | None = None) -> None:
         entries = {entry: _read(entry) for entry in folder.iterdir() if entry.is_dir()}
         for entry in sorted(entries, key=lambda one: -(one / "about").stat().st_mtime if entries[one] else 0):
             about = entries[entry]
-            if about and not (drain and (about.project == os.fsencode(drain) or not os.path.exists(about.project))):
+            if about and not (
+                drain and (Path(os.fsdecode(about.project)) in drain or not os.path.exists(about.project))
+            ):
                 room -= about.size
                 if room >= 0:
                     continue

@@ -74,9 +74,39 @@ def end_marked(marker: str) -> None:
     supervisor.end_processes(lambda: supervisor.marked(marker))
 
 
+class Supervisors:
+    """Idle ones, to be used again: starting one costs more than most commands."""
+
+    def __init__(self) -> None:
+        self._idle: list[Supervisor] = []
+
+    @contextmanager
+    def lend(self, marker: str, interactive: bool = False) -> Iterator["Supervisor"]:
+        try:
+            one = Supervisor(marker, True) if interactive else self._idle.pop()
+        except IndexError:
+            one = Supervisor(marker)
+        one.mark(marker)
+        try:
+            yield one
+        finally:
+            if interactive or not one.alive:
+                one.close()
+            else:
+                self._idle.append(one)
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+
 class Supervisor:
+    def mark(self, marker: str) -> None:
+        """Each command from now on inherits this."""
+        self._marker = f"{marker}{id(self):x}-"
+
     def __init__(self, marker: str, interactive: bool = False) -> None:
-        self._marker = f"{marker}{os.urandom(4).hex()}"
+        self.mark(marker)
         self._interactive = interactive
         (requests, self._requests), (self._replies, replies) = os.pipe(), os.pipe()
         psutil = importlib.util.find_spec("psutil")
@@ -91,7 +121,7 @@ class Supervisor:
                 stdout=quiet,
                 stderr=quiet,
                 cwd="/",
-                env={**os.environ, MARKER: self._marker},
+                env={name: value for name, value in os.environ.items() if not name.endswith("_TOKEN")},
                 start_new_session=not interactive,
             )
         finally:

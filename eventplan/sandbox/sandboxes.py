@@ -3,8 +3,8 @@
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -16,7 +16,7 @@ from eventplan.sandbox.blueprint import Blueprint, file_times, include_ignored, 
 from eventplan.sandbox.boundaries import PROJECT, Boundaries
 from eventplan.sandbox.caveats import editable_installs, environments, stale_environments
 from eventplan.sandbox.pool import cache_folder
-from eventplan.sandbox.processes import Command, Exit, Supervisor
+from eventplan.sandbox.processes import Command, Exit, Supervisor, Supervisors
 from eventplan.sandbox.repository import History
 from eventplan.sandbox.resources import Registry, sandbox_boundary
 from eventplan.sandbox.strategies import Sandbox
@@ -62,9 +62,23 @@ def check_overlays(boundaries: Boundaries, obstacle: str | None) -> None:
         raise ConfigurationError(f"an overlay needs a mount namespace, but {obstacle}", 'use sandbox = "auto".')
 
 
+@dataclass
+class Commons:
+    """What the plans of a campaign share, as each would otherwise pay for its own."""
+
+    supervisors: Supervisors = field(default_factory=Supervisors)
+    # Why there is no namespace, once that has been tried. Their clones all lie in one folder.
+    obstacles: list[str | None] = field(default_factory=list)
+
+
 class Sandboxes:
     def __init__(
-        self, trees: Trees, marker: str, home: str | os.PathLike[str] | None = None, shared: Path | None = None
+        self,
+        trees: Trees,
+        marker: str,
+        home: str | os.PathLike[str] | None = None,
+        shared: Path | None = None,
+        commons: Commons | None = None,
     ) -> None:
         """`marker` is inherited by every process started here, so that a later run can find them.
 
@@ -72,7 +86,7 @@ class Sandboxes:
         """
         self.trees, self._marker = trees, marker
         self._supplies: dict[str, Supply] = {}
-        self._supervisors: list[Supervisor] = []
+        self._commons, self._supervisors = commons, commons.supervisors if commons else Supervisors()
         self.home = Path(home).resolve() if home else cache_folder()
         self.blueprints: list[Blueprint] = []
         self._registry: Registry = {}
@@ -84,31 +98,23 @@ class Sandboxes:
         """The same, without the user's ignored folders."""
         with self._mutex:
             if self._bare is None:
-                self._bare = Sandboxes(self.trees, self._marker, self.home)
+                self._bare = Sandboxes(self.trees, self._marker, self.home, commons=self._commons)
                 self._bare.use([self.blueprints[0].bare(), *self.blueprints[1:]], self._registry)
             return self._bare
 
     def namespace_obstacle(self, boundaries: Boundaries) -> str | None:
-        with self.supervisor() as supervisor:
-            return why_no_namespace([boundary.root for boundary in boundaries.all], self.home, supervisor)
+        known = self._commons.obstacles if self._commons else []
+        if not known:
+            with self.supervisor() as supervisor:
+                known.append(why_no_namespace([boundary.root for boundary in boundaries.all], self.home, supervisor))
+        return known[0]
 
     def use(self, blueprints: list[Blueprint], registry: Registry) -> None:
         self.blueprints, self._registry = blueprints, registry
         self._supplies = {one.name or PROJECT: Supply(one, self.trees, self.home) for one in blueprints}
 
-    @contextmanager
-    def supervisor(self, interactive: bool = False) -> Iterator[Supervisor]:
-        try:
-            supervisor = Supervisor(self._marker, True) if interactive else self._supervisors.pop()
-        except IndexError:
-            supervisor = Supervisor(self._marker)
-        try:
-            yield supervisor
-        finally:
-            if interactive or not supervisor.alive:
-                supervisor.close()
-            else:
-                self._supervisors.append(supervisor)
+    def supervisor(self, interactive: bool = False) -> AbstractContextManager[Supervisor]:
+        return self._supervisors.lend(self._marker, interactive)
 
     @contextmanager
     def take(self, tree: TreeId, run_setup: Callable[["SandboxSet", str], None]) -> Iterator["SandboxSet"]:
@@ -142,8 +148,8 @@ class Sandboxes:
     def close(self) -> None:
         if self._bare:
             self._bare.close()
-        while self._supervisors:
-            self._supervisors.pop().close()
+        if not self._commons:
+            self._supervisors.close()
         put_back(self._supplies.values(), self.home)
 
     def __enter__(self) -> Self:

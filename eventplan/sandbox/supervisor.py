@@ -223,7 +223,7 @@ class _Supervisor:
         try:
             status = self._watch(child, streams, request["stops_own_children"])
         finally:
-            self._end_the_rest()
+            self._end_the_rest(request["env"][MARKER])
         while streams and (ready := _readable(list(streams), 0)):
             self._relay(ready, streams)
         os.close(output)
@@ -265,12 +265,12 @@ class _Supervisor:
             return False
         return True
 
-    def _end_the_rest(self) -> None:
+    def _end_the_rest(self, marker: str) -> None:
         if self._reap() or not self._adopts:
             import psutil
 
             descendants = psutil.Process().children
-            end_processes(lambda: descendants(recursive=True) + ([] if self._adopts else marked(os.environ[MARKER])))
+            end_processes(lambda: descendants(recursive=True) + ([] if self._adopts else marked(marker)))
             self._reap()
 
 

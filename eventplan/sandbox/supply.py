@@ -21,7 +21,9 @@ class Supply:
         assert trees.objects.repository is not None
         self.blueprint, self._trees = blueprint, trees
         self._idle: list[Sandbox] = []
-        self._pool = Pool(home, trees.objects.repository.parent, blueprint.root)
+        # Clones share one pool, or a campaign would leave idle copies of every repository.
+        boundary = blueprint.root.parent if blueprint.root.parent.name == "clones" else blueprint.root
+        self._pool = Pool(home, trees.objects.repository.parent, boundary)
         self._repositories = Repositories(blueprint.history) if blueprint.is_checkout else None
         self._shared: FolderSandbox | None = None
         self._mutex = threading.Lock()

@@ -13,8 +13,9 @@ from pathlib import Path
 from eventplan.domain.chain import Event
 from eventplan.domain.errors import PlanError, StoreError, ValidationError
 from eventplan.domain.fold import fact_of
-from eventplan.domain.ids import EMPTY, TreeId, objects_in
+from eventplan.domain.ids import EMPTY, Record, TreeId, objects_in
 from eventplan.domain.machines import IllegalMoveError
+from eventplan.store.campaigns import load_campaign
 from eventplan.store.database import FORMAT_VERSION
 from eventplan.store.log import Log, Row, to_event
 from eventplan.store.store import Store
@@ -31,15 +32,31 @@ def export(store: Store, plan_id: str, target: Path) -> None:
     plan = store.load_with_files(plan_id)
     if plan.delivery:
         raise PlanError(f"plan {plan_id} is being applied", "export it when that has ended.")
-    rows = [row for row in store.log.rows(plan_id) if row[2] <= plan.version]
+    _write(store, {plan_id: plan.version}, {"plan": plan_id, "head": plan.head}, target)
+
+
+def export_campaign(store: Store, campaign_id: str, target: Path) -> None:
+    if store.is_live(campaign_id):
+        raise PlanError(f"campaign {campaign_id} is being worked on", "export it when that has ended.")
+    campaign = load_campaign(store, campaign_id)
+    plans = [store.load(member.plan_id) for member in campaign.members.values() if store.has(member.plan_id)]
+    streams = {campaign_id: campaign.version} | {plan.id: plan.version for plan in plans}
+    _write(
+        store, streams, {"plan": campaign_id, "head": campaign.head, "children": [plan.id for plan in plans]}, target
+    )
+
+
+def _write(store: Store, streams: dict[str, int], manifest: Record, target: Path) -> None:
+    """Each stream up to a version."""
+    rows = [row for stream, version in streams.items() for row in store.log.rows(stream) if row[2] <= version]
+    freed = set(filter(store.is_collected, streams))
+    facts = (fact_of(to_event(row)) for row in rows if row[1] not in freed)
     draft, seen = target.with_name(f".{target.name}.draft"), set[str]()
     try:
         with zipfile.ZipFile(draft, "w") as archive:
-            archive.writestr(
-                "manifest.json", json.dumps({"format": FORMAT_VERSION, "plan": plan_id, "head": plan.head})
-            )
+            archive.writestr("manifest.json", json.dumps({"format": FORMAT_VERSION, **manifest}))
             archive.writestr("events.jsonl", "".join(f"{json.dumps(row[1:])}\n" for row in rows), zipfile.ZIP_DEFLATED)
-            for name in (name for row in rows for name in store.objects_named(fact_of(to_event(row)), seen)):
+            for name in (name for fact in facts for name in store.objects_named(fact, seen)):
                 with archive.open(f"objects/{name}", "w", force_zip64=True) as member:
                     member.writelines(store.trees.objects.packed_chunks(name))
         os.replace(draft, target)
@@ -75,7 +92,7 @@ def _count_files(trees: Trees, tree: TreeId, known: dict[TreeId, int]) -> int:
     return known[tree]
 
 
-def _unpack(archive: zipfile.ZipFile, store: Store, plan_id: str) -> None:
+def _unpack(archive: zipfile.ZipFile, store: Store, streams: set[str]) -> None:
     """Piece by piece, since a small archive can hold any amount."""
     for name in archive.namelist():
         if name.startswith("objects/"):
@@ -84,13 +101,13 @@ def _unpack(archive: zipfile.ZipFile, store: Store, plan_id: str) -> None:
     store.trees.objects.flush()
     batch, size, counts = [], 0, {EMPTY: 0}
     for row in _rows(archive):
-        if row[1] != plan_id:
+        if row[1] not in streams:
             raise StoreError("its events are not those of its plan")
         batch.append((event := to_event(row), row[7]))
         for name, is_tree in objects_in(fact_of(event)):
             if not re.fullmatch("[0-9a-f]{40}", name):
                 raise StoreError(f"event {event.version} names an object wrongly")
-            if is_tree:
+            if is_tree and name in store.trees.objects:  # `verify` names one that is missing
                 _count_files(store.trees, TreeId(name), counts)
         if (size := size + len(row[7]) + 200) > CHUNK_BYTES:
             store.log.append(batch)
@@ -103,11 +120,11 @@ def _verified(source: Path, store: Store, find_problem: FindProblem) -> str:
     hint = "nothing was imported. Export the plan again."
     try:
         with zipfile.ZipFile(source) as archive, archive.open("manifest.json") as file:
-            manifest = json.loads(file.read(1 << 16))
+            manifest = json.loads(file.read(1 << 20))
             if manifest["format"] > FORMAT_VERSION:
                 raise StoreError(f"its format, {manifest['format']}, is newer than this eventplan's; upgrade eventplan")
             plan_id: str = manifest["plan"]
-            _unpack(archive, store, plan_id)
+            _unpack(archive, store, {plan_id, *manifest.get("children", ())})
         problem = find_problem(store, plan_id, str(manifest["head"]))
     except OSError as error:
         raise ValidationError(f"cannot read {source}: {error.strerror}", "check the path.") from None
@@ -127,13 +144,21 @@ def _verified(source: Path, store: Store, find_problem: FindProblem) -> str:
     if problem:
         raise StoreError(f"{source} does not verify: {problem}", hint)
     # The next command would finish that apply, on this machine's files.
-    if store.load(plan_id).delivery:
+    if store.cut_short():
         raise StoreError(f"{source} ends in the middle of an apply", hint)
     return plan_id
 
 
 def copy_plan(source: Store, plan_id: str, target: Store) -> None:
-    """Add to `target` whatever it lacks of a plan."""
+    """Add to `target` whatever it lacks of a plan, or of a campaign and its plans."""
+    if plan_id not in source.campaigns():
+        return _copy(source, plan_id, target, adopt=True)
+    for member in load_campaign(source, plan_id).members.values():
+        _copy(source, member.plan_id, target, adopt=False)
+    _copy(source, plan_id, target, adopt=False)
+
+
+def _copy(source: Store, plan_id: str, target: Store, adopt: bool) -> None:
     with target.driving(plan_id):
         known = [row[8] for row in target.log.rows(plan_id)]
         rows = list(source.log.rows(plan_id))
@@ -141,8 +166,10 @@ def copy_plan(source: Store, plan_id: str, target: Store) -> None:
             raise StoreError(f"this store has another history for plan {plan_id}", "import into another --store.")
         batch: list[tuple[Event, str]] = [(to_event(row), row[7]) for row in rows[len(known) :]]
         seen: set[str] = set()
-        for name in (name for event, _ in batch for name in source.objects_named(fact_of(event), seen)):
+        facts = () if source.is_collected(plan_id) else (fact_of(event) for event, _ in batch)
+        for name in (name for fact in facts for name in source.objects_named(fact, seen)):
             with open(source.trees.objects.path(name), "rb") as file:
                 target.trees.objects.put_packed_file(name, file)
-        target.adopt(plan_id)
+        if adopt:
+            target.adopt(plan_id)
         target.commit(batch)

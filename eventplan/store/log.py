@@ -148,8 +148,9 @@ class Log:
     def projected(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
         """Query the built-in projections, after rebuilding them if they are missing or plainly behind."""
         last = "SELECT plan_id FROM events ORDER BY position DESC LIMIT 1"
+        known = "plan_id IN (SELECT id FROM plans) OR plan_id IN (SELECT id FROM campaigns)"
         try:
-            if not self.query(f"SELECT 1 FROM ({last}) WHERE plan_id NOT IN (SELECT id FROM plans)"):
+            if not self.query(f"SELECT 1 FROM ({last}) WHERE NOT ({known})"):
                 return self.query(sql, parameters)
         except StoreError as error:
             if "no such" not in str(error):

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import ClassVar
 
 from eventplan.domain import events as ev
+from eventplan.domain.campaigns import CampaignCreated
 from eventplan.domain.chain import Event
 from eventplan.domain.machines import DELIVERY, PLAN, IllegalMoveError
 from eventplan.domain.state import Stage
@@ -104,7 +105,16 @@ class Results(BuiltIn):
         db.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?)", (event.data["key"], event.plan_id, event.version))
 
 
-BUILT_IN = (Plans(), Results())
+class Campaigns(BuiltIn):
+    name = "campaigns"
+    columns = "position INTEGER PRIMARY KEY, id TEXT UNIQUE"
+    types = frozenset({CampaignCreated.type})
+
+    def handle(self, db: sqlite3.Connection, event: Event) -> None:
+        db.execute("INSERT OR REPLACE INTO campaigns VALUES (?, ?)", (event.position, event.plan_id))
+
+
+BUILT_IN = (Plans(), Results(), Campaigns())
 DAMAGE = (sqlite3.OperationalError, sqlite3.IntegrityError, IllegalMoveError)
 
 

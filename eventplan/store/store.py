@@ -4,7 +4,7 @@ import json
 import os
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache, cached_property
 from hashlib import sha256
 from pathlib import Path
@@ -79,6 +79,16 @@ class Store:
             return Trees(Objects(None, self.log.memory.setdefault("objects", {})))
         return Trees(Objects(self.folder / "trees"))
 
+    @property
+    def root(self) -> Path:
+        assert self.checkout is not None
+        return self.checkout.root
+
+    def used_from(self, root: Path) -> "Store":
+        other = Store(self.log, root)
+        other.trees = self.trees
+        return other
+
     def path(self, *parts: str) -> Path:
         """A file in the store. Its folder is made."""
         assert self.folder is not None
@@ -105,6 +115,10 @@ class Store:
                 summaries[-1].checkout = os.fsdecode(moved or folder)
         return summaries
 
+    def campaigns(self) -> list[str]:
+        """The newest first."""
+        return [name for (name,) in self.log.projected("SELECT id FROM campaigns ORDER BY position DESC")]
+
     def _is_here(self, token: str | None, folder: bytes | None) -> bool:
         return self.checkout is None or self.checkout.is_(token, os.fsdecode(folder) if folder else None)
 
@@ -114,6 +128,8 @@ class Store:
         for plan_id, token, folder, _ in rows:
             if self._is_here(token, folder):
                 return str(plan_id)
+        if self.campaigns():
+            raise PlanError("this folder has campaigns, and no plan of its own", "run `eventplan campaign status`.")
         if rows:
             hint = "start one with `eventplan run`, or give another checkout's plan by its id from `eventplan list`."
             raise PlanError("no plans yet in this checkout", hint)
@@ -151,18 +167,24 @@ class Store:
 
     # Reading plans
 
+    def chained(self, stream: str, version: int, head: str, until: int | None = None) -> Iterator[Event]:
+        """The events that follow the one with this version and hash, each checked against the last."""
+        for row in self.log.rows(stream, after_version=version):
+            if until is not None and version >= until:
+                return
+            event = to_event(row)
+            if event.version != version + 1:
+                raise BrokenHistoryError(event, f"event {version + 1} is missing before it")
+            if link(head, event, row[7]) != event.hash:
+                raise BrokenHistoryError(event, "its hash does not match")
+            version, head = event.version, event.hash
+            yield event
+
     def replay(
         self, plan_id: str, state: PlanState, until: int | None = None, strict: bool = False
     ) -> Iterator[tuple[Event, Fact]]:
         """Fold a plan's further events into `state`, checking the chain and the machines, and yield each."""
-        for row in self.log.rows(plan_id, after_version=state.version):
-            if until is not None and state.version >= until:
-                return
-            event = to_event(row)
-            if event.version != state.version + 1:
-                raise BrokenHistoryError(event, f"event {state.version + 1} is missing before it")
-            if link(state.head, event, row[7]) != event.hash:
-                raise BrokenHistoryError(event, "its hash does not match")
+        for event in self.chained(plan_id, state.version, state.head, until):
             try:
                 fold(state, event, fact := fact_of(event), strict)
             except (IllegalMoveError, LookupError, ValueError) as error:
@@ -186,6 +208,12 @@ class Store:
 
     def event(self, plan_id: str, version: int) -> Event:
         return to_event(self.log.query("SELECT * FROM events WHERE plan_id = ? AND version = ?", (plan_id, version))[0])
+
+    def first_event(self, stream: str) -> Event | None:
+        """None if it is missing or damaged, which whoever reads the stream will say."""
+        with suppress(LookupError, StoreError):
+            return event if isinstance((event := self.event(stream, 1)).data, dict) else None
+        return None
 
     def last_position(self, plan_id: str) -> int:
         return self.log.query("SELECT max(position) FROM events WHERE plan_id = ?", (plan_id,))[0][0] or 0
@@ -271,9 +299,10 @@ class Store:
         return is_held(self.folder / "locks" / short_hash(plan_id))
 
     @contextmanager
-    def driving(self, plan_id: str) -> Iterator[None]:
+    def driving(self, plan_id: str, noun: str = "plan") -> Iterator[None]:
         """Be the plan's only writer."""
-        busy = PlanError(f"plan {plan_id} is being run by another process", "wait, or run `eventplan cancel`.")
+        cancel = "cancel" if noun == "plan" else f"{noun} cancel {plan_id}"
+        busy = PlanError(f"{noun} {plan_id} is being run by another process", f"wait, or run `eventplan {cancel}`.")
         if self.folder is None:
             driven, token = self.log.memory.setdefault("driven", {}), object()
             if driven.setdefault(plan_id, token) is not token:

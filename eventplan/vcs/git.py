@@ -31,7 +31,7 @@ def clean_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
 
 
-def _environment(cwd: Path, hermetic: bool) -> dict[str, str]:
+def git_environment(cwd: Path, hermetic: bool) -> dict[str, str]:
     if not hermetic:
         return {name: value for name, value in clean_environment().items() if not _FORM_VARIABLES.fullmatch(name)}
     kept = {name: value for name, value in os.environ.items() if name == "GIT_EXEC_PATH" or name[:4] != "GIT_"}
@@ -51,7 +51,7 @@ def run_git(
 
     With `attended` it keeps the terminal, so that ssh and gpg can ask for a passphrase.
     """
-    environment = {**_environment(cwd, hermetic), "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C", **(env or {})}
+    environment = {**git_environment(cwd, hermetic), "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C", **(env or {})}
     command = ["git", "-C", str(cwd), *arguments]
     try:
         # In its own session, so that Ctrl-C reaches the runner alone and is not taken for a failure of git's.

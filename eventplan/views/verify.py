@@ -11,6 +11,7 @@ from eventplan.domain.errors import EventplanError, StoreError, ValidationError
 from eventplan.domain.fold import fold
 from eventplan.domain.state import DeliveryState, PlanState
 from eventplan.domain.work import MergeStrategy
+from eventplan.store.campaigns import load_campaign
 from eventplan.store.projections import Plans
 from eventplan.store.store import BrokenHistoryError, Store
 from eventplan.vcs.commits import object_named, require_commit
@@ -76,6 +77,25 @@ def verify(store: Store, plan_id: str, head: str | None = None) -> Verification:
     if rebuilt := not (sound and store.results_are_sound(plan_id)):
         store.log.rebuild()
     return Verification(plan_id, True, plan.version, plan.head, projections_rebuilt=rebuilt)
+
+
+def verify_campaign(store: Store, campaign_id: str, head: str | None) -> Verification:
+    """Its own chain, and each of its plans through the last hash that the campaign saw of it."""
+    try:
+        campaign = load_campaign(store, campaign_id)
+        _check_objects(store, campaign.created, set())
+    except StoreError as error:
+        version = error.event.version if isinstance(error, BrokenHistoryError) else 1
+        return Verification(campaign_id, False, version - 1, "", str(error), version)
+    whole = Verification(campaign_id, True, campaign.version, campaign.head)
+    if head and not any(event.hash == head for event in store.log.events(campaign_id)):
+        return replace(whole, ok=False, problem=f"no event of campaign {campaign_id} has the hash {head}")
+    for name, member in campaign.members.items():
+        if member.report.head or store.has(member.plan_id):
+            if not (one := verify(store, member.plan_id, member.report.head)).ok:
+                return replace(whole, ok=False, problem=f"{name}: {one.problem}", version=one.version)
+            whole = replace(whole, events=whole.events + one.events)
+    return whole
 
 
 def verify_commit(store: Store | None, root: Path, name: str, plan_id: str | None) -> Verification:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from abc import abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +18,7 @@ from eventplan.sandbox.blueprint import Blueprint
 from eventplan.sandbox.boundaries import PROJECT, Boundaries
 from eventplan.sandbox.confinement import require_confined, strictest, why_unconfined
 from eventplan.sandbox.processes import Stopper, end_marked
-from eventplan.sandbox.sandboxes import Sandboxes, check_overlays, draw_blueprints
+from eventplan.sandbox.sandboxes import Commons, Sandboxes, check_overlays, draw_blueprints
 from eventplan.store.output import OutputFile
 from eventplan.store.store import Store, short_hash
 from eventplan.workers.base import Tell, Workers
@@ -42,6 +43,8 @@ class SandboxedWorkers(Workers):
         # The scheduler bounds how many run.
         self._threads = ThreadPoolExecutor(sys.maxsize, "eventplan-worker")
         self._stoppers: dict[JobKey, Stopper] = {}
+        # Shared by the plans of a campaign, whose attempts are bounded together.
+        self.slots: threading.Semaphore | None = None
 
     def open(self, store: Store, plan: PlanState, origin: Origin, tell: Tell) -> list[ev.Fact]:
         self._store, self._tell = store, tell
@@ -77,7 +80,7 @@ class SandboxedWorkers(Workers):
                 stopper.stop()
 
         try:
-            ended = self._perform(job, write, stopper)
+            ended = self._in_a_slot(job, write, stopper)
             if failures:
                 raise failures[0]
             if path := output.finish():
@@ -89,6 +92,16 @@ class SandboxedWorkers(Workers):
             return error
         finally:
             del self._stoppers[job.key]
+
+    def _in_a_slot(self, job: Job, on_output: Callable[[bytes], None], stopper: Stopper) -> Ended:
+        while self.slots and not self.slots.acquire(timeout=0.1):
+            if stopper.requested:
+                return Ended(job.key, lost=True)
+        try:
+            return self._perform(job, on_output, stopper)
+        finally:
+            if self.slots:
+                self.slots.release()
 
     def stop(self, key: JobKey) -> None:
         if stopper := self._stoppers.get(key):
@@ -108,9 +121,10 @@ class LocalWorkers(SandboxedWorkers):
         home: str | os.PathLike[str] | None = None,
         aside: bool = False,
         act: Act | None = None,
+        commons: Commons | None = None,
     ) -> None:
         super().__init__(boundaries, aside)
-        self._home, self._act = home, act
+        self._home, self._act, self._commons = home, act, commons
         self.sandboxes: Sandboxes | None = None
 
     def _connect(self, plan: PlanState, origin: Origin, after_crash: bool) -> list[ev.Fact]:
@@ -119,7 +133,7 @@ class LocalWorkers(SandboxedWorkers):
         # A resumed or imported plan may be on another machine than the one that accepted it.
         if plan.sandboxes and (wanted := strictest(plan.settings, (sub.spec for sub in plan.subplans.values()))):
             require_confined([why_unconfined(wanted)])
-        self.sandboxes = Sandboxes(self._store.trees, self._marker, self._home)
+        self.sandboxes = Sandboxes(self._store.trees, self._marker, self._home, commons=self._commons)
         check_overlays(self._boundaries, obstacle := self.sandboxes.namespace_obstacle(self._boundaries))
         blueprints, warnings = draw_blueprints(self._boundaries, self._store, plan.settings, origin, obstacle is None)
         self.sandboxes.use(blueprints, self._boundaries.registry)

@@ -69,6 +69,8 @@ def _carry_out(run: Run) -> Flow[None]:
                 control.collect(run, request.version)
             case cmd.Deliver():
                 yield from delivering.deliver(run, request)
+            case cmd.NoteEnding():
+                delivering.note_ending(run, request.ended)
             case cmd.Undo():
                 yield from delivering.undo(run)
             case cmd.Recover():

@@ -3,14 +3,14 @@
 import re
 import shlex
 from dataclasses import replace
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
 from eventplan.domain import events as ev
 from eventplan.domain.commands import Deliver, Publish
 from eventplan.domain.decide.checks import CancelledError, judge
 from eventplan.domain.decide.run import Flow, HaltError, Run
 from eventplan.domain.effects import Landing, OpenWorkers, PrepareDelivery, PrepareUndo, Write
-from eventplan.domain.errors import EventplanError, MergeConflictError, PlanError
+from eventplan.domain.errors import EventplanError, MergeConflictError, PlanError, ValidationError
 from eventplan.domain.machines import PLAN
 from eventplan.domain.moves import command, require, way_on
 from eventplan.domain.state import DeliveryState, PlanState, Stage
@@ -18,7 +18,6 @@ from eventplan.domain.wording import some
 
 # The user's files may change while they are checked, and are then checked again.
 MAX_ROUNDS = 3
-_R = TypeVar("_R", bound=Deliver)
 
 
 def deliver(run: Run, request: Deliver) -> Flow[None]:
@@ -46,11 +45,17 @@ def note_ending(run: Run, ended: ev.PullRequestEnded) -> None:
         run.emit(ended)
 
 
-def deliverable(plan: PlanState, request: _R) -> _R:
+def deliverable(plan: PlanState, request: Deliver) -> Deliver:
+    if isinstance(request, Publish):
+        return publishable(plan, request)
+    _require_deliverable(plan, request)
+    return request
+
+
+def publishable(plan: PlanState, request: Publish) -> Publish:
     """The request with its defaults written out, or a refusal."""
-    if not isinstance(request, Publish):
-        _require_deliverable(plan, request)
-        return request
+    if (home := plan.created.repository) and not (request.forge or request.forge_url):
+        request = replace(request, forge=home.forge, forge_url=home.forge_url)
     if not plan.has_passed and not plan.collected:
         refusal = MergeConflictError if plan.stage is Stage.CONFLICTED else PlanError
         raise refusal(f"cannot publish plan {plan.id}: {plan.error or 'it has not passed'}", f"run `{way_on(plan)}`.")
@@ -59,7 +64,7 @@ def deliverable(plan: PlanState, request: _R) -> _R:
     names = [one.branch for one in plan.landed() if one.branch]
     pushed = next((one.branch for one in reversed(made) if one.pull_request), None)
     slug = re.sub(r"\W+", "-", plan.created.name.lower(), flags=re.ASCII).strip("-")[:50]
-    unnamed = f"eventplan/{slug if slug not in ('', 'plan') else plan.id.lower()}"
+    unnamed = f"eventplan/{slug if slug not in ('', 'plan') else (home.campaign if home else plan.id).lower()}"
     branch = request.branch or pushed or plan.settings.pull_request.branch or (names or [unnamed])[-1]
     if (last := next((one for one in reversed(made) if one.branch == branch), None)) is None:
         return replace(request, branch=branch)
@@ -77,6 +82,11 @@ def _again(plan: PlanState, request: Deliver, flag: str) -> str:
 
 
 def _require_deliverable(plan: PlanState, request: Deliver) -> None:
+    if (home := plan.created.repository) and request.branch is None:
+        hint = f"run `{command('publish', plan)}`; or, with no forge, `{command('apply', plan, '--branch', 'change')}`."
+        raise ValidationError(
+            f"plan {plan.id} is for a clone of {home.name}, and has no files of yours to change", hint
+        )
     if plan.stage is Stage.CONFLICTED and not plan.collected:
         raise MergeConflictError(f"cannot apply plan {plan.id}: it has conflicts", f"run `{way_on(plan)}`.")
     if plan.has_passed or plan.collected or plan.delivery or not PLAN.allows(plan.stage, ev.ApplyStarted):

@@ -1,0 +1,272 @@
+"""Every `campaign` command is one method here. The engine is imported only by those that drive plans."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from msgspec.structs import replace
+
+from eventplan.domain.campaigns import Action, CampaignState, RepositoryAdded, RepositorySkipped
+from eventplan.domain.errors import ValidationError
+from eventplan.domain.events import Fact, Repository
+from eventplan.engine.opening import ProjectStore
+from eventplan.store.campaigns import find_campaign, load_campaign, no_campaigns, record
+from eventplan.store.location import find_root, find_store
+from eventplan.store.store import Store
+from eventplan.store.subscribers import OnEvent, subscribed
+from eventplan.views.campaigns import (
+    CampaignStatus,
+    Change,
+    RepositoryStatus,
+    campaign_status,
+    distinct_changes,
+    report_of,
+)
+
+if TYPE_CHECKING:
+    from eventplan.campaign.finding import Found
+    from eventplan.domain.commands import Publish
+    from eventplan.plan.schema import Plan
+
+StrPath = str | os.PathLike[str]
+Names = StrPath | Sequence[StrPath]
+
+
+def _listed(names: Names) -> list[str]:
+    return [os.fspath(names)] if isinstance(names, str | os.PathLike) else [os.fspath(name) for name in names]
+
+
+class Campaign:
+    """The campaigns in a folder's store. A `campaign_id` may be a unique prefix, or None for the latest, and `repo`
+    keeps a call to some repositories. A call returns the status of those, also when some of them failed.
+    """
+
+    def __init__(self, path: StrPath = ".", *, store: StrPath | None = None) -> None:
+        self.root = find_root(path)
+        self.store = find_store(self.root, store)
+        self._plans = ProjectStore(self.root, self.store)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._plans.close()
+
+    def _find(self, campaign_id: str | None) -> tuple[Store, str]:
+        if not self._plans.exists():
+            raise no_campaigns()
+        store = self._plans.open()
+        return store, find_campaign(store, campaign_id)
+
+    def _beside(self, path: StrPath) -> Path:
+        return Path(path) if os.path.exists(path) else self.root / path
+
+    def run(
+        self,
+        plan: Plan | StrPath = "eventplan.toml",
+        *,
+        repo: Names = (),
+        repos: StrPath | None = None,
+        org: str | None = None,
+        topic: str | None = None,
+        match: str | None = None,
+        params: Mapping[str, object] | None = None,
+        depth: int = 1,
+        forge: str | None = None,
+        forge_url: str | None = None,
+        dry_run: bool = False,
+        on_event: OnEvent | None = None,
+        workers: object = None,
+    ) -> CampaignStatus:
+        """Run a plan on repositories that are named, listed in the file `repos`, or in an `org`. Pushes nothing."""
+        from eventplan.campaign import finding, template
+        from eventplan.engine import clones, launch
+        from eventplan.plan.schema import Plan
+
+        if [bool(repo), repos is not None, org is not None].count(True) != 1 or ((topic or match) and org is None):
+            hint = "use --repo, --repos FILE or --org NAME. Only --org takes --topic and --match."
+            raise ValidationError("say in one way which repositories the campaign is for", hint)
+        if depth < 0:
+            raise ValidationError("--depth cannot be negative", "0 is all of the history.")
+        clones.clone_seconds()
+        loaded = plan if isinstance(plan, Plan) else Plan.load(self._beside(plan))
+        with launch.cluster(None if dry_run else workers) as client:
+            created, assets = template.describe(loaded, self.root, params or {}, client)
+            if org is not None:
+                found = finding.of_organisation(org, topic, match, forge, forge_url)
+            elif repos is not None:
+                found = finding.named(finding.read_list(file := self._beside(repos)), file.parent, forge, forge_url)
+            else:
+                found = finding.named(_listed(repo), Path(), forge, forge_url)
+            skipped = [{"name": name, "reason": reason} for name, reason in found.skipped.items()]
+            if dry_run:
+                rows = [RepositoryStatus(place.name, "queued") for place in found.places.values()]
+                return CampaignStatus(None, created.name, rows, skipped)
+            if not found.places:
+                raise ValidationError("no repository is left to run on", "--dry-run lists what is found and skipped.")
+            store = self._plans.open(create=True)
+            with store.using_objects():
+                created = replace(created, assets=assets.store(store.trees) if assets.files else None)
+                campaign_id = _create(store, created, found, created.pull_request_base, depth)
+            status = self._work(campaign_id, (), Action.RUN, on_event, client)
+        clones.sweep_clones()
+        return status
+
+    def _work(
+        self,
+        campaign_id: str | None,
+        repo: Names,
+        action: Action,
+        on_event: OnEvent | None,
+        workers: Any = None,
+        dry_run: bool = False,
+        publish: Publish | None = None,
+    ) -> CampaignStatus:
+        from eventplan.campaign.actions import Shared
+        from eventplan.campaign.template import Template
+        from eventplan.campaign.working import CONCERNS, Work
+        from eventplan.engine import launch
+
+        store, campaign_id = self._find(campaign_id)
+        with subscribed(store.log.committed, campaign_id, on_event), store.driving(campaign_id, "campaign"):
+            campaign = load_campaign(store, campaign_id)
+            members, template = campaign.select(_listed(repo)), Template(campaign.created)
+            due = [member for member in members if report_of(store, member, False).state in CONCERNS[action]]
+            if publish and due:
+                _require_a_forge(due[0].repository, publish)
+            with launch.cluster(workers) as client:
+                sized = client and "max_parallel" not in template.plan.model_fields_set
+                shared = Shared(
+                    template, sum(client.nthreads().values()) if sized else template.plan.max_parallel, client, dry_run
+                )
+                shared.publish = publish or shared.publish
+                (work := Work(store, campaign, action, shared)).do(due)
+        members = [member for member in members if member.repository.name in campaign.members]
+        return campaign_status(store, campaign, members, work.reports)
+
+    def status(self, campaign_id: str | None = None, *, repo: Names = ()) -> CampaignStatus:
+        """How each repository stands, as last seen. Asks no forge."""
+        store, campaign_id = self._find(campaign_id)
+        campaign = load_campaign(store, campaign_id)
+        return campaign_status(store, campaign, campaign.select(_listed(repo)))
+
+    def diff(self, campaign_id: str | None = None, *, repo: Names = ()) -> list[Change]:
+        """Each distinct change once, with the repositories that have it."""
+        store, campaign_id = self._find(campaign_id)
+        with store.using_objects():
+            return distinct_changes(store, load_campaign(store, campaign_id).select(_listed(repo)))
+
+    def resume(
+        self,
+        campaign_id: str | None = None,
+        *,
+        repo: Names = (),
+        on_event: OnEvent | None = None,
+        workers: object = None,
+    ) -> CampaignStatus:
+        """Carry on with the repositories that a stopped run did not finish."""
+        return self._work(campaign_id, repo, Action.RESUME, on_event, workers)
+
+    def retry(
+        self,
+        campaign_id: str | None = None,
+        *,
+        repo: Names = (),
+        on_event: OnEvent | None = None,
+        workers: object = None,
+    ) -> CampaignStatus:
+        """Try again what failed or was cancelled."""
+        return self._work(campaign_id, repo, Action.RETRY, on_event, workers)
+
+    def cancel(self, campaign_id: str | None = None, *, repo: Names = ()) -> CampaignStatus:
+        """Stop the repositories that have not finished, whichever process runs them, and wait until they have."""
+        store, campaign_id = self._find(campaign_id)
+        names = [one.name for one in self.status(campaign_id, repo=repo).repositories]
+        for name in (names if repo else [None]) if store.is_live(campaign_id) else ():
+            store.request_cancel(campaign_id, name)
+        while (status := self.status(campaign_id, repo=repo)).live:
+            if repo and status.counts.keys().isdisjoint(("queued", "running")):
+                return status
+            time.sleep(0.1)
+        return self._work(campaign_id, repo, Action.CANCEL, None)
+
+    def publish(
+        self,
+        campaign_id: str | None = None,
+        *,
+        repo: Names = (),
+        draft: bool = False,
+        forge: str | None = None,
+        forge_url: str | None = None,
+        dry_run: bool = False,
+        on_event: OnEvent | None = None,
+    ) -> CampaignStatus:
+        """Push each result that is ready, and open or update its pull request."""
+        from eventplan.domain.commands import Publish
+
+        request = Publish(draft=draft, forge=forge, forge_url=forge_url)
+        return self._work(campaign_id, repo, Action.PUBLISH, on_event, None, dry_run, request)
+
+    def sync(
+        self,
+        campaign_id: str | None = None,
+        *,
+        repo: Names = (),
+        dry_run: bool = False,
+        on_event: OnEvent | None = None,
+        workers: object = None,
+    ) -> CampaignStatus:
+        """Read each pull request's state. Where the default branch has moved, run again, check and push."""
+        return self._work(campaign_id, repo, Action.SYNC, on_event, workers, dry_run)
+
+    def merge(
+        self,
+        campaign_id: str | None = None,
+        *,
+        repo: Names = (),
+        dry_run: bool = False,
+        on_event: OnEvent | None = None,
+    ) -> CampaignStatus:
+        """Merge each pull request that is at the commit which was checked, and has no failing or pending check."""
+        return self._work(campaign_id, repo, Action.MERGE, on_event, None, dry_run)
+
+    def close(
+        self,
+        campaign_id: str | None = None,
+        *,
+        repo: Names = (),
+        dry_run: bool = False,
+        on_event: OnEvent | None = None,
+    ) -> CampaignStatus:
+        """Close the open pull requests. Leaving a `with` block is what closes the store."""
+        return self._work(campaign_id, repo, Action.CLOSE, on_event, None, dry_run)
+
+
+def _create(store: Store, created: Fact, found: Found, branch: str | None, depth: int) -> str:
+    from eventplan.engine.loop import new_plan_id, wall_time
+
+    campaign_id = new_plan_id()
+    facts: list[tuple[Fact, str | None]] = [(created, None)]
+    for name, url, site in found.places.values():
+        forge, forge_url = site or (None, None)
+        where = Repository(
+            campaign=campaign_id, name=name, url=url, branch=branch, depth=depth, forge=forge, forge_url=forge_url
+        )
+        facts.append((RepositoryAdded(repository=where, plan_id=new_plan_id()), name))
+    facts += [(RepositorySkipped(reason=reason), name) for name, reason in found.skipped.items()]
+    record(store, campaign_id, CampaignState(), facts, wall_time())
+    return campaign_id
+
+
+def _require_a_forge(repository: Repository, request: Publish) -> None:
+    """A missing token is one refusal, and not a failure of each repository."""
+    from eventplan.delivery.forges.choosing import Site
+    from eventplan.delivery.remote import Address
+
+    given = request.forge or request.forge_url
+    kind, url = (request.forge, request.forge_url) if given else (repository.forge, repository.forge_url)
+    Site.choose(kind, url, [Address.of(repository.url)]).connect().client.close()

@@ -1,0 +1,143 @@
+"""One command over many repositories: several at a time, each on a thread, with one writer of the campaign's stream."""
+
+import os
+import queue
+import threading
+import time
+from collections import deque
+from contextlib import closing, suppress
+
+from msgspec.structs import replace
+
+from eventplan.campaign.actions import Child, EmptyRepositoryError, Shared
+from eventplan.domain import campaigns as facts
+from eventplan.domain.campaigns import Action, CampaignState, Member, RepositoryReported, RepositoryState, report_on
+from eventplan.domain.errors import EventplanError, StoreError
+from eventplan.domain.events import Fact
+from eventplan.domain.state import PlanState
+from eventplan.engine.inbox import REQUEST_POLL_SECONDS
+from eventplan.engine.loop import current_user, wall_time
+from eventplan.sandbox.processes import Stopper
+from eventplan.store.campaigns import record
+from eventplan.store.store import Store
+from eventplan.vcs.disk import remove
+
+# Beyond those whose attempts can run, so that clones are fetched meanwhile.
+_FETCHED_AHEAD = 8
+_STOP_SECONDS = 20
+R = RepositoryState
+_PUSHED = R.READY, R.PUBLISHED, R.FAILED, R.CONFLICTED, R.UNCHANGED, R.QUEUED
+# The repositories that each command has something to do with.
+CONCERNS = {
+    Action.RUN: (R.QUEUED,),
+    Action.RESUME: (R.QUEUED,),
+    Action.RETRY: (R.QUEUED, R.FAILED),
+    Action.CANCEL: (R.QUEUED, R.RUNNING, R.CONFLICTED),
+    Action.PUBLISH: (R.READY,),
+    Action.SYNC: (*_PUSHED, R.CLOSED),
+    Action.MERGE: (R.READY, R.PUBLISHED),
+    Action.CLOSE: _PUSHED,
+}
+
+
+class Work:
+    def __init__(self, store: Store, campaign: CampaignState, action: Action, shared: Shared) -> None:
+        self._store, self._campaign, self._action, self._shared = store, campaign, action, shared
+        self._waiting: deque[Member] = deque()
+        self._running: dict[str, Stopper] = {}
+        self._cancelled: set[str] = set()
+        self._ended: queue.SimpleQueue[tuple[str, Fact | BaseException]] = queue.SimpleQueue()
+        self._unrecorded: list[tuple[Fact, str | None]] = []
+        self.reports: dict[str, RepositoryReported] = {}
+
+    def do(self, members: list[Member]) -> None:
+        self._waiting += members
+        self._unrecorded.append(
+            (
+                facts.CampaignStarted(
+                    action=self._action, repositories=len(members), user=current_user(), pid=os.getpid()
+                ),
+                None,
+            )
+        )
+        with closing(self._shared.commons.supervisors):
+            try:
+                while self._waiting or self._running:
+                    self._start_more()
+                    self._hear()
+            except BaseException:
+                self._stop()
+                raise
+        self._unrecorded.append((facts.CampaignStopped(), None))
+        self._record()
+        if not self._shared.dry_run:
+            remove(self._store.live_folder(self._campaign.id) or "")
+
+    def _record(self) -> None:
+        batch, self._unrecorded = self._unrecorded, []
+        if not self._shared.dry_run:
+            record(self._store, self._campaign.id, self._campaign, batch, wall_time())
+
+    def _start_more(self) -> None:
+        room = self._shared.max_parallel + min(self._shared.max_parallel, _FETCHED_AHEAD) - len(self._running)
+        starting = [self._waiting.popleft() for _ in range(min(room, len(self._waiting)))]
+        self._unrecorded += [(facts.RepositoryStarted(), member.repository.name) for member in starting]
+        self._record()
+        for member in starting:
+            self._running[member.repository.name] = stopper = Stopper()
+            threading.Thread(target=self._work, args=(member, stopper), name="eventplan-child", daemon=True).start()
+
+    def _hear(self) -> None:
+        for name in () if self._shared.dry_run else self._store.take_cancel_requests(self._campaign.id):
+            self._cancelled |= {name} if name else set(self._campaign.members)
+            for cancelled in self._cancelled & self._running.keys():
+                self._running[cancelled].stop()
+            self._waiting = deque(sorted(self._waiting, key=lambda one: one.repository.name not in self._cancelled))
+        with suppress(queue.Empty):
+            name, outcome = self._ended.get(timeout=REQUEST_POLL_SECONDS)
+            del self._running[name]
+            if isinstance(outcome, BaseException):
+                raise outcome
+            self._unrecorded.append((outcome, name))
+            self.reports |= {name: outcome} if isinstance(outcome, RepositoryReported) else {}
+
+    def _stop(self) -> None:
+        """What does not stop in time, such as a wait for the forge, is as safe to leave as to kill."""
+        for stopper in self._running.values():
+            stopper.stop()
+        deadline = time.monotonic() + _STOP_SECONDS
+        with suppress(queue.Empty):
+            while self._running:
+                self._running.pop(self._ended.get(timeout=max(deadline - time.monotonic(), 0))[0], None)
+
+    def _work(self, member: Member, stopper: Stopper) -> None:
+        try:
+            self._ended.put((member.repository.name, self._outcome(member, stopper)))
+        except BaseException as error:
+            self._ended.put((member.repository.name, error))
+
+    def _outcome(self, member: Member, stopper: Stopper) -> Fact:
+        name, child, note = member.repository.name, Child(self._store, member, self._shared, stopper), None
+        try:
+            try:
+                if name not in self._cancelled:
+                    note = child.do(self._action)
+            except KeyboardInterrupt:
+                if name not in self._cancelled:
+                    raise
+            if name in self._cancelled and report_on(child.plan).state is R.QUEUED:
+                Child(self._store, member, self._shared, Stopper()).cancel()
+                child.plan = self._store.load(member.plan_id)
+        except EmptyRepositoryError:
+            return facts.RepositorySkipped(reason="empty")
+        except StoreError:
+            raise  # it is the one store, so every other repository would meet the same
+        except (EventplanError, OSError) as error:
+            return _failed(child.plan, error)
+        return replace(report_on(child.plan), note=note)
+
+
+def _failed(plan: PlanState, error: Exception) -> RepositoryReported:
+    report = report_on(plan)
+    hint = f"\nHint: {error.hint}" if isinstance(error, EventplanError) and error.hint else ""
+    return replace(report, state=R.FAILED if report.state is R.QUEUED else report.state, error=f"{error}{hint}")

@@ -1,0 +1,210 @@
+"""A campaign: one plan file run on many repositories. Its stream names them; each one's work is an ordinary plan."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from eventplan.domain import events as ev
+from eventplan.domain.chain import Event
+from eventplan.domain.errors import ValidationError, did_you_mean
+from eventplan.domain.ids import TreeId
+from eventplan.domain.machines import SAME, IllegalMoveError, Lifecycle, Row
+from eventplan.domain.moves import needs_runner
+from eventplan.domain.state import Delivery, DeliveryState, PlanState, Stage, SubplanState
+
+MAX_REPOSITORIES = 10_000
+
+
+class Action(StrEnum):
+    RUN = "run"
+    RESUME = "resume"
+    RETRY = "retry"
+    CANCEL = "cancel"
+    PUBLISH = "publish"
+    SYNC = "sync"
+    MERGE = "merge"
+    CLOSE = "close"
+
+
+class CampaignStage(StrEnum):
+    NEW = "new"
+    IDLE = "idle"
+    WORKING = "working"
+
+
+class RepositoryState(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    FAILED = "failed"
+    CONFLICTED = "conflicted"
+    UNCHANGED = "unchanged"
+    READY = "ready"
+    PUBLISHED = "published"
+    MERGED = "merged"
+    CLOSED = "closed"
+
+
+class CampaignCreated(ev.Fact, frozen=True, kw_only=True):
+    """A campaign's plan and those that it includes, as JSON text by their paths; its parameters; its assets."""
+
+    name: str
+    user: str
+    plan_file: str
+    plans: dict[str, str]
+    pull_request_base: str | None
+    given: dict[str, str]
+    assets: TreeId | None
+
+
+class RepositoryAdded(ev.Fact, frozen=True, kw_only=True):
+    """A repository is part of the campaign. Its plan will have this id, so that no crash can make two."""
+
+    repository: ev.Repository
+    plan_id: str
+
+
+class RepositorySkipped(ev.Fact, frozen=True, kw_only=True):
+    """A repository is left out, as it is archived or empty."""
+
+    reason: str
+
+
+class CampaignStarted(ev.Fact, frozen=True, kw_only=True):
+    """A process began one command, on this many `repositories`."""
+
+    repositories: int
+    action: Action
+    user: str
+    pid: int
+
+
+class RepositoryStarted(ev.Fact, frozen=True):
+    """That command reached a repository."""
+
+
+class RepositoryReported(ev.Fact, frozen=True, kw_only=True):
+    """How a repository stands when its plan has this `version` and `head`. `note` says why it was passed over."""
+
+    state: RepositoryState
+    version: int = 0
+    head: str | None = None
+    error: str | None = None
+    url: str | None = None
+    note: str | None = None
+
+
+class CampaignStopped(ev.Fact, frozen=True):
+    """The command ended."""
+
+
+C = CampaignStage
+CAMPAIGN_TABLE: list[Row[CampaignStage]] = [
+    Row(CampaignCreated, [C.NEW], C.IDLE),
+    Row(RepositoryAdded, [C.IDLE], SAME),
+    Row(RepositorySkipped, [C.IDLE, C.WORKING], SAME),
+    # From `working` after a crash.
+    Row(CampaignStarted, [C.IDLE, C.WORKING], C.WORKING),
+    Row(RepositoryStarted, [C.WORKING], SAME),
+    Row(RepositoryReported, [C.WORKING], SAME),
+    Row(CampaignStopped, [C.WORKING], C.IDLE),
+]
+CAMPAIGN = Lifecycle(CampaignStage, CAMPAIGN_TABLE)
+_WAITING = RepositoryReported(state=RepositoryState.QUEUED)
+
+
+@dataclass(slots=True)
+class Member:
+    repository: ev.Repository
+    plan_id: str
+    report: RepositoryReported = field(default_factory=lambda: _WAITING)
+    busy: bool = False
+
+
+@dataclass(slots=True)
+class CampaignState:
+    id: str = ""
+    stage: CampaignStage = CampaignStage.NEW
+    version: int = 0
+    head: str = ""
+    creation: CampaignCreated | None = None
+    created_at: str = ""
+    action: Action | None = None
+    members: dict[str, Member] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def created(self) -> CampaignCreated:
+        assert self.creation is not None
+        return self.creation
+
+    def select(self, names: list[str]) -> list[Member]:
+        """All, if none is named. The part after the owner will do where only one has it."""
+        chosen = {}
+        for name in names:
+            found = [name] if name in self.members else [one for one in self.members if one.endswith(f"/{name}")]
+            if len(found) != 1:
+                why = f"is skipped: it is {self.skipped[name]}" if name in self.skipped else "is not in the campaign"
+                why = f"could be {' or '.join(found[:3])}" if found else why
+                hint = did_you_mean(name, list(self.members)) or f"`eventplan campaign status {self.id}` lists them."
+                raise ValidationError(f'the repository "{name}" {why}', hint)
+            chosen[found[0]] = self.members[found[0]]
+        return list((chosen or self.members).values())
+
+
+def fold_campaign(campaign: CampaignState, event: Event, fact: ev.Fact) -> None:
+    campaign.stage, name = CAMPAIGN[campaign.stage, event.type][0][0], event.subplan or ""
+    match fact:
+        case CampaignCreated():
+            campaign.id, campaign.creation, campaign.created_at = event.plan_id, fact, event.at
+        case RepositoryAdded() if name in campaign.members:
+            raise IllegalMoveError("that repository was added before")
+        case RepositoryAdded():
+            campaign.members[name] = Member(fact.repository, fact.plan_id)
+        case RepositorySkipped():
+            campaign.skipped[name] = fact.reason
+            campaign.members.pop(name, None)
+        case CampaignStarted() | CampaignStopped():
+            campaign.action = fact.action if isinstance(fact, CampaignStarted) else None
+            for member in campaign.members.values():
+                member.busy = False
+        case RepositoryStarted():
+            campaign.members[name].busy = True
+        case RepositoryReported():
+            campaign.members[name].report, campaign.members[name].busy = fact, False
+    campaign.version, campaign.head = event.version, event.hash
+
+
+def last_pull_request(plan: PlanState) -> Delivery | None:
+    return next((one for one in reversed(plan.deliveries) if one.url), None)
+
+
+def published(plan: PlanState) -> Delivery | None:
+    """The delivery that gave the pull request the plan's present result."""
+    last = last_pull_request(plan)
+    current = last and last.journal and (last.started.tree, last.base) == (plan.tree, plan.base)
+    return last if current and plan.has_passed else None
+
+
+def _cause(plan: PlanState) -> str:
+    if conflicts := plan.conflicts():
+        return f"conflicts in {conflicts[0].path}"
+    for sub in plan.having(SubplanState.ERRORED):
+        return f"subplan {sub.name}: {(sub.error or '').partition(chr(10))[0]}"
+    on_base = any(one.culprits and one.culprits.failed_on_base for one in plan.checks.values())
+    return (plan.error or "cancelled") + " (it fails without the change too)" * on_base
+
+
+def report_on(plan: PlanState) -> RepositoryReported:
+    last, error = last_pull_request(plan), None
+    if last and last.state in (DeliveryState.MERGED, DeliveryState.CLOSED):
+        state = RepositoryState(last.state.value)
+    elif not plan.has_passed and (plan.stage is Stage.NEW or needs_runner(plan.stage.value)):
+        state = RepositoryState.QUEUED
+    elif not plan.has_passed:
+        state = RepositoryState.CONFLICTED if plan.stage is Stage.CONFLICTED else RepositoryState.FAILED
+        error = _cause(plan)
+    elif plan.tree == plan.base:
+        state = RepositoryState.UNCHANGED
+    else:
+        state = RepositoryState.PUBLISHED if published(plan) else RepositoryState.READY
+    url = last.url if last else None
+    return RepositoryReported(state=state, version=plan.version, head=plan.head or None, error=error, url=url)

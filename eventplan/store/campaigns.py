@@ -1,0 +1,52 @@
+"""Campaigns' streams, which lie in the log beside the plans'."""
+
+from collections.abc import Iterable
+
+from msgspec import to_builtins
+
+from eventplan.domain.campaigns import CampaignState, fold_campaign
+from eventplan.domain.chain import Event, encode, link
+from eventplan.domain.errors import PlanError, ValidationError
+from eventplan.domain.events import Fact
+from eventplan.domain.fold import fact_of
+from eventplan.domain.machines import IllegalMoveError
+from eventplan.store.store import BrokenHistoryError, Store
+
+
+def no_campaigns() -> PlanError:
+    return PlanError("no campaigns yet in this folder", "start one with `eventplan campaign run`.")
+
+
+def find_campaign(store: Store, prefix: str | None) -> str:
+    """The latest for None."""
+    if not (known := store.campaigns()):
+        raise no_campaigns()
+    found = known[:1] if prefix is None else [one for one in known if prefix and one.startswith(prefix.upper())]
+    if len(found) != 1:
+        why = f'"{prefix}" matches several campaigns' if found else f'no campaign has the id "{prefix}"'
+        raise ValidationError(why, f"the latest are {', '.join((found or known)[:5])}.")
+    return found[0]
+
+
+def load_campaign(store: Store, campaign_id: str) -> CampaignState:
+    campaign = CampaignState()
+    for event in store.chained(campaign_id, 0, ""):
+        try:
+            fold_campaign(campaign, event, fact_of(event))
+        except (IllegalMoveError, LookupError) as error:
+            raise BrokenHistoryError(event, error) from None
+    return campaign
+
+
+def record(
+    store: Store, campaign_id: str, campaign: CampaignState, facts: Iterable[tuple[Fact, str | None]], at: str
+) -> None:
+    """Commit facts, each with the repository that it is about."""
+    batch = []
+    for fact, name in facts:
+        version = campaign.version
+        event = Event(0, campaign_id, version + 1, fact.type, name, at, version or None, to_builtins(fact), "")
+        event.hash = link(campaign.head, event, text := encode(event.data))
+        fold_campaign(campaign, event, fact)
+        batch.append((event, text))
+    store.commit(batch)

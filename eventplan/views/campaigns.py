@@ -1,0 +1,133 @@
+"""How a campaign's repositories stand, and its changes with the equal ones together."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+
+from msgspec.structs import replace
+
+from eventplan.domain.campaigns import CampaignState, Member, RepositoryReported, RepositoryState, report_on
+from eventplan.domain.ids import EMPTY, Entry, Record
+from eventplan.store.store import Store
+from eventplan.views.status import to_json
+
+R = RepositoryState
+
+
+@dataclass(slots=True)
+class RepositoryStatus:
+    """`url` is its pull request's. `note` says why the last command passed it over, or what a dry run would do."""
+
+    name: str
+    state: str
+    plan_id: str | None = None
+    error: str | None = None
+    url: str | None = None
+    note: str | None = None
+
+
+@dataclass(slots=True)
+class CampaignStatus:
+    """`to_json()` is what `eventplan campaign status --json` prints. A dry run of `run` has no `id`."""
+
+    id: str | None
+    name: str
+    repositories: list[RepositoryStatus]
+    skipped: list[Record]
+    counts: dict[str, int] = field(default_factory=dict)
+    # Each `cause`, with the `repositories` that have it.
+    failures: list[Record] = field(default_factory=list)
+    ok: bool = True
+    live: bool = False
+    head: str | None = None
+    next: str | None = None
+
+    def to_json(self) -> Record:
+        record: Record = to_json(self)
+        return record
+
+
+@dataclass(slots=True)
+class Change:
+    """`patch` is the first repository's. The others' add and remove the same lines in the same files."""
+
+    repositories: list[str]
+    plan_id: str
+    files: list[str]
+    patch: str
+
+
+def report_of(store: Store, member: Member, campaign_is_live: bool) -> RepositoryReported:
+    """A plan that has not moved since the campaign last saw it need not be read."""
+    report = member.report
+    if store.last_version(member.plan_id) != report.version:
+        report = report_on(store.load(member.plan_id))
+    running = report.state is R.QUEUED and ((campaign_is_live and member.busy) or store.is_live(member.plan_id))
+    return replace(report, state=R.RUNNING) if running else report
+
+
+def _cause(member: Member, error: str) -> str:
+    cause, repository = error.partition("\n")[0], member.repository
+    for own in (repository.url, repository.url.removesuffix(".git"), repository.name, member.plan_id):
+        cause = re.sub(rf"(?<![\w-]){re.escape(own)}(?![\w-])", "…", cause)
+    return re.sub(r"\d+ ms\b", "… ms", re.sub(r"^(subplan [^[:]*)\[.*?\]:", r"\1[…]:", cause))
+
+
+def _next(campaign: CampaignState, counts: Counter[str]) -> str | None:
+    on_a_forge = any(member.repository.forge for member in campaign.members.values())
+    ways = [
+        (R.QUEUED, "resume"),
+        (R.READY, "publish" if on_a_forge else "diff"),
+        (R.PUBLISHED, "merge"),
+        (R.FAILED, "retry"),
+    ]
+    return next((f"eventplan campaign {command} {campaign.id}" for state, command in ways if counts[state]), None)
+
+
+def campaign_status(
+    store: Store, campaign: CampaignState, members: list[Member], fresh: Mapping[str, RepositoryReported] = {}
+) -> CampaignStatus:
+    """`fresh` are reports that the campaign has not recorded, as of a dry run."""
+    live, rows, causes = store.is_live(campaign.id), [], dict[str, list[str]]()
+    for member in members:
+        report = fresh.get(name := member.repository.name) or report_of(store, member, live)
+        plan_id = member.plan_id if report.version else None
+        rows.append(RepositoryStatus(name, str(report.state), plan_id, report.error, report.url, report.note))
+        if report.error:
+            causes.setdefault(_cause(member, report.error), []).append(name)
+    counts = Counter(row.state for row in rows)
+    return CampaignStatus(
+        id=campaign.id,
+        name=campaign.created.name,
+        repositories=rows,
+        skipped=[{"name": name, "reason": reason} for name, reason in campaign.skipped.items()],
+        counts={str(state): counts[state] for state in R if counts[state]},
+        failures=[{"cause": c, "repositories": names} for c, names in sorted(causes.items(), key=lambda p: -len(p[1]))],
+        ok=not causes,
+        live=live,
+        head=campaign.head,
+        next=None if live else _next(campaign, counts),
+    )
+
+
+def distinct_changes(store: Store, members: list[Member]) -> list[Change]:
+    """Of the plans that passed. The commonest first."""
+    from eventplan.vcs.patches import patch
+
+    trees = store.trees
+
+    @cache
+    def shown(diff: tuple[tuple[str, tuple[Entry | None, Entry | None]], ...]) -> bytes:
+        old, new = (trees.write(EMPTY, {path: pair[side] for path, pair in diff}) for side in (0, 1))
+        return patch(trees, old, new)
+
+    groups: dict[bytes, Change] = {}
+    for member in members:
+        if (plan := store.load(member.plan_id)).has_passed and not plan.collected and plan.tree != plan.base:
+            text = shown(tuple((diff := trees.diff(plan.base, plan.tree)).items()))
+            substance = re.sub(rb"(?m)^(index |@@ | ).*\n", b"", text)
+            first = Change([], plan.id, list(diff), text.decode(errors="surrogateescape"))
+            groups.setdefault(substance, first).repositories.append(member.repository.name)
+    return sorted(groups.values(), key=lambda change: -len(change.repositories))
