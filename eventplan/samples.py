@@ -87,14 +87,42 @@ needs = ["use-sum", "f-strings"]
 }
 
 
-def write_demo(folder: Path | None) -> Path:
-    root = (folder or Path(tempfile.mkdtemp(prefix="eventplan-demo-"))).resolve()
-    require_empty(root)
+_CAMPAIGN = """\
+name = "Use f-strings everywhere"
+assets = ["codemods.py"]
+checks = ["UNITTEST"]
+
+[subplans.f-strings]
+call = "codemods:use_f_strings"
+"""
+# How each repository's shop.py differs from the sample's: equal changes, another change, none, and one that breaks.
+_SHOPS = {
+    **dict.fromkeys(("tea", "coffee", "cocoa"), ("", "")),
+    "bakery": ("name", "loaf"),
+    "modern": ('"%s: %s" % (name, price)', 'f"{name}: {price}"'),
+    "legacy": ('"%s: %s" % (name, price)', '"%s: %s" % (name, price)[:2]'),
+}
+
+
+def _commit(root: Path, files: dict[str, str]) -> None:
     root.mkdir(parents=True, exist_ok=True)
     tests = json.dumps(f"{shlex.quote(sys.executable)} -m unittest", ensure_ascii=False)[1:-1]
-    for name, text in _DEMO.items():
+    for name, text in files.items():
         (root / name).write_text(text.replace("UNITTEST", tests))
     who = "-c", "user.name=eventplan", "-c", "user.email=eventplan@localhost"
     for command in (("init", "-b", "main"), ("add", "."), (*who, "commit", "-m", "A small shop")):
         git(root, *command, hermetic=True)
+
+
+def write_demo(folder: Path | None, campaign: bool) -> Path:
+    root = (folder or Path(tempfile.mkdtemp(prefix="eventplan-demo-"))).resolve()
+    require_empty(root)
+    if not campaign:
+        _commit(root, _DEMO)
+        return root
+    listed = {"repositories.txt": "".join(f"shops/{name}\n" for name in _SHOPS), ".gitignore": "shops/\n"}
+    _commit(root, {"eventplan.toml": _CAMPAIGN, "codemods.py": _DEMO["codemods.py"], **listed})
+    for name, (old, new) in _SHOPS.items():
+        shared = {file: _DEMO[file] for file in (".gitignore", "test_shop.py")}
+        _commit(root / "shops" / name, shared | {"shop.py": _DEMO["shop.py"].replace(old, new)})
     return root

@@ -84,6 +84,7 @@ def test_the_commands_run(page, shop):
 @pages_with("toml")
 def test_the_plans_are_valid(page, shop):
     (shop / "../client").mkdir()
+    shop.write({"bump.sh": ""})
     for block in code_blocks(page, "toml"):
         shop.write({"plan.toml": block})
         assert shop.project.validate(Plan.load(shop / "plan.toml"))

@@ -6,9 +6,9 @@ import socket
 import distributed
 import pytest
 
-from eventplan import ConfigurationError
+from eventplan import Campaign, ConfigurationError
 from tests.cluster import Cluster
-from tests.support import after, edit, is_running, pid_in, states, subplan, wait_for
+from tests.support import Repo, after, edit, is_running, make_plan, pid_in, states, subplan, wait_for
 from tests.test_agents import AGENTS, agent
 
 
@@ -190,3 +190,13 @@ def test_inputs_environments_rivals_and_repairs(repo, workers, out, tmp_path):
     repair = {"run": 'grep Culprit "$EVENTPLAN_FEEDBACK" && cp dist/built mended'}
     repo.applied(subplans, workers=workers, prepare=prepare, checks=[check], repair=repair, **settings)
     assert (repo.read("mended"), (out / "installs").read_text()) == ("2\n", "\n\n")
+
+
+def test_a_campaigns_attempts(repo, workers, tmp_path):
+    paths = [Repo.create(tmp_path / name).root for name in "xy"]
+    with Campaign(repo.root) as campaigns:
+        plan = make_plan({"a": 'echo "${WORKER:-here} ${EVENTPLAN_REPOSITORY##*/}" > b.txt'}, checks=["true"])
+        assert campaigns.run(plan, repo=paths, workers=workers).counts == {"ready": 2}
+        assert [("+here" in one.patch, one.patch[-2]) for one in campaigns.diff()] == [
+            (workers == "local", n) for n in "xy"
+        ]

@@ -7,6 +7,7 @@ from pathlib import Path
 import typer
 
 import eventplan
+from eventplan.domain.campaigns import CAMPAIGN_TABLE
 from eventplan.domain.events import FACTS
 from eventplan.domain.machines import ATTEMPT_TABLE, DELIVERY_TABLE, PLAN_TABLE, SUBPLAN_TABLE
 
@@ -35,30 +36,29 @@ def commands():
 
     group = typer.main.get_command(app)
     parts = [_table(["Before any command", "Meaning"], map(_option, group.params))]
-    for name, command in group.commands.items():
+    nested = {f"campaign {name}": command for name, command in group.commands.pop("campaign").commands.items()}
+    for name, command in (group.commands | nested).items():
         arguments = [item for item in command.params if item.param_type_name == "argument"]
         arguments = [item.metavar if item.required else f"[{item.metavar}]" for item in arguments]
-        options = [_option(item) for item in command.params if item.name not in ("plan_id", "as_json")]
+        options = [_option(item) for item in command.params if item.name not in ("plan_id", "campaign_id", "as_json")]
         json = ["[--json]"] if any(item.name == "as_json" and not item.hidden for item in command.params) else []
         parts.append(f"### `{' '.join([name, *arguments, *json])}`\n\n{command.help}\n")
         parts += [_table(["Argument", "Meaning"], options)] if options else []
     return "\n".join(parts)
 
 
-def project():
+def methods(owner):
     rows = []
-    for name in [name for kind in reversed(eventplan.Project.__mro__) for name in vars(kind)]:
+    for name in [name for kind in reversed(owner.__mro__) for name in vars(kind)]:
         if not name.startswith("_"):
-            method = getattr(eventplan.Project, name)
+            method = getattr(owner, name)
             signature = inspect.signature(method)
             bare = [
                 item.replace(annotation=item.empty) for item in signature.parameters.values() if item.name != "self"
             ]
             call = str(inspect.Signature(bare)).replace(repr(print), "print")
             rows.append([f"`{name}{call}`", _doc(method)])
-    return (
-        f"`Project(path='.', *, store=None)`: {_doc(eventplan.Project)}\n\n{_table(['Method', 'What it does'], rows)}"
-    )
+    return f"`{owner.__name__}(path='.', *, store=None)`: {_doc(owner)}\n\n{_table(['Method', 'What it does'], rows)}"
 
 
 def errors():
@@ -93,7 +93,9 @@ def lifecycle(table):
 
 PARTS = {
     "commands": commands,
-    "project": project,
+    "project": lambda: methods(eventplan.Project),
+    "campaign": lambda: methods(eventplan.Campaign),
+    "campaign-lifecycle": lambda: lifecycle(CAMPAIGN_TABLE),
     "errors": errors,
     "events": events,
     "plan-lifecycle": lambda: lifecycle(PLAN_TABLE),

@@ -4,11 +4,10 @@ import logging
 import queue
 import threading
 from collections.abc import Callable
+from typing import Any
 
-from eventplan.views.status import PlanStatus
 
-
-def in_background(drive: Callable[..., PlanStatus]) -> tuple[str, threading.Thread]:
+def in_background(drive: Callable[..., Any]) -> tuple[str, threading.Thread]:
     """Call `drive(on_event=...)`. Returns the plan's id at its first event, or raises what refused it before that."""
     first: queue.SimpleQueue[str | Exception] = queue.SimpleQueue()
     started = threading.Event()

@@ -9,6 +9,8 @@ from eventplan.domain.errors import ValidationError
 from eventplan.frontends.cli.app import At, Json, PlanId, app, option, project
 from eventplan.frontends.cli.reading import show_event
 from eventplan.frontends.cli.terminal import columns, complain, one_line, say, say_json
+from eventplan.project import plans_of
+from eventplan.views.status import PlanStatus
 
 
 @app.command()
@@ -48,15 +50,16 @@ def verify(
     commit: Annotated[str | None, option("REV", "Prove that this commit is what a plan checked and delivered.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Check a plan's chain, transitions, files and merges."""
-    result = project().verify(plan_id, head=head, commit=commit)
+    """Check a plan's or a campaign's chain, transitions, files and merges."""
+    result = (here := project()).verify(plan_id, head=head, commit=commit)
     if as_json:
         say_json(result)
     elif result.ok and result.commit:
         say(f"Commit {result.commit[:12]} is what plan {result.plan_id} delivered, and its log verifies.", "green")
         say("\n".join(f"  ✓ passed: {check}" for check in result.checks) or "  That plan has no checks.")
     elif result.ok:
-        say(f"Plan {result.plan_id} verifies: {result.events} events, head {result.head}", "green")
+        noun = "Campaign" if result.plan_id in plans_of(here).open().campaigns() else "Plan"
+        say(f"{noun} {result.plan_id} verifies: {result.events} events, head {result.head}", "green")
     if result.projections_rebuilt:
         say("The projections were damaged, and have been rebuilt from the log.", err=True)
     if result.problem:
@@ -101,7 +104,7 @@ def export(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")],
     plan_id: PlanId = None,
 ) -> None:
-    """Write a plan, with its trees and output, as one file."""
+    """Write a plan or a campaign, with its trees and output, as one file."""
     project().export(plan_id, output=output)
     say(f"Wrote {output}", err=True)
 
@@ -112,7 +115,8 @@ def import_plan(
 ) -> None:
     """Verify an export and add it to the store. Runs nothing."""
     status = project().import_(file)
-    return say_json(status) if as_json else say(f"Plan {status.id} verifies, and is in the store.")
+    noun = "Plan" if isinstance(status, PlanStatus) else "Campaign"
+    return say_json(status) if as_json else say(f"{noun} {status.id} verifies, and is in the store.")
 
 
 @app.command()

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 
-from eventplan.frontends.cli import planning, driving, revising, landing, reading, auditing, serving
+from eventplan.frontends.cli import planning, driving, revising, landing, reading, auditing, serving, campaigns
 from eventplan.frontends.cli.app import app, as_typed
 from eventplan.frontends.cli.terminal import complain, say, say_json
 from eventplan.domain.errors import EventplanError, ValidationError, public_name

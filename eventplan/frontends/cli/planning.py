@@ -17,14 +17,21 @@ def demo(
     folder: Annotated[
         Path | None, typer.Argument(metavar="DIR", help="A new folder. Default: a temporary one.")
     ] = None,
+    campaign: Annotated[
+        bool, typer.Option("--campaign", help="Make several repositories, and run a campaign.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Make a small sample project and run its plan."""
     from eventplan.frontends.cli.progress import progress
 
-    sample = Project.demo(folder)
+    sample = Project.demo(folder, campaign=campaign)
     say(f"Made a sample project in {sample.root}", err=True)
     work_in(str(sample.root), None if Project(sample.root).store == sample.store else str(sample.store))
+    if campaign:
+        from eventplan.frontends.cli.campaigns import work
+
+        return work("run", as_json, load_plan(None), repos="repositories.txt")
     here = project()
     with progress(here) as on_event:
         status = here.run(load_plan(None), on_event=on_event)

@@ -5,15 +5,18 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from functools import partial, wraps
-from itertools import accumulate, islice
+from itertools import islice
 from typing import Any
 
 from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
+from eventplan.campaign.calls import Campaign
 from eventplan.domain.errors import EventplanError, ValidationError
 from eventplan.frontends.background import in_background
+from eventplan.frontends.mcp.campaigns import CampaignTools
+from eventplan.frontends.mcp.paging import page
 from eventplan.plan import loading
 from eventplan.plan.schema import Plan
 from eventplan.project import Project
@@ -37,21 +40,8 @@ with summary=true for the changed files, and with offset=0 for the patch. status
 These answers come in pages: while one has a `next_offset`, pass that as `offset` to get more. With neither
 `summary` nor `offset`, an answer is whole, and may be too long for you.
 To correct a result, use drop, amend or rebase rather than running the plan again."""
-# Clients refuse answers past about 25,000 tokens, and each answer is sent twice: as text and as data.
-PAGE_CHARS = 24_000
 _SUMMARY_ITEMS = 20
-_READING = "validate", "status", "events", "diff", "why", "verify"
-
-
-def _page(items: list[Any], offset: int, limit: int | None) -> tuple[list[Any], int | None]:
-    """The items from `offset`: `limit` of them, or else as many as fit. Then the next offset, if there are more."""
-    if offset < 0 or (limit is not None and limit < 1):
-        raise ValidationError("`offset` cannot be negative, and `limit` must be at least 1")
-    rest = items[offset:]
-    if limit is None:
-        sizes = accumulate(len(json.dumps(item)) for item in rest)
-        limit = next((count or 1 for count, size in enumerate(sizes) if size > PAGE_CHARS), len(rest))
-    return rest[:limit], offset + limit if limit < len(rest) else None
+_READING = "validate", "status", "events", "diff", "why", "verify", "campaign_status", "campaign_diff"
 
 
 def _summary(status: Answer) -> Answer:
@@ -68,8 +58,9 @@ def _summary(status: Answer) -> Answer:
     return short | {"counts": counts, "states": Counter(sub["state"] for sub in subplans)}
 
 
-class _Tools:
+class _Tools(CampaignTools):
     def __init__(self, project: Project) -> None:
+        super().__init__(Campaign(project.root, store=project.store), self._plan)
         self._project = project
 
     def _plan(self, path: str | None, text: str | None) -> Plan:
@@ -160,7 +151,7 @@ class _Tools:
         status = self._project.status(id).to_json()
         if offset is None and limit is None:
             return _summary(status) if summary else status
-        subplans, following = _page(sorted(status["subplans"], key=lambda sub: sub["index"]), offset or 0, limit)
+        subplans, following = page(sorted(status["subplans"], key=lambda sub: sub["index"]), offset or 0, limit)
         return _summary(status) | {"subplans": subplans, "next_offset": following}
 
     def events(self, id: str | None = None, after: int = 0, limit: int = 200) -> Answer:
@@ -185,7 +176,7 @@ class _Tools:
         plan_id = self._project.status(id).id
         files = self._project.changes(plan_id, subplan=subplan, attempt=attempt, rival=rival, path=path or ()).files
         if summary:
-            listed, following = _page(list(files.items()), offset or 0, limit)
+            listed, following = page(list(files.items()), offset or 0, limit)
             return {"files": dict(listed), "count": len(files), "next_offset": following}
         patch = self._project.diff(plan_id, subplan=subplan, attempt=attempt, rival=rival, path=path or ()).decode(
             errors="replace"
@@ -193,7 +184,7 @@ class _Tools:
         if offset is None and limit is None:
             return {"files": files, "patch": patch}
         # A line of a minified file can be longer than a page.
-        lines, following = _page(re.findall(r"[^\n]{1,2000}\n?|\n", patch), offset or 0, limit)
+        lines, following = page(re.findall(r"[^\n]{1,2000}\n?|\n", patch), offset or 0, limit)
         return {"patch": "".join(lines), "next_offset": following}
 
     def cancel(self, id: str | None = None, subplan: str | None = None) -> Answer:
@@ -231,7 +222,8 @@ def _served(tool: Callable[..., Answer]) -> Callable[..., Answer]:
 
 def serve(project: Project, allow_apply: bool, allow_publish: bool) -> None:
     server, tools = MCPServer("eventplan", instructions=_INSTRUCTIONS, log_level="WARNING"), _Tools(project)
-    writing = ["run", "cancel", "drop", "amend", "rebase", *["apply"] * allow_apply, *["publish"] * allow_publish]
+    writing = ["run", "cancel", "drop", "amend", "rebase", "campaign_run", "campaign_control"]
+    writing += ["apply"] * allow_apply + ["publish", "campaign_land"] * allow_publish
     for name in (*_READING, *writing):
         hints = ToolAnnotations(read_only_hint=name in _READING)
         server.tool(annotations=hints)(_served(getattr(tools, name)))

@@ -1,0 +1,193 @@
+"""`eventplan campaign`: one plan on many repositories."""
+
+import atexit
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from eventplan.domain.wording import count, some
+from eventplan.frontends.cli.app import (
+    Forge,
+    ForgeUrl,
+    Json,
+    Params,
+    PlanFile,
+    Workers,
+    app,
+    load_plan,
+    option,
+    project,
+    read_params,
+)
+from eventplan.frontends.cli.terminal import one_line, pour, say, say_json
+
+if TYPE_CHECKING:
+    from eventplan.campaign.calls import Campaign
+    from eventplan.views.campaigns import CampaignStatus
+
+group = typer.Typer(
+    help="Run one plan on many repositories, through to merged pull requests.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+app.add_typer(group, name="campaign")
+
+Id = Annotated[
+    str | None, typer.Argument(metavar="ID", help="A campaign's id or a unique prefix. Default: the latest.")
+]
+Repo = Annotated[list[str] | None, option("NAME", "Only this repository. Repeat it.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done; change nothing.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+
+
+def _campaigns() -> "Campaign":
+    from eventplan.campaign.calls import Campaign
+
+    here = Campaign(".", store=project().store)
+    atexit.register(here.__exit__)
+    return here
+
+
+def work(command: str, as_json: bool, *arguments: object, **options: object) -> None:
+    from eventplan.frontends.cli.campaign_render import campaign_progress, show_campaign
+
+    here = _campaigns()
+    method: Callable[..., CampaignStatus] = getattr(here, command)
+    with campaign_progress(here, command) as on_event:
+        status = method(*arguments, on_event=on_event, **options)
+    say_json(status) if as_json else show_campaign(status)
+    raise typer.Exit(0 if status.ok else 1)
+
+
+@group.command()
+def run(
+    plan: PlanFile = None,
+    repo: Annotated[list[str] | None, option("URL_OR_PATH", "A repository. Repeat it.")] = None,
+    repos: Annotated[Path | None, option("FILE", "A list of repositories, one a line.")] = None,
+    org: Annotated[str | None, option("NAME", "Every repository of an organisation, group or user.")] = None,
+    topic: Annotated[str | None, option("TOPIC", "Of those, only the ones with this topic.")] = None,
+    match: Annotated[str | None, option("GLOB", "Of those, only the ones whose name matches.")] = None,
+    param: Params = None,
+    max_parallel: Annotated[int | None, option("N", "How many attempts run at once, in all.")] = None,
+    depth: Annotated[int, option("N", "How many commits of history to clone; 0 for all.")] = 1,
+    forge: Forge = None,
+    forge_url: ForgeUrl = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the repositories.")] = False,
+    workers: Workers = None,
+    as_json: Json = False,
+) -> None:
+    """Clone each repository, and run and check the plan there. Pushes nothing."""
+    from eventplan.plan.loading import with_overrides
+
+    loaded = load_plan(plan)
+    loaded = loaded if max_parallel is None else with_overrides(loaded, {"max_parallel": max_parallel})
+    which = {"repo": repo or (), "repos": repos, "org": org, "topic": topic, "match": match}
+    how = {"params": read_params(param), "depth": depth, "forge": forge, "forge_url": forge_url, "workers": workers}
+    work("run", as_json, loaded, dry_run=dry_run, **which, **how)
+
+
+@group.command()
+def status(campaign_id: Id = None, repo: Repo = None, as_json: Json = False) -> None:
+    """Show how each repository stands, with failures grouped by cause."""
+    from eventplan.frontends.cli.campaign_render import show_campaign
+
+    found = _campaigns().status(campaign_id, repo=repo or ())
+    say_json(found) if as_json else show_campaign(found, whole=True)
+
+
+@group.command()
+def diff(campaign_id: Id = None, repo: Repo = None, as_json: Json = False) -> None:
+    """Show each distinct change once, with the repositories that have it."""
+    from eventplan.frontends.cli.pager import page_diff
+
+    changes = (here := _campaigns()).diff(campaign_id, repo=repo or ())
+    if as_json:
+        return say_json(changes)
+    text = "".join(
+        f"# Change {number} of {len(changes)}, in {len(change.repositories):,}:\n"
+        + "".join(f"#   {one_line(name, 500)}\n" for name in change.repositories)
+        + f"{change.patch}\n"
+        for number, change in enumerate(changes, 1)
+    ).encode(errors="surrogateescape")
+    if not changes:
+        return say("No repository has a change that passed.", err=True)
+    page_diff(text, here.root) if sys.stdout.isatty() else pour([text])
+
+
+@group.command()
+def resume(campaign_id: Id = None, repo: Repo = None, workers: Workers = None, as_json: Json = False) -> None:
+    """Carry on with a campaign whose runner stopped."""
+    work("resume", as_json, campaign_id, repo=repo or (), workers=workers)
+
+
+@group.command()
+def retry(campaign_id: Id = None, repo: Repo = None, workers: Workers = None, as_json: Json = False) -> None:
+    """Try again in the repositories that failed."""
+    work("retry", as_json, campaign_id, repo=repo or (), workers=workers)
+
+
+@group.command()
+def cancel(campaign_id: Id = None, repo: Repo = None, as_json: Json = False) -> None:
+    """Stop a campaign, or some of its repositories, from any terminal."""
+    from eventplan.frontends.cli.campaign_render import show_campaign
+
+    found = _campaigns().cancel(campaign_id, repo=repo or ())
+    say_json(found) if as_json else show_campaign(found)
+
+
+@group.command()
+def publish(
+    campaign_id: Id = None,
+    repo: Repo = None,
+    draft: Annotated[bool, typer.Option("--draft", help="Open them as drafts.")] = False,
+    forge: Forge = None,
+    forge_url: ForgeUrl = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Open or update a pull request for each repository that is ready."""
+    work(
+        "publish", as_json, campaign_id, repo=repo or (), draft=draft, forge=forge, forge_url=forge_url, dry_run=dry_run
+    )
+
+
+@group.command()
+def sync(
+    campaign_id: Id = None, repo: Repo = None, dry_run: DryRun = False, workers: Workers = None, as_json: Json = False
+) -> None:
+    """Read the pull requests' states, and bring those that are behind up to date."""
+    work("sync", as_json, campaign_id, repo=repo or (), dry_run=dry_run, workers=workers)
+
+
+def _after_asking(
+    command: str, campaign_id: str | None, repo: list[str], dry_run: bool, yes: bool, as_json: bool
+) -> None:
+    if sys.stdin.isatty() and not (yes or dry_run):
+        planned = getattr(_campaigns(), command)(campaign_id, repo=repo, dry_run=True)
+        if names := [one.name for one in planned.repositories if one.note == f"would {command}"]:
+            say(f"{command.title()} {count(len(names), 'pull request')}, in {some(names)}? [y/N]", "bold", err=True)
+            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+                say("Nothing was changed.", err=True)
+                raise typer.Exit(1)
+            # Only what was agreed to, although another's checks may have ended meanwhile.
+            campaign_id, repo = planned.id, names
+    work(command, as_json, campaign_id, repo=repo, dry_run=dry_run)
+
+
+@group.command()
+def merge(
+    campaign_id: Id = None, repo: Repo = None, dry_run: DryRun = False, yes: Yes = False, as_json: Json = False
+) -> None:
+    """Merge the pull requests that have no failing or pending check."""
+    _after_asking("merge", campaign_id, repo or [], dry_run, yes, as_json)
+
+
+@group.command()
+def close(
+    campaign_id: Id = None, repo: Repo = None, dry_run: DryRun = False, yes: Yes = False, as_json: Json = False
+) -> None:
+    """Close the open pull requests."""
+    _after_asking("close", campaign_id, repo or [], dry_run, yes, as_json)

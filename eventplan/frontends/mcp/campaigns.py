@@ -1,0 +1,93 @@
+"""An agent's tools for campaigns. Each is one call on `Campaign`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+from eventplan.campaign.calls import Campaign
+from eventplan.domain.ids import Record
+from eventplan.frontends.background import in_background
+from eventplan.frontends.mcp.paging import PAGE_CHARS, page
+from eventplan.plan.schema import Plan
+from eventplan.views.campaigns import CampaignStatus
+
+
+def _short(status: CampaignStatus, offset: int = 0) -> Record:
+    whole = status.to_json()
+    repositories, following = page(whole["repositories"], offset, None)
+    failures = [
+        one | {"count": len(one["repositories"]), "repositories": one["repositories"][:10]} for one in status.failures
+    ]
+    return whole | {
+        "repositories": repositories,
+        "next_offset": following,
+        "failures": failures[:20],
+        "skipped": status.skipped[:50],
+    }
+
+
+class CampaignTools:
+    def __init__(self, campaigns: Campaign, load: Callable[[str | None, str | None], Plan]) -> None:
+        self._campaigns, self._load = campaigns, load
+
+    def _begun(self, work: Callable[..., CampaignStatus], dry_run: bool, wait_seconds: float) -> Record:
+        if dry_run:
+            return _short(work(dry_run=True))
+        campaign_id, thread = in_background(work)
+        thread.join(min(max(wait_seconds, 0), 600))
+        return self.campaign_status(campaign_id)
+
+    def campaign_run(
+        self,
+        path: str | None = None,
+        text: str | None = None,
+        repo: list[str] | None = None,
+        repos: str | None = None,
+        org: str | None = None,
+        topic: str | None = None,
+        match: str | None = None,
+        params: dict[str, str] | None = None,
+        dry_run: bool = False,
+        wait_seconds: float = 0,
+    ) -> Record:
+        """Run a plan on many repositories: `repo` paths or URLs, a `repos` list file, or a forge's `org`.
+
+        It pushes nothing. Call campaign_status until `live` is false. Each `plan_id` works with the other tools.
+        """
+        run = partial(self._campaigns.run, self._load(path, text), repo=repo or (), repos=repos, org=org, topic=topic)
+        return self._begun(partial(run, match=match, params=params), dry_run, wait_seconds)
+
+    def campaign_status(self, id: str | None = None, repo: list[str] | None = None, offset: int = 0) -> Record:
+        """Counts by state, failures by cause, and a page of the repositories."""
+        return _short(self._campaigns.status(id, repo=repo or ()), offset)
+
+    def campaign_diff(self, id: str | None = None, repo: list[str] | None = None, offset: int = 0) -> Record:
+        """A page of the distinct changes, each with its repositories. For the rest of a `cut` patch, call diff."""
+        changes = [
+            {"count": len(one.repositories), "repositories": one.repositories[:100], "plan_id": one.plan_id}
+            | {"patch": one.patch[: PAGE_CHARS // 2], "cut": len(one.patch) > PAGE_CHARS // 2}
+            for one in self._campaigns.diff(id, repo=repo or ())
+        ]
+        return dict(zip(("changes", "next_offset"), page(changes, offset, None), strict=True))
+
+    def campaign_control(
+        self,
+        action: Literal["retry", "resume", "cancel"],
+        id: str | None = None,
+        repo: list[str] | None = None,
+        wait_seconds: float = 0,
+    ) -> Record:
+        """Retry the repositories that failed, resume those that were cut short, or cancel."""
+        work = partial(getattr(self._campaigns, action), id, repo=repo or ())
+        return _short(work()) if action == "cancel" else self._begun(work, False, wait_seconds)
+
+    def campaign_land(
+        self,
+        action: Literal["publish", "sync", "merge", "close"],
+        id: str | None = None,
+        repo: list[str] | None = None,
+        dry_run: bool = False,
+        wait_seconds: float = 0,
+    ) -> Record:
+        """Open a campaign's pull requests, bring them up to date, merge those that are green, or close them."""
+        return self._begun(partial(getattr(self._campaigns, action), id, repo=repo or ()), dry_run, wait_seconds)
