@@ -1,0 +1,1 @@
+"""Merging a file by its syntax. It needs the [merge] extra."""

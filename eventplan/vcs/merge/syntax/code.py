@@ -1,0 +1,219 @@
+"""Merging source code and data, on tree-sitter. The result is made only of slices of the three files."""
+
+import pkgutil
+import re
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import tree_sitter
+from tree_sitter import Node
+
+from eventplan.vcs.merge.syntax import layout
+from eventplan.vcs.merge.syntax.languages import Language, Members, Naming
+from eventplan.vcs.merge.syntax.sequences import ClashError, Item, Row, align, merge_text
+
+# In an import, the names that are brought in are those before a comma, a closing bracket, `from` or the end.
+_IMPORTED = re.compile(rb"""([\w$]+)\s*(?=[,)};]|from\s+["']|\Z)""")
+
+
+@cache
+def _grammar(name: str) -> tree_sitter.Language:
+    return tree_sitter.Language(pkgutil.resolve_name(name)())
+
+
+def _is_comment(node: Node) -> bool:
+    return node.type.endswith("comment")
+
+
+def _name_of(node: Node, naming: Naming | None) -> bytes | None:
+    if naming is None:
+        return None
+    if not isinstance(naming, str):
+        return found[found.lastindex or 0] if (found := naming.search(node.text or b"")) else None
+    part: Node | None = node
+    for step in filter(None, naming.split("/")):
+        part = part and (part.named_child(int(step)) if step.isdigit() else part.child_by_field_name(step))
+    return b"".join(part.text.split()).strip(b"\"'") if part and part.text else None
+
+
+class _File:
+    def __init__(self, language: Language, text: bytes) -> None:
+        self._language, self.text = language, text
+        self.root = tree_sitter.Parser(_grammar(language.grammar)).parse(text).root_node
+        if self.root.has_error:
+            raise ClashError
+
+    def members(self, node: Node) -> Members | None:
+        members, parent = self._language.members.get(node.type), node.parent
+        if members and members.within:
+            label = f"{parent.type} {(_name_of(parent, '0') or b'').decode(errors='replace')}" if parent else ""
+            return members if re.fullmatch(members.within, label) else None
+        return members
+
+    def span(self, node: Node) -> tuple[int, int]:
+        """Without the blank lines that some grammars count as part of a node."""
+        if node == self.root:
+            return 0, len(self.text)
+        text = self.text[node.start_byte : node.end_byte]
+        return node.end_byte - len(text.lstrip()), node.start_byte + len(text.rstrip())
+
+    def children(self, node: Node) -> tuple[list[Item], bytes]:
+        """Its children, and what is left after the last."""
+        language, text, members = self._language, self.text, self.members(node)
+        (done, last), items = self.span(node), list[Item]()
+        children = [(child, *span) for child in node.children if (span := self.span(child))[0] < span[1]]
+        for number, (child, start, end) in enumerate(children):
+            lead, is_comment = text[done:start], _is_comment(child)
+            after = text[end : children[number + 1][1]] if number + 1 < len(children) else b"\n\n"
+            ends_its_line = items and is_comment and not lead.strip() and b"\n" not in lead
+            if ends_its_line or (child.type == ";" and items and members and not (lead or items[-1].tail)):
+                items[-1].tail += text[done:end]
+            elif child.type == "," and members and members.commas:
+                if lead or not items or items[-1].tail:
+                    raise ClashError
+                items[-1].comma = True
+            elif child.type in language.attached or (
+                is_comment and after.count(b"\n") < 2 and (items or node != self.root)
+            ):
+                continue
+            else:
+                items.append(self._item(child, members, lead, text[start:end]))
+            done = end
+        return items, text[done:last]
+
+    def _item(self, node: Node, members: Members | None, lead: bytes, body: bytes) -> Item:
+        comments = lead.lstrip()
+        item = Item(node.type, lead[: len(lead) - len(comments)], comments, body, node=node, inert=_is_comment(node))
+        is_module = (
+            members and members.commas and node.parent and node.parent.child_by_field_name("module_name") == node
+        )
+        item.name = _name_of(node, members.names.get(node.type)) if members and not is_module else None
+        item.repeatable = node.type in self._language.imports
+        return item
+
+    def definitions(self, intact: set[bytes]) -> Counter[tuple[bytes, ...]]:
+        """How often each name is defined in one place, at most; and how often each comment occurs."""
+        found, stack = Counter[tuple[bytes, ...]](), [(self.root, tuple[bytes, ...]())]
+        comments = Counter[tuple[bytes, ...]]()
+        while stack:
+            node, scope = stack.pop()
+            members, here = self.members(node), list[bytes]()
+            for child in node.named_children:
+                if child.type in self._language.imports:
+                    here += _IMPORTED.findall(re.sub(rb"(#|//).*", b"", child.text or b""))
+                elif _is_comment(child):
+                    comments[b"#", child.text or b""] += 1
+                else:
+                    name = _name_of(child, members.names.get(child.type)) if members else None
+                    here += [name] if name else []
+                    if child.named_child_count and (child.text or b"").strip() not in intact:
+                        stack.append((child, (*scope, name) if name else scope))
+            for name, times in Counter(here).items() if len(here) > 1 else ():
+                found[*scope, name] = max(found[*scope, name], times)
+        return found + comments
+
+
+class _Piece(NamedTuple):
+    """Where a child is to lie in the result, if that parses as it was meant to."""
+
+    start: int
+    end: int
+    kind: str
+    depth: int
+
+
+def _rival_edits(versions: Sequence[list[Item]], rows: list[Row]) -> bool:
+    """Whether the sides edited different parts of one expression. Each edit was made for the whole of it."""
+    fixed = [tuple(item.body for item in items if not item.name) for items in versions]
+    edited = [row for row in rows if all(row) and len({item.body for item in row if item}) > 1]
+    return len(set(fixed)) == 3 and (len(edited) != 1 or len(set(map(len, fixed))) > 1)
+
+
+class _Merge:
+    def __init__(self, language: Language, files: list[_File], deadline: float) -> None:
+        self._language, self._files, self._deadline = language, files, deadline
+        self.text = bytearray()
+        self.pieces: list[_Piece] = []
+        # Children that one side gave whole, in which nothing can have been doubled.
+        self.intact: set[bytes] = set()
+
+    def node(self, nodes: list[Node], texts: list[bytes], depth: int) -> None:
+        if time.monotonic() > self._deadline:
+            raise TimeoutError
+        base, ours, theirs = texts
+        alike = len({node.type for node in nodes}) == 1 and all(node.child_count for node in nodes)
+        if alike and len({*texts}) == 3 and nodes[0].type not in self._language.atoms:
+            size, count = len(self.text), len(self.pieces)
+            try:
+                return self._children(nodes, depth)
+            except ClashError:
+                del self.text[size:], self.pieces[count:]
+        self.text += merge_text(base, ours, theirs)
+
+    def _children(self, nodes: list[Node], depth: int) -> None:
+        versions, rests = zip(
+            *(file.children(node) for file, node in zip(self._files, nodes, strict=True)), strict=True
+        )
+        rows, members = align(*versions), self._files[1].members(nodes[1])
+        if nodes[0].start_point.row == nodes[0].end_point.row and _rival_edits(versions, rows):
+            raise ClashError
+        with_commas = bool(members and members.commas)
+        commas = layout.commas(rows, versions) if with_commas else [False] * len(rows)
+        spaces = layout.spaces(rows, versions, b" " if with_commas else self._new_line(nodes[1]))
+        for row, space, comma in zip(rows, spaces, commas, strict=True):
+            self._row(row, space, comma, depth + 1)
+        self.text += merge_text(*rests)
+
+    def _new_line(self, node: Node) -> bytes:
+        text = self._files[1].text
+        line = text[text.rfind(b"\n", 0, node.start_byte) + 1 : node.start_byte]
+        return (b"\r\n" if b"\r\n" in text else b"\n") + re.sub(rb"\S", b" ", line)
+
+    def _row(self, row: Row, space: bytes, comma: bool, depth: int) -> None:
+        item = layout.present(row)
+        # What both added is as if each had edited nothing into it.
+        blank = Item("", b"", b"", b"")
+        sides = [row.base or blank, row.ours, row.theirs] if row.ours and row.theirs else [item] * 3
+        base, ours, theirs = (side or blank for side in sides)
+        self.text += space + merge_text(base.comments, ours.comments, theirs.comments)
+        start, nodes = len(self.text), [side.node for side in (base, ours, theirs) if side.node]
+        if len(nodes) == 3:
+            self.node(nodes, [base.body, ours.body, theirs.body], depth)
+        else:
+            self.text += merge_text(b"", ours.body, theirs.body)
+        if (made := bytes(self.text[start:])) in (ours.body, theirs.body):
+            self.intact.add(made)
+        if not item.inert:
+            self.pieces.append(
+                _Piece(start, len(self.text), theirs.kind if base.kind == ours.kind else ours.kind, depth)
+            )
+        self.text += b"," * comma + merge_text(base.tail, ours.tail, theirs.tail)
+
+
+def _places(file: _File, piece: _Piece) -> Iterator[_Piece]:
+    chain, node = [], file.root.descendant_for_byte_range(piece.start, piece.start + 1)
+    while node:
+        chain.append(node)
+        node = node.parent
+    return (
+        _Piece(*file.span(one), one.type, depth) for depth, one in enumerate(reversed(chain)) if depth == piece.depth
+    )
+
+
+def merge_code(language: Language, texts: list[bytes], deadline: float) -> bytes:
+    files = [_File(language, text) for text in texts]
+    merge = _Merge(language, files, deadline)
+    merge.node([file.root for file in files], texts, 0)
+    result = _File(language, bytes(merge.text))
+    if not all(piece in _places(result, piece) for piece in merge.pieces):
+        raise ClashError
+    doubled = {name: times for name, times in result.definitions(merge.intact).items() if times > 1}
+    base, ours, theirs = (file.definitions(merge.intact) if doubled else Counter() for file in files)
+    for name, times in doubled.items():
+        added_by_both = ours[name] + theirs[name] - base[name] if name[0] == b"#" else 1
+        if times > max(ours[name], theirs[name], added_by_both):
+            raise ClashError
+    return result.text

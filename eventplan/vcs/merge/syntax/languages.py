@@ -1,0 +1,189 @@
+"""Each language as data: which nodes' children may come in any order, and what names such a child.
+
+A child that has no name here keeps its place, so two that are inserted at one place conflict. That is why the variants
+of an enum, the items of a YAML sequence and the statements of a function are left out.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+# A path of fields, or of positions among the named children, that leads to the name; "" for the whole text. Or a
+# pattern whose first group is the name.
+Naming = str | re.Pattern[bytes]
+
+
+@dataclass(frozen=True)
+class Members:
+    names: Mapping[str, Naming]
+    commas: bool = False
+    # If given, it holds only where the type and the name of the parent, with a space between, match this.
+    within: str = ""
+
+
+@dataclass(frozen=True)
+class Language:
+    # The grammar's module, and its function.
+    grammar: str
+    suffixes: tuple[str, ...]
+    members: Mapping[str, Members]
+    # Several of these may have one name, and each defines the names that it brings in.
+    imports: tuple[str, ...] = ()
+    # These belong to the node that follows them, as a comment does.
+    attached: tuple[str, ...] = ()
+    # These are merged as text, whatever the grammar sees in them.
+    atoms: tuple[str, ...] = ("string", "template_string", "string_literal")
+
+
+def _named(*types: str, by: Naming = "name") -> dict[str, Naming]:
+    return dict.fromkeys(types, by)
+
+
+_REQUIREMENT = re.compile(rb"""["']([\w.-]+)""")
+
+_PYTHON_DEFINITIONS: dict[str, Naming] = _named("function_definition", "class_definition") | {
+    "decorated_definition": "definition/name",
+    "expression_statement": re.compile(rb"^(\w+)\s*(?::|=[^=])"),
+}
+_PYTHON_IMPORTS: dict[str, Naming] = {"import_statement": "", "import_from_statement": "module_name"}
+PYTHON = Language(
+    "tree_sitter_python:language",
+    (".py", ".pyi"),
+    {
+        "module": Members(_PYTHON_DEFINITIONS | _PYTHON_IMPORTS),
+        "block": Members(_PYTHON_DEFINITIONS, within="class_definition .*"),
+        "import_from_statement": Members(_named("dotted_name", "aliased_import", by=""), commas=True),
+        "dictionary": Members({"pair": "key"}, commas=True),
+        "argument_list": Members({"keyword_argument": "name"}, commas=True),
+        "set": Members({"string": ""}, commas=True),
+        "list": Members({"string": ""}, commas=True, within="assignment __all__"),
+        "tuple": Members({"string": ""}, commas=True, within="assignment __all__"),
+    },
+    imports=tuple(_PYTHON_IMPORTS),
+)
+
+_TESTS = {"expression_statement": re.compile(rb"""^(?:it|test|describe|context)[.\w]*\(\s*(["'`].+?["'`])\s*,""")}
+_DECLARATIONS: dict[str, Naming] = _named("function_declaration", "generator_function_declaration", "class_declaration")
+_DECLARATIONS |= _named(
+    "interface_declaration", "type_alias_declaration", "enum_declaration", "abstract_class_declaration"
+)
+_EXPORT = (
+    rb"^export\s+(?:(?:async|abstract|declare)\s+)*(?:function\*?|class|const|let|var|interface|type|enum)\s+([\w$]+)"
+)
+_ASSIGNED = rb"""^((?:it|test|describe)[.\w]*\(\s*["'`].+?["'`]|[\w$.]*(?:exports|prototype)\.[\w$]+(?=\s*=[^=]))"""
+JAVASCRIPT = Language(
+    "tree_sitter_javascript:language",
+    (".js", ".mjs", ".cjs", ".jsx"),
+    {
+        "program": Members(
+            _DECLARATIONS
+            | _named("lexical_declaration", "variable_declaration", by="0/name")
+            | _named("import_statement", by="source")
+            | _named("expression_statement", by=re.compile(_ASSIGNED))
+            | {"export_statement": re.compile(_EXPORT + rb"""|^export[^;]*?from\s*(["'].+["'])""")}
+        ),
+        "statement_block": Members(_TESTS),
+        "class_body": Members(
+            _named("method_definition", "public_field_definition") | {"field_definition": "property"}
+        ),
+        "object": Members(
+            {"pair": "key", "shorthand_property_identifier": "", "method_definition": "name"}, commas=True
+        ),
+        "named_imports": Members({"import_specifier": ""}, commas=True),
+        "export_clause": Members({"export_specifier": ""}, commas=True),
+        **dict.fromkeys(("interface_body", "object_type"), Members(_named("property_signature", "method_signature"))),
+    },
+    imports=("import_statement",),
+    attached=("decorator",),
+)
+TYPESCRIPT = replace(JAVASCRIPT, grammar="tree_sitter_typescript:language_typescript", suffixes=(".ts", ".mts", ".cts"))
+TSX = replace(JAVASCRIPT, grammar="tree_sitter_typescript:language_tsx", suffixes=(".tsx",))
+
+GO = Language(
+    "tree_sitter_go:language",
+    (".go",),
+    {
+        "source_file": Members(
+            {"function_declaration": "name", "import_declaration": ""}
+            | {"method_declaration": re.compile(rb"^func \((?:\w+ )?\*?(\w+(?:\[.*?\])?\) \w+)")}
+            | _named("type_declaration", "var_declaration", "const_declaration", by=re.compile(rb"^\w+ (\w+)"))
+        ),
+        "import_spec_list": Members({"import_spec": "path"}),
+        "field_declaration_list": Members(_named("field_declaration")),
+        "interface_type": Members(_named("method_elem")),
+        "literal_value": Members({"keyed_element": "0"}, commas=True),
+    },
+    imports=("import_spec",),
+    atoms=("interpreted_string_literal", "raw_string_literal"),
+)
+
+_RUST_ITEMS = Members(
+    _named("function_item", "function_signature_item", "struct_item", "enum_item", "trait_item", "mod_item")
+    | _named("const_item", "static_item", "type_item", "macro_definition", "extern_crate_declaration")
+    | {"impl_item": re.compile(rb"^([^{]+)"), "use_declaration": re.compile(rb"use ([\w:]*::(?=\{)|[^;]+)")}
+)
+RUST = Language(
+    "tree_sitter_rust:language",
+    (".rs",),
+    {
+        **dict.fromkeys(("source_file", "declaration_list"), _RUST_ITEMS),
+        "use_list": Members(_named("identifier", "self", "scoped_identifier", "use_as_clause", by=""), commas=True),
+        "field_declaration_list": Members(_named("field_declaration"), commas=True),
+        "field_initializer_list": Members(
+            {"field_initializer": "field", "shorthand_field_initializer": ""}, commas=True
+        ),
+    },
+    imports=("use_declaration",),
+    attached=("attribute_item",),
+    atoms=("string_literal", "raw_string_literal", "line_comment", "block_comment"),
+)
+
+_JAVA_TYPES = _named("class_declaration", "interface_declaration", "enum_declaration", "record_declaration")
+_JAVA_BODY = Members(
+    _JAVA_TYPES
+    | _named("method_declaration")
+    | _named("field_declaration", "constant_declaration", by="declarator/name")
+)
+JAVA = Language(
+    "tree_sitter_java:language",
+    (".java",),
+    {
+        "program": Members(_JAVA_TYPES | {"import_declaration": ""}),
+        **dict.fromkeys(("class_body", "interface_body", "enum_body_declarations"), _JAVA_BODY),
+        "element_value_array_initializer": Members({"class_literal": ""}, commas=True),
+    },
+    imports=("import_declaration",),
+)
+
+JSON = Language("tree_sitter_json:language", (".json", ".jsonc"), {"object": Members({"pair": "key"}, commas=True)})
+
+TOML = Language(
+    "tree_sitter_toml:language",
+    (".toml",),
+    {
+        "document": Members(_named("pair", "table", by="0")),
+        **dict.fromkeys(("table", "table_array_element"), Members({"pair": "0"})),
+        "inline_table": Members({"pair": "0"}, commas=True),
+        "array": Members(
+            {"string": _REQUIREMENT},
+            commas=True,
+            within="pair (.*dependencies|requires|features|members|dev|tests?|docs|lint)",
+        ),
+    },
+)
+
+YAML = Language(
+    "tree_sitter_yaml:language",
+    (".yaml", ".yml"),
+    {
+        "block_mapping": Members({"block_mapping_pair": "key"}),
+        "flow_mapping": Members({"flow_pair": "key"}, commas=True),
+    },
+    atoms=("block_scalar", "plain_scalar", "single_quote_scalar", "double_quote_scalar"),
+)
+
+LANGUAGES = {
+    suffix: language
+    for language in (PYTHON, JAVASCRIPT, TYPESCRIPT, TSX, GO, RUST, JAVA, JSON, TOML, YAML)
+    for suffix in language.suffixes
+}

@@ -1,0 +1,84 @@
+"""How often a merge by syntax gives what people committed, on the files that conflict in real merges.
+
+    python tools/merge_study.py [--merges N] [--keep FOLDER] REPOSITORY...
+
+A file counts if git's merge of the two parents has a conflict in its content, whatever its language. Two files are the
+same if they have the same lines, in any order, but for blank lines and trailing commas. `--keep` writes out
+the versions of each file that was settled another way than people did.
+"""
+
+import argparse
+import os
+import subprocess
+import tempfile
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from eventplan.vcs.merge.syntax.merging import merge_by_syntax
+
+
+def git(repository, *arguments, env=None):
+    return subprocess.run(["git", "-C", repository, *arguments], capture_output=True, env=env).stdout
+
+
+def conflicted_files(repository, limit):
+    """Each one's merge and path; its base, ours and theirs; and what was committed."""
+    objects = os.fsdecode(git(repository, "rev-parse", "--path-format=absolute", "--git-path", "objects")).strip()
+    merges = git(repository, "rev-list", "--min-parents=2", "--max-parents=2", "--parents", f"-{limit}", "HEAD")
+    with tempfile.TemporaryDirectory() as scratch:
+        # What git writes as it merges stays out of the repository.
+        env = os.environ | {"GIT_OBJECT_DIRECTORY": scratch, "GIT_ALTERNATE_OBJECT_DIRECTORIES": objects}
+        for merge, *parents in map(str.split, merges.decode().splitlines()):
+            stages = defaultdict(dict)
+            for row in git(repository, "merge-tree", "--write-tree", "--no-messages", "-z", *parents, env=env).split(
+                b"\0"
+            )[1:]:
+                about, _, path = os.fsdecode(row).partition("\t")
+                if path:
+                    stages[path][about[-1]] = about.split()[1]
+            for path, blobs in stages.items():
+                if {"2", "3"} <= blobs.keys():
+                    names = *(blobs.get(stage) for stage in "123"), f"{merge}:{path}"
+                    yield merge, path, [git(repository, "cat-file", "blob", n, env=env) if n else b"" for n in names]
+
+
+def lines_of(text):
+    return Counter(filter(None, (line.rstrip().removesuffix(b",") for line in text.splitlines())))
+
+
+def study(files, keep):
+    counts = Counter()
+    for merge, path, (*sides, committed) in files:
+        counts["files"] += 1
+        if (result := merge_by_syntax(path, *sides)) is not None:
+            counts["settled"] += 1
+            counts["same"] += (same := lines_of(result) == lines_of(committed))
+            if keep and not same:
+                (folder := keep / f"{merge[:10]}-{path.replace('/', '-')}").mkdir(parents=True, exist_ok=True)
+                for name, text in zip(
+                    ("base", "ours", "theirs", "committed", "result"), (*sides, committed, result), strict=True
+                ):
+                    (folder / name).write_bytes(text)
+    return counts
+
+
+def row(name, counts):
+    files, settled, same = (counts[key] for key in ("files", "settled", "same"))
+    return f"| {name} | {files:,} | {settled:,} | {same:,} | {same / (files or 1):.0%} | {same / (settled or 1):.0%} |"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("repositories", nargs="+")
+    parser.add_argument("--merges", type=int, default=100_000, help="the latest so many of each")
+    parser.add_argument("--keep", type=Path)
+    options, total = parser.parse_args(), Counter()
+    print("| Project | Conflicting files | Settled | As committed | Of all | Of the settled |\n" + "|---" * 6 + "|")
+    for repository in options.repositories:
+        total += (counts := study(conflicted_files(repository, options.merges), options.keep))
+        print(row(repository, counts), flush=True)
+    print(row("All", total))
+
+
+if __name__ == "__main__":
+    main()
