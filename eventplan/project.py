@@ -211,16 +211,24 @@ class Project:
         rerun: bool = False,
         take: str | None = None,
         edit: bool = False,
+        agent: str | None = None,
         on_event: OnEvent | None = None,
         workers: object = None,
     ) -> PlanStatus:
-        """Resolve conflicts in exactly one of the three ways, and carry the plan on."""
+        """Resolve conflicts in exactly one of the four ways, and carry the plan on."""
         from eventplan.domain.commands import Resolve
+        from eventplan.engine.launch import resolver
 
-        if [rerun, take is not None, edit].count(True) != 1:
-            raise ValidationError("choose one way to resolve", "use --rerun, --take SUBPLAN or --edit.")
-        how = Resolving.RERUN if rerun else Resolving.EDIT if edit else Resolving.TAKE
-        return self._carry_on(plan_id, [Resolve(how, take)], on_event, workers)
+        ways = {
+            Resolving.RERUN: rerun,
+            Resolving.TAKE: take is not None,
+            Resolving.EDIT: edit,
+            Resolving.AGENT: agent is not None,
+        }
+        if len(chosen := [how for how, given in ways.items() if given]) != 1:
+            raise ValidationError("choose one way to resolve", "use --rerun, --take SUBPLAN, --edit or --agent NAME.")
+        spec = None if agent is None else resolver(self._plans.with_files(plan_id)[1], agent)
+        return self._carry_on(plan_id, [Resolve(chosen[0], take, spec)], on_event, workers)
 
     def drop(
         self,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from eventplan.domain.errors import ValidationError
+from eventplan.domain.lockfiles import LOCK_FILES, regenerate_table
 from eventplan.vcs.snapshot import list_files
 
 
@@ -90,6 +91,8 @@ def write_starter(root: Path, path: Path) -> Path:
     tools = [found[0] for group in _TOOLS if (found := [tool for tool in group if tool.sign in files])]
     text = _HEAD.format(checks=json.dumps(list(_checks(root, tools, files)) or ["test -s NOTES.txt"]))
     text += "".join(_PREPARE.format(run=json.dumps(tool.install), inputs=json.dumps(tool.inputs)) for tool in tools)
+    for table in filter(None, (regenerate_table(name) for name in LOCK_FILES if name in files)):
+        text += f"\n# When two subplans change it, it is made again and not merged.\n{table}"
     try:
         with path.open("x") as file:
             file.write(text + _SUBPLANS + _HOOKS * (".pre-commit-config.yaml" in files))

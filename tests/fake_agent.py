@@ -48,6 +48,8 @@ def turn(prompt):
     (OUT / "pid").write_text(str(os.getpid()))
     if MODE == "work":
         work()
+    elif MODE == "resolve":
+        write("a.txt", "".join(line for line in Path("a.txt").read_text().splitlines(True) if line[0] not in "<=>"))
     elif MODE == "append":
         write("b.txt", Path("b.txt").read_text() + f"attempt {attempt}\n")
     elif MODE == "garbage":

@@ -10,7 +10,7 @@ from eventplan import EventLog, Plan, SubplanOutput
 from tests.fake_model import model_server
 from tests.support import EVENTPLAN, ROOT, after, execute, is_running, pid_in, subplan
 
-MODES = ["work", "append", "garbage", "exit", "hang", "polite", "refuse", "logged-out", "newer"]
+MODES = ["work", "resolve", "append", "garbage", "exit", "hang", "polite", "refuse", "logged-out", "newer"]
 AGENTS = {mode: {"command": [sys.executable, str(ROOT / "tests/fake_agent.py"), mode]} for mode in MODES}
 AGENTS["missing"] = {"command": ["no-such-agent"]}
 

@@ -90,7 +90,7 @@ def check_name(root: Path, branch: str) -> None:
         raise ValidationError(f'"{branch}" cannot be a branch\'s name', "choose another.")
 
 
-def outline(store: Store, boundaries: Boundaries, plan: PlanState, request: Deliver) -> Outline:
+def outline(store: Store, boundaries: Boundaries, plan: PlanState, request: Deliver, merger: Merger) -> Outline:
     root, trees = boundaries.root, store.trees
     start, steps = _start(store, boundaries, plan), _steps(trees, plan, request.squash)
     touched = {path for step in steps for path in step.changes}
@@ -103,7 +103,7 @@ def outline(store: Store, boundaries: Boundaries, plan: PlanState, request: Deli
         in_the_way = path in folders or not touched.isdisjoint(parents_of(path))
         if (path in touched or in_the_way) and new == trees.file(plan.base, path):
             own.changes[path] = new
-    carried, tree = _carried(trees, plan, trees.write(start.files, own.changes), steps)
+    carried, tree = _carried(trees, merger, plan, trees.write(start.files, own.changes), steps)
     return Outline(start, [own, *carried], tree)
 
 
@@ -145,13 +145,15 @@ def _steps(trees: Trees, plan: PlanState, squash: bool) -> list[Step]:
     return steps if tree != plan.base else [Step(whole_message(plan, []), {p: new for p, (_, new) in whole.items()})]
 
 
-def _carried(trees: Trees, plan: PlanState, onto: TreeId, steps: list[Step]) -> tuple[list[Step], TreeId]:
+def _carried(
+    trees: Trees, merger: Merger, plan: PlanState, onto: TreeId, steps: list[Step]
+) -> tuple[list[Step], TreeId]:
     """The steps merged three ways so that they count from `onto`, and the tree that they end in."""
     patches, base = [], plan.base
     for _, changes, _ in steps:
         patches.append(Patch(base, {path: (trees.file(base, path), new) for path, new in changes.items()}))
         base = trees.write(base, changes)
-    tree, merges, stuck = Merger(trees).evaluate(Candidate(onto, patches))
+    tree, merges, stuck = merger.evaluate(Candidate(onto, patches))
     if stuck is not None:
         conflicts = conflicts_of(merges[stuck].conflicts)
         message = f"cannot make the branch: what is committed collides with the plan in {places(conflicts)}"

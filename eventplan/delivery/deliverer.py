@@ -24,6 +24,7 @@ from eventplan.store.location import default_store
 from eventplan.store.locks import Lock
 from eventplan.store.store import Store, short_hash
 from eventplan.vcs.commits import object_named
+from eventplan.vcs.merge.merger import Merger
 
 
 class _Fields(TypedDict):
@@ -38,8 +39,15 @@ class _Fields(TypedDict):
 
 class Deliverer:
     def __init__(
-        self, store: Store, plan: PlanState, boundaries: Callable[[], Boundaries], user: str, describe: Describe
+        self,
+        store: Store,
+        plan: PlanState,
+        boundaries: Callable[[], Boundaries],
+        user: str,
+        describe: Describe,
+        merger: Merger,
     ) -> None:
+        self._merger = merger
         assert store.checkout is not None and store.folder is not None
         self._store, self._plan, self._boundaries, self._user = store, plan, boundaries, user
         self._here, self._store_folder = store.checkout, store.folder
@@ -100,7 +108,7 @@ class Deliverer:
         # Held through the checks, so that another apply does not spoil their verdict. Runs are not held up by it.
         self._turn = self._turn or Lock.take(self._store.path("locks", f"landing-{short_hash(self._here.root)}"))
         user_files, wanted = self._lock_files(boundaries), trees.diff(base or plan.base, tree)
-        journal = files.work_out(user_files, base or plan.base, wanted, "apply", plan)
+        journal = files.work_out(user_files, base or plan.base, wanted, "apply", plan, self._merger)
         landed = user_files.tree_after(journal, wanted) if plan.can_be_checked else None
         if request.must_check(plan, landed):
             self._locks.close()
@@ -114,7 +122,7 @@ class Deliverer:
             return None
         if not request.update:
             branch.require_free(root, name, "choose another name, or add --update if eventplan made it.")
-        outline = branch.outline(self._store, self._boundaries(), plan, request)
+        outline = branch.outline(self._store, self._boundaries(), plan, request, self._merger)
         replaces = branch.replaceable(root, plan, name, outline.start.commit)
         if request.must_check(plan, outline.tree):
             return _to_check(outline)
@@ -128,7 +136,7 @@ class Deliverer:
         self._publisher = self._publisher or Publisher(self._here.root, self._plan, request, self._describe)
         if ended := self._publisher.look(tree):
             return ended
-        outline = branch.outline(self._store, self._boundaries(), self._plan, request)
+        outline = branch.outline(self._store, self._boundaries(), self._plan, request, self._merger)
         if outline.tree == outline.start.files:
             return None
         self._publisher.require_own_branch(outline.start.commit)

@@ -15,6 +15,7 @@ from eventplan.domain.ids import Diff, TreeId
 from eventplan.domain.moves import command, objection
 from eventplan.domain.state import PlanState
 from eventplan.vcs.git import run_git, split
+from eventplan.vcs.merge.merger import Merger
 from eventplan.vcs.trees import Trees
 
 
@@ -30,8 +31,10 @@ def _collided(collisions: list[Collision], doing: str, plan: PlanState) -> Merge
     return MergeConflictError(f"cannot {doing}: your own edits collide with it in {places(conflicts)}", hint, conflicts)
 
 
-def work_out(files: UserFiles, base: TreeId, wanted: Diff, doing: str, plan: PlanState) -> Journal:
-    journal, collisions = files.work_out(base, wanted)
+def work_out(
+    files: UserFiles, base: TreeId, wanted: Diff, doing: str, plan: PlanState, merger: Merger | None = None
+) -> Journal:
+    journal, collisions = files.work_out(base, wanted, merger)
     if collisions:
         raise _collided(collisions, doing, plan)
     return journal

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from eventplan.delivery.swap import EditedError, draft_of, put_back, replace
-from eventplan.domain.candidates import Collision, Pending
+from eventplan.domain.candidates import Collision, Patch, Pending
 from eventplan.domain.ids import Changes, Diff, TreeId
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.store.store import Store
@@ -63,7 +63,7 @@ class UserFiles:
         info = self._stat(path)
         return info and store_file(self._trees, str(self._real(path)), info)
 
-    def work_out(self, base: TreeId, wanted: Diff) -> tuple[Journal, list[Collision]]:
+    def work_out(self, base: TreeId, wanted: Diff, merger: Merger | None = None) -> tuple[Journal, list[Collision]]:
         """Merge `wanted`, a change to the tree `base`, onto the files. Returns the journal, or the collisions."""
         # Only named, not kept: what stands in a plan's way may be an ignored file.
         current = {path: entry_at(self._real(path)) if self._stat(path) else None for path in wanted}
@@ -73,11 +73,16 @@ class UserFiles:
             return Journal(), [_collision(path, "already exists") for path in created]
         after: Changes = {path: new for path, (_, new) in wanted.items()}
         ours = base
-        if edited:
-            # A file that is gone may have been renamed, which only a whole snapshot can show.
-            ours = self._boundaries.snapshot(self._store) if any(current[path] is None for path in edited) else base
+        folders = {
+            parent for path, (old, _) in wanted.items() if merger and old is None for parent in self._parents(path)
+        }
+        # A file or a folder that is gone may have been renamed, which only a whole snapshot can show.
+        gone = any(self._trees.entry(base, folder) and not self._stat(folder) for folder in folders)
+        if edited or gone:
+            whole = gone or (merger and merger.regenerates) or any(current[path] is None for path in edited)
+            ours = self._boundaries.snapshot(self._store) if whole else base
             current |= {path: self._kept(path) for path in edited}
-            merge = Merger(self._trees).merge(ours, Pending(current), base, wanted)
+            merge = (merger or Merger(self._trees)).merge_revision(ours, Pending(current), Patch(base, wanted))
             if merge.conflicts:
                 return Journal(), list(merge.conflicts)
             after = merge.changes

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from eventplan.domain.ids import Changes, Diff, TreeId
+from eventplan.domain.ids import BlobId, Changes, Diff, TreeId
 from eventplan.domain.work import Value
 
 # Further resources lie in the project's tree under this folder, which no snapshot of the project includes.
@@ -106,6 +106,24 @@ class Collision(Value, frozen=True, kw_only=True):
     hunks: list[Hunk] = []
     related: list[str] = []
     subplans: list[str] = []
+    # Why a driver did not settle it.
+    note: str | None = None
+
+
+STRUCTURED, REGENERATE = "structured", "regenerate"
+
+
+class Outcome(Value, frozen=True, kw_only=True):
+    """What a driver made of some paths: their `changes`, or else an `error`. `key` hashes all that it got."""
+
+    key: str
+    driver: str
+    # For a command, the command.
+    version: str
+    paths: list[str]
+    changes: Changes | None = None
+    error: str | None = None
+    output: BlobId | None = None
 
 
 class Resolution(Value, frozen=True, kw_only=True):
@@ -165,6 +183,8 @@ class Merge(Struct, gc=False):
     # Of the collisions, if there were any.
     key: str | None = None
     resolution: Resolution | None = None
+    # The keys of the drivers' outcomes that it holds.
+    driven: Sequence[str] = ()
 
 
 class Evaluation(NamedTuple):

@@ -9,7 +9,7 @@ from eventplan.domain.effects import Question
 from eventplan.domain.failure import Failure
 from eventplan.domain.ids import BlobId, JobKey, Record, TreeId
 from eventplan.domain.state import PlanState
-from eventplan.domain.work import Definition, Lent
+from eventplan.domain.work import Definition, Lent, Spec
 
 
 class Request:
@@ -57,6 +57,8 @@ class Retry(Request):
 class Resolve(Request):
     how: ev.Resolving
     take: str | None = None
+    # With no prompt yet.
+    agent: Spec | None = None
 
 
 @dataclass(frozen=True)
@@ -192,4 +194,4 @@ class Answer(NamedTuple):
     error: BaseException | None = None
 
 
-Command = Request | Interrupt | Began | Reported | Ended | Answer
+Command = Request | Interrupt | Began | Reported | Ended | Answer | ev.DriverRan

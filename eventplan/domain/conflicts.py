@@ -17,11 +17,14 @@ class Conflict:
     subplans: list[str]
     kind: str
     hunks: list[Record]
+    note: str | None = None
 
 
 def conflicts_of(collisions: Sequence[Collision]) -> list[Conflict]:
-    return [Conflict(display_path(c.path), list(c.subplans), c.kind, to_builtins(c.hunks)) for c in collisions]
+    return [Conflict(display_path(c.path), list(c.subplans), c.kind, to_builtins(c.hunks), c.note) for c in collisions]
 
 
 def places(conflicts: list[Conflict]) -> str:
-    return ", ".join(f"{c.path}:{c.hunks[0]['line']}" if c.hunks else f"{c.path} ({c.kind})" for c in conflicts[:10])
+    return ", ".join(
+        f"{c.path}:{c.hunks[0]['line']}" if c.hunks else f"{c.path} ({c.note or c.kind})" for c in conflicts[:10]
+    )

@@ -38,6 +38,8 @@ class RunAmendment(NamedTuple):
     spec: Spec
     revision: Revision
     kept: Kept | None
+    # It settles the subplan's conflicts, and is no correction of its task.
+    resolves: bool = False
 
 
 class Stop(NamedTuple):
@@ -83,7 +85,22 @@ class MergeRevision(Question[Merge]):
 
 @dataclass(eq=False)
 class EditConflicts(Question[Merge]):
-    """Have the user settle a merge in an editor. The answer holds the resolution."""
+    """Settle a merge as `edited` has it, or else have the user do so in an editor. The answer holds the resolution."""
+
+    tree: TreeId
+    pending: Pending
+    revision: Revision
+    edited: TreeId | None = None
+
+
+class Marked(NamedTuple):
+    tree: TreeId
+    paths: list[str]
+
+
+@dataclass(eq=False)
+class MarkConflicts(Question[Marked]):
+    """The merge with both sides between markers, where they collide."""
 
     tree: TreeId
     pending: Pending

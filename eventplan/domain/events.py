@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from msgspec import field
 
-from eventplan.domain.candidates import Amending, Amendment, Collision, Kept, Resolution, Side, Standing
+from eventplan.domain.candidates import Amending, Amendment, Collision, Kept, Outcome, Resolution, Side, Standing
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import BlobId, Changes, Record, TreeId
 from eventplan.domain.work import ForgeKind, Invariant, Settings, Spec, Value
@@ -63,6 +63,7 @@ class Resolving(StrEnum):
     RERUN = "rerun"
     TAKE = "take"
     EDIT = "edit"
+    AGENT = "agent"
 
 
 class InterruptReason(StrEnum):
@@ -141,6 +142,8 @@ class PlanCreated(Fact, frozen=True, kw_only=True):
     # The parameters that were not left to their defaults.
     given: dict[str, str] = {}
     repository: Repository | None = None
+    # git's merge.directoryRenames, as the user had it.
+    folder_renames: str = "false"
 
 
 class StrategizeStarted(Fact, frozen=True):
@@ -208,6 +211,12 @@ class MergeComplete(Fact, frozen=True, kw_only=True):
     warning: str | None = None
 
 
+class DriverRan(Fact, frozen=True, kw_only=True):
+    """A merge driver other than git's own settled some paths, or failed to. Later merges use this outcome."""
+
+    outcome: Outcome
+
+
 class CheckComplete(Fact, frozen=True, kw_only=True):
     """The verdict of one check on one tree: the merged one, or one that is about to land. `warnings` weaken it."""
 
@@ -251,6 +260,16 @@ class ConflictResolved(Fact, frozen=True, kw_only=True):
     how: Resolving
     take: str | None
     user: str
+
+
+class ResolverRan(Fact, frozen=True, kw_only=True):
+    """An agent was given a subplan's conflicts. With an `error`, its answer was refused."""
+
+    agent: str
+    subplan: str
+    error: str | None
+    output: BlobId | None
+    reports: list["AgentReported"]
 
 
 class CancelRequested(Fact, frozen=True):
@@ -537,6 +556,7 @@ class SubplanMerged(Fact, frozen=True, kw_only=True):
     discarded: list[Collision]
     resolution: Side | None = None
     settled: Resolution | None = None
+    driven: list[str] = []
 
 
 class SubplanConflicted(Fact, frozen=True, kw_only=True):

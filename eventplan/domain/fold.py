@@ -80,6 +80,11 @@ def _fold_plan(plan: PlanState, event: Event, fact: ev.Fact) -> None:
             plan.warnings.append(fact.message)
         case ev.MergeComplete():
             plan.tree, plan.pending, plan.summary = fact.tree, Pending(), fact
+        case ev.DriverRan():
+            plan.outcomes = plan.outcomes | {fact.outcome.key: fact.outcome}
+            plan.driven_to_land += [fact.outcome.key] * plan.has_passed
+        case ev.ResolverRan():
+            plan.resolvers.append(fact)
         case ev.CheckComplete():
             plan.verdicts.setdefault(fact.tree, {})[fact.command] = Verdict(fact)
         case ev.CulpritsFound():
@@ -107,7 +112,7 @@ def _open_candidate(plan: PlanState, event: Event, fact: ev.CandidateOpened) -> 
     plan.verdicts[plan.tree] = {command: verdict for command, verdict in plan.checks.items() if verdict.passed}
     if plan.keeps:  # the same tree may now come with other kept files
         plan.verdicts.clear()
-    plan.origin, plan.ref = Origin(fact.base, fact.commit, fact.committed), fact.ref
+    plan.origin, plan.ref, plan.driven_to_land = Origin(fact.base, fact.commit, fact.committed), fact.ref, []
     plan.tree, plan.pending, plan.summary, plan.discarded = fact.base, Pending(), None, []
     plan.error, plan.changeset_id, plan.cancelling, plan.retried_at = None, None, False, event.version
 
@@ -302,7 +307,7 @@ def _retried(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanRetrie
 @_folds(ev.SubplanMerged)
 def _merged(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanMerged) -> None:
     sub.lost_resolution = bool(sub.resolution or sub.lost_resolution) and not fact.settled
-    sub.merged, sub.conflicts, sub.resolution = event.version, None, fact.settled
+    sub.merged, sub.conflicts, sub.resolution, sub.driven = event.version, None, fact.settled, fact.driven
     if fact.changes:
         sub.changes, plan.summary = fact.changes, None
         plan.pending.add(fact.changes)

@@ -74,6 +74,8 @@ PLAN_TABLE: list[Row[Stage]] = [
     Row(ev.MergeComplete, [P.EXECUTING], SAME, [c.nothing_running]),
     Row(ev.CheckComplete, [P.EXECUTING], SAME, [c.all_merged]),
     Row(ev.CheckComplete, _PASSED, SAME, [c.checking_a_delivery]),
+    Row(ev.DriverRan, [*_UNFINISHED, *_FAILED, *_PASSED], SAME),
+    Row(ev.ResolverRan, [P.CONFLICTED], SAME, _IDLE),
     Row(ev.CulpritsFound, [P.EXECUTING], SAME),
     Row(ev.PlanCollected, [*_PLANNING, *_ABANDONED, *_UNFINISHED, *_FAILED, *_PASSED], SAME, _IDLE),
 ]

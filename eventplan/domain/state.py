@@ -1,7 +1,7 @@
 """A plan's state. It changes only in fold.py, by events."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from operator import attrgetter
@@ -13,6 +13,7 @@ from eventplan.domain.candidates import (
     Collision,
     Kept,
     Origin,
+    Outcome,
     Pending,
     Resolution,
     Revision,
@@ -155,6 +156,7 @@ class Subplan:
     amends: tuple[ev.SubplanAmended | ev.AmendmentFailed, ...] = ()
     amended_after: int = -1
     lost_resolution: bool = False
+    driven: Sequence[str] = ()
     kept: Kept | None = None
     mends: list[ev.BrokenCheck] | None = None
     # The rival whose result stands, and the attempts of its present race that have passed.
@@ -275,6 +277,10 @@ class PlanState:
     decisions: list[ev.Decision] = field(default_factory=list)
     invariants: list[ev.InvariantRecord] = field(default_factory=list)
     resolutions: dict[str, Resolution] = field(default_factory=dict)
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    # The keys of those that were made in landing the present result.
+    driven_to_land: list[str] = field(default_factory=list)
+    resolvers: list[ev.ResolverRan] = field(default_factory=list)
     # The candidate as far as it is evaluated: `tree`, with `pending` on top. A tree for each merge would be quadratic.
     tree: TreeId = EMPTY
     pending: Pending = field(default_factory=Pending)
@@ -368,6 +374,14 @@ class PlanState:
             return tuple(one.kept for one in self.ancestors([sub]) if one.kept)
         earlier = (one for one in self.in_merge_order() if not (sub and 0 < sub.merged <= one.merged))
         return tuple(one.kept for one in earlier if one.kept)
+
+    def settled_by(self, driver: str) -> list[str]:
+        """The paths of the result that this driver settled."""
+        if not self.outcomes:
+            return []
+        keys = [*(key for sub in self.in_merge_order() for key in sub.driven), *self.driven_to_land]
+        outcomes = (self.outcomes[key] for key in keys)
+        return sorted({path for one in outcomes if one.driver == driver and not one.error for path in one.paths})
 
     def conflicts(self) -> list[Collision]:
         return [item for sub in self.having(SubplanState.CONFLICTED) for item in sub.conflicts or ()]

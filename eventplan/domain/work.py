@@ -27,6 +27,7 @@ class MergeStrategy(StrEnum):
     SEQUENTIAL_APPLY = "sequential_apply"
     FAIL_ON_CONFLICT = "fail_on_conflict"
     LAST_WINS = "last_wins"
+    STRUCTURED = "structured"
 
 
 class OnConflict(StrEnum):
@@ -89,6 +90,11 @@ class PrepareStep(Value, frozen=True, kw_only=True):
     inputs: list[str] | None
 
 
+class Regeneration(Value, frozen=True, kw_only=True):
+    paths: list[str]
+    run: str
+
+
 class Repair(Value, frozen=True, kw_only=True):
     rounds: int
     spec: "Spec"
@@ -118,6 +124,7 @@ class Settings(Value, frozen=True, kw_only=True):
     pull_request: PullRequestSettings = field(default_factory=PullRequestSettings)
     params: dict[str, str] = {}
     prepare: list[PrepareStep] = []
+    regenerate: list[Regeneration] = []
     repair: Repair | None = None
     network: Network = Network.HOST
     writable: list[str] | None = None

@@ -18,7 +18,14 @@ from eventplan.vcs.objects import Objects
 from eventplan.vcs.snapshot import is_checkout
 from eventplan.vcs.trees import Trees
 
-_EXTRAS = {"agents": "acp", "forges": "requests", "web": "starlette", "dask": "distributed", "otel": "opentelemetry"}
+_EXTRAS = {
+    "agents": "acp",
+    "forges": "requests",
+    "merge": "tree_sitter",
+    "web": "starlette",
+    "dask": "distributed",
+    "otel": "opentelemetry",
+}
 
 
 @dataclass(frozen=True)

@@ -1,33 +1,30 @@
 """Sandboxes outside a plan's own attempts: for a shell, an editor, or running recorded commands again."""
 
 import os
-import queue
 import re
 import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 from eventplan.actors.attempt import AttemptRun
-from eventplan.domain.candidates import Pending, Revision, Side, display_path
-from eventplan.domain.commands import Began, Ended
-from eventplan.domain.commands import Command as News
+from eventplan.domain.candidates import Revision, Side, display_path
+from eventplan.domain.effects import EditConflicts, MarkConflicts, Marked
 from eventplan.domain.errors import ConfigurationError, MergeConflictError, PlanError
 from eventplan.domain.ids import AttemptKey, Changes, CheckKey, TreeId
 from eventplan.domain.moves import command
 from eventplan.domain.state import SUCCEEDED, PlanState, Subplan, SubplanState
 from eventplan.domain.work import Lent, PromptAgent, Spec
+from eventplan.engine.aside import aside
 from eventplan.engine.jobs import plain_job
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.sandbox.processes import Command, Stopper
 from eventplan.sandbox.sandboxes import Sandboxes, SandboxSet
 from eventplan.store.store import Store
-from eventplan.vcs.disk import remove
 from eventplan.vcs.merge.merger import Merger
-from eventplan.vcs.trees import LINK, mode_of
-from eventplan.workers.sandboxed import LocalWorkers
+from eventplan.vcs.trees import LINK, Trees, mode_of
 
 # Past this many files, an editor is given the project's folder instead.
 MAX_OPENED = 200
@@ -48,31 +45,18 @@ def take_sandboxes(
     plan: PlanState, sandboxes: Sandboxes, tree: TreeId
 ) -> AbstractContextManager[tuple[SandboxSet, dict[str, str]]]:
     job = plain_job(plan, CheckKey(0), tree, Spec())
-    job.mends = True
+    job.mends, job.kept = True, plan.kept_for(None)
     run = AttemptRun(job, sandboxes, lambda data: sys.stderr.write(data.decode(errors="replace")), len, Stopper())
     return run.ready()
-
-
-@contextmanager
-def _workers(
-    store: Store, boundaries: Boundaries, plan: PlanState
-) -> Iterator[tuple[LocalWorkers, "queue.SimpleQueue[News | BaseException]"]]:
-    inbox: queue.SimpleQueue[News | BaseException] = queue.SimpleQueue()
-    with store.using_objects(), closing(LocalWorkers(boundaries, aside=True)) as workers:
-        workers.open(store, plan, plan.origin, inbox.put)
-        try:
-            yield workers, inbox
-        finally:
-            remove(store.live_folder(workers.run_id) or "")
 
 
 def run_in_terminal(
     store: Store, boundaries: Boundaries, plan: PlanState, tree: TreeId, argv: list[str], paths: Sequence[str] = ()
 ) -> tuple[int, TreeId]:
     """Run a program on the user's terminal in a throwaway sandbox. Returns its exit code and the files it left."""
-    with _workers(store, boundaries, plan) as (workers, _):
-        assert workers.sandboxes is not None
-        with take_sandboxes(plan, workers.sandboxes, tree) as (held, env), _leaving_ctrl_c_to_the_child():
+    with aside(store, boundaries, plan) as jobs:
+        assert jobs.workers.sandboxes is not None
+        with take_sandboxes(plan, jobs.workers.sandboxes, tree) as (held, env), _leaving_ctrl_c_to_the_child():
             code, error = held.run(Command([*argv, *map(held.locate, paths)], env), interactive=True)
             if error:
                 raise ConfigurationError(error.message, "check $SHELL, $VISUAL and $EDITOR.")
@@ -100,7 +84,7 @@ def _unamended(sub: Subplan) -> Revision | None:
 
 def reproduce(store: Store, boundaries: Boundaries, plan: PlanState) -> list[Reproduction]:
     """Run each recorded command again on its recorded input, one at a time, and compare. Logs nothing."""
-    with _workers(store, boundaries, plan) as (workers, inbox):
+    with aside(store, boundaries, plan) as jobs:
 
         def again(sub: Subplan) -> Reproduction:
             if sub.revision is None or sub.state not in (*SUCCEEDED, SubplanState.CONFLICTED):
@@ -111,23 +95,9 @@ def reproduce(store: Store, boundaries: Boundaries, plan: PlanState) -> list[Rep
             if not (own := _unamended(sub)):
                 return Reproduction(sub.name, None, [], "it failed, and was amended")
             key, (base, tree) = AttemptKey(sub.name, sub.made_by or 1), own
-            workers.launch(plain_job(plan, key, base, spec))
-            timeout = None
-            while True:
-                try:
-                    heard = inbox.get(timeout=timeout)
-                except queue.Empty:
-                    workers.stop(key)
-                    continue
-                if isinstance(heard, BaseException):
-                    raise heard
-                if isinstance(heard, Began):
-                    timeout = sub.spec.timeout_seconds or plan.settings.timeout_seconds
-                elif isinstance(heard, Ended):
-                    paths = list(map(display_path, store.trees.diff(tree, heard.tree or tree)))
-                    return Reproduction(
-                        sub.name, not (paths or heard.failure), paths, heard.failure and heard.failure.text
-                    )
+            ended = jobs.run(plain_job(plan, key, base, spec), spec.timeout_seconds or plan.settings.timeout_seconds)
+            paths = list(map(display_path, store.trees.diff(tree, ended.tree or tree)))
+            return Reproduction(sub.name, not (paths or ended.failure), paths, ended.failure and ended.failure.text)
 
         return [again(sub) for sub in plan.in_plan_order()]
 
@@ -149,19 +119,24 @@ def edit_revision(store: Store, boundaries: Boundaries, plan: PlanState, revisio
     return edited
 
 
+def mark_conflicts(trees: Trees, merger: Merger, question: MarkConflicts | EditConflicts) -> Marked:
+    merge = merger.favouring(question.tree, question.pending, question.revision, Side.EDIT)
+    return Marked(trees.write(question.tree, question.pending | merge.changes), [item.path for item in merge.discarded])
+
+
 def edit_conflicts(
-    store: Store, boundaries: Boundaries, plan: PlanState, tree: TreeId, pending: Pending, revision: Revision
+    store: Store, boundaries: Boundaries, plan: PlanState, merger: Merger, question: EditConflicts
 ) -> Changes:
-    trees = store.trees
-    merged, merge = trees.write(tree, pending), Merger(trees).merge_revision(tree, pending, revision, favor=Side.EDIT)
-    marked, paths = trees.write(merged, merge.changes), [item.path for item in merge.discarded]
-    code, edited = run_editor(store, boundaries, plan, marked, paths) if paths else (0, marked)
+    trees, edited = store.trees, question.edited
+    merged, (marked, paths) = trees.write(question.tree, question.pending), mark_conflicts(trees, merger, question)
     again = f"nothing was changed. Run `{command('resolve', plan, '--edit')}` again."
-    if code:
-        raise MergeConflictError(f"the editor ended with exit code {code}", again)
+    if edited is None:
+        code, edited = run_editor(store, boundaries, plan, marked, paths) if paths else (0, marked)
+        if code:
+            raise MergeConflictError(f"the editor ended with exit code {code}", again)
     changes = {path: new for path, (_, new) in trees.diff(merged, edited).items()}
     for path in changes:
-        entries = (trees.file(side, path) for side in (edited, merged, revision.tree))
+        entries = (trees.file(side, path) for side in (edited, merged, question.revision.tree))
         counts = [len(_MARKER.findall(trees.read(e))) if e and not trees.is_huge(e) else 0 for e in entries]
         if counts[0] > max(counts[1:]):
             raise MergeConflictError(f"{display_path(path)} still has conflict markers", again)

@@ -46,7 +46,7 @@ def plain_job(plan: PlanState, key: JobKey, tree: TreeId, spec: Spec) -> Job:
     job = Job(key, tree, spec, env, [*settings.secrets, *spec.secrets], [*settings.protected, *spec.protect])
     job.assets, job.prepare, job.plan_env = plan.created.assets, settings.prepare, settings.env | params
     job.confinement = settings.confinement_of(spec)
-    job.kept = plan.kept_for(plan.subplans[key.subplan] if isinstance(key, AttemptKey) else None)
+    job.kept = plan.kept_for(plan.subplans[key.subplan]) if isinstance(key, AttemptKey) else ()
     return job
 
 
@@ -84,7 +84,9 @@ def _amendment_job(plan: PlanState, effect: RunAmendment) -> Job:
     job.env["EVENTPLAN_ATTEMPT"] = str(len((sub := plan.subplans[effect.subplan]).attempts) + 1)
     job.kept, job.mends = (*plan.kept_for(sub), *filter(None, [effect.kept])), True
     if effect.spec.agent:
-        job.prompt = compose(plan.settings, effect.spec, earlier_task=sub.winning_spec.prompt)
+        job.prompt = compose(
+            plan.settings, effect.spec, earlier_task=None if effect.resolves else sub.winning_spec.prompt
+        )
     return job
 
 

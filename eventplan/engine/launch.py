@@ -20,10 +20,12 @@ from eventplan.domain.decide.delivering import publishable
 from eventplan.domain.errors import ValidationError, missing_extra
 from eventplan.domain.ids import EMPTY
 from eventplan.domain.state import PlanState, is_within
-from eventplan.domain.work import REPAIR, Definition
+from eventplan.domain.work import REPAIR, Definition, MergeStrategy, Network, Spec
 from eventplan.engine.assets import Assets, find_assets
 from eventplan.engine.loop import current_user, drive, new_plan_id
+from eventplan.engine.merge_host import MergeHost
 from eventplan.engine.performers import Means
+from eventplan.plan.agents import command_and_tools
 from eventplan.plan.expansion import Expander, settings_of
 from eventplan.plan.loading import with_overrides
 from eventplan.plan.params import filled, values_of
@@ -34,6 +36,9 @@ from eventplan.sandbox.sandboxes import Sandboxes, check_overlays
 from eventplan.store.store import Store
 from eventplan.store.subscribers import OnEvent
 from eventplan.vcs.commits import files_of, require_commit
+from eventplan.vcs.git import run_git
+from eventplan.vcs.merge.drivers import Drivers, require_syntax
+from eventplan.vcs.merge.merger import Merger
 from eventplan.vcs.snapshot import list_files
 from eventplan.vcs.trees import Files
 
@@ -55,9 +60,15 @@ class Draft:
     def request(self, store: Store) -> Create:
         assert store.checkout is not None
         created = replace(self.created, checkout=store.checkout.claim(), folder=str(store.checkout.root))
+        created = replace(created, folder_renames=_folder_renames(store.root))
         if self.assets.files:
             created = replace(created, assets=self.assets.store(store.trees))
         return Create(created, self.definitions, snapshot=created.fork is None, dropped=self.dropped)
+
+
+def _folder_renames(root: Path) -> str:
+    value = run_git(root, "config", "--type=bool-or-str", "merge.directoryRenames").stdout.decode().strip()
+    return value if value in ("true", "false") else "conflict"
 
 
 def draft(
@@ -194,6 +205,15 @@ def carry_on(
         return drive(store, plan_id, [*first, CarryOn(means.lent)], means, on_event)
 
 
+def resolver(plan: PlanState, name: str) -> Spec:
+    """It has the network that the plan gives it elsewhere. One that the plan does not use needs to reach its model."""
+    command, allow = command_and_tools(name, plan.settings.agents, "--agent")
+    if not importlib.util.find_spec("acp"):
+        raise missing_extra("agents", "resolve --agent")
+    uses = [one for sub in plan.subplans.values() for one in sub.spec.contenders if one.agent == name]
+    return Spec(agent=name, command=command, allow=allow, network=uses[0].network if uses else Network.HOST)
+
+
 def publish(store: Store, plan_id: str, request: Publish, describe: Describe) -> PlanState:
     return drive(store, plan_id, [request], Means(describe=describe))
 
@@ -201,8 +221,10 @@ def publish(store: Store, plan_id: str, request: Publish, describe: Describe) ->
 def preview(store: Store, plan_id: str, request: Publish, describe: Describe) -> Preview:
     assert store.checkout is not None
     plan, root = store.load(plan_id), store.checkout.root
-    deliverer = Deliverer(store, plan, lambda: Boundaries(root, plan.settings, store.folder), current_user(), describe)
-    with store.using_objects(), closing(deliverer):
+    host = MergeHost(store, plan, boundaries := partial(Boundaries, root, plan.settings, store.folder))
+    merger = Merger(store.trees, drivers=Drivers(store.trees, plan, host))
+    deliverer = Deliverer(store, plan, boundaries, current_user(), describe, merger)
+    with store.using_objects(), closing(deliverer), closing(host):
         return deliverer.preview(publishable(plan, request))
 
 
@@ -226,6 +248,8 @@ def preflight(new: Draft, client: Any) -> None:
     """Refuse, before a plan is logged, what this machine or cluster could never run."""
     repair = [Definition(REPAIR, [], repair.spec) for repair in [new.created.settings.repair] if repair]
     specs = [(name, one) for name, _, spec in (*new.definitions, *repair) for one in spec.contenders]
+    if new.created.settings.merge is MergeStrategy.STRUCTURED:
+        require_syntax()
     if wanted := strictest(new.created.settings, (spec for _, spec in specs)):
         require_confined(client.run(why_unconfined, wanted).values() if client else [why_unconfined(wanted)])
     if client is not None:

@@ -86,7 +86,7 @@ def _loop(store: Store, run: Run, commands: Sequence[Command], performers: Perfo
             return
         for effect in later:
             performers.start(effect)
-        commands = inbox.wait(run.wake_at)
+        commands = performers.with_outcomes(inbox.wait(run.wake_at))
 
 
 def cancel(store: Store, plan_id: str, group: str | None) -> None:

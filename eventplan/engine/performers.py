@@ -21,12 +21,14 @@ from eventplan.domain.state import PlanState
 from eventplan.domain.work import Lent, MergeStrategy
 from eventplan.engine.clones import Clone
 from eventplan.engine.inbox import Inbox
-from eventplan.engine.interactive import edit_conflicts, edit_revision
+from eventplan.engine.interactive import edit_conflicts, edit_revision, mark_conflicts
 from eventplan.engine.jobs import Jobs
+from eventplan.engine.merge_host import MergeHost
 from eventplan.engine.summary import edited_plan_file, summarise
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.sandbox.processes import Stopper, end_marked
 from eventplan.store.store import Store
+from eventplan.vcs.merge.drivers import Drivers
 from eventplan.vcs.merge.merger import Merger, NeedsGitError
 from eventplan.workers.base import Workers
 from eventplan.workers.sandboxed import LocalWorkers, marker_of
@@ -56,6 +58,8 @@ class Performers:
         self._stack = ExitStack()
         self._jobs = Jobs(store, plan, inbox, lambda: means.workers(self._boundaries))
         self._stack.callback(self._jobs.close)
+        self._host = MergeHost(store, plan, self._boundaries)
+        self._drivers = Drivers(store.trees, plan, self._host)
         # These only compute. Each is tried at once, and goes to a thread if it needs git.
         self._computing: dict[type, Callable[[Any, Merger], object]] = {
             fx.MergeRevision: self._merge,
@@ -71,6 +75,7 @@ class Performers:
             fx.OpenWorkers: lambda question: [*self._jobs.open(question.origin), *edited_plan_file(plan)],
             fx.EndLeftovers: lambda _: end_marked(marker_of(store, plan.id)),
             fx.EditConflicts: self._edit,
+            fx.MarkConflicts: lambda question: mark_conflicts(store.trees, self._line_merger, question),
             fx.EditRevision: lambda question: edit_revision(store, self._boundaries(), plan, question.revision),
             fx.PrepareDelivery: lambda question: self._deliverer.prepare(question.request),
             fx.PrepareUndo: lambda _: self._deliverer.prepare_undo(),
@@ -78,7 +83,18 @@ class Performers:
         }
 
     def close(self) -> None:
-        self._stack.close()
+        # The host first, since a thread may be waiting for one of its commands.
+        with self._stack:
+            self._host.close()
+
+    def with_outcomes(self, commands: list[Command]) -> list[Command]:
+        """What drivers did is recorded before any answer that rests on it."""
+        outcomes = self._drivers.take_unrecorded()
+        return [*(ev.DriverRan(outcome=outcome) for outcome in outcomes), *commands] if outcomes else commands
+
+    @property
+    def _line_merger(self) -> Merger:
+        return Merger(self._store.trees, drivers=self._drivers)
 
     def answer_at_once(self, effects: list[fx.Effect], later: list[fx.Effect]) -> list[Command]:
         """Answer what needs no commit first and can be answered now. The rest goes to `later`."""
@@ -102,7 +118,7 @@ class Performers:
         if not isinstance(effect, fx.Question):
             self._jobs.perform(effect)
         elif compute := self._computing.get(type(effect)):
-            merger = Merger(self._store.trees, self._plan.settings.merge)
+            merger = Merger(self._store.trees, self._plan.settings.merge, self._drivers)
             self._threads.submit(lambda: self._inbox.put(_answer(effect, lambda: compute(effect, merger))))
         else:
             self._inbox.put(self._waited_for(effect))
@@ -119,11 +135,13 @@ class Performers:
 
     @cached_property
     def _quick_merger(self) -> Merger:
-        return Merger(self._store.trees, self._plan.settings.merge, at_once=True)
+        return Merger(self._store.trees, self._plan.settings.merge, self._drivers, at_once=True)
 
     @cached_property
     def _deliverer(self) -> Deliverer:
-        deliverer = Deliverer(self._store, self._plan, self._boundaries, self._user, self._means.describe)
+        deliverer = Deliverer(
+            self._store, self._plan, self._boundaries, self._user, self._means.describe, self._line_merger
+        )
         self._stack.callback(deliverer.close)
         return deliverer
 
@@ -153,13 +171,14 @@ class Performers:
 
     def _merge(self, question: fx.MergeRevision, merger: Merger) -> Merge:
         where = question.tree, question.pending, question.revision
-        merge = merger.merge_revision(*where, question.resolutions, question.side)
-        return merger.remember(*where, merge, question.side) if question.side else merge
+        if question.side:
+            return merger.remember(*where, merger.favouring(*where, question.side), question.side)
+        return merger.merge_revision(*where, question.resolutions)
 
     def _edit(self, question: fx.EditConflicts) -> Merge:
         where = question.tree, question.pending, question.revision
-        edited = edit_conflicts(self._store, self._boundaries(), self._plan, *where)
-        return Merger(self._store.trees).remember(*where, Merge(edited), Side.EDIT)
+        edited = edit_conflicts(self._store, self._boundaries(), self._plan, self._line_merger, question)
+        return self._line_merger.remember(*where, Merge(edited), Side.EDIT)
 
     def _carry(self, question: fx.CarryAmendment, merger: Merger) -> fx.Carry:
         asked = fx.MergeRevision(question.tree, Pending(), question.amendment, question.resolutions, question.side)

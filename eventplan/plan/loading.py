@@ -19,6 +19,7 @@ from eventplan.plan.schema import (
     Plan,
     PrepareEntry,
     PullRequestEntry,
+    RegenerateEntry,
     RepairEntry,
     ResourceEntry,
     SubplanEntry,
@@ -33,6 +34,7 @@ _TABLES: dict[object, type[pydantic.BaseModel]] = {
     "resources": ResourceEntry,
     "pull_request": PullRequestEntry,
     "params": ParamEntry,
+    "regenerate": RegenerateEntry,
     "repair": RepairEntry,
     "prepare": PrepareEntry,
 }

@@ -24,7 +24,7 @@ MAX_DEPTH = 32
 MAX_RACERS = 64
 
 Mode = Literal["dependency_ordered", "sequential", "parallel"]
-MergeStrategy = Literal["git_three_way", "sequential_apply", "fail_on_conflict", "last_wins"]
+MergeStrategy = Literal["git_three_way", "sequential_apply", "fail_on_conflict", "last_wins", "structured"]
 Strategy = Literal["auto", "git_worktree", "copy_on_write", "overlay"]
 Network = Literal["host", "loopback"]
 ToolKind = Literal["read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other"]
@@ -134,6 +134,11 @@ class ParamEntry(Model):
 class PrepareEntry(Model):
     run: Filled
     inputs: list[Pattern] | None = None
+
+
+class RegenerateEntry(Model):
+    paths: Annotated[list[Pattern], Field(min_length=1)]
+    run: Filled
 
 
 class WorkEntry(Model):
@@ -266,6 +271,7 @@ class Plan(SubplanConfig):
     params: dict[Name, ParamEntry] = {}
     assets: list[Inside] = []
     prepare: list[PrepareEntry] = []
+    regenerate: list[RegenerateEntry] = []
     repair: RepairEntry | None = None
     network: Network = "host"
     writable: list[Annotated[Filled, AfterValidator(_absolute)]] | None = None

@@ -41,12 +41,14 @@ def _change(plan: PlanState, sub: Subplan, limit: int) -> str:
     by = f"the agent {code(work.name)}, told {code(work.prompt)}" if isinstance(work, PromptAgent) else None
     lines = [f"**{code(sub.name)}** changed {count(len(paths), 'file')}, by {by or code(describe_work(work))}"]
     lines.append(", ".join(paths[:shown]) + f" and {len(paths) - shown:,} more" * (len(paths) > shown))
+    agents = [one.agent for one in plan.resolvers if one.subplan == sub.name and not one.error]
+    resolver = f"the agent {code(agents[-1])}" if agents else "hand"
     if sub.winner:
         lines.append(f"The rival {code(sub.winner)}, of {len(sub.spec.rivals)}")
     for one in plan.amendments.get(sub.name, [])[-limit:]:
         how = "choice of the rival" if one.how is Amending.TAKE else one.how
         lines.append(f"Amended by the {how} {code(one.text)}" if one.text else "Amended by hand")
-    lines += ["A conflict was resolved by hand"] * bool(sub.resolution)
+    lines += [f"A conflict was resolved by {resolver}"] * bool(sub.resolution)
     return "\n  - ".join(lines)
 
 
@@ -84,6 +86,8 @@ def markdown(
         sections = {
             "Warnings": [code(text) for text in status.warnings if not any(text in c.warnings for c in status.checks)],
             "What changed": [_change(plan, sub, limit) for sub in plan.in_merge_order() if sub.changes],
+            "Merged by syntax, so worth a closer look": list(map(code, status.auto_resolved)),
+            "Regenerated": list(map(code, status.regenerated)),
             "Changed nothing": [code(sub.name) for sub in subs if sub.merged and not sub.changes],
             "Not in the result": [
                 f"{code(s.name)}: {s.state}{f', {code(s.error)}' if s.error else ''}" for s in left_out

@@ -25,6 +25,10 @@ def _pieces(plan: PlanState, group: str | None) -> Iterator[Piece]:
             yield f"{sub.name} (attempt {attempt.number}{rival})", AttemptKey(sub.name, attempt.number), attempt.output
         for number, amend in enumerate(sub.amends, 1):
             yield f"{sub.name} (amendment {number})", None, amend.output
+    for number, outcome in enumerate(plan.outcomes.values() if group is None else (), 1):
+        yield f"merge {number}, of {outcome.paths[0]}: {outcome.version}", None, outcome.output
+    for number, resolver in enumerate(plan.resolvers if group is None else (), 1):
+        yield f"resolver {number}, for {resolver.subplan}: {resolver.agent}", None, resolver.output
     for command, verdict in plan.checks.items() if group is None else ():
         yield f"check: {command}", None, verdict.check.output
     for number, delivery in enumerate(plan.deliveries if group is None else (), 1):

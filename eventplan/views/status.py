@@ -10,10 +10,12 @@ from msgspec import to_builtins
 
 from eventplan.domain import events as ev
 from eventplan.domain import state as domain
-from eventplan.domain.candidates import display_path
+from eventplan.domain.candidates import REGENERATE, STRUCTURED, display_path
 from eventplan.domain.conflicts import Conflict, conflicts_of
 from eventplan.domain.ids import Record, TreeId
+from eventplan.domain.lockfiles import regenerate_table
 from eventplan.domain.moves import is_applied, next_command, objection, rebase_command
+from eventplan.domain.patterns import matcher
 from eventplan.domain.state import SUCCEEDED, DeliveryState, PlanState, Stage, Subplan, SubplanState, Verdict
 from eventplan.domain.wording import count
 from eventplan.domain.work import CallFunction, Lent, OnlyChecks, PromptAgent, Rivals, RunCommand, describe_work
@@ -168,6 +170,8 @@ class PlanStatus:
     behind: int = 0
     preview: Record | None = None
     params: dict[str, str] = field(default_factory=dict)
+    auto_resolved: list[str] = field(default_factory=list)
+    regenerated: list[str] = field(default_factory=list)
 
     def to_json(self) -> Record:
         record: Record = to_json(self)
@@ -339,6 +343,13 @@ def plan_status(plan: PlanState, live: bool = False, root: Path | None = None) -
     ]
     warnings = [plan.summary.warning if plan.summary else None, *plan.warnings, *weakened]
     warnings += _unused_corrections(plan)
+    for item in plan.conflicts():
+        if not any(matcher(rule.paths)(item.path) for rule in plan.settings.regenerate) and (
+            table := regenerate_table(item.path)
+        ):
+            warnings.append(
+                f"{item.path} is better made again than merged. Add this to the plan, then fork it:\n{table}"
+            )
     if behind := _behind(plan, root):
         lag = f"The plan's base is {count(behind, 'commit')} behind {plan.ref or 'HEAD'}."
         warnings.append(f"{lag} To catch up, run `{rebase_command(plan)}`.")
@@ -375,5 +386,7 @@ def plan_status(plan: PlanState, live: bool = False, root: Path | None = None) -
         deliveries=deliveries,
         commit=plan.origin.commit,
         behind=behind,
+        auto_resolved=list(map(display_path, plan.settled_by(STRUCTURED))),
+        regenerated=list(map(display_path, plan.settled_by(REGENERATE))),
         params=dict(plan.settings.params),
     )

@@ -95,6 +95,10 @@ def _words(fact: ev.Fact) -> str:
             return f"conflicts in {_paths(fact.conflicts)}"
         case ev.AgentReported():
             return f"{fact.kind} " + " ".join(f"{key}={value}" for key, value in fact.detail.items())
+        case ev.DriverRan(outcome=outcome):
+            return f"{outcome.driver}, for {', '.join(outcome.paths[:3])}: {outcome.error or 'settled'}"
+        case ev.ResolverRan():
+            return f"{fact.agent} {'did not resolve' if fact.error else 'resolved'} the conflicts of {fact.subplan}"
         case ev.CheckComplete():
             warnings = "".join(f" (warning: {text})" for text in fact.warnings)
             return f"check {'failed' if fact.error else 'passed'}: {fact.command}{warnings}"

@@ -16,6 +16,7 @@ from eventplan.store.projections import Plans
 from eventplan.store.store import BrokenHistoryError, Store
 from eventplan.vcs.commits import object_named, require_commit
 from eventplan.vcs.git import git
+from eventplan.vcs.merge.drivers import Drivers
 from eventplan.vcs.merge.merger import Merger
 
 
@@ -133,7 +134,9 @@ def _check_objects(store: Store, fact: ev.Fact, seen: set[str]) -> None:
 
 def _check_merge(store: Store, plan: PlanState, name: str, fact: ev.Fact) -> None:
     """Do again, from the state just before an event, the merge that it records."""
-    if plan.creation is None or _gives_the_same(Merger(store.trees, plan.settings.merge), plan, name, fact):
+    if plan.creation is None:
+        return
+    if _gives_the_same(Merger(store.trees, plan.settings.merge, Drivers(store.trees, plan)), plan, name, fact):
         return
     if plan.created.checkout or not _gives_the_same(
         Merger(store.trees, plan.settings.merge, limited=False), plan, name, fact

@@ -1,15 +1,11 @@
-"""What a user can do to a plan that is stuck or unwanted: retry, resolve, cancel, collect."""
+"""What a user can do to a plan that is stuck or unwanted: retry, cancel, collect."""
 
 from collections.abc import Iterator
 
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Merge, Pending, Revision, Side
-from eventplan.domain.commands import Resolve
-from eventplan.domain.decide.merge_line import merged_fact
 from eventplan.domain.decide.run import Flow, Run
-from eventplan.domain.effects import Carry, CarryAmendment, EditConflicts, EndLeftovers, MergeRevision
-from eventplan.domain.errors import MergeConflictError, PlanError, ValidationError
-from eventplan.domain.ids import TreeId
+from eventplan.domain.effects import EndLeftovers
+from eventplan.domain.errors import PlanError
 from eventplan.domain.moves import command, may_cancel, require
 from eventplan.domain.state import FAILED, UNFINISHED, PlanState, Subplan, SubplanState
 
@@ -98,60 +94,6 @@ def _to_retry(plan: PlanState, group: str | None) -> list[Subplan]:
             raise PlanError(message, f"run `{command('retry', plan, '--subplan', need.name)}`.")
     names |= {sub.name for sub in plan.descendants(subs)}
     return [sub for sub in stuck if sub.name in names]
-
-
-def resolve(run: Run, request: Resolve) -> Flow[None]:
-    """Nothing is recorded unless all of it succeeds."""
-    plan, take = run.plan, request.take
-    require(plan, ev.ConflictResolved, "resolve")
-    conflicted = plan.having(SubplanState.CONFLICTED)
-    if take is not None:
-        involved = {name for item in plan.conflicts() for name in item.subplans}
-        if plan.find(take).name not in involved:
-            raise ValidationError(f'subplan "{take}" is in no conflict', f"take one of {', '.join(sorted(involved))}.")
-        conflicted = [sub for sub in conflicted if any(take in item.subplans for item in sub.conflicts or ())]
-    # The taken subplan goes first, so that the others then lose to its lines.
-    conflicted.sort(key=lambda sub: sub.name != take)
-    if request.how is ev.Resolving.RERUN:
-        conflicted = _worth_rerunning(plan, conflicted)
-    settled: list[tuple[Subplan, Merge | Carry]] = []
-    pending = Pending(plan.pending)
-    for sub in conflicted if request.how is not ev.Resolving.RERUN else ():
-        assert sub.revision is not None
-        side = Side.THEIRS if sub.name == take else Side.OURS
-        if sub.lacks:
-            result, amendment = sub.revision.tree, sub.lacks[0].revision
-            settled.append((sub, (yield from _settle_amendment(run, result, amendment, take is None))))
-            continue
-        where = plan.tree, pending, sub.revision
-        merge = yield from run.ask(EditConflicts(*where) if take is None else MergeRevision(*where, {}, side))
-        settled.append((sub, merge))
-        pending.add(merge.changes)
-    run.emit(ev.ConflictResolved(how=request.how, take=take, user=run.user))
-    for sub, outcome in settled:
-        if isinstance(outcome, Carry):
-            run.emit(ev.AmendmentCarried(tree=outcome.tree, settled=outcome.merge.resolution), sub.name)
-        else:
-            run.emit(merged_fact(plan, sub, outcome), sub.name)
-    for sub in conflicted:
-        if sub.state is SubplanState.CONFLICTED:
-            record(run, run_again(plan, sub, ev.RetryReason.CONFLICT))
-
-
-def _settle_amendment(run: Run, result: TreeId, amendment: Revision, by_hand: bool) -> Flow[Carry]:
-    if not by_hand:
-        return (yield from run.ask(CarryAmendment(result, amendment, {}, Side.THEIRS)))
-    resolution = (yield from run.ask(EditConflicts(result, Pending(), amendment))).resolution
-    assert resolution is not None
-    return (yield from run.ask(CarryAmendment(result, amendment, {resolution.key: resolution})))
-
-
-def _worth_rerunning(plan: PlanState, conflicted: list[Subplan]) -> list[Subplan]:
-    if subs := [sub for sub in conflicted if not sub.lacks]:
-        return subs
-    name = conflicted[0].name
-    hint = f"run `{command('resolve', plan, '--take', name)}` to keep the amendment's lines, or use --edit."
-    raise MergeConflictError(f'subplan "{name}" has run again already, and collides with its own amendment', hint)
 
 
 def require_cancellable(plan: PlanState, group: str | None) -> None:

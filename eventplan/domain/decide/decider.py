@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from eventplan.domain import commands as cmd
-from eventplan.domain.decide import control, delivering, phases, revising
+from eventplan.domain.decide import control, delivering, phases, resolving, revising
 from eventplan.domain.decide.run import Flow, HaltError, Run
 from eventplan.domain.effects import Effect
+from eventplan.domain.events import DriverRan
 from eventplan.domain.recorder import Batch
 
 
@@ -23,6 +24,8 @@ def decide(run: Run, commands: Sequence[cmd.Command], now: float, at: str) -> De
             run.interrupted = True
         elif isinstance(command, cmd.Cancel) and run.flow:
             run.cancelled = run.cancelled or command.group is None
+        elif isinstance(command, DriverRan):
+            run.emit(command)
         elif isinstance(command, cmd.Request):
             run.requests.append(command)
     try:
@@ -56,7 +59,7 @@ def _carry_out(run: Run) -> Flow[None]:
             case cmd.Retry():
                 control.retry(run, request.group)
             case cmd.Resolve():
-                yield from control.resolve(run, request)
+                yield from resolving.resolve(run, request)
             case cmd.Drop():
                 revising.drop(run, request)
             case cmd.Amend():

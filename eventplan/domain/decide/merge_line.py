@@ -115,4 +115,6 @@ def amendment_conflicts(sub: Subplan, merge: Merge) -> ev.SubplanConflicted:
 
 def merged_fact(plan: PlanState, sub: Subplan, merge: Merge) -> ev.SubplanMerged:
     discarded, side = attributed(plan, sub, merge.discarded), merge.resolution.side if merge.resolution else None
-    return ev.SubplanMerged(changes=merge.changes, discarded=discarded, resolution=side, settled=merge.resolution)
+    return ev.SubplanMerged(
+        changes=merge.changes, discarded=discarded, resolution=side, settled=merge.resolution, driven=list(merge.driven)
+    )

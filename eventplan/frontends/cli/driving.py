@@ -81,7 +81,7 @@ def run(
     mode: Annotated[str | None, option("NAME", "dependency_ordered, sequential or parallel.")] = None,
     max_parallel: Annotated[int | None, option("N", "How many subplans run at once.")] = None,
     merge: Annotated[
-        str | None, option("NAME", "git_three_way, sequential_apply, fail_on_conflict or last_wins.")
+        str | None, option("NAME", "git_three_way, structured, sequential_apply, fail_on_conflict or last_wins.")
     ] = None,
     on_conflict: Annotated[str | None, option("WHAT", "stop or rerun.")] = None,
     sandbox: Annotated[str | None, option("NAME", "auto, git_worktree, copy_on_write or overlay.")] = None,
@@ -141,11 +141,12 @@ def resolve(
     rerun: Annotated[bool, typer.Option("--rerun", help="Run them again on top of what has merged.")] = False,
     take: Annotated[str | None, option("SUBPLAN", "Keep this subplan's lines where they collide.")] = None,
     edit: Annotated[bool, typer.Option("--edit", help="Open the files in $VISUAL or $EDITOR, in a sandbox.")] = False,
+    agent: Annotated[str | None, option("NAME", "Have this agent settle them.")] = None,
     workers: Workers = None,
     as_json: Json = False,
 ) -> None:
     """Resolve conflicts, and carry the plan on."""
-    drive(Project.resolve, as_json, plan_id, rerun=rerun, take=take, edit=edit, workers=workers)
+    drive(Project.resolve, as_json, plan_id, rerun=rerun, take=take, edit=edit, agent=agent, workers=workers)
 
 
 @app.command()

@@ -8,7 +8,14 @@ import typer
 
 from eventplan.domain.errors import PlanError
 from eventplan.frontends.cli.app import Forge, ForgeUrl, Json, PlanId, app, option, project
-from eventplan.frontends.cli.render import show_checks, show_failures, show_files, show_next, show_warnings
+from eventplan.frontends.cli.render import (
+    show_checks,
+    show_failures,
+    show_files,
+    show_next,
+    show_settled,
+    show_warnings,
+)
 from eventplan.frontends.cli.terminal import say, say_json
 from eventplan.frontends.project import Project
 from eventplan.views.status import PlanStatus
@@ -48,6 +55,7 @@ def apply(
         say_json(status)
     elif not again:
         say(f"Made the branch {branch} from plan {status.id}." if branch else f"Applied plan {status.id}.")
+        show_settled(status)
         show_checks(status.deliveries[-1].checks)
         show_files("Changed files", here.changes(status.id).files)
         if status.changeset_id is None:

@@ -85,6 +85,8 @@ def show_conflicts(title: str, conflicts: list[Conflict], err: bool = False) -> 
         *earlier, later = conflict.subplans or ["the plan"]
         ours = ", ".join(earlier) or "merged so far"
         say(f"  {one_line(conflict.path, 500)} ({conflict.kind}): {ours} against {later}", "yellow", err=err)
+        if conflict.note:
+            say(f"    {one_line(conflict.note, 300)}", err=err)
         for hunk in conflict.hunks[:3]:
             say(f"    line {hunk['line']}", "dim", err=err)
             for who, side in ((ours, "ours"), (later, "theirs")):
@@ -92,6 +94,16 @@ def show_conflicts(title: str, conflicts: list[Conflict], err: bool = False) -> 
                     say(f"      {who} | {line[:160]}", err=err)
     if len(conflicts) > _LISTED_FILES:
         say(f"  and {len(conflicts) - _LISTED_FILES} more; `status --json` lists them all", err=err)
+
+
+def show_settled(status: PlanStatus) -> None:
+    for title, paths in (
+        ("Merged by syntax, so worth a closer look", status.auto_resolved),
+        ("Regenerated", status.regenerated),
+    ):
+        if paths:
+            say(f"\n{title}", "bold")
+            say("\n".join(f"  {one_line(path, 500)}" for path in paths))
 
 
 def _check_line(check: Check) -> str:
@@ -140,6 +152,7 @@ def show_status(status: PlanStatus) -> None:
     show_subplans(status)
     show_conflicts("Conflicts", status.conflicts)
     show_conflicts("Discarded by the merge", status.discarded)
+    show_settled(status)
     show_checks(status.checks)
     if status.definition_of_done.strip() and status.decisions:
         say("\nDefinition of done", "bold")

@@ -1,8 +1,11 @@
-"""The four merge strategies. Paths that only one side changed are settled here; git gets those that collide."""
+"""The merge strategies. Paths that only one side changed are settled here; git gets those that collide."""
 
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from eventplan.domain.candidates import (
+    REGENERATE,
     Candidate,
     Collision,
     Evaluation,
@@ -13,10 +16,15 @@ from eventplan.domain.candidates import (
     Revision,
     Side,
 )
-from eventplan.domain.ids import Changes, Diff, TreeId
-from eventplan.domain.work import MergeStrategy
-from eventplan.vcs.merge.lines import Sides, merge_with_git
+from eventplan.domain.ids import EMPTY, Changes, Diff, TreeId
+from eventplan.domain.work import MergeStrategy, Regeneration
+from eventplan.vcs.merge.drivers import Drivers
+from eventplan.vcs.merge.folders import has_folder, may_be_renamed
+from eventplan.vcs.merge.lines import Setting, Sides, merge_with_git
 from eventplan.vcs.trees import Trees, parents_of
+
+# It stands for the files of a folder that neither side touched, or git would take the folder for renamed.
+_STAYS = ".eventplan-stays"
 
 
 class NeedsGitError(Exception):
@@ -28,15 +36,21 @@ class Merger:
         self,
         trees: Trees,
         strategy: MergeStrategy = MergeStrategy.GIT_THREE_WAY,
+        drivers: Drivers | None = None,
         *,
         at_once: bool = False,
         limited: bool = True,
     ) -> None:
         """`limited` is false only to redo a merge from a format 1 log, where files of any size merged by lines."""
         self._trees, self._strategy, self._at_once, self._limited = trees, strategy, at_once, limited
+        self._drivers = drivers
+
+    @property
+    def regenerates(self) -> bool:
+        return bool(self._drivers and self._drivers.rules)
 
     def using(self, strategy: MergeStrategy) -> "Merger":
-        return Merger(self._trees, strategy, at_once=self._at_once)
+        return Merger(self._trees, strategy, self._drivers, at_once=self._at_once)
 
     def evaluate(self, candidate: Candidate, past_conflicts: bool = False) -> Evaluation:
         """Compute a candidate's tree. It stops at a conflict, unless it is to leave that revision out and go on."""
@@ -58,14 +72,61 @@ class Merger:
         resolutions: Mapping[str, Resolution] = {},
         favor: Side | None = None,
     ) -> Merge:
-        theirs = revision.diff if isinstance(revision, Patch) else self._trees.diff(*revision)
+        theirs, generated = self._apart(tree, pending, revision)
         merge = self.merge(tree, pending, revision.base, theirs, favor) if theirs else Merge()
         if merge.conflicts and (resolution := resolutions.get(merge.key or "")):
-            return (
-                self._resolved(tree, pending, self.merge(tree, pending, revision.base, theirs, Side.OURS), resolution)
-                or merge
-            )
+            reference = self.merge(tree, pending, revision.base, theirs, Side.OURS)
+            merge = self._resolved(tree, pending, reference, resolution) or merge
+        for rule, diff in generated if not merge.conflicts else ():
+            if (merge := self._regenerated(tree, pending, merge, rule, Patch(revision.base, diff))).conflicts:
+                break
         return merge
+
+    def favouring(self, tree: TreeId, pending: Pending, revision: Revision, side: Side) -> Merge:
+        """With its collisions settled one way, and nothing regenerated yet."""
+        return self.merge(tree, pending, revision.base, self._apart(tree, pending, revision)[0], side)
+
+    def _apart(
+        self, tree: TreeId, pending: Pending, revision: Revision | Patch
+    ) -> tuple[Diff, list[tuple[Regeneration, Diff]]]:
+        """What is to be merged, and the files that both sides changed and that are made again instead."""
+        theirs = revision.diff if isinstance(revision, Patch) else self._trees.diff(*revision)
+        if not (self._drivers and self._drivers.rules):
+            return theirs, []
+        ours, rule_for = _Ours(self._trees, tree, pending), self._drivers.rule_for
+        both = {
+            path: rule_for(path)
+            for path, (old, new) in theirs.items()
+            if new and ours.file(path) not in (old, new, None)
+        }
+        rest = {path: pair for path, pair in theirs.items() if not both.get(path)}
+        groups = [
+            (rule, {p: theirs[p] for p in both if both[p] is rule})
+            for rule in self._drivers.rules
+            if rule in both.values()
+        ]
+        if groups and self._at_once:
+            raise NeedsGitError
+        # A change to the generated file alone, such as an upgrade within a range, would be lost with it.
+        if groups and not rest and Merger(self._trees).merge(tree, pending, revision.base, theirs).conflicts:
+            return theirs, []
+        return rest, groups
+
+    def _regenerated(self, tree: TreeId, pending: Pending, merge: Merge, rule: Regeneration, theirs: Patch) -> Merge:
+        assert self._drivers is not None
+        trees, paths, ours = self._trees, list(theirs.diff), _Ours(self._trees, tree, pending)
+        # Tools keep what a lock file already pins, so they start from both sides' lines if git can join those.
+        spliced = Merger(trees).merge(tree, pending, theirs.base, theirs.diff).changes
+        for seed in [spliced] * bool(spliced) + [{}]:
+            outcome = self._drivers.regenerated(rule, paths, trees.write(tree, pending | merge.changes | seed))
+            if outcome.changes is not None:
+                changes = {p: new for p, new in (merge.changes | seed | outcome.changes).items() if new != ours.file(p)}
+                return replace(merge, changes=changes, driven=[*merge.driven, outcome.key])
+        failed = [Collision(path=path, kind=REGENERATE, note=outcome.error) for path in paths]
+        if self._strategy not in (MergeStrategy.LAST_WINS, MergeStrategy.SEQUENTIAL_APPLY):
+            return Merge(conflicts=failed)
+        later = {path: new for path, (_, new) in theirs.diff.items()}
+        return replace(merge, changes=merge.changes | later, discarded=[*merge.discarded, *failed])
 
     def _resolved(self, tree: TreeId, pending: Pending, reference: Merge, resolution: Resolution) -> Merge | None:
         before = self._trees.write(tree, pending | reference.changes)
@@ -76,19 +137,24 @@ class Merger:
         ours = _Ours(self._trees, tree, pending)
         changes = {path: new for path, new in (reference.changes | settled.changes).items() if new != ours.file(path)}
         return Merge(
-            changes, [], [] if resolution.side is Side.EDIT else reference.discarded, reference.key, resolution
+            changes,
+            [],
+            [] if resolution.side is Side.EDIT else reference.discarded,
+            reference.key,
+            resolution,
+            reference.driven,
         )
 
     def remember(self, tree: TreeId, pending: Pending, revision: Revision, settled: Merge, side: Side) -> Merge:
-        """Add to a merge that a user has settled the resolution that will settle it again."""
-        reference = self.merge_revision(tree, pending, revision, favor=Side.OURS)
+        """The merge that a user has settled, with the resolution that will settle it again."""
+        reference, known = self.favouring(tree, pending, revision, Side.OURS), {}
         if reference.key:
             diff = self._trees.diff(
                 *(self._trees.write(tree, pending | merge.changes) for merge in (reference, settled))
             )
             before, after = ({path: pair[index] for path, pair in diff.items()} for index in (0, 1))
-            settled.resolution = Resolution(key=reference.key, side=side, before=before, after=after)
-        return settled
+            known = {reference.key: Resolution(key=reference.key, side=side, before=before, after=after)}
+        return self.merge_revision(tree, pending, revision, known)
 
     def merge(self, tree: TreeId, pending: Pending, base: TreeId, theirs: Diff, favor: Side | None = None) -> Merge:
         """Merge `theirs`, a change to `base`, into ours: `tree` with `pending` on top."""
@@ -106,7 +172,14 @@ class Merger:
                 found = [other for other in ours.in_the_way(path) if theirs.get(other, (0, 0))[1] is not None]
                 blockers.update(found)
                 collided += [path] if found and path not in collided else []
-        if not collided:
+        renames = (
+            self._drivers.folder_renames if self._drivers and self._strategy is not MergeStrategy.LAST_WINS else "false"
+        )
+        moved = renames != "false" and (pending or tree != base)
+        moved = moved and may_be_renamed(
+            self._trees, base, theirs, ours.has_folder, lambda f: ours.has_touched(base, f)
+        )
+        if not (collided or moved):
             return Merge(changes)
         if self._strategy is MergeStrategy.LAST_WINS and favor is None:
             return _last_wins(ours, theirs, collided, blockers)
@@ -115,7 +188,7 @@ class Merger:
         if self._at_once:
             raise NeedsGitError
         paths = set(collided)
-        if blockers or any(None in (*theirs[path], ours.file(path)) for path in collided):
+        if moved or blockers or any(None in (*theirs[path], ours.file(path)) for path in collided):
             # A file came or went, so git must see every addition and deletion to find the renames.
             ours_diff = self._trees.diff(base, self._trees.write(tree, pending))
             paths |= blockers | {path for diff in (theirs, ours_diff) for path, pair in diff.items() if None in pair}
@@ -125,10 +198,31 @@ class Merger:
             {path: ours.file(path) for path in paths},
             {path: theirs[path][1] if path in theirs else before[path] for path in paths},
         )
-        merge = merge_with_git(self._trees, sides, ours.attributes(paths), favor, self._limited)
+        alone = {path: entry for path, entry in changes.items() if path not in paths}
+        setting = Setting(
+            ours.attributes(paths),
+            favor,
+            self._limited,
+            renames if moved else "false",
+            self._drivers,
+            lambda: self._trees.write(tree, pending | alone),
+        )
+        if moved:
+            self._mark_folders(sides, ours, base, theirs)
+        merge = merge_with_git(self._trees, sides, setting)
         if not merge.conflicts:
-            merge.changes |= {path: entry for path, entry in changes.items() if path not in paths}
+            merge.changes = {
+                path: new for path, new in merge.changes.items() if not path.endswith(f"/{_STAYS}")
+            } | alone
         return merge
+
+    def _mark_folders(self, sides: Sides, ours: "_Ours", base: TreeId, theirs: Diff) -> None:
+        trees, after = self._trees, {path: new for path, (_, new) in theirs.items()}
+        for folder in {parent for path in sides.base for parent in parents_of(path)}:
+            kept = ours.has_folder(folder) and has_folder(trees, base, after, folder)
+            if kept and trees.subtree(base, folder) != EMPTY:
+                for side in sides:
+                    side[f"{folder}/{_STAYS}"] = trees.blob(b"")
 
 
 class _Ours:
@@ -137,6 +231,16 @@ class _Ours:
 
     def file(self, path: str) -> str | None:
         return self._pending[path] if path in self._pending else self._trees.file(self._tree, path)
+
+    def has_folder(self, folder: str) -> bool:
+        if folder not in self._pending.folders:
+            return self._trees.subtree(self._tree, folder) != EMPTY
+        return has_folder(self._trees, self._tree, self._pending, folder)
+
+    def has_touched(self, base: TreeId, folder: str) -> bool:
+        return folder in self._pending.folders or self._trees.subtree(self._tree, folder) != self._trees.subtree(
+            base, folder
+        )
 
     def in_the_way(self, path: str) -> list[str]:
         """The files that a new file would displace: one where it needs a folder, or those in a folder of its name."""

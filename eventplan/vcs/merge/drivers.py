@@ -1,0 +1,127 @@
+"""What settles a path that git's merge by lines does not, or should not. This is the one place that chooses."""
+
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from hashlib import sha256
+from importlib.util import find_spec
+from typing import NamedTuple, Protocol
+
+from eventplan.domain.candidates import REGENERATE, STRUCTURED, Outcome
+from eventplan.domain.errors import missing_extra
+from eventplan.domain.ids import BlobId, Changes, TreeId
+from eventplan.domain.patterns import matcher
+from eventplan.domain.state import PlanState
+from eventplan.domain.work import MergeStrategy, Regeneration
+from eventplan.vcs.trees import Trees, hash_of
+
+
+class Versions(NamedTuple):
+    """Entries of one file. `base` is None if both sides added it."""
+
+    base: str | None
+    ours: str
+    theirs: str
+
+
+class Made(NamedTuple):
+    changes: Changes | None
+    error: str | None = None
+    output: BlobId | None = None
+
+
+class Driver(NamedTuple):
+    """For one file. `merge` is also given its path, and what makes the tree around it."""
+
+    name: str
+    version: str
+    merge: Callable[[str, Versions, Callable[[], TreeId]], Made]
+
+
+class Host(Protocol):
+    """Whoever can run the user's commands."""
+
+    def configured(self, paths: Iterable[str], attributes: Mapping[str, bytes]) -> dict[str, Driver]:
+        """The drivers that git's config and attributes give these paths."""
+
+    def regenerate(self, rule: Regeneration, tree: TreeId) -> Made: ...
+
+
+def require_syntax() -> None:
+    if not find_spec("tree_sitter"):
+        raise missing_extra("merge", 'merge = "structured"')
+
+
+def _key(*parts: object) -> str:
+    return sha256(ascii(parts).encode()).hexdigest()[:40]
+
+
+class Drivers:
+    """With no host nothing is run, and each driver is held to what the log says of it. That is how `verify` works."""
+
+    def __init__(self, trees: Trees, plan: PlanState, host: Host | None = None) -> None:
+        self._trees, self._plan, self._host = trees, plan, host
+        self._made: dict[str, Outcome] = {}
+        self._unrecorded: list[Outcome] = []
+        self._mutex = threading.Lock()
+
+    @property
+    def folder_renames(self) -> str:
+        return self._plan.created.folder_renames
+
+    @property
+    def rules(self) -> list[Regeneration]:
+        return self._plan.settings.regenerate
+
+    def take_unrecorded(self) -> list[Outcome]:
+        return [self._unrecorded.pop(0) for _ in range(len(self._unrecorded))]
+
+    def _once(self, key: str, name: str, version: str, paths: list[str], make: Callable[[], Made]) -> Outcome | None:
+        """An earlier failure is tried again by each new command, since the user may have mended its cause."""
+        with self._mutex:
+            known = self._made.get(key) or self._plan.outcomes.get(key)
+            if self._host is None or key in self._made or (known and not known.error):
+                return known
+            made = Outcome(key=key, driver=name, version=version, paths=paths, **make()._asdict())
+            self._made[key] = made
+            self._unrecorded += [made] * (made != known)
+            return made
+
+    def claimed(self, paths: set[str], attributes: Mapping[str, bytes]) -> dict[str, Driver | None]:
+        """The paths that a user's driver merges, even where git could. None is one known only from the log."""
+        logged = (one for one in self._plan.outcomes.values() if one.driver not in (STRUCTURED, REGENERATE))
+        found: dict[str, Driver | None] = {path: None for one in logged for path in one.paths if path in paths}
+        return found | (self._host.configured(paths, attributes) if self._host else {})
+
+    def by_users(
+        self, driver: Driver | None, path: str, versions: Versions, around: Callable[[], TreeId]
+    ) -> Outcome | None:
+        key = _key("user", path, *versions)
+        if driver is None:
+            return self._plan.outcomes.get(key)
+        return self._once(key, driver.name, driver.version, [path], lambda: driver.merge(path, versions, around))
+
+    def by_syntax(self, path: str, versions: Versions) -> Outcome | None:
+        if self._plan.settings.merge is not MergeStrategy.STRUCTURED:
+            return None
+        from eventplan.vcs.merge.syntax import merging
+
+        def merge() -> Made:
+            require_syntax()
+            if max(self._trees.objects.size(hash_of(entry)) for entry in versions if entry) > merging.MAX_BYTES:
+                return Made(None, "it is past the limit of 1 MiB for a merge by syntax")
+            merged = merging.merge_by_syntax(path, *(self._trees.read(entry) if entry else b"" for entry in versions))
+            return (
+                Made(None, "its syntax does not settle it")
+                if merged is None
+                else Made({path: self._trees.blob(merged)})
+            )
+
+        return self._once(_key(STRUCTURED, path, *versions), STRUCTURED, merging.VERSION, [path], merge)
+
+    def rule_for(self, path: str) -> Regeneration | None:
+        return next((rule for rule in self.rules if matcher(rule.paths)(path)), None)
+
+    def regenerated(self, rule: Regeneration, paths: list[str], tree: TreeId) -> Outcome:
+        key, host = _key(REGENERATE, rule.run, rule.paths, tree), self._host
+        made = self._once(key, REGENERATE, rule.run, paths, lambda: host.regenerate(rule, tree) if host else Made(None))
+        return made or Outcome(key=key, driver=REGENERATE, version=rule.run, paths=paths, error="it is not in the log")
