@@ -15,18 +15,22 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from tools.bench import cluster, engine, reading, sandboxes
+from tools.bench import campaigns, cluster, engine, reading, real, sandboxes
 from tools.bench.harness import Bench, draw_chart
 
 SUITES = {
+    "codemods": real.codemods,
+    "chain": real.chain,
+    "worktrees": sandboxes.worktrees,
+    "ladder": real.ladder,
+    "apply": real.apply,
+    "foreach": real.foreach,
+    "ignored": real.ignored,
+    "campaign": campaigns.campaign,
     "peers": engine.peers,
-    "growth": engine.growth,
-    "merging": engine.merging,
     "replay": reading.replay,
     "startup": reading.startup,
     "follow": reading.follow,
-    "chain": sandboxes.chain,
-    "worktrees": sandboxes.worktrees,
     "overlay": sandboxes.overlay,
     "snapshot": sandboxes.snapshot,
     "dask": cluster.dask,

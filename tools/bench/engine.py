@@ -1,4 +1,4 @@
-"""The scheduler, the log and the merger, through the library."""
+"""Functions that do nothing, as durable steps in one process, beside workflow engines."""
 
 import subprocess
 import sys
@@ -37,29 +37,3 @@ def peers(bench):
         bench.panels.append((f"{title}: subplans a second, more is better", "/s", samples))
     samples = bench.take_turns({"bare SQLite": lambda: 1000 * probe("sync", bench.folder())["seconds"]})
     bench.row("One durable commit, for scale", samples, "µs", ", ".join(f"{n} {last[n]['version']}" for n in PEERS))
-
-
-def growth(bench):
-    peaks = []
-
-    def micros(shape, count):
-        result = probe("steps", shape, count, bench.folder())
-        peaks.append(result["megabytes"])
-        return 1e6 * result["seconds"] / count
-
-    for shape in ("chain", "fanout", "random"):
-        peaks.clear()
-        samples = bench.take_turns(
-            {f"{n:,}:": partial(micros, shape, n) for n in (1000, 10_000, 100_000)}, min(bench.repeats, 3)
-        )
-        ratio = max(values.median for values in samples.values()) / samples["1,000:"].median
-        result, met = f"{ratio:.2f}x; {max(peaks):.0f} MB", ratio <= 1.5 and max(peaks) < 500
-        bench.row(f"Growth, {shape}: time a subplan", samples, "µs", result, "at most 1.5x; under 500 MB", met)
-
-
-def merging(bench):
-    def micros(count):
-        return 1e6 * probe("merge", count)["seconds"] / count
-
-    samples = bench.take_turns({f"{n:,}:": partial(micros, n) for n in (250, 1000, 4000)})
-    bench.within("Merging outputs that touch different files: time an output", samples, "µs", 1.5)

@@ -14,6 +14,17 @@ from pathlib import Path
 EVENTPLAN = [str(Path(sys.executable).with_name("eventplan"))]
 
 
+class Cost(float):
+    """A time, with the peak memory of the largest process."""
+
+    megabytes = 0
+
+    def scaled(self, factor):
+        cost = Cost(self * factor)
+        cost.megabytes = self.megabytes
+        return cost
+
+
 class Samples(list):
     @property
     def median(self):
@@ -21,7 +32,28 @@ class Samples(list):
 
     def text(self, unit):
         digits = 0 if self.median >= 100 else 1 if self.median >= 10 else 2
-        return f"{self.median:,.{digits}f} {unit} ({min(self):,.{digits}f} to {max(self):,.{digits}f})"
+        peak = max(getattr(value, "megabytes", 0) for value in self)
+        spread = [f"{min(self):,.{digits}f} to {max(self):,.{digits}f}"] * (len(self) > 1) + [f"{peak:.0f} MB"] * bool(
+            peak
+        )
+        return f"{self.median:,.{digits}f} {unit}" + f" ({', '.join(spread)})" * bool(spread)
+
+
+# A process of its own, as a child's peak starts from the size of the one that forked it.
+_MEASURE = """import os, sys, time
+started = time.perf_counter()
+child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=[(os.POSIX_SPAWN_DUP2, 2, 1)])
+_, status, usage = os.wait4(child, 0)
+print(status, time.perf_counter() - started, usage.ru_maxrss)"""
+
+
+def measured(command, cwd):
+    done = subprocess.run([sys.executable, "-S", "-c", _MEASURE, *command], cwd=cwd, capture_output=True, text=True)
+    status, elapsed, peak = done.stdout.split()
+    assert status == "0", done.stderr[-3000:]
+    cost = Cost(elapsed)
+    cost.megabytes = int(peak) / (2**20 if sys.platform == "darwin" else 1024)
+    return cost
 
 
 def seconds(command, cwd=None, **options):

@@ -1,6 +1,5 @@
 """Single measurements of eventplan, each run in a fresh process. Prints one JSON object."""
 
-import gc
 import hashlib
 import json
 import os
@@ -50,18 +49,6 @@ def sync(folder):
     for _ in range(1000):
         db.execute("INSERT INTO t VALUES (?)", ("x" * 1000,))
     return {"seconds": time.perf_counter() - started}
-
-
-def merge(count):
-    base = {f"f{number}.txt": "old\n" for number in range(int(count))}
-    outputs = {path: eventplan.SubplanOutput({path: f"new {path}\n"}) for path in base}
-    service = eventplan.SubplanMergeService("git_three_way")
-    gc.collect()  # or the collection that the imports are due falls inside some sizes and not others
-    started = time.perf_counter()
-    result = service.merge(base, outputs)
-    elapsed = time.perf_counter() - started
-    assert all(content.startswith(b"new") for content in result.files.values())
-    return {"seconds": elapsed}
 
 
 def fill(folder, plans):

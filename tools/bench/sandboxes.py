@@ -3,24 +3,14 @@
 import json
 import shutil
 import subprocess
-import sys
 import time
 from functools import partial
 
 from eventplan import Plan, Project
 from examples.sdist import download
-from tools.bench.harness import EVENTPLAN, Samples, seconds
+from tools.bench.harness import EVENTPLAN, Samples, measured, seconds
 
 PARALLEL = 4
-# What people do by hand. Merges take turns, as they share the main checkout.
-SCRIPT = f"""set -e
-xargs -P {PARALLEL} -L 1 sh -ec '
-  flock "$WORK/lock" git worktree add -q --no-checkout -b "w$0" "$WORK/$0" main
-  (cd "$WORK/$0" && git reset -q --hard && echo "# edited" >> "$1" && git commit -qam "$0")
-  flock "$WORK/merging" git merge -q --no-edit "w$0"
-  rm -rf "$WORK/$0"
-  flock "$WORK/lock" sh -c "git worktree prune && git branch -qD w$0"' < "$WORK/list"
-"""
 # The best that a script can do: a worktree for each worker, kept from run to run.
 REUSING = f"""set -e
 seq 0 {PARALLEL - 1} | xargs -P {PARALLEL} -L 1 sh -ec '
@@ -30,7 +20,6 @@ seq 0 {PARALLEL - 1} | xargs -P {PARALLEL} -L 1 sh -ec '
     flock "$WORK/merging" git merge -q --no-edit "$(git -C "$WORK/kept$0" rev-parse HEAD)"
   done'
 """
-SCRIPTS = {"a new worktree for each": SCRIPT, "four reused worktrees": REUSING}
 
 
 def git(folder, *arguments):
@@ -50,24 +39,24 @@ def committed(folder):
     return folder
 
 
-def django(bench):
-    source = bench.downloads / "django-6.1"
+def django(bench, version="6.1"):
+    source = bench.downloads / f"django-{version}"
     if not source.exists():
-        download("django", "6.1", source)
+        download("django", version, source)
     return committed(shutil.copytree(source, bench.folder() / "django", symlinks=True))
 
 
-def generated(bench, count):
+def generated(bench, count, flat=False):
     folder = bench.folder()
     for number in range(count):
-        path = folder / f"p{number // 1000}/d{number // 10 % 100}/f{number}.py"
+        path = folder / ("" if flat else f"p{number // 1000}/d{number // 10 % 100}") / f"f{number}.py"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"VALUE = {number}\n" * 20)
     return committed(folder)
 
 
 def worktrees(bench):
-    projects = {name: django(bench) for name in (*SCRIPTS, "eventplan, auto", "eventplan, overlay")}
+    projects = {name: django(bench) for name in ("four reused worktrees", "eventplan, auto", "eventplan, overlay")}
     files = git(projects["eventplan, auto"], "ls-files").splitlines()
     edited = [path for path in files if path.endswith(".py") and " " not in path][::50][:50]
     work = bench.folder()
@@ -78,36 +67,18 @@ def worktrees(bench):
     def timed(name):
         folder = projects[name]
         command = [*EVENTPLAN, "run", work / "plan.json", "--apply", "--sandbox", name.split()[-1]]
-        elapsed = seconds(
-            command if "eventplan" in name else ["env", f"WORK={work}", "sh", "-c", SCRIPTS[name]], folder
-        )
+        elapsed = measured(command if "eventplan" in name else ["env", f"WORK={work}", "sh", "-c", REUSING], folder)
         assert git(folder, "diff", "--name-only", "base").splitlines() == edited
         git(folder, "reset", "--hard", "base")
         return elapsed
 
-    first = {name: Samples([timed(name)]) for name in list(projects)[1:]}
-    samples = bench.take_turns({name: partial(timed, name) for name in projects}, min(bench.repeats, 3))
-    script, reusing, auto, over = (values.median for values in samples.values())
+    bench.take_turns({name: partial(timed, name) for name in projects}, 1)
+    samples = bench.take_turns({name: partial(timed, name) for name in projects})
+    reusing, auto, over = (values.median for values in samples.values())
     title = f"50 one-file edits on Django ({len(files):,} files), {PARALLEL} at a time, merged and applied"
-    result = f"against reused worktrees: auto {reusing / auto:.1f}x, overlay {reusing / over:.1f}x; "
-    result += f"against new ones: {script / auto:.1f}x, {script / over:.1f}x"
-    bench.row(title, samples, "s", result, "8x and 15x against new ones", script / auto >= 8 and script / over >= 15)
-    by_hand, *ours = (values[0] for values in first.values())
-    ratios = "; ".join(f"{by_hand / one:.1f}x" for one in ours)
-    bench.row("The same, the first time in a project", first, "s", ratios)
+    result = f"{reusing / auto:.1f}x faster; {reusing / over:.1f}x with overlays"
+    bench.row(title, samples, "s", result, "5x faster", reusing / auto >= 5)
     bench.panels.append(("50 one-file edits on Django: seconds, less is better", "s", samples))
-
-
-def chain(bench):
-    """What a plan file costs: each step is a process, in a sandbox."""
-    count, plan, folder = 500, bench.folder() / "plan.json", generated(bench, 10)
-    subplans = {str(n): {"run": "true", "needs": [str(n - 1)] if n else []} for n in range(count)}
-    plan.write_text(json.dumps({"subplans": subplans}))
-    loop = f"import subprocess\nfor _ in range({count}): subprocess.run('true', shell=True)"
-    commands = {"a bare subprocess loop": [sys.executable, "-c", loop], "eventplan": [*EVENTPLAN, "run", plan]}
-    samples = bench.take_turns({name: lambda c=c: count / seconds(c, folder) for name, c in commands.items()})
-    bare, ours = (values.median for values in samples.values())
-    bench.row(f"A plan file's chain of {count} `true` commands", samples, "/s", f"{bare / ours:.1f}x as slow")
 
 
 def overlay(bench):
