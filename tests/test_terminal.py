@@ -94,3 +94,19 @@ def test_a_diff_is_coloured_and_paged_on_a_terminal_alone(repo, out, monkeypatch
     assert "\x1b[31m-b\x1b[0m" in shown and "\x1b[32m+new \\x1b[31m\x1b[0m" in (out / "paged").read_text()
     monkeypatch.setenv("GIT_PAGER", "no-such-pager")
     assert "\x1b[32m++\x1b[0m\x1b[31m-" in on_terminal(repo, "diff", "--stat")[1]
+
+
+def test_help_groups_every_command_by_task(repo):
+    import typer
+
+    from eventplan.frontends.cli.dispatch import app
+
+    text = repo.cli("--help").stdout
+    listed = re.findall(r"(?m)^  ([a-z]+)  ", text[text.index("Write a plan:") :])
+    assert sorted(listed) == sorted(typer.main.get_command(app).commands)
+
+
+def test_the_shell_completes_commands_and_options(repo):
+    ask = {"_EVENTPLAN_COMPLETE": "complete_bash"}
+    assert repo.cli(env=ask | {"COMP_WORDS": "eventplan pub", "COMP_CWORD": "1"}).stdout.split() == ["publish"]
+    assert repo.cli(env=ask | {"COMP_WORDS": "eventplan apply --sq", "COMP_CWORD": "2"}).stdout.split() == ["--squash"]

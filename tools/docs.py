@@ -35,7 +35,8 @@ def commands():
     from eventplan.frontends.cli.dispatch import app
 
     group = typer.main.get_command(app)
-    parts = [_table(["Before any command", "Meaning"], map(_option, group.params))]
+    own = [item for item in group.params if not item.name.endswith("_completion")]
+    parts = [_table(["Before any command", "Meaning"], map(_option, own))]
     nested = {f"campaign {name}": command for name, command in group.commands.pop("campaign").commands.items()}
     for name, command in (group.commands | nested).items():
         arguments = [item for item in command.params if item.param_type_name == "argument"]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from eventplan.domain.errors import ValidationError
 from eventplan.frontends.cli.terminal import say
@@ -16,9 +17,31 @@ from eventplan.frontends.project import Project
 if TYPE_CHECKING:
     from eventplan.plan.schema import Plan
 
+_TASKS = {
+    "Write a plan": "demo init validate schema",
+    "Run it": "run resume retry resolve cancel fork",
+    "See how it went": "list status logs events diff serve report shell",
+    "Correct the result": "drop amend rebase",
+    "Land it": "apply publish undo",
+    "Many repositories": "campaign",
+    "Audit": "why verify replay export import",
+    "Set up and tidy": "doctor gc mcp",
+}
+
+
+class _ByTask(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for task, names in _TASKS.items():
+            with formatter.section(task):
+                room = formatter.width - 14
+                formatter.write_dl(
+                    [(f"{name:8}", self.commands[name].get_short_help_str(room)) for name in names.split()]
+                )
+
+
 app = typer.Typer(
     help="Split one change among sandboxed workers; merge, check, apply and audit the result.",
-    add_completion=False,
+    cls=_ByTask,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
