@@ -1,4 +1,6 @@
 import os
+import re
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -11,6 +13,30 @@ settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+# A shell ignores Ctrl-C in what it starts in the background, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Left to `tools/test --thorough`: large downloads, and further variants of tests that always run.
+THOROUGH = re.compile(
+    r"""without_root\[(git_worktree|copy_on_write)
+    | confined_and_not\[(opencode|gemini|codex)
+    | breaks_express | four_codemods_on_click | installed_copy_runs_the_demo\[git
+    | (test_repositories|test_sandbox_fidelity)\.py.*copy_on_write
+    | (past_the_first_page|dies_before_the_forges_answer)\w*\[gitea
+    | released_docs_run\[docs/(audit|merging)""",
+    re.VERBOSE,
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="also run the slowest tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("thorough"):
+        config.hook.pytest_deselected(items=[item for item in items if THOROUGH.search(item.nodeid)])
+        items[:] = [item for item in items if not THOROUGH.search(item.nodeid)]
 
 
 @pytest.fixture(autouse=True)

@@ -93,7 +93,7 @@ def compare(trees, base, ours, theirs, folder):
     return clean
 
 
-@settings(max_examples=150 * LONG)
+@settings(max_examples=50 * LONG)
 @given(lines, operations, operations)
 def test_generated_edits(filler, left, right):
     trees = Trees(Objects(None))

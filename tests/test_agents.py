@@ -143,6 +143,7 @@ def test_the_official_mcp_client_drives_a_plan(repo, out, allow_apply):
                 "drop",
                 "amend",
                 "rebase",
+                *(f"campaign_{name}" for name in ("run", "status", "diff", "control")),
                 *["apply"] * allow_apply,
             }
             assert "did you mean" in (await client.call_tool("validate", {"text": "nme = 1"})).content[0].text

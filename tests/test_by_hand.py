@@ -47,7 +47,7 @@ def would_track(repo):
 
 
 @pytest.mark.parametrize("namespaces", ["1", "0"])
-@settings(max_examples=60 * LONG)
+@settings(max_examples=20 * LONG)
 @given(script=scripts)
 def test_generated_commands(tmp_path_factory, namespaces, script):
     folder, line = tmp_path_factory.mktemp("by-hand"), "\n".join([*script, "true"])

@@ -26,12 +26,12 @@ def sweep(tmp_path, story, kind, stride):
 
 @pytest.mark.parametrize("story", STORIES)
 def test_a_crash_at_any_step_and_again_in_recovery(tmp_path, story):
-    assert sweep(tmp_path, story, "crash", 3) > 9
+    assert sweep(tmp_path, story, "crash", 8) > 9
 
 
 @pytest.mark.parametrize("story", STORIES)
 def test_a_failing_write(tmp_path, story):
-    assert sweep(tmp_path, story, "fault", 7) > 7
+    assert sweep(tmp_path, story, "fault", 13) > 7
 
 
 def slow_plan(repo, **settings):

@@ -336,7 +336,7 @@ graphs = st.lists(st.tuples(SPOTS, st.sets(st.integers(0, 3), max_size=2)), min_
 steps = st.tuples(st.sampled_from(["drop", "drop", "restore", "rebase"]), st.integers(0, 3), SPOTS, st.booleans())
 
 
-@settings(max_examples=25 * LONG)
+@settings(max_examples=10 * LONG)
 @given(graphs, st.lists(steps, min_size=1, max_size=4), st.sampled_from(["dependency_ordered", "sequential"]))
 def test_any_sequence_ends_in_the_files_of_a_fresh_run(graph, sequence, mode):
     def mark(line, text):

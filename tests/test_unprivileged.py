@@ -34,7 +34,7 @@ def test_the_sandboxes_without_root(variants):
             shutil.copy(ROOT / file, home)
         subprocess.run(["chown", "-R", f"{NOBODY}:{NOBODY}", home], check=True)
         done = subprocess.run(
-            [home / "venv/bin/python", "-m", "pytest", "-q", *SUITES, "-k", variants],
+            [home / "venv/bin/python", "-m", "pytest", "-q", "--thorough", *SUITES, "-k", variants],
             cwd=home,
             env={"PATH": "/usr/bin:/bin", "HOME": name, "TMPDIR": name, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
             | {key: os.environ[key] for key in ("EVENTPLAN_TESTS",) if key in os.environ},
