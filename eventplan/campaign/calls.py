@@ -246,6 +246,11 @@ class Campaign:
         return self._work(campaign_id, repo, Action.CLOSE, on_event, None, dry_run)
 
 
+def plans_of_campaigns(campaigns: Campaign) -> ProjectStore:
+    """For the front ends."""
+    return campaigns._plans  # noqa: SLF001
+
+
 def _create(store: Store, created: Fact, found: Found, branch: str | None, depth: int) -> str:
     from eventplan.engine.loop import new_plan_id, wall_time
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Amending, Kept, Standing
+from eventplan.domain.candidates import Amending, Kept, Revision, Standing
 from eventplan.domain.effects import Question
 from eventplan.domain.failure import Failure
-from eventplan.domain.ids import BlobId, JobKey, Record, TreeId
+from eventplan.domain.ids import BlobId, Changes, JobKey, Record, TreeId
 from eventplan.domain.state import PlanState
 from eventplan.domain.work import Definition, Lent, Spec
 
@@ -59,6 +59,8 @@ class Resolve(Request):
     take: str | None = None
     # With no prompt yet.
     agent: Spec | None = None
+    # A subplan, and its colliding files as the user has already edited them.
+    edit: tuple[str, Changes] | None = None
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ class Amend(Request):
     how: Amending
     text: str | None = None
     rerun: bool = False
+    # Editing that the user has already done.
+    edit: Revision | None = None
 
 
 @dataclass(frozen=True)

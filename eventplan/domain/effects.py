@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Candidate, Evaluation, Kept, Merge, Origin, Pending, Resolution, Revision, Side
 from eventplan.domain.failure import Failure
-from eventplan.domain.ids import AttemptKey, CheckKey, JobKey, TreeId
+from eventplan.domain.ids import AttemptKey, Changes, CheckKey, JobKey, TreeId
 from eventplan.domain.work import Spec
 
 if TYPE_CHECKING:
@@ -91,6 +91,8 @@ class EditConflicts(Question[Merge]):
     pending: Pending
     revision: Revision
     edited: TreeId | None = None
+    # Or only the files that differ from the merge with markers.
+    files: Changes | None = None
 
 
 class Marked(NamedTuple):

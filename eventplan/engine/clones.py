@@ -29,8 +29,12 @@ def clone_seconds() -> int:
     return int(seconds)
 
 
+def clones_folder() -> Path:
+    return cache_folder() / "clones"
+
+
 def folder_of(repository: Repository) -> Path:
-    return cache_folder() / "clones" / short_hash((repository.url, repository.branch, repository.depth))
+    return clones_folder() / short_hash((repository.url, repository.branch, repository.depth))
 
 
 class Clone:
@@ -141,7 +145,7 @@ class Clone:
 
 def sweep_clones(drain: Container[Path] = ()) -> None:
     """Remove these, and those that have long been idle. None that is in use."""
-    cutoff, folder = time.time() - IDLE_DAYS * 86400, cache_folder() / "clones"
+    cutoff, folder = time.time() - IDLE_DAYS * 86400, clones_folder()
     for lock in folder.glob("*.lock"):
         with suppress(OSError):
             if lock.with_suffix("") in drain or lock.stat().st_mtime < cutoff:

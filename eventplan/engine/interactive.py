@@ -130,7 +130,9 @@ def edit_conflicts(
     trees, edited = store.trees, question.edited
     merged, (marked, paths) = trees.write(question.tree, question.pending), mark_conflicts(trees, merger, question)
     again = f"nothing was changed. Run `{command('resolve', plan, '--edit')}` again."
-    if edited is None:
+    if question.files is not None:
+        edited, again = trees.write(marked, question.files), "nothing was changed. Remove them, and try again."
+    elif edited is None:
         code, edited = run_editor(store, boundaries, plan, marked, paths) if paths else (0, marked)
         if code:
             raise MergeConflictError(f"the editor ended with exit code {code}", again)

@@ -59,6 +59,12 @@ def no_plans() -> PlanError:
     return PlanError("no plans yet", "start one with `eventplan run`.")
 
 
+def _require_version(plan_id: str, seen: int, version: int) -> None:
+    if seen != version:
+        message = f"plan {plan_id} has changed since you saw it: it is at event {version}, not {seen}"
+        raise PlanError(message, "nothing was done. Look at it again.")
+
+
 def short_hash(text: object) -> str:
     return sha256(str(text).encode(errors="replace")).hexdigest()[:16]
 
@@ -69,6 +75,8 @@ class Store:
         self.log = log
         self.folder = log.folder
         self.checkout = Checkout(root, self.folder) if root and self.folder else None
+        # The versions at which the caller saw some plans, until each is first driven.
+        self.seen: dict[str, int] = {}
 
     @cached_property
     def trees(self) -> "Trees":
@@ -86,8 +94,19 @@ class Store:
 
     def used_from(self, root: Path) -> "Store":
         other = Store(self.log, root)
-        other.trees = self.trees
+        other.trees, other.seen = self.trees, self.seen
         return other
+
+    def act_only_on(self, versions: dict[str, int]) -> None:
+        """Refuse if one of these plans is at another version, now or when its lock is taken."""
+        for plan_id, version in versions.items():
+            _require_version(plan_id, version, self.last_version(plan_id))
+        self.seen.update(versions)
+
+    def load_to_drive(self, plan_id: str) -> PlanState:
+        plan = self.load(plan_id)
+        _require_version(plan_id, self.seen.pop(plan_id, plan.version), plan.version)
+        return plan
 
     def path(self, *parts: str) -> Path:
         """A file in the store. Its folder is made."""
@@ -103,11 +122,13 @@ class Store:
         rows = self.log.projected("SELECT id FROM plans WHERE delivering = 1")
         return [plan_id for (plan_id,) in rows if not self.is_live(plan_id)]
 
-    def plans(self, limit: int | None = None) -> list[PlanSummary]:
-        """The newest first."""
-        sql = f"SELECT id, name, state, created_at, {_ORIGINS} FROM {_PLANS} ORDER BY position DESC LIMIT ?"
+    def plans(self, limit: int | None = None, outside: Path | None = None) -> list[PlanSummary]:
+        """The newest first. `outside` leaves out those whose checkout lies in that folder."""
+        where = "WHERE instr(p.folder, ?) IS NOT 1 ORDER BY position DESC LIMIT ?"
+        sql = f"SELECT id, name, state, created_at, {_ORIGINS} FROM {_PLANS} {where}"
+        values = [outside and bytes(outside), limit or -1]
         summaries, is_here = [], cache(self._is_here)
-        for plan_id, name, both, created_at, token, folder in self.log.projected(sql, [limit or -1]):
+        for plan_id, name, both, created_at, token, folder in self.log.projected(sql, values):
             phase, _, state = str(both).partition(".")
             summaries.append(PlanSummary(plan_id, name, phase, state, created_at, self.is_live(plan_id)))
             if folder:
@@ -208,6 +229,10 @@ class Store:
 
     def event(self, plan_id: str, version: int) -> Event:
         return to_event(self.log.query("SELECT * FROM events WHERE plan_id = ? AND version = ?", (plan_id, version))[0])
+
+    def last_event(self, plan_id: str, kind: str, until: int) -> Event | None:
+        sql = "SELECT * FROM events WHERE plan_id = ? AND type = ? AND version <= ? ORDER BY version DESC LIMIT 1"
+        return next(map(to_event, self.log.query(sql, (plan_id, kind, until))), None)
 
     def first_event(self, stream: str) -> Event | None:
         """None if it is missing or damaged, which whoever reads the stream will say."""

@@ -25,7 +25,7 @@ class Size(NamedTuple):
     removed: int
 
 
-def _git(trees: Trees, *arguments: str) -> bytes:
+def in_store(trees: Trees, *arguments: str) -> bytes:
     assert trees.objects.repository is not None
     trees.objects.flush()
     return git(trees.objects.repository, "--git-dir=.", *arguments, hermetic=True)
@@ -35,7 +35,7 @@ def patch(trees: Trees, old: TreeId, new: TreeId) -> bytes:
     """A patch that `git apply` takes, binary files included. A huge file is only named, and then git refuses it."""
     huge = {path: pair for path, pair in trees.diff(old, new).items() if any(map(trees.is_huge, pair))}
     old, new = (trees.write(tree, dict.fromkeys(huge)) for tree in (old, new))
-    text = b"" if old == new else _git(trees, "diff-tree", "-r", "-p", "--binary", "-M", old, new)
+    text = b"" if old == new else in_store(trees, "diff-tree", "-r", "-p", "--binary", "-M", old, new)
     if not huge:
         return text
     with tempfile.TemporaryDirectory() as folder:
@@ -44,25 +44,27 @@ def patch(trees: Trees, old: TreeId, new: TreeId) -> bytes:
             {p: e and small.blob(stand_in(e), mode_of(e)) for p, e in zip(huge, side, strict=True)}
             for side in zip(*huge.values(), strict=True)
         )
-        return text + _git(small, "diff-tree", "-r", "-p", "-M100%", *(small.write(EMPTY, side) for side in sides))
+        return text + in_store(small, "diff-tree", "-r", "-p", "-M100%", *(small.write(EMPTY, side) for side in sides))
 
 
 def names(trees: Trees, old: TreeId, new: TreeId) -> bytes:
     """One a line. As in git, a name with a control character is quoted."""
-    return _git(trees, "-c", "core.quotePath=false", "diff-tree", "-r", "--name-only", old, new)
+    return in_store(trees, "-c", "core.quotePath=false", "diff-tree", "-r", "--name-only", old, new)
 
 
 def stat(trees: Trees, old: TreeId, new: TreeId) -> bytes:
     huge = {path: pair for path, pair in trees.diff(old, new).items() if any(map(trees.is_huge, pair))}
     old, new = (trees.write(tree, dict.fromkeys(huge)) for tree in (old, new))
-    table = _git(trees, "-c", "core.quotePath=false", "diff-tree", "-r", "-M", "--stat=100", old, new)
+    table = in_store(trees, "-c", "core.quotePath=false", "diff-tree", "-r", "-M", "--stat=100", old, new)
     return b"".join(os.fsencode(f" {path} | past 100 MiB\n") for path in huge) + table
 
 
 def size_of(trees: Trees, old: TreeId, new: TreeId) -> Size:
     huge = {path: pair for path, pair in trees.diff(old, new).items() if any(map(trees.is_huge, pair))}
     old, new = (trees.write(tree, dict.fromkeys(huge)) for tree in (old, new))
-    rows = [row.split(b"\t")[:2] for row in _git(trees, "diff-tree", "-r", "-M", "--numstat", old, new).splitlines()]
+    rows = [
+        row.split(b"\t")[:2] for row in in_store(trees, "diff-tree", "-r", "-M", "--numstat", old, new).splitlines()
+    ]
     added, removed = (sum(int(row[side]) for row in rows if row[side].isdigit()) for side in (0, 1))
     return Size(len(rows) + len(huge), added, removed)
 
@@ -75,7 +77,7 @@ def renamed_from(candidates: dict[str, bytes], content: bytes) -> str | None:
         trees = Trees(Objects(Path(folder), durable=False))
         old = trees.write(EMPTY, {f"old/{path}": trees.blob(data) for path, data in candidates.items()})
         new = trees.write(EMPTY, {"new": trees.blob(content)})
-        rows = split(_git(trees, "diff-tree", "-r", "-z", "-M", "--diff-filter=R", "--name-status", old, new))
+        rows = split(in_store(trees, "diff-tree", "-r", "-z", "-M", "--diff-filter=R", "--name-status", old, new))
     return rows[1].removeprefix("old/") if rows else None
 
 

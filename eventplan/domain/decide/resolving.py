@@ -49,6 +49,8 @@ def resolve(run: Run, request: Resolve) -> Flow[None]:
         if plan.find(take).name not in involved:
             raise ValidationError(f'subplan "{take}" is in no conflict', f"take one of {', '.join(sorted(involved))}.")
         conflicted = [sub for sub in conflicted if any(take in item.subplans for item in sub.conflicts or ())]
+    if request.edit and not (conflicted := [sub for sub in conflicted if sub.name == request.edit[0]]):
+        raise ValidationError(f'subplan "{request.edit[0]}" has no conflict', f"run `{command('status', plan)}`.")
     # The taken subplan goes first, so that the others then lose to its lines.
     conflicted.sort(key=lambda sub: sub.name != take)
     if request.how is ev.Resolving.RERUN:
@@ -85,7 +87,8 @@ def _edited(
     run: Run, request: Resolve, sub: Subplan, tree: TreeId, pending: Pending, revision: Revision
 ) -> Flow[Merge]:
     if (agent := request.agent) is None:
-        return (yield from run.ask(EditConflicts(tree, pending, revision)))
+        files = request.edit[1] if request.edit else None
+        return (yield from run.ask(EditConflicts(tree, pending, revision, files=files)))
     marked, paths = yield from run.ask(MarkConflicts(tree, pending, revision))
     if not paths:
         return (yield from run.ask(EditConflicts(tree, pending, revision, marked)))

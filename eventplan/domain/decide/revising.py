@@ -111,7 +111,13 @@ def amend(run: Run, request: Amend) -> Flow[None]:
     assert sub.latest is not None
     base, before = yield from _as_it_stands(run, sub, sub.latest)
     start, kept = before, sub.kept
-    if request.how is Amending.EDIT:
+    if request.edit:
+        # Merged, since the files that were edited may be from before a rebase.
+        if (edited := (yield from run.ask(Evaluate(Candidate(before, [request.edit])))).clean_tree) is None:
+            hint = f"run `{command('amend', plan, '--subplan', sub.name, '--edit')}`, which opens today's files."
+            raise PlanError(f'cannot amend subplan "{sub.name}": the edit collides with the new base', hint)
+        start = edited
+    elif request.how is Amending.EDIT:
         start = yield from run.ask(EditRevision(Revision(base, before)))
     elif request.how is Amending.TAKE:
         taken, kept = _result_of(plan, sub, request.text or "")

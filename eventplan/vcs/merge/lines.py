@@ -48,6 +48,17 @@ def commit_object(tree: TreeId, parent: str | None, message: str) -> bytes:
     return f"tree {tree}\n{parents}author {who}\ncommitter {who}\n\n{message}\n".encode()
 
 
+def with_markers(sides: list[bytes], *options: str) -> bytes:
+    """Merge the lines of ours, the base and theirs."""
+    with tempfile.TemporaryDirectory(prefix="eventplan-merge-") as folder:
+        for name, content in zip(names := ("ours", "base", "theirs"), sides, strict=True):
+            Path(folder, name).write_bytes(content)
+        done = run_git(Path(folder), "merge-file", "-p", *options, *names, hermetic=True)
+    if not 0 <= done.returncode < 128:
+        raise EventplanError(f"git could not merge: {os.fsdecode(done.stderr).strip()}")
+    return done.stdout
+
+
 def merge_with_git(trees: Trees, sides: Sides, setting: Setting) -> Merge:
     attributes, favor, limited, folder_renames, drivers, _ = setting
     claimed = drivers.claimed(set(sides.base), attributes) if drivers else {}
@@ -198,14 +209,8 @@ class _Scratch:
         return b"<<<<<<< " + self._commits[0].encode() in self.trees.read(entry)
 
     def _merge_file(self, stages: dict[str, str], *options: str) -> bytes:
-        for stage in (_BASE, _OURS, _THEIRS):
-            (self._folder / ".git" / stage).write_bytes(self.trees.read(stages[stage]) if stage in stages else b"")
-        files = [f".git/{stage}" for stage in (_OURS, _BASE, _THEIRS)]
-        labels = ["-L", "ours", "-L", "base", "-L", "theirs"]
-        done = run_git(self._folder, "merge-file", "-p", *labels, *options, *files, hermetic=True)
-        if not 0 <= done.returncode < 128:
-            raise EventplanError(f"git could not merge: {os.fsdecode(done.stderr).strip()}")
-        return done.stdout
+        sides = [self.trees.read(stages[stage]) if stage in stages else b"" for stage in (_OURS, _BASE, _THEIRS)]
+        return with_markers(sides, *options)
 
     def colliding_lines(self, stages: dict[str, str]) -> list[tuple[bytes, bytes]]:
         """With the base's lines, and without their place in the file."""
