@@ -7,8 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 
-def in_background(drive: Callable[..., Any]) -> tuple[str, threading.Thread]:
-    """Call `drive(on_event=...)`. Returns the plan's id at its first event, or raises what refused it before that."""
+def in_background(drive: Callable[..., Any], until: str | None = None) -> tuple[str, threading.Thread]:
+    """Call `drive(on_event=...)`. Returns the plan's id at its first event, or its first of the type `until`.
+
+    Raises what refused it before that.
+    """
     first: queue.SimpleQueue[str | Exception] = queue.SimpleQueue()
     started = threading.Event()
 
@@ -21,7 +24,7 @@ def in_background(drive: Callable[..., Any]) -> tuple[str, threading.Thread]:
 
     def work() -> None:
         try:
-            announce(drive(on_event=lambda event: announce(event.plan_id)).id)
+            announce(drive(on_event=lambda event: announce(event.plan_id) if until in (None, event.type) else None).id)
         except Exception as error:
             announce(error)
 

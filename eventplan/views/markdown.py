@@ -12,6 +12,7 @@ from eventplan.domain.work import PromptAgent, describe_work
 from eventplan.vcs.trees import Trees
 from eventplan.views.changeset import changeset
 from eventplan.views.status import Check, checks_on, plan_status
+from eventplan.views.words import plain_stage
 
 MAX_GRAPH_SUBPLANS = 60
 _QUOTED_CHARS = 300
@@ -74,7 +75,7 @@ def markdown(
     """`landed` is the tree whose verdicts count, if that is not the merged one."""
     status, subs = plan_status(plan), plan.in_plan_order()
     files, checks = {} if plan.collected else changeset(trees, plan).files, checks_on(plan, landed or plan.tree)
-    outcome = f"The plan is **{status.state}** in its {status.phase} phase"
+    outcome = f"This plan has not passed: **{plain_stage(status.phase, status.state, False)}**"
     if plan.has_passed:
         outcome = (
             "Every check passed on this result" if plan.is_checked(landed or plan.tree) else "**No check has run**"

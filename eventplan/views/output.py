@@ -1,8 +1,11 @@
 """Reading a plan's output, also while another process writes it."""
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
+from typing import NamedTuple
 
 from eventplan.domain.ids import AttemptKey
 from eventplan.domain.state import PlanState
@@ -10,31 +13,52 @@ from eventplan.store.output import KEPT_BYTES, live_tail, read_tail
 from eventplan.store.store import Store
 
 _POLL_SECONDS = 0.05
+_LONGEST_LINE = 1 << 20
 
 
-# A piece of output: its title, its subplan and attempt while it may be on disk, and its object once it is stored.
-Piece = tuple[str, AttemptKey | None, str | None]
+class Piece(NamedTuple):
+    """Some output. `key` finds it while it may be on disk, and `stored` once it is an object."""
+
+    title: str
+    stored: str | None
+    subplan: str | None = None
+    key: AttemptKey | None = None
 
 
-def _pieces(plan: PlanState, group: str | None) -> Iterator[Piece]:
+def pieces(plan: PlanState, group: str | None) -> Iterator[Piece]:
     for sub in plan.select(group) if group else plan.in_plan_order():
         if sub.reused:
-            yield f"{sub.name} (reused)", None, sub.reused.output
+            yield Piece(f"{sub.name} (reused)", sub.reused.output, sub.name)
         for attempt in sub.attempts:
-            rival = f", {attempt.rival}" if attempt.rival else ""
-            yield f"{sub.name} (attempt {attempt.number}{rival})", AttemptKey(sub.name, attempt.number), attempt.output
+            title = f"{sub.name} (attempt {attempt.number}{f', {attempt.rival}' if attempt.rival else ''})"
+            yield Piece(title, attempt.output, sub.name, AttemptKey(sub.name, attempt.number))
         for number, amend in enumerate(sub.amends, 1):
-            yield f"{sub.name} (amendment {number})", None, amend.output
-    for number, outcome in enumerate(plan.outcomes.values() if group is None else (), 1):
-        yield f"merge {number}, of {outcome.paths[0]}: {outcome.version}", None, outcome.output
-    for number, resolver in enumerate(plan.resolvers if group is None else (), 1):
-        yield f"resolver {number}, for {resolver.subplan}: {resolver.agent}", None, resolver.output
-    for command, verdict in plan.checks.items() if group is None else ():
-        yield f"check: {command}", None, verdict.check.output
-    for number, delivery in enumerate(plan.deliveries if group is None else (), 1):
+            yield Piece(f"{sub.name} (amendment {number})", amend.output, sub.name)
+    if group is not None:
+        return
+    for number, outcome in enumerate(plan.outcomes.values(), 1):
+        yield Piece(f"merge {number}, of {outcome.paths[0]}: {outcome.version}", outcome.output)
+    for number, resolver in enumerate(plan.resolvers, 1):
+        yield Piece(f"resolver {number}, for {resolver.subplan}: {resolver.agent}", resolver.output)
+    for command, verdict in plan.checks.items():
+        yield Piece(f"check: {command}", verdict.check.output)
+    for number, delivery in enumerate(plan.deliveries, 1):
         for command, verdict in plan.verdicts.get(delivery.landed or plan.tree, {}).items():
             if verdict.check.tree != plan.tree:
-                yield f"check before delivery {number}: {command}", None, verdict.check.output
+                yield Piece(f"check before delivery {number}: {command}", verdict.check.output)
+
+
+def search(store: Store, plan_id: str, among: list[Piece], words: str) -> Iterator[tuple[Piece, int, str]]:
+    """Each line that holds the words, in any case, with its number. Of a long line, only the part around them."""
+    wanted = re.compile(re.escape(words), re.IGNORECASE)
+    for piece in among:
+        number, unfinished = 1, b""
+        for chunk in chain(_read(store, plan_id, piece.key, piece.stored, 0), [b"\n"]):
+            *lines, unfinished = (unfinished[-_LONGEST_LINE:] + chunk).split(b"\n")
+            for offset, line in enumerate(lines):
+                if found := wanted.search(text := line.decode(errors="replace")):
+                    yield piece, number + offset, text[max(found.start() - 80, 0) : found.end() + 200]
+            number += len(lines)
 
 
 def logs(store: Store, plan: PlanState, group: str | None, follow: bool) -> Iterator[bytes]:
@@ -45,7 +69,7 @@ def logs(store: Store, plan: PlanState, group: str | None, follow: bool) -> Iter
     while True:
         live = follow and store.is_live(plan.id)
         store.advance(plan.id, plan)
-        for title, key, stored in _pieces(plan, group):
+        for title, stored, _, key in pieces(plan, group):
             if title in finished:
                 continue
             for chunk in _read(store, plan.id, key, stored, sent.get(title, 0)):

@@ -1,62 +1,114 @@
 """A plan as a file: the page with its data inside, or a Markdown summary."""
 
+import json
+from collections.abc import Iterator
+
 from eventplan.domain import events as ev
 from eventplan.domain.ids import Record
 from eventplan.domain.state import PlanState
 from eventplan.store.store import Store
+from eventplan.vcs.trees import hash_of
 from eventplan.views.markdown import markdown
-from eventplan.views.page.view import diff_text, moment, output_text, page, view
-from eventplan.views.status import plan_status, subplan_status, to_json
+from eventplan.views.output import pieces
+from eventplan.views.page.editing import marked_conflicts
+from eventplan.views.page.review import Review, Reviewed, summary
+from eventplan.views.page.view import details, earlier_candidate, moment, output_text, overview, page, row, view
+from eventplan.views.status import to_json
 from eventplan.views.verify import verify
 
-# Diffs of earlier moments and of single subplans, and output, are kept until they add up to this.
-BUDGET_CHARS = 20_000_000
-MAX_MOMENT_DIFFS = 200
+# The result comes first, then single subplans, output and earlier moments, until they add up to this.
+BUDGET_CHARS = 40_000_000
+HIGHLIGHTED_CHARS = 500_000
+MAX_MOMENT_DIFFS = 50
+_SUMMARY_CHARS = 200
+_LEFT_OUT = "Left out, to keep this report small."
 
 
 def render(store: Store, plan_id: str, format: str) -> str:
     plan, verification = store.load(plan_id), verify(store, plan_id)
     if format == "markdown":
         return markdown(store.trees, plan, verifies=verification.ok)
-    return page({"verification": to_json(verification), **_embedded(store, plan_id, plan.version)})
+    return page({"verification": to_json(verification), **_embedded(store, plan)})
 
 
-def _embedded(store: Store, plan_id: str, last: int) -> Record:
-    """One frame for each event, holding the values that the fold changed, so that the slider works from disk."""
-    budget = BUDGET_CHARS
+class _Changes:
+    """Lists of files, and each distinct file's lines once, until the budget is spent."""
 
-    def kept(text: Record) -> Record:
-        nonlocal budget
-        budget -= len(text["text"])
-        return text if budget > 0 else {"text": "", "note": "Left out, to keep this report small."}
+    def __init__(self, store: Store) -> None:
+        self.review, self.budget, self._to_highlight = Review(store.trees), BUDGET_CHARS, HIGHLIGHTED_CHARS
+        self._trees, self._numbers = store.trees, dict[object, int]()
+        self.lines: list[Record] = []
 
-    final = store.load(plan_id, last)
-    merged = kept(diff_text(store, final, None))
-    order = {sub.name: index for index, sub in enumerate(final.in_plan_order())}
-    plan, frames, moment_diffs, conflicted = PlanState(), [], 0, False
-    for event, fact in store.replay(plan_id, plan, last):
+    def listed(self, files: list[Reviewed]) -> Record:
+        self.review.comparer.learn(pair for file in files if len(file.steps) > 1 for pair in file.pairs)
+        self.budget -= _SUMMARY_CHARS * len(files)
+        return {"files": [{**summary(file), "lines": self._number(file)} for file in files]}
+
+    def _number(self, file: Reviewed) -> int:
+        if (key := (file.change[:4], *file.steps)) not in self._numbers:
+            self._numbers[key] = len(self.lines)
+            self.lines.append(self._lines(file) if self.budget > 0 else {"hunks": [], "note": _LEFT_OUT})
+        return self._numbers[key]
+
+    def _lines(self, file: Reviewed) -> Record:
+        self._to_highlight -= sum(self._trees.objects.size(hash_of(entry)) for entry in file.change[2:4] if entry)
+        lines = self.review.lines(file, self._to_highlight > 0, context=self.budget > BUDGET_CHARS * 0.75)
+        self.budget -= len(json.dumps(lines))
+        return lines
+
+    def kept(self, output: Record) -> Record:
+        self.budget -= len(output["text"])
+        return output if self.budget > 0 else {"text": "", "note": _LEFT_OUT}
+
+
+def _frames(store: Store, final: PlanState, changes: _Changes) -> Iterator[Record]:
+    """One for each event, holding the values that the fold changed, so that the slider works from disk."""
+    plan, moment_diffs, conflicted = PlanState(), 0, False
+    for event, fact in store.replay(final.id, plan, final.version):
         frame: Record = {"event": moment(event)}
-        if event.subplan in order:
-            frame["subplan"] = to_json(subplan_status(plan.subplans[event.subplan], order[event.subplan]))
+        if event.subplan in plan.subplans:
+            sub = plan.subplans[event.subplan]
+            frame |= {"row": row(sub), "details": details(sub)}
         conflicted = conflicted or isinstance(fact, ev.SubplanConflicted)
         merge = fact if isinstance(fact, ev.SubplanMerged) else None
         if not event.subplan or (merge and merge.discarded) or (conflicted and not isinstance(fact, ev.AgentReported)):
-            status = plan_status(plan)
-            conflicted, status.subplans = bool(status.conflicts), []
-            frame["status"] = status.to_json()
-        if isinstance(fact, ev.MergeComplete) or (merge and merge.changes):
+            frame["status"] = overview(plan)
+            conflicted = bool(frame["status"]["conflicts"])
+        if not final.collected and (
+            isinstance(fact, ev.MergeComplete | ev.CandidateOpened) or (merge and merge.changes)
+        ):
             moment_diffs += 1
-            few = moment_diffs <= MAX_MOMENT_DIFFS and budget > BUDGET_CHARS // 2
-            left_out = {"text": "", "note": "This report keeps no diff for this event."}
-            frame["diff"] = kept(diff_text(store, plan, None)) if few else left_out
-        frames.append(frame)
-    subs = final.in_plan_order()
-    names = [a.output for sub in subs for a in sub.attempts] + [sub.reused.output for sub in subs if sub.reused]
-    names += [verdict.check.output for verdict in final.checks.values()]
+            if moment_diffs <= MAX_MOMENT_DIFFS and changes.budget > BUDGET_CHARS // 2:
+                frame["changes"] = changes.listed(changes.review.of_plan(plan))
+            else:
+                frame["changes"] = {"files": [], "note": "This report keeps no diff for this event."}
+        yield frame
+
+
+def _scopes(store: Store, plan: PlanState, changes: _Changes) -> Iterator[tuple[list[object], Record]]:
+    """Each list of files, under its subplan, its rival, and whether it counts from the last candidate."""
+    review = changes.review
+    yield [None, None, False], changes.listed(review.of_plan(plan))
+    if earlier := earlier_candidate(store, plan):
+        yield [None, None, True], changes.listed(review.of_plan(plan, earlier))
+    for sub in plan.in_plan_order():
+        yield [sub.name, None, False], changes.listed(review.of_subplan(plan, sub))
+        for rival in sub.spec.rival_names:
+            if attempt := sub.attempt_of(rival):
+                yield [sub.name, rival, False], changes.listed(review.of_subplan(plan, sub, attempt.number))
+
+
+def _embedded(store: Store, plan: PlanState) -> Record:
+    changes, subs = _Changes(store), plan.in_plan_order()
+    scopes = [] if plan.collected else list(_scopes(store, plan, changes))
+    stored = [piece for piece in pieces(plan, None) if piece.stored]
+    outputs = {name: changes.kept(output_text(store, plan.id, None, name)) for name in {one.stored for one in stored}}
     return {
-        "view": view(store, plan_id, last),
-        "frames": frames,
-        "diff": merged,
-        "diffs": [[sub.name, kept(diff_text(store, final, sub))] for sub in subs],
-        "outputs": {name: kept(output_text(store, plan_id, None, name)) for name in dict.fromkeys(names) if name},
+        "view": view(store, plan, False, True) | {"actions": []},
+        "frames": list(_frames(store, plan, changes)),
+        "scopes": scopes,
+        "lines": changes.lines,
+        "conflicts": [[sub.name, marked_conflicts(store.trees, plan, sub)] for sub in subs if sub.conflicts and scopes],
+        "pieces": [[one.title, one.subplan, one.stored] for one in stored],
+        "outputs": outputs,
     }

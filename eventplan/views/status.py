@@ -334,9 +334,11 @@ def _behind(plan: PlanState, root: Path | None) -> int:
     return 0 if behind and own and not commits_between(root, tip, own[-1]) else behind
 
 
-def plan_status(plan: PlanState, live: bool = False, root: Path | None = None) -> PlanStatus:
+def plan_status(
+    plan: PlanState, live: bool = False, root: Path | None = None, with_subplans: bool = True
+) -> PlanStatus:
     """With `root`, it also says whether that checkout has moved on."""
-    subplans, checks = subplan_statuses(plan), list(map(_check, plan.checks.values()))
+    subplans, checks = subplan_statuses(plan) if with_subplans else [], list(map(_check, plan.checks.values()))
     deliveries = [_delivery(plan, one) for one in plan.deliveries]
     weakened = [
         text for check in (*checks, *(c for one in deliveries[-1:] for c in one.checks)) for text in check.warnings

@@ -11,6 +11,7 @@ from eventplan.frontends.cli.reading import show_event
 from eventplan.frontends.cli.terminal import columns, complain, one_line, say, say_json
 from eventplan.project import plans_of
 from eventplan.views.status import PlanStatus
+from eventplan.views.words import plain_state
 
 
 @app.command()
@@ -27,7 +28,7 @@ def replay(
     if checkout:
         say(f"Wrote the merged files as of event {status.version} to {checkout}", err=True)
     if not rerun:
-        return say_json(status) if as_json else say(f"At event {status.version}: {status.phase} {status.state}")
+        return say_json(status) if as_json else say(f"At event {status.version}: {plain_state(status, past=True)}")
     results = here.rerun(status.id, at=at)
     if as_json:
         say_json(results)

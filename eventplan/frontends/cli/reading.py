@@ -8,9 +8,10 @@ import typer
 
 from eventplan.domain.chain import Event
 from eventplan.frontends.cli.app import At, Follow, Json, PlanId, Subplan, app, as_typed, option, project
-from eventplan.frontends.cli.render import describe_state, show_conflicts, show_next, show_status
+from eventplan.frontends.cli.render import show_conflicts, show_next, show_status
 from eventplan.frontends.cli.terminal import columns, one_line, pour, say, say_json
 from eventplan.views.status import to_json
+from eventplan.views.words import plain_stage
 
 
 @app.command("list")
@@ -28,7 +29,7 @@ def list_plans(
             [
                 p.id,
                 p.created_at[:19] + "Z",
-                describe_state(p.phase, p.state, p.live),
+                plain_stage(p.phase, p.state, p.live),
                 one_line(p.name, 60),
                 one_line(p.checkout or "", 500),
             ]

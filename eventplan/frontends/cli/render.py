@@ -3,12 +3,12 @@
 from datetime import UTC, datetime
 
 from eventplan.domain.conflicts import Conflict
-from eventplan.domain.moves import needs_runner
 from eventplan.domain.wording import count
 from eventplan.frontends.cli.app import as_typed
 from eventplan.frontends.cli.terminal import LOOKS, columns, one_line, say, say_json
 from eventplan.project import Project, plans_of
 from eventplan.views.status import Check, PlanStatus, Rival, SubplanStatus
+from eventplan.views.words import plain_state
 
 _LISTED_FILES, _LISTED_FAILURES, _TAIL_LINES = 40, 5, 15
 _RIVAL_STATES = {"complete": "passed", "errored": "failed", "cancelled": "stopped", "processing": "running"}
@@ -18,12 +18,6 @@ _VERDICTS = {"verified": "[verified]", "unverified": "[not verified]", "failed":
 def seconds_of(started_at: str, ended_at: str | None) -> float:
     end = datetime.fromisoformat(ended_at) if ended_at else datetime.now(UTC)
     return max((end - datetime.fromisoformat(started_at)).total_seconds(), 0)
-
-
-def describe_state(phase: str, state: str, live: bool) -> str:
-    if needs_runner(f"{phase}.{state}"):
-        return f"{phase} {state}, " + ("running" if live else "not running (its runner stopped)")
-    return f"{phase} {state}"
 
 
 def _subplan_cells(sub: SubplanStatus, live: bool) -> list[str]:
@@ -145,7 +139,7 @@ def show_status(status: PlanStatus) -> None:
     show_warnings(status)
     say(f"{one_line(status.name)} ({status.id})", "bold")
     say(
-        describe_state(status.phase, status.state, status.live) + (f": {status.error}" if status.error else ""),
+        plain_state(status) + (f": {status.error}" if status.error else ""),
         LOOKS[status.state][1],
     )
     say()

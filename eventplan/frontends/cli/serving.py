@@ -11,7 +11,9 @@ from eventplan.frontends.cli.terminal import say
 
 @app.command()
 def serve(
-    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="The port on loopback; 0 for any.")] = 0,
+    port: Annotated[
+        int, typer.Option(metavar="N", min=0, max=65535, help="The port on loopback; 0 for any that is free.")
+    ] = 0,
 ) -> None:
     """Serve a live page of the store, and print its address."""
     project().serve(port=port, on_ready=say)

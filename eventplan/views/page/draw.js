@@ -1,141 +1,162 @@
-// Drawing. Every value enters the document as a text node or an attribute, never as markup.
+// Drawing a run: its trouble, graph, timeline and details.
 
-const MARKS = {
-  queued: "○", processing: "▶", complete: "●", merged: "✓", errored: "✕", cancelled: "–", conflicted: "!",
-  dropped: "–", checking: "▶", refused: "✕", interrupted: "‖", undone: "↶", verified: "✓", unverified: "○", failed: "✕", advisory: "·",
-};
-const SVG_TAGS = new Set(["svg", "g", "rect", "text", "path", "title"]);
-const MAX_DIFF_LINES = 3000;
+const MAX_NODES = 80;
 
-function el(tag, attributes, ...children) {
-  const node = SVG_TAGS.has(tag)
-    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
-    : document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === "function") node[name] = value;
-    else if (name === "style") Object.assign(node.style, value);
-    else if (value != null) node.setAttribute(name, value);
-  }
-  for (const child of children.flat()) if (child) node.append(child);
-  return node;
+const subplanLink = (name, more) => link({ ...place(), subplan: name, rival: null, since: null, ...more }, name);
+const isTrouble = (sub) => ["errored", "conflicted"].includes(sub.state);
+
+// A message, with a link wherever it names a subplan.
+function linked(text) {
+  const names = view.subplans.map((sub) => sub.name).filter((name) => text.includes(name)).sort((a, b) => b.length - a.length);
+  if (names.length === 0) return [text];
+  const any = names.map((name) => name.replace(/[^\w\s]/g, "\\$&")).join("|");
+  return text.split(new RegExp(`(?<=: |, |"|subplan |because )(${any})(?=[,":]|$| and | failed| was )`)).map((part, n) => (n % 2 ? subplanLink(part) : part));
 }
 
-const mark = (state) => el("span", { class: `mark ${state}`, role: "img", "aria-label": state }, MARKS[state]);
-const pill = (state, text) => el("span", { class: `pill ${state}` }, `${MARKS[state]} ${text}`);
-const faint = (text) => text && el("div", { class: "faint" }, text);
-const item = (state, ...body) => el("div", { class: "item" }, mark(state), el("div", {}, ...body));
-const section = (title, rows) => rows.length > 0 && el("section", {}, el("h2", {}, title), rows);
-const shorten = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
-
-function duration(ms) {
-  const seconds = Math.max(ms, 0) / 1000;
-  if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
-  return seconds < 90 ? `${seconds.toFixed(1)} s` : `${(seconds / 60).toFixed(1)} min`;
+// Each `foreach` becomes one node, in the state of its member that most needs attention.
+function folded(subplans) {
+  const nodeOf = (name) => (name.includes("[") ? `${name.slice(0, name.indexOf("["))}[` : name);
+  return [...Map.groupBy(subplans, (sub) => nodeOf(sub.name))].map(([name, members]) => ({
+    name, members, isGroup: name !== members[0].name,
+    state: members.reduce((worst, sub) => (urgency(sub.state) < urgency(worst) || worst === "merged" ? sub.state : worst), members[0].state),
+    needs: [...new Set(members.flatMap((sub) => sub.needs.map(nodeOf)))].filter((need) => need !== name),
+  }));
 }
 
-function placeNodes(subplans, width) {
-  const small = subplans.length > 80;
-  const size = small ? { w: 18, h: 18, dx: 22, dy: 22, gap: 22 } : { w: 156, h: 30, dx: 164, dy: 38, gap: 40 };
+// Of a large graph: what is chosen, failed or running, and the neighbours of those.
+function worthDrawing(nodes, selected) {
+  if (nodes.length <= MAX_NODES) return nodes;
+  const rank = (node) => (node.name === selected ? 0 : urgency(node.state));
+  const centre = nodes.filter((node) => rank(node) <= urgency("processing")).sort((a, b) => rank(a) - rank(b)).slice(0, 24);
+  const names = new Set(centre.map((node) => node.name));
+  const needed = new Set(centre.flatMap((node) => node.needs));
+  const near = nodes.filter((node) => !names.has(node.name) && (needed.has(node.name) || node.needs.some((need) => names.has(need))));
+  const kept = new Set([...centre, ...near].slice(0, MAX_NODES));
+  return nodes.filter((node) => kept.has(node));
+}
+
+const NODE = { w: 156, h: 30, dx: 164, dy: 38, gap: 40 };
+
+function placeNodes(nodes) {
   const depths = new Map();
   const levels = [];
-  for (const sub of subplans) {
-    depths.set(sub.name, sub.needs.reduce((most, need) => Math.max(most, (depths.get(need) ?? -1) + 1), 0));
-  }
+  for (const node of nodes) depths.set(node.name, node.needs.reduce((most, need) => Math.max(most, (depths.get(need) ?? -1) + 1), 0));
   // Each then moves up to its first dependent, so that fewer edges pass behind other nodes.
   const latest = new Map();
-  for (const sub of subplans.toReversed()) {
-    const depth = Math.max(latest.get(sub.name) ?? 0, depths.get(sub.name));
-    for (const need of sub.needs) latest.set(need, Math.min(latest.get(need) ?? depth, depth - 1));
-    (levels[depth] ??= []).unshift(sub);
+  for (const node of nodes.toReversed()) {
+    const depth = Math.max(latest.get(node.name) ?? 0, depths.get(node.name));
+    for (const need of node.needs) latest.set(need, Math.min(latest.get(need) ?? depth, depth - 1));
+    (levels[depth] ??= []).unshift(node);
   }
   // A level that is too tall wraps into further columns.
-  const tallest = levels.reduce((most, level) => Math.max(most, level.length), 1);
-  const rows = Math.min(tallest, small ? Math.max(8, Math.ceil((subplans.length * size.dx) / (width - 120))) : 8);
+  const rows = Math.min(levels.reduce((most, level) => Math.max(most, level.length), 1), 8);
   const places = new Map();
   let x = 16;
   for (const level of levels.filter(Boolean)) {
-    const top = 14 + (Math.max(rows - level.length, 0) * size.dy) / 2;
-    level.forEach((sub, n) => places.set(sub.name, { x: x + Math.floor(n / rows) * size.dx, y: top + (n % rows) * size.dy }));
-    x += Math.ceil(level.length / rows) * size.dx + size.gap;
+    const top = 14 + (Math.max(rows - level.length, 0) * NODE.dy) / 2;
+    level.forEach((node, n) => places.set(node.name, { x: x + Math.floor(n / rows) * NODE.dx, y: top + (n % rows) * NODE.dy }));
+    x += Math.ceil(level.length / rows) * NODE.dx + NODE.gap;
   }
-  return { small, size, places, width: Math.max(x - size.gap + 8, 0), height: rows * size.dy + 20 };
+  return { places, width: Math.max(x - NODE.gap + 8, 0), height: rows * NODE.dy + 20 };
 }
 
-function drawGraph(subplans, selected, room) {
-  const { small, size, places, width, height } = placeNodes(subplans, room);
-  const pairs = subplans.flatMap((sub) => sub.needs.filter((need) => places.has(need)).map((need) => [need, sub.name]));
-  const edges = (pairs.length > 600 ? pairs.filter((pair) => pair.includes(selected)).slice(0, 600) : pairs).map((pair) => {
-    const [from, to] = pair.map((name) => places.get(name));
-    const [x, y, endY] = [from.x + size.w, from.y + size.h / 2, to.y + size.h / 2];
-    const d = `M${x} ${y} C${x + 22} ${y} ${to.x - 22} ${endY} ${to.x} ${endY}`;
-    return el("path", { class: pair.includes(selected) ? "edge near" : "edge", d });
-  });
-  const nodes = subplans.map((sub, n) => {
-    const { x, y } = places.get(sub.name);
-    const chosen = sub.name === selected;
+function drawGraph(nodes, selected, choose) {
+  const { places, width, height } = placeNodes(nodes);
+  const edges = nodes.flatMap((node) => node.needs.filter((need) => places.has(need)).map((need) => {
+    const [from, to] = [need, node.name].map((name) => places.get(name));
+    const [x, y, endY] = [from.x + NODE.w, from.y + NODE.h / 2, to.y + NODE.h / 2];
+    return el("path", { class: [need, node.name].includes(selected) ? "edge near" : "edge", d: `M${x} ${y} C${x + 22} ${y} ${to.x - 22} ${endY} ${to.x} ${endY}` });
+  }));
+  const boxes = nodes.map((node) => {
+    const { x, y } = places.get(node.name);
+    const times = node.isGroup ? ` ×${node.members.length.toLocaleString("en")}` : "";
+    const name = node.isGroup ? node.name.slice(0, -1) : node.name;
     return el("g", {
-      class: `node ${sub.state}${chosen ? " selected" : ""}`, transform: `translate(${x} ${y})`, role: "button",
-      tabindex: chosen || (!selected && n === 0) ? 0 : -1, "data-subplan": sub.name, "data-focus": `node ${sub.name}`,
+      class: `node ${node.state}${node.members.some((sub) => sub.name === selected) ? " selected" : ""}`, transform: `translate(${x} ${y})`,
+      role: "button", tabindex: 0, "data-subplan": node.name, "data-focus": node.name, onclick: () => choose(node),
+      onkeydown: (event) => { if (["Enter", " "].includes(event.key)) { event.preventDefault(); choose(node); } },
     },
-    el("title", {}, `${sub.name}: ${sub.state}`),
-    el("rect", { width: size.w, height: size.h, rx: small ? 4 : 6 }),
-    el("text", { class: "glyph", x: small ? 9 : 15, y: size.h / 2 + 4 }, MARKS[sub.state]),
-    !small && el("text", { x: 28, y: 19 }, shorten(sub.name, 16)));
+    el("title", {}, `${name}${times}: ${word(node.state)}`),
+    el("rect", { width: NODE.w, height: NODE.h, rx: 6 }),
+    el("text", { class: "glyph", x: 15, y: 19 }, MARKS[node.state]),
+    el("text", { x: 28, y: 19 }, shorten(name, 17 - times.length) + times));
   });
-  return el("svg", { width, height, role: "group", "aria-label": "Dependency graph" }, edges, nodes);
+  return el("svg", { width, height, role: "group", "aria-label": "Dependency graph" }, edges, boxes);
 }
 
 function drawTimeline(subplans, critical, selected, now) {
-  const span = (attempt) => [Date.parse(attempt.started_at), attempt.ended_at ? Date.parse(attempt.ended_at) : now];
-  const times = subplans.flatMap((sub) => sub.attempts.flatMap(span));
-  const start = times.reduce((least, time) => Math.min(least, time), now);
-  const total = times.reduce((most, time) => Math.max(most, time - start), 1);
+  if (subplans.length === 0) return note("No subplan matches.");
+  const span = ([from, to]) => [Date.parse(from), to ? Date.parse(to) : now];
+  // The times are in UTC, so their text sorts as they do.
+  const attempts = subplans.flatMap((sub) => sub.attempts);
+  const start = Date.parse(attempts.reduce((least, [from]) => (from < least ? from : least), "z")) || now;
+  const end = Date.parse(attempts.reduce((most, [, to]) => ((to ?? "z") > most ? to ?? "z" : most), "")) || now;
+  const total = Math.max(end - start, 1);
   const percent = (ms) => `${(100 * Math.max(ms, 0)) / total}%`;
-  const ticks = [0, 0.25, 0.5, 0.75, 1].map((share) => el("span", {}, duration(share * total)));
+  const ticks = [0, 0.5, 1].map((share) => el("span", {}, duration(share * total)));
   const axis = el("div", { class: "row axis" }, el("span", { class: "label" }), el("span", { class: "track" }, ticks), el("span", { class: "time" }));
-  const rows = subplans.map((sub) => {
-    const bars = sub.attempts.map((attempt) => {
+  return [axis, paged(subplans, (sub) => {
+    const bars = sub.attempts.map((attempt, n) => {
       const [from, to] = span(attempt);
-      const style = { left: percent(from - start), width: percent(to - from) };
-      return el("span", { class: `bar ${attempt.state}`, style, title: `attempt ${attempt.number}: ${attempt.state}` });
+      return el("span", { class: `span ${attempt[2]}`, style: { left: percent(from - start), width: percent(to - from) }, title: `attempt ${n + 1}: ${word(attempt[2])}` });
     });
     const spent = sub.attempts.map(span).reduce((sum, [from, to]) => sum + to - from, 0);
-    const onPath = critical.has(sub.name);
-    return el("div", { class: `row${onPath ? " critical" : ""}${sub.name === selected ? " selected" : ""}`, "data-subplan": sub.name },
-      el("span", { class: "label" }, mark(sub.state), sub.name, onPath && " ◆"),
+    const row = link({ ...place(), subplan: sub.name, rival: null },
+      el("span", { class: "label", title: sub.name }, mark(sub.state), sub.name, critical.has(sub.name) && " ◆"),
       el("span", { class: "track" }, bars),
-      el("span", { class: "time" }, sub.cached ? "reused" : sub.attempt > 0 && duration(spent)));
-  });
-  return el("div", {}, axis, rows);
+      el("span", { class: "time" }, sub.cached ? "reused" : sub.attempts.length > 0 && duration(spent)));
+    row.className = `row${critical.has(sub.name) ? " critical" : ""}${sub.name === selected ? " selected" : ""}`;
+    return row;
+  })];
 }
 
-function drawDiff({ text, note }) {
-  const lines = text.split("\n").slice(0, -1);
+function drawTrouble(status, subplans) {
+  const checks = status.checks.filter((check) => !check.passed);
+  const rows = [
+    status.error && item("failed", linked(status.error)),
+    ...checks.map((check) => item("failed", el("code", {}, check.command), blame(check))),
+    ...subplans.filter(isTrouble).slice(0, 8).map((sub) => item(sub.state, subplanLink(sub.name), faint(sub.error ? linked(sub.error) : sub.state === "conflicted" && "collides with what has merged"))),
+  ].filter(Boolean);
+  return rows.length > 0 && [el("h2", {}, "What went wrong"), el("div", { class: "card padded" }, rows)];
+}
+
+function blame(check) {
+  if (check.passed || check.failed_on_base) return faint(check.passed ? "passed" : "already fails on the base");
+  return check.culprits.length > 0 ? faint("broken by ", joined(check.culprits.map((name) => subplanLink(name)))) : faint("failed");
+}
+
+const MARKED = /^<{7} ours\r?\n([^]*?)^\|{7} base\r?\n([^]*?)^={7}\r?\n([^]*?)^>{7} theirs\r?\n/m;
+
+// `marked` is the whole file between markers, where the server could make that.
+function drawConflict(conflict, marked, take) {
+  const who = (names) => el("div", { class: "who" }, names.length > 0 ? el("span", {}, joined(names.map((name) => subplanLink(name)))) : "merged so far",
+    take && names.length > 0 && button("Take", () => take(names.at(-1)), { "aria-label": `Take ${names.at(-1)}` }));
+  const cell = (text, kind) => el("pre", { class: kind }, text || "(no lines)");
+  const around = (lines) => lines.length > 0 && el("pre", { class: "around" }, lines.join(""));
+  const parts = marked?.split(MARKED) ?? [];
   const rows = [];
-  let inHeader = false;
-  for (const line of lines.slice(0, MAX_DIFF_LINES)) {
-    if (line.startsWith("diff --git ")) {
-      inHeader = true;
-      rows.push(el("div", { class: "file" }, line.replace(/^diff --git .* ("?)b\//, "$1")));
-    } else if (line.startsWith("@@") || inHeader) {
-      inHeader &&= !line.startsWith("@@");
-      if (!/^(index|---|\+\+\+) /.test(line)) rows.push(el("div", { class: "faint" }, line));
-    } else {
-      rows.push(el("div", { class: { "+": "added", "-": "removed" }[line[0]] }, line));
-    }
+  for (let n = 1, line = 1; n < parts.length; n += 4) {
+    const [before, ours, base, theirs, after] = parts.slice(n - 1, n + 4).map((text) => text.match(/.*\r?\n|.+$/g) ?? []);
+    line += before.length;
+    rows.push(el("div", { class: "around faint" }, `line ${line}`), around(before.slice(-3)),
+      cell(ours.join(""), "side"), cell(base.join(""), "base"), cell(theirs.join(""), "side"), around(after.slice(0, 3)));
+    line += ours.length;
   }
-  note ??= lines.length > MAX_DIFF_LINES ? "This is the start; `eventplan diff` prints it all." : !text && "No changes.";
-  return el("div", {}, el("pre", {}, rows), note && el("p", { class: "note" }, note));
+  const logged = conflict.hunks.map((hunk) => [el("div", { class: "around faint" }, `line ${hunk.line}`), cell(hunk.ours, "side"), cell(hunk.theirs, "side")]);
+  return el("div", { class: "card conflict" },
+    el("p", {}, mark("conflicted"), el("code", {}, conflict.path), el("span", { class: "faint" }, ` · ${conflict.note ?? conflict.kind}`)),
+    el("div", { class: `sides${rows.length > 0 ? " three" : ""}` },
+      who(conflict.subplans.slice(0, -1)), rows.length > 0 && el("div", { class: "who" }, "the base"), who(conflict.subplans.slice(-1)), rows.length > 0 ? rows : logged));
 }
 
-function drawConflict(conflict, take) {
-  const who = (names) => el("div", { class: "who" }, names.join(", ") || "merged so far",
-    take && names.length > 0 && el("button", { onclick: () => take(names.at(-1)), "aria-label": `Take ${names.at(-1)}` }, "Take"));
-  const hunks = conflict.hunks.flatMap((hunk) => [hunk.ours, hunk.theirs].map((text) =>
-    el("div", {}, faint(`line ${hunk.line}`), el("pre", {}, text || "(no lines)"))));
-  return el("div", { class: "card conflict" },
-    el("p", {}, mark("conflicted"), el("code", {}, conflict.path), el("span", { class: "faint" }, ` · ${conflict.kind}`)),
-    el("div", { class: "sides" }, who(conflict.subplans.slice(0, -1)), who(conflict.subplans.slice(-1)), hunks));
+function drawRivals(sub, take) {
+  const line = (rival) => el("tr", {},
+    el("th", { scope: "row" }, mark(rival.state), rival.name, rival.name === sub.winner && " ★", faint(rival.error ?? shorten(rival.work, 80))),
+    el("td", {}, rival.state === "complete" ? "passed" : word(rival.state)), el("td", {}, String(rival.score ?? "")),
+    el("td", {}, rival.files != null && link({ ...place(), tab: "changes", rival: rival.name }, `${count(rival.files, "file")}, +${rival.added} −${rival.removed}`)),
+    el("td", {}, rival.name === sub.winner ? "chosen" : take && rival.files != null && button("Take", () => take(rival.name), { "aria-label": `Take ${rival.name}` })));
+  const head = el("tr", {}, ["Rival", "Verdict", "Score", "Change", "Choice"].map((title) => el("th", { scope: "col" }, title)));
+  return [el("h2", {}, `Rivals of ${sub.name}`), el("div", { class: "card" }, el("table", {}, head, sub.rivals.map(line)))];
 }
 
 function choice(key, chosen, choose, state, ...body) {
@@ -144,36 +165,37 @@ function choice(key, chosen, choose, state, ...body) {
 }
 
 function drawPlanDetails(status, chosen, choose) {
-  const blame = (check) => check.failed_on_base ? "already fails on the base" : check.culprits.length > 0 && `culprits: ${check.culprits.join(", ")}`;
   const verdicts = { verified: "verified", unverified: "not verified", failed: "failed", advisory: "advisory" };
   const judged = (text, verdict) => item(verdict, text, faint(verdicts[verdict]));
-  return el("div", {},
-    section("Error", status.error ? [item("failed", status.error)] : []),
-    section("Warnings", status.warnings.filter((text) => !status.checks.some((check) => check.warnings.includes(text))).map((text) => item("conflicted", text))),
+  return [
     section("Checks", status.checks.map((check) =>
-      choice(check.command, chosen, choose, check.passed ? "verified" : "failed", el("code", {}, check.command), faint(check.passed ? "passed" : blame(check) || "failed"),
-        ...check.warnings.map((text) => faint(`Warning: ${text}`))))),
+      choice(check.command, chosen, choose, check.passed ? "verified" : "failed", el("code", {}, check.command), faint(check.passed ? "passed" : "failed")))),
     section("Deliveries", status.deliveries.map((one) =>
-      item(one.error ? "failed" : one.checked ? "verified" : "unverified", one.url ?? (one.branch ? `the branch ${one.branch}` : "your files"),
-        faint(`${one.state}, ${one.error ?? (one.checked ? "checked" : "unchecked")}`)))),
-    section("Definition of done", status.decisions.map((decision) => judged(decision.text, decision.verdict))),
+      item(one.error ? "failed" : one.checked ? "verified" : "unverified", one.url ? outsideLink(one.url) : one.branch ? `the branch ${one.branch}` : "your files",
+        faint(`${word(one.state)}, ${one.error ?? (one.checked ? "checked" : "unchecked")}`)))),
+    status.definition_of_done.trim() && section("Definition of done", status.decisions.map((decision) => judged(decision.text, decision.verdict))),
     section("Invariants", status.invariants.map((rule) => judged(rule.text, rule.enforcement === "advisory" ? "advisory" : rule.verdict))),
+    section("Parameters", Object.entries(status.params).map(([name, value]) => item("advisory", `${name} = ${value}`))),
     section("Sandboxes", status.sandbox_refs.map((ref) =>
-      item("advisory", `${ref.boundary}: ${ref.strategy}`, faint(ref.namespace ? "at its own path, in a namespace" : "without a namespace")))));
+      item("advisory", `${ref.boundary}: ${ref.strategy}`, faint(ref.namespace ? "at its own path, in a namespace" : "without a namespace")))),
+  ];
 }
 
-function drawSubplanDetails(sub, chosen, choose, buttons, close) {
+function drawSubplanDetails(sub, chosen, choose, buttons) {
   const calls = sub.tool_calls.filter((call) => call.id);
   const callState = { completed: "complete", failed: "errored" };
-  return el("div", {},
+  return [
     el("section", {},
-      el("div", { class: "heading" }, el("h3", {}, sub.name), pill(sub.state, sub.state),
-        el("button", { class: "quiet", "aria-label": "Back to the whole plan", onclick: close }, "✕")),
-      faint(sub.needs.length > 0 && `after ${shorten(sub.needs.join(", "), 200)}`),
-      faint(sub.cached && `reused from plan ${sub.source.plan}`),
-      faint(sub.state === "cancelled" && sub.error),
-      el("pre", { class: "card work" }, sub.work), buttons),
-    section("Attempts", sub.attempts.map((attempt) =>
-      choice(attempt.number, chosen, choose, attempt.state, `Attempt ${attempt.number}: ${attempt.state}`, faint(attempt.error ?? (attempt.worker && `on ${attempt.worker}`))))),
-    section("Tool calls", calls.slice(-200).map((call) => item(callState[call.status] ?? "processing", call.title, faint(call.tool)))));
+      el("div", { class: "heading" }, el("h2", { class: "subplan" }, sub.name), pill(sub.state, word(sub.state)),
+        button("✕", () => go({ subplan: null, rival: null }), { class: "quiet", "aria-label": "Back to the whole plan" })),
+      sub.needs.length > 0 && faint("after ", joined(sub.needs.slice(0, 20).map((name) => subplanLink(name))), sub.needs.length > 20 && ` and ${sub.needs.length - 20} more`),
+      sub.cached && faint("reused from plan ", link({ plan: sub.source.plan }, sub.source.plan)),
+      sub.error && sub.error !== sub.attempts.at(-1)?.error && faint(linked(sub.error)),
+      el("pre", { class: "card work", tabindex: 0 }, sub.work), el("div", { class: "chips" }, buttons)),
+    section("Attempts", sub.attempts.map((attempt) => choice(attempt.number, chosen, choose, attempt.state,
+      `Attempt ${attempt.number}${attempt.rival ? `, ${attempt.rival}` : ""}: ${word(attempt.state)}`, faint(attempt.error ?? (attempt.worker && `on ${attempt.worker}`))))),
+    section("Amendments", sub.amendments.map((one, n) =>
+      choice(`amendment ${n + 1}`, chosen, choose, one.error ? "errored" : "complete", one.text ? `${one.how}: ${one.text}` : "edited", faint(one.error ?? `by ${one.user}`)))),
+    section("Tool calls", paged(calls, (call) => item(callState[call.status] ?? "processing", call.title, faint(call.tool)))),
+  ];
 }

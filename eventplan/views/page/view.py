@@ -5,20 +5,22 @@ import json
 from hashlib import sha256
 from importlib.resources import files
 from itertools import pairwise
+from pathlib import Path
 
+from eventplan.domain import events as ev
 from eventplan.domain.chain import Event
 from eventplan.domain.ids import AttemptKey, Record
-from eventplan.domain.moves import moves
+from eventplan.domain.moves import Move, moves, objection
 from eventplan.domain.state import PlanState, Subplan
 from eventplan.domain.work import Mode
 from eventplan.store.store import Store
-from eventplan.vcs.patches import patch
-from eventplan.views.changeset import work_of
 from eventplan.views.output import tail
-from eventplan.views.status import plan_status
+from eventplan.views.status import plan_status, subplan_status, to_json
 from eventplan.views.timeline import narrate
+from eventplan.views.words import plain_state
 
 SHOWN_BYTES = 200_000
+_SCRIPTS = ("sources.js", "elements.js", "draw.js", "diff.js", "review.js", "actions.js", "campaign.js", "page.js")
 
 
 def critical_path(plan: PlanState) -> list[str]:
@@ -40,27 +42,53 @@ def moment(event: Event) -> Record:
     return {"version": event.version, "at": event.at, "type": event.type, "text": narrate(event)}
 
 
-def view(store: Store, plan_id: str, at: int | None) -> Record:
-    live = store.is_live(plan_id)
-    plan = store.load(plan_id, at)
-    # In this order, so that a page which follows from `position` misses nothing.
-    position, last = store.last_position(plan_id), store.last_version(plan_id)
+def row(sub: Subplan) -> list[object]:
+    """What the graph and the timeline need, kept small for plans of thousands."""
+    spans = [(attempt.started_at, attempt.ended_at, attempt.state) for attempt in sub.attempts]
+    return [sub.name, sub.state, sub.needs, spans, sub.reused is not None, sub.error and sub.error[:300]]
+
+
+def details(sub: Subplan) -> Record:
+    agent = any(spec.agent for spec in sub.spec.contenders)
+    return {**to_json(subplan_status(sub, 0)), "has_agent": agent, "has_result": sub.latest is not None}
+
+
+def overview(plan: PlanState, live: bool = False, root: Path | None = None) -> Record:
+    """A plan's status without what grows with its size. With no `root`, it is a moment of the past."""
+    status = plan_status(plan, live, root, with_subplans=False)
+    words = plain_state(status, past=root is None)
+    status.changed = []
+    return {**status.to_json(), "words": words, "passed": plan.has_passed, "tree": plan.tree}
+
+
+def _actions(plan: PlanState, live: bool) -> list[str]:
+    possible = moves(plan, live)
+    landing = ["branch", "publish"] * (not live and plan.has_passed and not objection(plan, ev.ApplyStarted))
+    revising = ["revise"] * (not live and not objection(plan, ev.CandidateOpened))
+    # A campaign's plan has no files of the user's to change.
+    return [*(move for move in possible if not (plan.created.repository and move is Move.APPLY)), *landing, *revising]
+
+
+def view(store: Store, plan: PlanState, live: bool, latest: bool) -> Record:
+    opened = store.last_event(plan.id, ev.CandidateOpened.type, plan.version)
     return {
-        "status": plan_status(plan, live and at is None).to_json(),
-        "event": moment(store.event(plan_id, plan.version)),
-        "last": last,
-        "position": position,
+        "status": overview(plan, live, store.root if latest else None),
+        "rows": list(map(row, plan.in_plan_order())),
+        "event": moment(event := store.event(plan.id, plan.version)),
+        "last": store.last_version(plan.id),
+        "position": event.position if latest else store.last_position(plan.id),
+        "base": plan.base,
         "critical": critical_path(plan),
-        "actions": moves(plan, live) if at is None else [],
+        "actions": _actions(plan, live) if latest else [],
+        "revised": opened and {"why": opened.data["why"], "subplan": opened.data["subplan"]},
+        "campaign": plan.created.repository and plan.created.repository.campaign,
     }
 
 
-def diff_text(store: Store, plan: PlanState, sub: Subplan | None) -> Record:
-    if store.is_collected(plan.id):
-        return {"text": "", "note": "gc has freed this plan's files."}
-    data = patch(store.trees, *work_of(store.trees, plan, sub))
-    note = "This is the start; `eventplan diff` prints it all." if len(data) > SHOWN_BYTES else None
-    return {"text": data[:SHOWN_BYTES].decode(errors="replace"), "note": note}
+def earlier_candidate(store: Store, plan: PlanState) -> PlanState | None:
+    """The plan just before its last drop, amendment or rebase."""
+    opened = store.last_event(plan.id, ev.CandidateOpened.type, plan.version)
+    return store.load(plan.id, opened.version - 1) if opened else None
 
 
 def output_text(store: Store, plan_id: str, key: AttemptKey | None, stored: str | None) -> Record:
@@ -71,12 +99,13 @@ def output_text(store: Store, plan_id: str, key: AttemptKey | None, stored: str 
     return {"text": data[-SHOWN_BYTES:].decode(errors="replace"), "note": note}
 
 
+def resource(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
 def page(embedded: Record | None = None) -> str:
     """The whole page in one piece. Its policy lets only its own script run, whatever the data holds."""
-    html, style, *scripts = (
-        files(__package__).joinpath(name).read_text(encoding="utf-8")
-        for name in ("page.html", "page.css", "sources.js", "draw.js", "page.js")
-    )
+    html, style, *scripts = map(resource, ("page.html", "page.css", *_SCRIPTS))
     script = "\n".join(scripts)
 
     def source(text: str) -> str:

@@ -1,0 +1,140 @@
+"""The routes under /page: what the page's script draws. They are no contract."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property, lru_cache
+from itertools import islice
+
+from starlette.datastructures import QueryParams
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from eventplan.domain.errors import EventplanError, ValidationError
+from eventplan.domain.ids import AttemptKey, Record
+from eventplan.domain.state import PlanState
+from eventplan.engine.clones import clones_folder
+from eventplan.frontends.web.answers import campaign_of, json_answer, number, plan_of
+from eventplan.project import Project, plans_of
+from eventplan.store.campaigns import load_campaign
+from eventplan.store.store import Store
+from eventplan.views import output
+from eventplan.views.campaigns import campaign_status, distinct_changes
+from eventplan.views.changeset import attempt_meant
+from eventplan.views.page.editing import marked_conflicts, text_of
+from eventplan.views.page.review import Review, Reviewed, summary
+from eventplan.views.page.view import details, earlier_candidate, output_text, view
+from eventplan.views.words import plain_stage
+
+_LISTED, _MAX_MATCHES = 200, 200
+
+
+class _Kept:
+    """A plan's state, so that each request folds only the events since the last."""
+
+    def __init__(self, _: str) -> None:
+        self.plan, self.lock = PlanState(), threading.RLock()
+
+
+class Screens:
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._kept = lru_cache(maxsize=8)(_Kept)
+        self._files = lru_cache(maxsize=32)(self._list_files)
+
+    @cached_property
+    def _review(self) -> Review:
+        return Review(plans_of(self._project).open().trees)
+
+    @contextmanager
+    def _state(self, store: Store, plan_id: str, at: int | None) -> Iterator[PlanState]:
+        kept = self._kept(plan_id)
+        with kept.lock:
+            store.advance(plan_id, kept.plan)
+            yield kept.plan if at in (None, kept.plan.version) else store.load(plan_id, at)
+
+    def read_ahead(self) -> None:
+        """The page opens on the latest plan, and a browser takes a while to start."""
+        with suppress(EventplanError), self._state(*plans_of(self._project).find(None), None) as plan:
+            if not plan.collected:
+                self._files(plan.id, plan.version, None, None, False)
+
+    def listing(self, _: Request) -> Response:
+        if not plans_of(self._project).exists():
+            return json_answer([])
+        store = plans_of(self._project).open()
+        rows: list[Record] = [
+            {"plan": one.id, "name": one.name, "state": one.state, "at": one.created_at}
+            | {"words": plain_stage(one.phase, one.state, one.live)}
+            for one in store.plans(_LISTED, outside=clones_folder())
+        ]
+        for first in filter(None, map(store.first_event, store.campaigns()[:_LISTED])):
+            state = "processing" if store.is_live(first.plan_id) else "campaign"
+            rows.append({"campaign": first.plan_id, "name": first.data["name"], "state": state, "at": first.at})
+        return json_answer(sorted(rows, key=lambda row: row["at"], reverse=True))
+
+    def campaign(self, request: Request) -> Response:
+        store, campaign_id = campaign_of(self._project, request)
+        members = (campaign := load_campaign(store, campaign_id)).select([])
+        # Read first: a change that slips in afterwards then refuses an action, and is never published unseen.
+        versions = {member.repository.name: store.last_version(member.plan_id) for member in members}
+        match request.path_params["what"]:
+            case "view":
+                return json_answer({"status": campaign_status(store, campaign, members), "versions": versions})
+            case "changes":
+                with store.using_objects():
+                    groups = distinct_changes(store, members)
+                return json_answer([{"repositories": group.repositories, "plan": group.plan_id} for group in groups])
+        raise HTTPException(404)
+
+    def _list_files(self, plan_id: str, at: int, name: str | None, rival: str | None, since: bool) -> list[Reviewed]:
+        store, _ = plans_of(self._project).find(plan_id)
+        with self._state(store, plan_id, at) as plan:
+            if name is None:
+                return self._review.of_plan(plan, earlier_candidate(store, plan) if since else None)
+            return self._review.of_subplan(plan, sub := plan.find(name), attempt_meant(sub, None, rival))
+
+    def _changes(self, store: Store, plan_id: str, query: QueryParams, at: int | None) -> Record:
+        if store.is_collected(plan_id):
+            return {"files": [], "hunks": [], "note": "gc has freed this plan's files."}
+        at = at or store.last_version(plan_id)
+        files = self._files(plan_id, at, query.get("subplan"), query.get("rival"), "since" in query)
+        if (index := number(query.get("file"), "file")) is None:
+            return {"files": list(map(summary, files)), "at": at}
+        if index >= len(files):
+            raise HTTPException(404)
+        return self._review.lines(files[index])
+
+    def plan(self, request: Request) -> Response:
+        query, what = request.query_params, request.path_params["what"]
+        store, plan_id = plan_of(self._project, request)
+        at, name = number(query.get("at"), "at"), query.get("subplan")
+        if what == "changes":
+            return json_answer(self._changes(store, plan_id, query, at))
+        if what == "output":
+            stored, attempt = query.get("stored"), number(query.get("attempt"), "attempt")
+            if stored and not (len(stored) == 40 and stored.isalnum()):
+                raise ValidationError("stored must be a hash")
+            key = AttemptKey(name, attempt) if name and attempt else None
+            return json_answer(output_text(store, plan_id, key, stored))
+        # Asked first, so that a plan which has just ended is never shown as abandoned.
+        live = at is None and store.is_live(plan_id)
+        with self._state(store, plan_id, at) as plan:
+            match what:
+                case "view":
+                    return json_answer(view(store, plan, live, at is None))
+                case "subplan":
+                    return json_answer(details(plan.find(name or "")))
+                case "conflicts":
+                    return json_answer(
+                        [] if plan.collected else marked_conflicts(store.trees, plan, plan.find(name or ""))
+                    )
+                case "text":
+                    return json_answer(text_of(store.trees, plan, plan.find(name or ""), query.get("path", "")))
+                case "search":
+                    pieces = [] if plan.collected else list(output.pieces(plan, None))
+                case _:
+                    raise HTTPException(404)
+        found = islice(output.search(store, plan_id, pieces, query.get("words", "")), _MAX_MATCHES)
+        return json_answer([[piece.title, piece.subplan, line, text] for piece, line, text in found])
