@@ -15,7 +15,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from tools.bench import campaigns, cluster, engine, reading, real, sandboxes
+from tools.bench import campaigns, cluster, engine, page, reading, real, sandboxes
 from tools.bench.harness import Bench, draw_chart
 
 SUITES = {
@@ -27,6 +27,7 @@ SUITES = {
     "foreach": real.foreach,
     "ignored": real.ignored,
     "campaign": campaigns.campaign,
+    "page": page.page,
     "peers": engine.peers,
     "replay": reading.replay,
     "startup": reading.startup,
