@@ -19,7 +19,7 @@ Feature: Running a plan
   Scenario: The starter plan runs as it is written
     When I type: eventplan init && eventplan validate && eventplan run --apply
     Then the exit code is 0
-    And it prints "[verified] The notes exist"
+    And it prints "check passed: test -"
 
   Scenario: A subplan starts from what its dependencies wrote, and no more
     Given the plan
