@@ -20,10 +20,11 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # Left to `tools/test --thorough`: large downloads, and further variants of tests that always run.
 THOROUGH = re.compile(
     r"""without_root\[(git_worktree|copy_on_write)
-    | confined_and_not\[(opencode|gemini|codex)
+    | confined_and_not
     | breaks_express | four_codemods_on_click | installed_copy_runs_the_demo\[git
     | (test_repositories|test_sandbox_fidelity)\.py.*copy_on_write
-    | (past_the_first_page|dies_before_the_forges_answer)\w*\[gitea
+    | (first_page|forges_answer|that_is_lost|told_to|is_missing|nothing_is_published|edits_stay_here|fits_the_body)\w*\[gitea
+    | test_a_failing_write\[(?!Run) | release_left_in_any_state\[[12]
     | released_docs_run\[docs/(audit|merging)""",
     re.VERBOSE,
 )

@@ -23,14 +23,14 @@ Feature: Merging and resolving
   Scenario Outline: Strategies that do not choose stop
     When I type: eventplan run --apply --merge <strategy>
     Then the exit code is 3
-    And it prints "execute <state>"
+    And it prints "<state>"
     And it prints "right | three-right"
     And my files are as they were
 
     Examples:
-      | strategy         | state      |
-      | git_three_way    | conflicted |
-      | fail_on_conflict | errored    |
+      | strategy         | state                      |
+      | git_three_way    | waiting on a conflict      |
+      | fail_on_conflict | failed: MergeConflictError |
 
   Scenario Outline: I resolve a conflict, and the plan carries on
     When I type: eventplan run; eventplan resolve <how> && eventplan apply

@@ -41,7 +41,7 @@ SURFACE = """if True:
         with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(SystemExit):
             main()
         return text.getvalue()
-    for command in ["", *re.findall(r"^  ([a-z]+) ", usage().partition("Commands:")[2], re.M)]:
+    for command in ["", *re.findall(r"^  ([a-z]+) ", usage().partition("Options:")[2], re.M)]:
         found += [f"{command} {flag}" for flag in re.findall(r"(?<=[ /])--?[a-zA-Z][a-z-]*", usage(*command.split()))]
     print(json.dumps(found))
 """
