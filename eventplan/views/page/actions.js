@@ -5,8 +5,11 @@ let awaited = null;
 
 // Binds the plan and its version now, since a dialog may stay open while they change.
 function acting() {
-  const { id, version } = view.status;
+  const { id, version: seen, tree, passed } = view.status;
   return async (action, body = {}) => {
+    // A failed amendment is logged but leaves the result as it was, so its dialog may try again.
+    const same = action === "amend" && passed && view.status.passed && view.status.id === id && view.status.tree === tree;
+    const version = same ? view.status.version : seen;
     document.body.classList.add("busy");
     try {
       const answer = await source.act(id, action, { ...body, version });
