@@ -23,7 +23,8 @@ THOROUGH = re.compile(
     | confined_and_not
     | breaks_express | four_codemods_on_click | installed_copy_runs_the_demo\[git
     | (test_repositories|test_sandbox_fidelity)\.py.*copy_on_write
-    | (first_page|forges_answer|that_is_lost|told_to|is_missing|nothing_is_published|edits_stay_here|fits_the_body)\w*\[gitea
+    | (first_page|forges_answer|that_is_lost|told_to|is_missing)\w*\[gitea
+    | (nothing_is_published|edits_stay_here|fits_the_body)\w*\[gitea
     | test_a_failing_write\[(?!Run) | release_left_in_any_state\[[12]
     | released_docs_run\[docs/(audit|merging)""",
     re.VERBOSE,

@@ -82,6 +82,21 @@ def test_follow_a_run_take_a_side_go_back_in_time_apply_and_undo(repo, out, page
     assert repo.line(1) == "line 1"
 
 
+def test_resume_and_rerun_conflicts(repo, out, page):
+    running = repo.start("run", repo.plan_file({"a": f"{after('go')}; {edit(1, 'a')}", "b": edit(1, "b")}))
+    wait_for(repo.project.list)
+    wait_for(lambda: "subplan_completed" in repo.types("b"))
+    running.kill()
+    running.wait()
+    (out / "go").touch()
+    open_page(page, repo)
+    state_is(page, "its runner stopped")
+    press(page, "Resume")
+    press(page, "Rerun conflicts")
+    state_is(page, "ready to apply")
+    assert b"+b" in repo.project.diff()
+
+
 def test_cancel_retry_and_a_server_that_goes_away(repo, out, page):
     running = repo.start("run", "-c", after("go"))
     wait_for(repo.project.list)
