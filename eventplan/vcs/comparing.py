@@ -1,15 +1,12 @@
 """Two trees as a list of changed files, each with its hunks as line numbers."""
 
-import os
-import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from eventplan.domain.ids import EMPTY, Entry, TreeId
-from eventplan.vcs.patches import Hunk, in_store
+from eventplan.vcs.patches import Hunk, hunks_in, in_store, renames
 from eventplan.vcs.trees import FILE, Trees, hash_of
 
-_HEADER = re.compile(rb"\n@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
 Pair = tuple[Entry | None, Entry | None]
 
 
@@ -26,9 +23,8 @@ class FileChange(NamedTuple):
 def _hunks(patch: bytes) -> list[Hunk] | None:
     if b"\nBinary files " in patch:
         return None
-    hunks = [Hunk(*(int(number or 1) for number in numbers)) for numbers in _HEADER.findall(patch)]
     # git names the line before an empty range, and the first line of any other.
-    return [Hunk(old - bool(gone), gone, new - bool(come), come) for old, gone, new, come in hunks]
+    return [Hunk(old - bool(gone), gone, new - bool(come), come) for old, gone, new, come in hunks_in(patch)]
 
 
 class Comparer:
@@ -41,7 +37,9 @@ class Comparer:
     def files(self, old: TreeId, new: TreeId) -> list[FileChange]:
         diff = self._trees.diff(old, new)
         sources = (
-            self._renames(old, new) if {0, 1} <= {pair.index(None) for pair in diff.values() if None in pair} else {}
+            renames(self._trees, old, new)
+            if {0, 1} <= {pair.index(None) for pair in diff.values() if None in pair}
+            else {}
         )
         moved = set(sources.values())
         pairs = {path: (diff[sources.get(path, path)][0], diff[path][1]) for path in sorted(diff) if path not in moved}
@@ -70,8 +68,3 @@ class Comparer:
         )
         patches = in_store(trees, "diff-tree", "-p", "-U0", "--histogram", old, new).split(b"\ndiff --git ")
         self._known.update(zip(asked, map(_hunks, patches), strict=True))
-
-    def _renames(self, old: TreeId, new: TreeId) -> dict[str, str]:
-        options = "-r", "-z", "-M", "--diff-filter=R", "--name-status"
-        fields = os.fsdecode(in_store(self._trees, "diff-tree", *options, old, new)).split("\0")
-        return dict(zip(fields[2::3], fields[1::3], strict=True))

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from eventplan.domain.ids import EMPTY, TreeId
+from eventplan.domain.ids import EMPTY, Diff, TreeId
 from eventplan.vcs.git import git, run_git, split
 from eventplan.vcs.objects import Objects
 from eventplan.vcs.trees import Trees, mode_of, stand_in
@@ -31,10 +31,27 @@ def in_store(trees: Trees, *arguments: str) -> bytes:
     return git(trees.objects.repository, "--git-dir=.", *arguments, hermetic=True)
 
 
+def _without_huge(trees: Trees, old: TreeId, new: TreeId) -> tuple[TreeId, TreeId, Diff]:
+    """Both trees without the changed files that are past the limit for text, and those files."""
+    huge = {path: pair for path, pair in trees.diff(old, new).items() if any(map(trees.is_huge, pair))}
+    return trees.write(old, dict.fromkeys(huge)), trees.write(new, dict.fromkeys(huge)), huge
+
+
+def hunks_in(patch: bytes) -> list[Hunk]:
+    """Numbered as git prints them."""
+    headers = re.findall(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", patch, re.MULTILINE)
+    return [Hunk(*(int(number or 1) for number in numbers)) for numbers in headers]
+
+
+def renames(trees: Trees, old: TreeId, new: TreeId) -> dict[str, str]:
+    """Each renamed file's new name, with its old one."""
+    fields = split(in_store(trees, "diff-tree", "-r", "-z", "-M", "--diff-filter=R", "--name-status", old, new))
+    return dict(zip(fields[2::3], fields[1::3], strict=True))
+
+
 def patch(trees: Trees, old: TreeId, new: TreeId) -> bytes:
     """A patch that `git apply` takes, binary files included. A huge file is only named, and then git refuses it."""
-    huge = {path: pair for path, pair in trees.diff(old, new).items() if any(map(trees.is_huge, pair))}
-    old, new = (trees.write(tree, dict.fromkeys(huge)) for tree in (old, new))
+    old, new, huge = _without_huge(trees, old, new)
     text = b"" if old == new else in_store(trees, "diff-tree", "-r", "-p", "--binary", "-M", old, new)
     if not huge:
         return text
@@ -53,15 +70,13 @@ def names(trees: Trees, old: TreeId, new: TreeId) -> bytes:
 
 
 def stat(trees: Trees, old: TreeId, new: TreeId) -> bytes:
-    huge = {path: pair for path, pair in trees.diff(old, new).items() if any(map(trees.is_huge, pair))}
-    old, new = (trees.write(tree, dict.fromkeys(huge)) for tree in (old, new))
+    old, new, huge = _without_huge(trees, old, new)
     table = in_store(trees, "-c", "core.quotePath=false", "diff-tree", "-r", "-M", "--stat=100", old, new)
     return b"".join(os.fsencode(f" {path} | past 100 MiB\n") for path in huge) + table
 
 
 def size_of(trees: Trees, old: TreeId, new: TreeId) -> Size:
-    huge = {path: pair for path, pair in trees.diff(old, new).items() if any(map(trees.is_huge, pair))}
-    old, new = (trees.write(tree, dict.fromkeys(huge)) for tree in (old, new))
+    old, new, huge = _without_huge(trees, old, new)
     rows = [
         row.split(b"\t")[:2] for row in in_store(trees, "diff-tree", "-r", "-M", "--numstat", old, new).splitlines()
     ]
@@ -77,8 +92,8 @@ def renamed_from(candidates: dict[str, bytes], content: bytes) -> str | None:
         trees = Trees(Objects(Path(folder), durable=False))
         old = trees.write(EMPTY, {f"old/{path}": trees.blob(data) for path, data in candidates.items()})
         new = trees.write(EMPTY, {"new": trees.blob(content)})
-        rows = split(in_store(trees, "diff-tree", "-r", "-z", "-M", "--diff-filter=R", "--name-status", old, new))
-    return rows[1].removeprefix("old/") if rows else None
+        source = renames(trees, old, new).get("new")
+    return source and source.removeprefix("old/")
 
 
 def trace_line(old: bytes, new: bytes, line: int) -> int | None:
@@ -91,8 +106,7 @@ def trace_line(old: bytes, new: bytes, line: int) -> int | None:
         options = ("--no-index", "--text", "--histogram", "-U0")
         output = run_git(Path(folder), "diff", *options, "old", "new", hermetic=True).stdout
     shift = 0
-    for match in re.finditer(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", output, re.MULTILINE):
-        hunk = Hunk(*(int(number or 1) for number in match.groups()))
+    for hunk in hunks_in(output):
         if hunk.new_start <= line < hunk.new_start + hunk.new_count:
             return None
         if hunk.new_start < line:

@@ -1,6 +1,6 @@
 """Files as text to edit: a subplan's own, and those in which it collides."""
 
-from eventplan.domain.candidates import Revision, display_path
+from eventplan.domain.candidates import RESOURCES, Revision, display_path
 from eventplan.domain.errors import ValidationError
 from eventplan.domain.ids import Changes, Entry, TreeId
 from eventplan.domain.state import PlanState, Subplan, SubplanState
@@ -22,7 +22,7 @@ def _text(trees: Trees, entry: Entry | None) -> str | None:
 
 def _own_path(plan: PlanState, shown: str) -> str:
     resource, colon, inner = shown.partition(":")
-    return check_path(f".eventplan/{resource}/{inner}" if colon and resource in plan.settings.resources else shown)
+    return check_path(f"{RESOURCES}/{resource}/{inner}" if colon and resource in plan.settings.resources else shown)
 
 
 def text_of(trees: Trees, plan: PlanState, sub: Subplan, path: str) -> str:
