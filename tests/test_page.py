@@ -119,6 +119,16 @@ def test_cancel_retry_and_a_server_that_goes_away(repo, out, page):
     state_is(page, "nothing changed")
 
 
+def test_an_answer_that_is_cut_short_counts_as_no_answer(repo, page):
+    repo.run({"a": "true"})
+    url = serve(repo)[1]
+    page.route("**/page/list*", lambda route: route.fulfill(status=200, body='[{"plan": '))
+    page.goto(url)
+    expect(page.locator("#offline")).to_contain_text("does not answer")
+    page.unroute("**/page/list*")
+    state_is(page, "nothing changed")
+
+
 @SOURCES
 def test_review_every_kind_of_change(repo, page, source):
     repo.commit({"src/code.py": CODE, "src/old.py": CODE.upper(), "tool": "", "list.py": "import a\nimport z\n"})

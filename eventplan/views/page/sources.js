@@ -18,18 +18,21 @@ function serverSource(reached) {
     throw Object.assign(new Error(why), { offline: true });
   }
 
+  const silent = () => lost("The server does not answer. This page carries on when `eventplan serve` runs again.");
+
   async function ask(path, query = {}, body) {
     const given = Object.entries(query).filter(([, value]) => value != null);
     const response = await fetch(`${path}?${new URLSearchParams(given)}`, {
       method: body ? "POST" : "GET",
       headers: { Authorization: `Bearer ${token}` },
       body: body && JSON.stringify(body),
-    }).catch(() => lost("The server does not answer. This page carries on when `eventplan serve` runs again."));
+    }).catch(silent);
     if (response.status === 401) lost("The server is back with a new token. Open the address that it printed, and this page carries on too.");
+    // The server may go away between its headers and its body.
+    const answer = await response.json().catch(response.ok ? silent : () => ({ error: `The server failed (${response.status}).` }));
     if (!told) tabs.postMessage(token);
     told = true;
     reached(null);
-    const answer = await response.json().catch(() => ({ error: `The server failed (${response.status}).` }));
     if (!response.ok) throw new Error(answer.hint ? `${answer.error}\nHint: ${answer.hint}` : answer.error);
     return answer;
   }
