@@ -44,7 +44,7 @@ class Cluster:
 
     def object_bytes(self):
         """The size of the workers' caches of trees."""
-        return sum(path.stat().st_size for path in self.folder.glob("*/**/eventplan/trees/objects/??/*"))
+        return sum(path.stat().st_size for path in self.folder.glob("*/**/eventplan/trees/objects/*/*"))
 
     def __enter__(self):
         return self

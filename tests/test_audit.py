@@ -388,7 +388,7 @@ def test_secrets_and_inherited_values_never_enter_the_store(repo, monkeypatch):
     status = repo.run({"a": split, "b": {"call": "m:f"}}, secrets=["TOKEN"])
     assert (repo.logs("a"), subplan(status, "b").error) == ("a *** z\n", "ValueError: ***")
     objects = repo.project._plans.open().trees.objects
-    stored = [*map(objects.get, objects.names()), *map(Path.read_bytes, repo.project.store.glob("log.db*"))]
+    stored = [*map(objects.get, objects.sizes()), *map(Path.read_bytes, repo.project.store.glob("log.db*"))]
     assert not any(b"hunter2" in data or b"inherited-value" in data for data in stored)
 
 

@@ -137,7 +137,7 @@ def test_ignored_files_show_through_or_are_included(repo, variant):
     status = repo.applied({"a": spoil, "b": f"{spoil} && test -e node_modules/m/9.js"}, max_parallel=1, checks=[look])
     assert repo.files() == before
     trees = repo.project._plans.open().trees
-    assert not any(b"s3cret" in trees.objects.get(name) for name in trees.objects.names())
+    assert not any(b"s3cret" in trees.objects.get(name) for name in trees.objects.sizes())
     assert not list((repo.root.parent / "cache").rglob(".env")), status.sandbox_refs
 
 

@@ -14,7 +14,7 @@ from eventplan.sandbox.boundaries import Boundaries
 from eventplan.store.store import Store
 from eventplan.vcs.disk import entry_at, lstat, store_file, write_file
 from eventplan.vcs.merge.merger import Merger
-from eventplan.vcs.objects import sync
+from eventplan.vcs.syncing import sync
 from eventplan.vcs.trees import EXECUTABLE, LINK, mode_of, parents_of
 
 

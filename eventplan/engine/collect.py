@@ -1,6 +1,5 @@
 """`gc`: free the trees and output of old plans. Their events stay."""
 
-import os
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -52,8 +51,7 @@ def _unreachable(store: Store, going: list[str]) -> dict[str, int]:
             for fact in store.facts(stream):
                 for _ in store.objects_named(fact, kept):
                     pass
-    objects = store.trees.objects
-    return {name: os.path.getsize(objects.path(name)) for name in objects.names() if name not in kept}
+    return {name: size for name, size in store.trees.objects.sizes().items() if name not in kept}
 
 
 def collect(store: Store, older_than_days: float, unapplied: bool, dry_run: bool) -> Collection:
@@ -86,8 +84,5 @@ def _free(store: Store, going: list[str]) -> Collection:
     trim(cache_folder(), drain={store.root, *clones})
     for name in ("snapshots", "live"):
         remove(store.path(name))
-    for name in doomed:
-        os.unlink(store.trees.objects.path(name))
-    for draft in store.path("trees", "objects").glob("tmp_*"):
-        draft.unlink()
+    store.trees.objects.remove(doomed)
     return Collection(going, len(doomed), sum(doomed.values()), freed=True)

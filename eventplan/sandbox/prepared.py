@@ -15,7 +15,7 @@ from eventplan.sandbox.layers import Layer, files_under, mentioning
 from eventplan.sandbox.processes import Stopper
 from eventplan.store.locks import Lock
 from eventplan.vcs.disk import remove
-from eventplan.vcs.objects import sync_all
+from eventplan.vcs.syncing import sync_all
 
 DEFAULT_LIMIT_MB = 10_000
 

@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from eventplan.domain.chain import Event
@@ -97,7 +98,9 @@ def _unpack(archive: zipfile.ZipFile, store: Store, streams: set[str]) -> None:
     for name in archive.namelist():
         if name.startswith("objects/"):
             with archive.open(name) as member:
-                store.trees.objects.put_packed_file(name.removeprefix("objects/"), member)
+                store.trees.objects.put_packed_chunks(
+                    name.removeprefix("objects/"), iter(partial(member.read, CHUNK_BYTES), b"")
+                )
     store.trees.objects.flush()
     batch, size, counts = [], 0, {EMPTY: 0}
     for row in _rows(archive):
@@ -168,8 +171,7 @@ def _copy(source: Store, plan_id: str, target: Store, adopt: bool) -> None:
         seen: set[str] = set()
         facts = () if source.is_collected(plan_id) else (fact_of(event) for event, _ in batch)
         for name in (name for fact in facts for name in source.objects_named(fact, seen)):
-            with open(source.trees.objects.path(name), "rb") as file:
-                target.trees.objects.put_packed_file(name, file)
+            target.trees.objects.put_packed_chunks(name, source.trees.objects.packed_chunks(name))
         if adopt:
             target.adopt(plan_id)
         target.commit(batch)

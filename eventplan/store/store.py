@@ -4,7 +4,7 @@ import json
 import os
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, cached_property
 from hashlib import sha256
 from pathlib import Path
@@ -349,9 +349,15 @@ class Store:
         with lock, self.using_objects():
             yield
 
-    def using_objects(self) -> AbstractContextManager[object]:
-        """Keep `gc` from freeing objects that no event names yet."""
-        return Lock.take(self.path("locks", "objects"), shared=True) if self.folder else nullcontext()
+    @contextmanager
+    def using_objects(self) -> Iterator[None]:
+        """Keep `gc` from freeing objects that no event names yet. The last user to leave joins small packs."""
+        with Lock.take(self.path("locks", "objects"), shared=True) if self.folder else nullcontext():
+            yield
+        if self.trees.objects.has_many_packs:
+            # It only saves time, so it can wait for another day.
+            with suppress(OSError), Lock.take(self.path("locks", "objects"), wait=False):
+                self.trees.objects.join_packs()
 
     def request_cancel(self, plan_id: str, subplan: str | None) -> None:
         """Leave word for the plan's runner, which stays its only writer."""

@@ -1,47 +1,34 @@
-"""Loose git objects, in a folder or in memory. Nothing is durable until `flush`, and everything is after it."""
+"""Git objects, in a folder or in memory. Nothing is durable until `flush`, and everything is after it.
+
+A few at a time are written loose, each to a file of its own. Many at a time go into a pack.
+"""
 
 import os
-import sys
+import re
 import tempfile
 import threading
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from hashlib import sha1
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO
 
 from eventplan.domain.errors import StoreError
 from eventplan.vcs.git import make_repository
+from eventplan.vcs.packs import Entry, Pack, worth_joining, write_pack
+from eventplan.vcs.syncing import sync_all
 
 CHUNK_BYTES = 1 << 20
 _HELD_BYTES = 64 << 20
-# Past this many files, one sync of the file system is quicker than a sync of each.
-_MANY_FILES = 200
+_FEW_OBJECTS, _MANY_PACKS = 16, 12
+_NAME = re.compile("[0-9a-f]{40}")
 
 
 def hash_object(kind: str, data: bytes) -> str:
     return sha1(b"%s %d\0%s" % (kind.encode(), len(data), data), usedforsecurity=False).hexdigest()
-
-
-def sync(path: str | Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def sync_all(paths: list[str]) -> None:
-    if len(paths) > _MANY_FILES and sys.platform == "linux":
-        import ctypes
-
-        with open(paths[0], "rb") as file:
-            if ctypes.CDLL(None).syncfs(file.fileno()) == 0:
-                return
-    for path in paths:
-        sync(path)
 
 
 class Objects:
@@ -53,21 +40,50 @@ class Objects:
         self._held = {} if memory is None else memory
         self._held_bytes = 0
         self._flushing = threading.Lock()
+        # As last listed. Another process may have added or removed some since.
+        self._packs: dict[str, Pack] | None = None
 
-    def path(self, name: str) -> str:
+    def _path(self, name: str) -> str:
         return f"{self._folder}/{name[:2]}/{name[2:]}"
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._held or (self.repository is not None and os.path.exists(self.path(name)))
+    def _list_packs(self) -> dict[str, Pack]:
+        known, packs = self._packs or {}, {}
+        with suppress(FileNotFoundError):
+            for stem in [name[:-4] for name in os.listdir(f"{self._folder}/pack") if name.endswith(".idx")]:
+                with suppress(FileNotFoundError):
+                    packs[stem] = known.get(stem) or Pack(f"{self._folder}/pack/{stem}")
+        self._packs = packs
+        return packs
 
-    def names(self) -> Iterator[str]:
-        for path in Path(self._folder).glob("??/*"):
-            yield path.parent.name + path.name
+    def _places(self, name: str, afresh: bool = False) -> Iterator[tuple[Pack, int]]:
+        if not _NAME.fullmatch(name):  # a damaged log may name anything
+            return
+        raw = bytes.fromhex(name)
+        for pack in (self._list_packs() if afresh or self._packs is None else self._packs).values():
+            if (number := pack.find(raw)) is not None:
+                yield pack, number
+
+    def _is_written(self, name: str, afresh: bool = False) -> bool:
+        if self.repository is None:
+            return False
+        in_a_pack = any(os.access(pack.index_path, os.F_OK) for pack, _ in self._places(name, afresh))
+        return in_a_pack or os.access(self._path(name), os.F_OK)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._held or self._is_written(name) or self._is_written(name, afresh=True)
+
+    def sizes(self) -> dict[str, int]:
+        """Each object on disk, and the room that it takes."""
+        found = {path.parent.name + path.name: path.stat().st_size for path in Path(self._folder).glob("??/*")}
+        for pack in self._list_packs().values():
+            for number, raw in enumerate(pack.names()):
+                found[raw.hex()] = found.get(raw.hex(), 0) + len(pack.span(number))
+        return found
 
     def put(self, kind: str, data: bytes) -> str:
         name = hash_object(kind, data)
-        if name not in self:
-            self._hold(name, zlib.compress(b"%s %d\0%s" % (kind.encode(), len(data), data), 1))
+        if not (name in self._held or self._is_written(name)):
+            self._hold(name, Entry.of(kind, data))
         return name
 
     def put_packed(self, name: str, packed: bytes) -> None:
@@ -77,13 +93,13 @@ class Objects:
         if name not in self:
             self._hold(name, packed)
 
-    def put_packed_file(self, name: str, file: IO[bytes]) -> None:
-        """The same from an open file, in flat memory."""
-        if len(start := file.read(CHUNK_BYTES)) < CHUNK_BYTES:
-            return self.put_packed(name, start)
+    def put_packed_chunks(self, name: str, pieces: Iterator[bytes]) -> None:
+        """The same, in flat memory."""
+        if len(start := list(islice(pieces, 2))) < 2:
+            return self.put_packed(name, b"".join(start))
 
         def copied() -> Iterator[bytes]:
-            for piece in chain([start], iter(partial(file.read, CHUNK_BYTES), b"")):
+            for piece in chain(start, pieces):
                 draft.write(piece)
                 yield piece
 
@@ -91,7 +107,7 @@ class Objects:
             with self._draft() as draft:
                 for _ in _inflate(name, copied()):
                     pass
-            self._install({name: draft.name})
+            self._install({self._path(name): draft.name})
         finally:
             Path(draft.name).unlink(missing_ok=True)
 
@@ -118,7 +134,7 @@ class Objects:
         if size:
             os.unlink(draft.name)
             raise StoreError(f"{file.name} changed while it was being read", "try again once it is written.")
-        self._install({digest.hexdigest(): draft.name})
+        self._install({self._path(digest.hexdigest()): draft.name})
         return digest.hexdigest()
 
     def flush(self) -> None:
@@ -126,20 +142,65 @@ class Objects:
             return
         with self._flushing:
             held, self._held_bytes = dict(self._held), 0
-            drafts = {}
+            entries = {bytes.fromhex(name): one for name, one in held.items() if isinstance(one, Entry)}
             try:
-                for name, packed in held.items():
-                    with self._draft() as draft:
-                        drafts[name] = draft.name
-                        draft.write(packed)
-                self._install(drafts)
+                # Each pack slows every look-up until they are joined, so each further one must be more worth it.
+                if len(entries) > max(_FEW_OBJECTS, 4 * len(self._packs or ())):
+                    self._write_pack(list(entries), entries.__getitem__)
+                    self._write_loose({name: one for name, one in held.items() if not isinstance(one, Entry)})
+                else:
+                    self._write_loose(held)
             except OSError as error:
-                for path in drafts.values():
-                    Path(path).unlink(missing_ok=True)
                 hint = "free some disk space or mend the permissions, then run `eventplan resume`."
                 raise StoreError(f"cannot write to {self.repository}: {error}", hint) from error
             for name in held:
                 self._held.pop(name, None)
+
+    def _write_loose(self, held: dict[str, bytes]) -> None:
+        drafts: dict[str, str] = {}
+        with _removed_on_failure(drafts.values()):
+            for name, one in held.items():
+                with self._draft() as draft:
+                    drafts[self._path(name)] = draft.name
+                    draft.write(_as_loose(one))
+            self._install(drafts)
+
+    def _write_pack(self, names: list[bytes], entry_of: Callable[[bytes], Entry]) -> None:
+        stem, drafts = f"{self._folder}/pack/pack-{os.urandom(20).hex()}", dict[str, str]()
+        with _removed_on_failure(drafts.values()):
+            with self._draft() as pack, self._draft() as index:
+                drafts |= {f"{stem}.pack": pack.name, f"{stem}.idx": index.name}
+                write_pack(pack, index, names, entry_of)
+            self._install(drafts)
+        self._list_packs()
+
+    def _repack(self, packs: Collection[Pack], without: Collection[str] = ()) -> None:
+        """Replace packs by one. The old go only once the new is durable."""
+        places = {raw: (pack, number) for pack in packs for number, raw in enumerate(pack.names())}
+        if names := [raw for raw in places if raw.hex() not in without]:
+            self._write_pack(names, lambda raw: Pack.read(*places[raw]))
+        for pack in packs:
+            pack.remove()
+        self._list_packs()
+
+    @property
+    def has_many_packs(self) -> bool:
+        return len(self._packs or ()) > _MANY_PACKS
+
+    def join_packs(self) -> None:
+        """Only while no one else writes, and no sandbox's git reads."""
+        self._repack(worth_joining(list(self._list_packs().values())))
+
+    def remove(self, names: Collection[str]) -> None:
+        """On the same terms. What crashes left half made goes too."""
+        folder = Path(self._folder)
+        unindexed = [path for path in folder.glob("pack/*.pack") if not path.with_suffix(".idx").exists()]
+        for path in (*folder.glob("tmp_*"), *unindexed, *map(Path, map(self._path, names))):
+            path.unlink(missing_ok=True)
+        # The smallest first, as each needs room for its copy.
+        for pack in sorted(self._list_packs().values(), key=lambda pack: pack.size):
+            if any(raw.hex() in names for raw in pack.names()):
+                self._repack([pack], without=names)
 
     def _draft(self) -> IO[bytes]:
         assert self.repository is not None
@@ -148,33 +209,45 @@ class Objects:
         return open(f"{self._folder}/tmp_{os.urandom(8).hex()}", "xb")
 
     def _install(self, drafts: dict[str, str]) -> None:
+        """`drafts` are by the paths that they are to have."""
         # Content first: a name that survives a power cut without its content would be trusted for ever.
         if self._durable:
-            sync_all(list(drafts.values()))
-        folders = {f"{self._folder}/{name[:2]}" for name in drafts}
+            sync_all(drafts.values())
+        folders = set(map(os.path.dirname, drafts))
         for folder in list(folders):
             if not os.path.isdir(folder):
                 os.makedirs(folder, exist_ok=True)
                 folders |= {self._folder, str(self.repository), os.path.dirname(str(self.repository))}
-        for name, draft in drafts.items():
-            os.replace(draft, self.path(name))
+        for path, draft in drafts.items():
+            os.replace(draft, path)
         if self._durable:
-            for folder in folders:
-                sync(folder)
+            sync_all(folders)
 
     def packed(self, name: str) -> bytes:
         return b"".join(self.packed_chunks(name))
 
     def packed_chunks(self, name: str) -> Iterator[bytes]:
+        """An object in the form of a loose file, however it is stored."""
         if (held := self._held.get(name)) is not None:
-            yield held
+            yield _as_loose(held)
             return
         try:
-            with open(self.path(name), "rb", buffering=0) as file:
+            if (entry := self._from_a_pack(name)) is None and not os.access(self._path(name), os.F_OK):
+                entry = self._from_a_pack(name, afresh=True)
+            if entry is not None:
+                yield entry.loose()
+                return
+            with open(self._path(name), "rb", buffering=0) as file:
                 yield from iter(partial(file.read, 1 << 16), b"")
         except OSError as error:
             hint = "`eventplan verify` names what is lost. `eventplan gc` frees the files of old plans."
             raise StoreError(f"the store has lost object {name}: {error.strerror}", hint) from None
+
+    def _from_a_pack(self, name: str, afresh: bool = False) -> Entry | None:
+        for pack, number in self._places(name, afresh):
+            with suppress(FileNotFoundError):
+                return pack.read(number)
+        return None
 
     def chunks(self, name: str) -> Iterator[bytes]:
         """An object's content. Raises StoreError at the end if it does not match its name."""
@@ -196,6 +269,20 @@ class Objects:
         file = tempfile.TemporaryFile()  # noqa: SIM115
         file.writelines(self.chunks(name))
         return file
+
+
+def _as_loose(held: bytes) -> bytes:
+    return held.loose() if isinstance(held, Entry) else held
+
+
+@contextmanager
+def _removed_on_failure(drafts: Iterable[str]) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        for path in drafts:
+            Path(path).unlink(missing_ok=True)
+        raise
 
 
 def _inflate(name: str, packed: Iterable[bytes]) -> Iterator[bytes]:
