@@ -118,7 +118,7 @@ class Performers:
         if not isinstance(effect, fx.Question):
             self._jobs.perform(effect)
         elif compute := self._computing.get(type(effect)):
-            merger = Merger(self._store.trees, self._plan.settings.merge, self._drivers)
+            merger = self._patient_merger
             self._threads.submit(lambda: self._inbox.put(_answer(effect, lambda: compute(effect, merger))))
         else:
             self._inbox.put(self._waited_for(effect))
@@ -132,6 +132,10 @@ class Performers:
         threads = ThreadPoolExecutor(thread_name_prefix="eventplan-merge")
         self._stack.callback(threads.shutdown, cancel_futures=True)
         return threads
+
+    @cached_property
+    def _patient_merger(self) -> Merger:
+        return Merger(self._store.trees, self._plan.settings.merge, self._drivers)
 
     @cached_property
     def _quick_merger(self) -> Merger:
@@ -186,7 +190,7 @@ class Performers:
         return fx.Carry(merge, self._store.trees.write(question.tree, merge.changes))
 
     def _prepare_start(self, question: fx.PrepareStart, merger: Merger) -> fx.Start:
-        tree = merger.evaluate(question.candidate).clean_tree
+        tree = merger.clean_tree(question.candidate)
         if tree is None or not question.look_up:
             return fx.Start(tree)
         return fx.Start(tree, self._jobs.reuser.find(question.subplan, question.spec, tree, question.kept, merger))

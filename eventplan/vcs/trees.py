@@ -3,8 +3,9 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
+from operator import itemgetter
 
 from eventplan.domain.candidates import RESOURCES
 from eventplan.domain.errors import StoreError, ValidationError
@@ -16,7 +17,9 @@ MAX_FOLDER_DEPTH = 256
 # Past this a file is never read whole: git needs several times its size in memory to compare it.
 MAX_TEXT_BYTES = 100 << 20
 
-_ROW = re.compile(rb"([0-7]+) ([^\0]*)\0(.{20})", re.DOTALL)
+_ROW = re.compile(rb"[0-7]+ [^\0]*\0.{20}", re.DOTALL)
+# How many rows of folders' listings are kept at hand. One version of a folder shares most rows with the next.
+_ROWS_KEPT = 1 << 15
 
 
 def is_folder(entry: str | None) -> bool:
@@ -61,18 +64,48 @@ def too_deep(path: str) -> ValidationError:
     return ValidationError(message, "flatten it, or ignore it in .gitignore.")
 
 
+@lru_cache(maxsize=_ROWS_KEPT)
+def _decoded(row: bytes) -> tuple[str, str]:
+    mode, _, name = os.fsdecode(row[:-21]).partition(" ")
+    # A tree may come from an import or a worker, and its names are joined onto real folders.
+    return name if _is_safe(name) else "", f"{mode} {row[-20:].hex()}"
+
+
+@lru_cache(maxsize=_ROWS_KEPT)
+def _encoded(name: str, entry: str) -> tuple[bytes, bytes]:
+    """What git sorts a row by, and the row. A folder sorts as if its name ended in a slash."""
+    raw = os.fsencode(name)
+    return raw + b"/" * is_folder(entry), b"%s %s\0%s" % (mode_of(entry).encode(), raw, bytes.fromhex(hash_of(entry)))
+
+
+class _Listings(dict[TreeId, Mapping[str, str]]):
+    """The folders that were read lately. It is bounded by their rows, since one folder may have thousands."""
+
+    def __init__(self, objects: Objects) -> None:
+        self._objects, self._rows = objects, 0
+        self._older: dict[TreeId, Mapping[str, str]] = {}
+
+    def __missing__(self, tree: TreeId) -> Mapping[str, str]:
+        entries = self._older.get(tree) or self._read(tree)
+        if self._rows > 4 * _ROWS_KEPT and len(self) > 8:
+            self._older, self._rows = dict(self), 0
+            self.clear()
+        self[tree] = entries
+        self._rows += len(entries) + 4
+        return entries
+
+    def _read(self, tree: TreeId) -> Mapping[str, str]:
+        rows = _ROW.findall(self._objects.get(tree)) if tree != EMPTY else []
+        entries = dict(map(_decoded, rows))
+        if len(entries) < len(rows) or "" in entries:
+            raise StoreError(f"tree {tree} holds a name that no project can have")
+        return entries
+
+
 class Trees:
     def __init__(self, objects: Objects) -> None:
         self.objects = objects
-        self.entries = lru_cache(maxsize=8192)(self._read)
-
-    def _read(self, tree: TreeId) -> Mapping[str, str]:
-        rows = _ROW.findall(self.objects.get(tree)) if tree != EMPTY else []
-        entries = {os.fsdecode(name): f"{mode.decode()} {raw.hex()}" for mode, name, raw in rows}
-        # A tree may come from an import or a worker, and its names are joined onto real folders.
-        if len(entries) < len(rows) or not all(map(_is_safe, entries)):
-            raise StoreError(f"tree {tree} holds a name that no project can have")
-        return entries
+        self.entries: Callable[[TreeId], Mapping[str, str]] = _Listings(objects).__getitem__
 
     def entry(self, tree: TreeId, path: str) -> str | None:
         *folders, name = path.split("/")
@@ -114,6 +147,9 @@ class Trees:
         before, after = self.entries(old), self.entries(new)
         for name in sorted({name for name, _ in before.items() ^ after.items()}):
             pair = before.get(name), after.get(name)
+            if not (is_folder(pair[0]) or is_folder(pair[1])):
+                found[prefix + name] = pair
+                continue
             files = [None if is_folder(entry) else entry for entry in pair]
             if files[0] != files[1]:
                 found[prefix + name] = files[0], files[1]
@@ -152,19 +188,15 @@ class Trees:
 
     def graft(self, tree: TreeId, name: str, subtree: TreeId) -> TreeId:
         """The tree with one of its top-level folders replaced."""
+        wanted = None if subtree == EMPTY else f"{FOLDER} {subtree}"
+        if self.entries(tree).get(name) == wanted:
+            return tree
         entries = {key: entry for key, entry in self.entries(tree).items() if key != name}
-        if subtree != EMPTY:
-            entries[name] = f"{FOLDER} {subtree}"
-        return tree if entries == self.entries(tree) else self._put(entries)
+        return self._put(entries | {name: wanted} if wanted else entries)
 
     def _put(self, entries: dict[str, str]) -> TreeId:
-        rows = []
-        for name, entry in entries.items():
-            raw = os.fsencode(name)
-            row = b"%s %s\0%s" % (entry[:-41].encode(), raw, bytes.fromhex(entry[-40:]))
-            # git sorts a folder as if its name ended in a slash.
-            rows.append((raw + b"/" if entry[0] == "4" else raw, row))
-        return TreeId(self.objects.put("tree", b"".join(row for _, row in sorted(rows)))) if rows else EMPTY
+        rows = sorted(map(_encoded, entries, entries.values()))
+        return TreeId(self.objects.put("tree", b"".join(map(itemgetter(1), rows)))) if rows else EMPTY
 
     def split(self, tree: TreeId, resource: str | None) -> TreeId:
         """One boundary's part of a plan's tree: a resource's, or with None the project's."""

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 from eventplan.domain import events as ev
@@ -49,6 +50,7 @@ def verify(store: Store, plan_id: str, head: str | None = None) -> Verification:
     plan, before = PlanState(), PlanState()
     with_files, seen = not store.is_collected(plan_id), set[str]()
     position, head_found, rows = 0, head is None, {}
+    merger = cache(lambda: Merger(store.trees, before.settings.merge, Drivers(store.trees, before)))
     try:
         for event, fact in store.replay(plan_id, plan, strict=True):
             try:
@@ -56,7 +58,8 @@ def verify(store: Store, plan_id: str, head: str | None = None) -> Verification:
                     raise StoreError("it is out of order in the store")
                 if with_files:
                     _check_objects(store, fact, seen)
-                    _check_merge(store, before, event.subplan or "", fact)
+                    if before.creation:
+                        _check_merge(store, merger(), before, event.subplan or "", fact)
             except (EventplanError, LookupError, AssertionError) as error:
                 raise BrokenHistoryError(event, error) from None
             fold(before, event, fact)
@@ -132,11 +135,9 @@ def _check_objects(store: Store, fact: ev.Fact, seen: set[str]) -> None:
             pass
 
 
-def _check_merge(store: Store, plan: PlanState, name: str, fact: ev.Fact) -> None:
+def _check_merge(store: Store, merger: Merger, plan: PlanState, name: str, fact: ev.Fact) -> None:
     """Do again, from the state just before an event, the merge that it records."""
-    if plan.creation is None:
-        return
-    if _gives_the_same(Merger(store.trees, plan.settings.merge, Drivers(store.trees, plan)), plan, name, fact):
+    if _gives_the_same(merger, plan, name, fact):
         return
     if plan.created.checkout or not _gives_the_same(
         Merger(store.trees, plan.settings.merge, limited=False), plan, name, fact
@@ -149,7 +150,7 @@ def _gives_the_same(merger: Merger, plan: PlanState, name: str, fact: ev.Fact) -
         case ev.MergeComplete(tool_calls=None):
             return fact.tree == merger.evaluate(plan.merged_so_far).tree
         case ev.SubplanStarted(tree=tree) | ev.SubplanReused(base=tree):
-            return tree == merger.evaluate(starting_candidate(plan, plan.subplans[name])).clean_tree
+            return tree == merger.clean_tree(starting_candidate(plan, plan.subplans[name]))
         case ev.SubplanMerged(resolution=Side.EDIT, settled=None):
             return True  # format 1 kept no resolution to do it again with
         case ev.AmendmentCarried() | ev.SubplanConflicted() if (sub := plan.subplans[name]).lacks:

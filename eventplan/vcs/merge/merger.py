@@ -1,5 +1,6 @@
 """The merge strategies. Paths that only one side changed are settled here; git gets those that collide."""
 
+from collections import deque
 from collections.abc import Mapping
 
 from msgspec.structs import replace
@@ -44,6 +45,7 @@ class Merger:
         """`limited` is false only to redo a merge from a format 1 log, where files of any size merged by lines."""
         self._trees, self._strategy, self._at_once, self._limited = trees, strategy, at_once, limited
         self._drivers = drivers
+        self._lately: deque[tuple[TreeId, list[Revision | Patch], TreeId]] = deque(maxlen=32)
 
     @property
     def regenerates(self) -> bool:
@@ -63,6 +65,25 @@ class Merger:
                     break
             pending.add(merge.changes)
         return Evaluation(self._trees.write(candidate.base, pending), merges, stuck)
+
+    def clean_tree(self, candidate: Candidate) -> TreeId | None:
+        """As `evaluate` gives it, but carrying on from an earlier candidate that this one begins with.
+
+        Otherwise each join in a deep plan would merge all its ancestors again.
+        """
+        if candidate.pending or not (revisions := list(candidate.revisions)):
+            return self.evaluate(candidate).clean_tree
+        done, tree = 0, candidate.base
+        for base, earlier, result in reversed(self._lately.copy()):
+            if len(earlier) > done and base == candidate.base and earlier == revisions[: len(earlier)]:
+                done, tree = len(earlier), result
+        evaluation = self.evaluate(Candidate(tree, revisions[done:], candidate.resolutions))
+        # What a resolution or a driver settled may be settled otherwise next time.
+        if evaluation.clean_tree and not any(
+            one.resolution or one.driven or one.discarded for one in evaluation.merges
+        ):
+            self._lately.append((candidate.base, revisions, evaluation.tree))
+        return evaluation.clean_tree
 
     def merge_revision(
         self,
