@@ -158,8 +158,8 @@ def crash_in_apply(repo, command):
         import os
         from eventplan.frontends.cli import main
         from eventplan.delivery.userfiles import UserFiles
-        write = UserFiles._write_file
-        UserFiles._write_file = lambda *arguments: (write(*arguments), os.kill(os.getpid(), 9))
+        write = UserFiles._swap
+        UserFiles._swap = lambda *arguments: (write(*arguments), os.kill(os.getpid(), 9))
         main()
     """
     assert subprocess.run([sys.executable, "-c", textwrap.dedent(script), command], cwd=repo.root).returncode == -9

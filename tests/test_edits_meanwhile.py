@@ -104,7 +104,7 @@ def test_an_edit_at_the_swap_and_then_a_crash(repo, tmp_path, command):
 
 def test_an_edit_at_every_step_of_a_recovery(repo, tmp_path):
     def die():
-        if (copy / ".eventplan-draft").exists():
+        if any(copy.root.glob(".eventplan-draft-*")):
             raise Killed
 
     for number, copy in copies(repo, tmp_path, "apply"):

@@ -8,13 +8,16 @@ import errno
 import fcntl
 import os
 import signal
+import stat
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from hashlib import sha256
-from pathlib import Path
 
 from eventplan.vcs.disk import entry_at, lstat
 
+DRAFT = ".eventplan-draft"
+_THREADS = 8
 _AT_FDCWD, _NO_REPLACE, _EXCHANGE = -100, 1, 2
 _renameat2 = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
 
@@ -26,27 +29,32 @@ class EditedError(Exception):
         self.kind = kind
 
 
-def draft_of(real: Path) -> Path:
-    return real.with_name(".eventplan-draft")
+def _beside(real: str, prefix: str) -> str:
+    folder, _, name = real.rpartition("/")
+    return f"{folder}/{prefix}-{sha256(os.fsencode(name)).hexdigest()[:16]}"
 
 
-def aside_of(real: Path) -> Path:
+def draft_of(real: str) -> str:
+    return _beside(real, DRAFT)
+
+
+def aside_of(real: str) -> str:
     """Where a file stands while it is examined. After a crash, the name tells whose it was."""
-    return real.with_name(f".eventplan-{sha256(os.fsencode(real.name)).hexdigest()[:16]}")
+    return _beside(real, ".eventplan")
 
 
-def _rename(source: Path, target: Path, flag: int) -> bool:
+def _rename(source: str, target: str, flag: int) -> bool:
     """False where the system or the file system has no such rename."""
     if _renameat2 is None:
         return False
-    if _renameat2(_AT_FDCWD, bytes(source), _AT_FDCWD, bytes(target), flag) == 0:
+    if _renameat2(_AT_FDCWD, os.fsencode(source), _AT_FDCWD, os.fsencode(target), flag) == 0:
         return True
     if (number := ctypes.get_errno()) in (errno.EINVAL, errno.ENOSYS):
         return False
-    raise OSError(number, os.strerror(number), str(target))
+    raise OSError(number, os.strerror(number), target)
 
 
-def _move_if_free(source: Path, target: Path) -> bool:
+def _move_if_free(source: str, target: str) -> bool:
     try:
         if not _rename(source, target, _NO_REPLACE):
             os.link(source, target, follow_symlinks=False)
@@ -56,9 +64,9 @@ def _move_if_free(source: Path, target: Path) -> bool:
     return True
 
 
-def _has_writer(path: Path) -> bool:
+def _has_writer(path: str) -> bool:
     """Whether a program holds the file open for writing. What it wrote next would go to a file that is gone."""
-    if sys.platform != "linux" or path.is_symlink():
+    if sys.platform != "linux" or (info := lstat(path)) is None or not stat.S_ISREG(info.st_mode):
         return False
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
@@ -72,15 +80,15 @@ def _has_writer(path: Path) -> bool:
     return False
 
 
-def _require(path: Path, expected: str) -> None:
-    if lstat(path) and _has_writer(path):
+def _require(path: str, expected: str) -> None:
+    if _has_writer(path):
         raise EditedError("open for writing in another program")
     if entry_at(path) != expected:
         raise EditedError
 
 
-def replace(real: Path, expected: str | None, entry: str | None) -> None:
-    """Put the draft, which holds `entry`, in the place of `expected`. None stands for no file."""
+def replace(real: str, expected: str | None, entry: str | None) -> None:
+    """Put the draft, which holds `entry`, in the place of `expected`, which is left aside. None stands for no file."""
     draft, aside = draft_of(real), aside_of(real)
     if expected is None:
         if entry and not _move_if_free(draft, real):
@@ -101,10 +109,22 @@ def replace(real: Path, expected: str | None, entry: str | None) -> None:
     except (FileNotFoundError, EditedError) as error:
         put_back(real, entry)
         raise error if isinstance(error, EditedError) else EditedError() from None
-    os.unlink(aside)
 
 
-def put_back(real: Path, ours: str | None, stored: str | None = None) -> None:
+def throw_away(asides: list[str]) -> None:
+    """Freeing a file's blocks may wait for the disk, so many wait together."""
+
+    def unlink_each(paths: list[str]) -> None:
+        for path in paths:
+            os.unlink(path)
+
+    if len(asides) < 4 * _THREADS:
+        return unlink_each(asides)
+    with ThreadPoolExecutor(_THREADS) as threads:
+        list(threads.map(unlink_each, (asides[n::_THREADS] for n in range(_THREADS))))
+
+
+def put_back(real: str, ours: str | None, stored: str | None = None) -> None:
     """Deal with a file that was left aside. Only `ours` and `stored`, which the store holds, are ever thrown away."""
     aside = aside_of(real)
     if lstat(aside) is None:
@@ -119,6 +139,6 @@ def put_back(real: Path, ours: str | None, stored: str | None = None) -> None:
     if (left := entry_at(aside)) and left in (ours, stored) and not _has_writer(aside):
         return os.unlink(aside)
     # It was saved twice, once on each side of the swap. Both stay.
-    number = 1
-    while not _move_if_free(aside, real.with_name(f"{real.name[:200]}.eventplan-saved-{number}")):
+    number, (folder, name) = 1, os.path.split(real)
+    while not _move_if_free(aside, f"{folder}/{name[:200]}.eventplan-saved-{number}"):
         number += 1

@@ -3,19 +3,24 @@
 import errno
 import os
 import stat
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import islice
 from pathlib import Path
 
-from eventplan.delivery.swap import EditedError, draft_of, put_back, replace
+from eventplan.delivery.swap import DRAFT, EditedError, aside_of, draft_of, put_back, replace, throw_away
 from eventplan.domain.candidates import Collision, Patch, Pending
 from eventplan.domain.ids import Changes, Diff, TreeId
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.store.store import Store
 from eventplan.vcs.disk import entry_at, lstat, store_file, write_file
 from eventplan.vcs.merge.merger import Merger
-from eventplan.vcs.syncing import sync
+from eventplan.vcs.syncing import sync_all
 from eventplan.vcs.trees import EXECUTABLE, LINK, mode_of, parents_of
+
+_DRAFTS_AT_A_TIME = 2000
 
 
 @dataclass
@@ -40,18 +45,25 @@ class UserFiles:
     def __init__(self, store: Store, boundaries: Boundaries) -> None:
         self._store, self._trees, self._boundaries = store, store.trees, boundaries
         self.root = boundaries.root
+        self._folders = cache(self._way_down)
 
-    def _real(self, path: str) -> Path:
-        return Path(*self._boundaries.locate(path))
+    def _real(self, path: str) -> str:
+        folder, _, name = path.rpartition("/")
+        return f"{self._folders(folder)[-1][1]}/{name}"
 
     def _parents(self, path: str) -> list[str]:
         """The folders above a path within its boundary, outermost first."""
-        inner = self._boundaries.locate(path)[1]
-        return [path.removesuffix(inner) + parent for parent in parents_of(inner)][::-1]
+        return [parent for parent, _ in self._folders(path.rpartition("/")[0])[1:]]
+
+    def _way_down(self, folder: str) -> list[tuple[str, str]]:
+        """From a folder's boundary down to itself: each as a path of the tree, and as a real one."""
+        root, inner = self._boundaries.locate(folder)
+        top, steps = folder.removesuffix(inner), [*parents_of(f"{inner}/")][::-1]
+        return [(top, str(root)), *((top + step, f"{root}/{step}") for step in steps)]
 
     def _blocking_parent(self, path: str) -> str | None:
-        for parent in self._parents(path):
-            if (info := lstat(self._real(parent))) is None or not stat.S_ISDIR(info.st_mode):
+        for parent, real in self._folders(path.rpartition("/")[0])[1:]:
+            if (info := lstat(real)) is None or not stat.S_ISDIR(info.st_mode):
                 return parent if info else None
         return None
 
@@ -61,12 +73,13 @@ class UserFiles:
 
     def _kept(self, path: str) -> str | None:
         info = self._stat(path)
-        return info and store_file(self._trees, str(self._real(path)), info)
+        return info and store_file(self._trees, self._real(path), info)
 
     def work_out(self, base: TreeId, wanted: Diff, merger: Merger | None = None) -> tuple[Journal, list[Collision]]:
         """Merge `wanted`, a change to the tree `base`, onto the files. Returns the journal, or the collisions."""
         # Only named, not kept: what stands in a plan's way may be an ignored file.
-        current = {path: entry_at(self._real(path)) if self._stat(path) else None for path in wanted}
+        is_hidden = cache(lambda folder: self._blocking_parent(f"{folder}/" if folder else ""))
+        current = {p: None if is_hidden(p.rpartition("/")[0]) else entry_at(self._real(p)) for p in wanted}
         wanted = {path: pair for path, pair in wanted.items() if current[path] != pair[1]}
         edited = [path for path, (old, _) in wanted.items() if current[path] != old]
         if created := [path for path in edited if wanted[path][0] is None]:
@@ -86,13 +99,17 @@ class UserFiles:
             if merge.conflicts:
                 return Journal(), list(merge.conflicts)
             after = merge.changes
-        if blocked := [path for path, entry in after.items() if entry and self._is_blocked(path, after)]:
+        found = {path: self._stat(path) for path in after}
+        permissions = {
+            p: stat.S_IMODE(info.st_mode) for p, info in found.items() if info and stat.S_ISREG(info.st_mode)
+        }
+        if blocked := [
+            p for p, entry in after.items() if entry and p not in permissions and self._is_blocked(p, after)
+        ]:
             return Journal(), [_collision(path, "file/folder") for path in blocked]
         # What the merge saw, never a second look: the write is refused if a file is anything else by then.
         journal = Journal({p: current[p] if p in current else self._trees.file(ours, p) for p in after}, after)
-        journal.permissions = {
-            p: stat.S_IMODE(info.st_mode) for p in after if (info := self._stat(p)) and stat.S_ISREG(info.st_mode)
-        }
+        journal.permissions = permissions
         parents = {parent for path, entry in journal.before.items() if entry is None for parent in self._parents(path)}
         journal.folders = sorted(p for p in parents if (info := self._stat(p)) and stat.S_ISDIR(info.st_mode))
         return journal, []
@@ -112,7 +129,7 @@ class UserFiles:
         """Whether something that is to stay stands where the file must go."""
         if parent := self._blocking_parent(path):
             return after.get(parent, "stays") is not None
-        info = lstat(real := self._real(path))
+        info = lstat(real := Path(self._real(path)))
         if info is None or stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode):
             return False
         inside = [item for item in real.rglob("*") if item.is_symlink() or not item.is_dir()]
@@ -123,35 +140,43 @@ class UserFiles:
         """Each file changes in one step, so after a crash it is either as it was or as it should be."""
         deleted = [path for path, entry in after.items() if entry is None]
         written: list[str] = []
-        for path in deleted:
-            self._change(path, before[path], None, None, written)
+        self._swap_all(before, dict.fromkeys(deleted), written)
         self.prune(deleted, kept_folders)
-        for path, entry in after.items():
-            if entry is not None:
-                self._change(path, before[path], entry, permissions.get(path), written)
-        roots = {self._boundaries.locate(path)[0] for path in after}
-        for folder in roots.union(map(self._real, {parent for path in after for parent in self._parents(path)})):
-            if folder.is_dir():
-                sync(folder)
+        # Many drafts share a sync. Only so many, as each needs room beside the file that it replaces.
+        wanted = ((path, entry) for path, entry in after.items() if entry)
+        while batch := dict(islice(wanted, _DRAFTS_AT_A_TIME)):
+            for path, entry in batch.items():
+                with self._colliding(path, written):
+                    self._draft(self._real(path), entry, permissions.get(path))
+            sync_all([draft_of(self._real(path)) for path, entry in batch.items() if mode_of(entry) != LINK])
+            self._swap_all(before, batch, written)
+        folders = {real for folder in {p.rpartition("/")[0] for p in after} for _, real in self._folders(folder)}
+        sync_all(list(filter(os.path.isdir, folders)))
 
-    def _change(self, path: str, old: str | None, new: str | None, permissions: int | None, written: list[str]) -> None:
-        real = self._real(path)
+    def _swap_all(self, before: Changes, after: Mapping[str, str | None], written: list[str]) -> None:
+        for path, entry in after.items():
+            self._swap(path, before[path], entry, written)
+        throw_away([aside_of(self._real(path)) for path in after if before[path]])
+
+    def _swap(self, path: str, old: str | None, new: str | None, written: list[str]) -> None:
+        with self._colliding(path, written):
+            replace(self._real(path), old, new)
+        written.append(path)
+
+    @contextmanager
+    def _colliding(self, path: str, written: list[str]) -> Iterator[None]:
         try:
             if self._blocking_parent(path):
                 raise EditedError("file/folder")
-            if new:
-                self._write_file(real, old, new, permissions)
-            else:
-                replace(real, old, None)
+            yield
         except EditedError as error:
             raise CollisionError(_collision(path, error.kind), written) from None
         except OSError as error:
             if error.errno in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR, errno.ENOENT):
                 raise CollisionError(_collision(path, "file/folder"), written) from None
             raise
-        written.append(path)
 
-    def _write_file(self, real: Path, expected: str | None, entry: str, permissions: int | None) -> None:
+    def _draft(self, real: str, entry: str, permissions: int | None) -> None:
         info = lstat(real)
         if info and stat.S_ISDIR(info.st_mode):
             for folder, _, _ in os.walk(real, topdown=False):
@@ -160,23 +185,22 @@ class UserFiles:
             permissions = stat.S_IMODE(info.st_mode)
         if permissions is not None and bool(permissions & stat.S_IXUSR) != (mode_of(entry) == EXECUTABLE):
             permissions = permissions & ~0o111 | ((permissions & 0o444) >> 2 if mode_of(entry) == EXECUTABLE else 0)
-        real.parent.mkdir(parents=True, exist_ok=True)
-        draft = draft_of(real)
-        draft.unlink(missing_ok=True)
-        write_file(self._trees, str(draft), entry, permissions)
-        if mode_of(entry) != LINK:
-            if info and (info.st_uid, info.st_gid) != (os.geteuid(), os.getegid()):
-                with suppress(PermissionError):
-                    os.chown(draft, info.st_uid, info.st_gid)
-            sync(draft)
-        replace(real, expected, entry)
+        if info is None:
+            os.makedirs(os.path.dirname(real), exist_ok=True)
+        if os.access(draft := draft_of(real), os.F_OK, follow_symlinks=False):
+            os.unlink(draft)
+        write_file(self._trees, draft, entry, permissions)
+        if info and mode_of(entry) != LINK and (info.st_uid, info.st_gid) != (os.geteuid(), os.getegid()):
+            with suppress(PermissionError):
+                os.chown(draft, info.st_uid, info.st_gid)
 
     def tidy(self, before: Changes, after: Changes) -> None:
         """Clear up after a write that was cut short."""
         for path, entry in after.items():
             if not self._blocking_parent(path):
-                put_back(self._real(path), entry, before[path])
-                if lstat(draft := draft_of(self._real(path))):
+                put_back(real := self._real(path), entry, before[path])
+                # Format 1 had one draft for a whole folder.
+                for draft in filter(lstat, (draft_of(real), f"{os.path.dirname(real)}/{DRAFT}")):
                     os.unlink(draft)
 
     def prune(self, deleted: list[str], kept_folders: list[str]) -> None:

@@ -39,7 +39,7 @@ def store_file(trees: Trees, path: str, info: os.stat_result) -> str | None:
         return trees.blob(os.readlink(os.fsencode(path)), LINK)
     if not stat.S_ISREG(info.st_mode):
         return None
-    with open(path, "rb") as file:
+    with open(path, "rb", buffering=0) as file:
         return f"{EXECUTABLE if info.st_mode & stat.S_IXUSR else FILE} {trees.objects.put_file(file)}"
 
 
@@ -63,10 +63,22 @@ def write_file(trees: Trees, path: str, entry: str, permissions: int | None = No
         return
     default = 0o777 if mode_of(entry) == EXECUTABLE else 0o666
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, default if permissions is None else 0o600)
-    with open(descriptor, "wb") as file:
-        file.writelines(trees.objects.chunks(hash_of(entry)))
+    try:
+        write_content(trees, descriptor, entry)
         if permissions is not None:
             os.fchmod(descriptor, permissions)
+    finally:
+        os.close(descriptor)
+
+
+def write_content(trees: Trees, descriptor: int, entry: str) -> int:
+    """Returns its size. A file object would cost more than writing most files does."""
+    size = 0
+    for chunk in trees.objects.chunks(hash_of(entry)):
+        size += len(chunk)
+        while chunk:
+            chunk = chunk[os.write(descriptor, chunk) :]
+    return size
 
 
 def require_empty(folder: Path) -> None:

@@ -3,13 +3,12 @@
 import os
 import sys
 from collections.abc import Collection
-from pathlib import Path
 
 # Past this many files, one sync of the file system is quicker than a sync of each.
 _MANY_FILES = 200
 
 
-def sync(path: str | Path) -> None:
+def _sync(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -17,10 +16,10 @@ def sync(path: str | Path) -> None:
         os.close(descriptor)
 
 
-def _sync_file_system(folder: str) -> bool:
+def _sync_file_system(path: str) -> bool:
     import ctypes
 
-    descriptor = os.open(folder, os.O_RDONLY)
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         return not ctypes.CDLL(None).syncfs(descriptor)
     finally:
@@ -29,8 +28,8 @@ def _sync_file_system(folder: str) -> bool:
 
 def sync_all(paths: Collection[str]) -> None:
     if len(paths) > _MANY_FILES and sys.platform == "linux":
-        one_on_each = {os.stat(folder).st_dev: folder for folder in {*map(os.path.dirname, paths)}}
+        one_on_each = {os.stat(path).st_dev: path for path in paths}
         if all(map(_sync_file_system, one_on_each.values())):
             return
     for path in paths:
-        sync(path)
+        _sync(path)
