@@ -156,3 +156,30 @@ def test_deep_folders_work_or_fail_by_the_limit(repo, tmp_path, depth, ignored):
         assert "limit of 256 folders" in status.subplans[0].error
     repo.applied({"a": "test ! -e d"})
     assert not list((tmp_path / "cache").glob("sandboxes/*/*/files/d"))
+
+
+LOOK = """find . -name .git -prune -o -printf '%p %y %m %l\\n' -type f -printf '%p %n\\n' -exec cksum {} + | sort
+git status --porcelain; git diff-files; git config --local -l; git branch --list 'other*'; git stash list
+ls -A .git .git/info; ls -A "$(dirname "$EVENTPLAN_SPAWN")"; cat .git/info/exclude"""
+
+
+@pytest.mark.parametrize(
+    "mischief",
+    [
+        "echo x > a.txt; chmod 600 a.txt; echo longer > b.txt; chmod +x b.txt; rm d/e/only link; echo x > link",
+        "ln -f a.txt b.txt; rm -r d; ln -s nowhere d",
+        """git config a.b c; git branch other; echo x > a.txt; git stash -q
+        rm -r .git/refs/heads; echo x > .git/refs/heads; sed -i 's/#/-/' .git/info/exclude; chmod 500 .git/info
+        touch "$(dirname "$EVENTPLAN_SPAWN")/left" """,
+        'mv .git "$OUT/moved"; ln -s "$OUT/moved" .git',
+    ],
+    ids=["files", "links", "git", "git elsewhere"],
+)
+def test_a_recycled_sandbox_is_like_a_new_one(repo, tmp_path, monkeypatch, out, mischief):
+    os.symlink("a.txt", repo / "link")
+    repo.commit({"d/e/only": "only\n", "d/e2/gone": "gone\n"})
+    plan = {"a": mischief, "b": "rm -rf d/e2", "c": f'({LOOK}) > "$OUT/recycled"'}
+    repo.applied(plan, mode="sequential")
+    monkeypatch.setenv("EVENTPLAN_CACHE", str(tmp_path / "another"))
+    repo.applied({"c": f'({LOOK}) > "$OUT/new"'})
+    assert (out / "recycled").read_text() == (out / "new").read_text() != ""

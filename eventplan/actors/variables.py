@@ -39,7 +39,6 @@ def lay_out(job: Job, trees: Trees, held: SandboxSet) -> dict[str, str]:
 
 
 def lay_out_assets(job: Job, trees: Trees, held: SandboxSet) -> dict[str, str]:
-    held.outbox.mkdir(parents=True, exist_ok=True)
     if not job.assets:
         return {}
     write_tree(trees, job.assets, held.scratch / "assets")

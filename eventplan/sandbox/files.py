@@ -14,8 +14,8 @@ from eventplan.domain.errors import SandboxError
 from eventplan.domain.ids import EMPTY, TreeId
 from eventplan.sandbox.blueprint import Blueprint
 from eventplan.sandbox.index import Index
-from eventplan.vcs.disk import is_racy, lstat, remove, signature, write_file
-from eventplan.vcs.trees import Trees, parents_of
+from eventplan.vcs.disk import entry_at, is_racy, lstat, remove, signature, write_content, write_file
+from eventplan.vcs.trees import EXECUTABLE, FILE, Trees, mode_of, parents_of
 from eventplan.vcs.watch import Watcher
 
 # By number: fcntl names it only from Python 3.12, and many builds of Python lack os.copy_file_range.
@@ -70,6 +70,14 @@ class SandboxFiles:
         self._touched: set[str] | None = None
         self._watched: set[str] = set()
         self._survey: Survey | None = None
+        # Files of the tree that a command changed or removed, until the next `check_out`.
+        self._spoilt: set[str] = set()
+        # The folder around shows what the umask, the owner and the group of a new file are.
+        around = os.lstat(os.path.dirname(root))
+        self._as_new = {
+            mode: (stat.S_IFREG | around.st_mode & bits, 1, around.st_uid, around.st_gid)
+            for mode, bits in ((FILE, 0o666), (EXECUTABLE, 0o777))
+        }
 
     def close(self) -> None:
         self._watcher.close()
@@ -141,16 +149,20 @@ class SandboxFiles:
         return survey
 
     def restore(self) -> None:
-        """Undo whatever was done in the folder."""
+        """Undo whatever was done in the folder. The tree's own files wait for `check_out`, which may want them so."""
         survey, manifest = self.survey(), self.manifest
-        for path in survey.new | survey.changed:
+        for path in survey.new:
             remove(f"{self.root}/{path}")
-        for path in survey.changed | survey.gone:
+        for path in survey.gone:
             del manifest.files[path]
-            source = manifest.extras.pop(path, None)
-            if source is None:
-                self._write(path, self._trees.file(manifest.tree, path) or "")
-            elif source:
+        for path in survey.changed | survey.gone:
+            if (source := manifest.extras.pop(path, None)) is None:
+                self._spoilt.add(path)
+                continue
+            if path in survey.changed:
+                remove(f"{self.root}/{path}")
+                del manifest.files[path]
+            if source:
                 self.carry(path, source)
             else:
                 manifest.setup = ""
@@ -163,13 +175,32 @@ class SandboxFiles:
 
     def check_out(self, tree: TreeId, template: "SandboxFiles | None" = None) -> None:
         """Go from the tree that the folder holds to another. Files that `template` holds are copied from it."""
-        diff = self._trees.diff(self.manifest.tree, tree)
-        self.drop([path for path, (old, _) in diff.items() if old])
-        for path, (_, entry) in diff.items():
-            if entry:
-                shared = template and self._trees.file(template.manifest.tree, path) == entry
+        trees, spoilt, held = self._trees, self._spoilt, self.manifest
+        wanted = {path: new for path, (_, new) in trees.diff(held.tree, tree).items()}
+        wanted |= {path: trees.file(tree, path) for path in spoilt - wanted.keys()}
+        self.drop(path for path, entry in wanted.items() if entry is None)
+        for path, entry in wanted.items():
+            if entry is None:
+                continue
+            if not (path in held.files and path not in held.extras and self._rewritten(path, entry, path in spoilt)):
+                shared = template and trees.file(template.manifest.tree, path) == entry
                 self._write(path, entry, template.root if template and shared else None)
-        self.manifest.tree = tree
+            base = self._blueprint.base
+            of_base = tree == base or entry == trees.file(base, path)
+            self._note(path, entry, self._blueprint.times.get(path) if of_base else None)
+        held.tree, self._spoilt = tree, set()
+
+    def _rewritten(self, path: str, entry: str, may_be_right: bool) -> bool:
+        """Write over a file, if nothing would tell it from a new one. That spares freeing and finding its blocks."""
+        info = os.lstat(full := f"{self.root}/{path}")
+        if (info.st_mode, info.st_nlink, info.st_uid, info.st_gid) != self._as_new.get(mode_of(entry)):
+            return False
+        if may_be_right and entry_at(full) == entry:
+            os.utime(full)
+            return True
+        with open(full, "r+b", buffering=0) as file:
+            file.truncate(write_content(self._trees, file.fileno(), entry))
+        return True
 
     def set_times(self) -> None:
         """Give the files of the base, which the folder holds, the times that the user's have now."""
@@ -192,8 +223,9 @@ class SandboxFiles:
     def drop(self, paths: Iterable[str]) -> None:
         """Remove known files, and the folders that this leaves empty."""
         for path in list(paths):
-            os.unlink(f"{self.root}/{path}")
-            del self.manifest.files[path]
+            if path in self.manifest.files:  # else a command has removed it
+                os.unlink(f"{self.root}/{path}")
+                del self.manifest.files[path]
             self.manifest.times.pop(path, None)
             if (source := self.manifest.extras.pop(path, None)) is None:
                 self.index.drop(path)
@@ -201,7 +233,7 @@ class SandboxFiles:
                 self.displaced = True
             else:
                 self.manifest.setup = ""
-            for parent in parents_of(path):
+            for parent in filter(self.manifest.folders.__contains__, parents_of(path)):
                 try:
                     os.rmdir(f"{self.root}/{parent}")
                 except OSError:
@@ -214,8 +246,6 @@ class SandboxFiles:
             copy_file(f"{template}/{path}", f"{self.root}/{path}")
         else:
             write_file(self._trees, f"{self.root}/{path}", entry)
-        blueprint = self._blueprint
-        self._note(path, entry, blueprint.times.get(path) if entry == self._trees.file(blueprint.base, path) else None)
 
     def _make_room(self, path: str) -> None:
         """The tree's own files win over extras that stand in their way."""

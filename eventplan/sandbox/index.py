@@ -7,7 +7,6 @@ such as `git diff-index` and `git apply --3way` takes every file for changed.
 import os
 import struct
 from hashlib import sha1
-from pathlib import Path
 
 from eventplan.vcs.trees import hash_of, mode_of
 
@@ -47,9 +46,9 @@ class Index:
             self._rows, self._changes, self._encoded = dict(sorted(rows.items())) if grown else rows, {}, None
         return self._rows
 
-    def write(self, target: Path) -> None:
+    def encoded(self) -> bytes:
         rows = self.rows()
         if self._encoded is None:
             body = b"".join([b"DIRC", struct.pack(">II", 2, len(rows)), *rows.values()])
             self._encoded = body + sha1(body, usedforsecurity=False).digest()
-        target.write_bytes(self._encoded)
+        return self._encoded

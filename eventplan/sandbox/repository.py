@@ -8,7 +8,7 @@ from typing import Self
 
 from eventplan.domain.ids import TreeId
 from eventplan.sandbox.index import Index
-from eventplan.vcs.disk import remove
+from eventplan.sandbox.mirror import mirror
 from eventplan.vcs.git import git, run_git, split
 from eventplan.vcs.gitfolders import common_git_folder
 from eventplan.vcs.merge.lines import commit_object
@@ -133,43 +133,35 @@ class Repositories:
     def __init__(self, history: History) -> None:
         self._history, self._config = history, _config_text(history)
 
-    def _commit_of(self, tree: TreeId, objects: Objects) -> str:
+    def _commit_of(self, tree: TreeId, files: dict[str, bytes]) -> str:
         if self._history.head and tree == self._history.head_files:
             return self._history.head
-        return objects.put(
+        objects = Objects(None)
+        name = objects.put(
             "commit", commit_object(tree, self._history.head, "The files that this subplan started from")
         )
+        files[f"objects/{name[:2]}/{name[2:]}"] = objects.packed(name)
+        return name
 
-    def create(self, folder: Path, tree: TreeId, base: TreeId, index: Index, alternates: list[str]) -> str:
+    def create(self, folder: str, tree: TreeId, base: TreeId, index: Index, alternates: list[str]) -> str:
         """Returns a commit that holds `base`."""
         history = self._history
-        remove(folder)
-        for name in ("objects/info", "refs/heads", "info"):
-            os.makedirs(f"{folder}/{name}")
         refs = {ref: f"ref: {target}" for ref, target in history.symbolic_refs.items()}
         if history.head_files not in (None, history.head_tree):
             # Or every file with a filter or with CRLF would differ from the user's branch.
             refs[f"refs/replace/{history.head_tree}"] = history.head_files or ""
-        objects = Objects(folder, durable=False)
-        if (commit := self._commit_of(tree, objects)) == history.head:
+        files = {"packed-refs": history.refs, "shallow": history.shallow, "index": index.encoded()}
+        if (commit := self._commit_of(tree, files)) == history.head:
             refs["HEAD"] = f"ref: {history.branch}" if history.branch else commit
         else:
             refs |= {"HEAD": f"ref: refs/heads/{OWN_BRANCH}", f"refs/heads/{OWN_BRANCH}": commit}
-        base_commit = self._commit_of(base, objects)
-        objects.flush()
-        for ref in refs:
-            if os.path.dirname(ref) not in ("", "refs/heads"):
-                (folder / ref).parent.mkdir(parents=True, exist_ok=True)
-        files = {
+        base_commit = self._commit_of(base, files)
+        texts = {
             "objects/info/alternates": "\n".join(alternates),
             "info/attributes": history.attributes + _RAW,
             "info/exclude": history.excludes,
             "config": self._config,
         }
-        written = {name: os.fsencode(f"{text}\n") for name, text in (files | refs).items()}
-        for name, content in (written | {"packed-refs": history.refs, "shallow": history.shallow}).items():
-            if content:
-                with open(f"{folder}/{name}", "wb", buffering=0) as file:
-                    file.write(content)
-        index.write(folder / "index")
+        files |= {name: os.fsencode(f"{text}\n") for name, text in (texts | refs).items()}
+        mirror(folder, {name: content for name, content in files.items() if content}, ["refs/heads"])
         return base_commit

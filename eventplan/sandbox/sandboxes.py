@@ -19,7 +19,7 @@ from eventplan.sandbox.pool import cache_folder
 from eventplan.sandbox.processes import Command, Exit, Supervisor, Supervisors
 from eventplan.sandbox.repository import History
 from eventplan.sandbox.resources import Registry, sandbox_boundary
-from eventplan.sandbox.strategies import Sandbox
+from eventplan.sandbox.strategies import OUTBOX, Sandbox
 from eventplan.sandbox.supply import Supply, put_back
 from eventplan.store.store import Store, short_hash
 from eventplan.vcs.snapshot import is_checkout, list_ignored
@@ -166,7 +166,7 @@ class SandboxSet:
         # For files that eventplan and the command pass to each other.
         self.scratch = self.project.scratch
         # All of it that a confined command may write. The rest holds what eventplan itself trusts.
-        self.outbox = self.scratch / "out"
+        self.outbox = self.scratch / OUTBOX
 
     def run(self, command: Command, interactive: bool = False) -> Exit:
         variables = {f"EVENTPLAN_RESOURCE_{n.upper().replace('-', '_')}": path for n, path in self.locations.items()}

@@ -14,12 +14,16 @@ from eventplan.sandbox.blueprint import Blueprint
 from eventplan.sandbox.files import Manifest, SandboxFiles
 from eventplan.sandbox.index import Index
 from eventplan.sandbox.layers import Layer, copy_out
+from eventplan.sandbox.mirror import mirror
 from eventplan.sandbox.newfiles import NewFiles
 from eventplan.sandbox.pool import PoolEntry
 from eventplan.sandbox.processes import Mount
 from eventplan.sandbox.repository import Repositories
 from eventplan.vcs.disk import lstat, remove, signature, store_file, write_file
 from eventplan.vcs.trees import Trees, is_folder, parents_of, tree_of
+
+# The part of the scratch folder that a confined command may write.
+OUTBOX = "out"
 
 RunSetup = Callable[["Sandbox"], None]
 
@@ -52,7 +56,7 @@ class Sandbox(ABC):
 
     def prepare(self, tree: TreeId, run_setup: RunSetup) -> None:
         """Hold exactly this tree, whatever the sandbox was used for before."""
-        remove(self.scratch)
+        mirror(str(self.scratch), {}, [OUTBOX])
         self._shown, self._private = {}, {}
         self.fill(tree, run_setup)
         self._start_repository(tree)
@@ -107,9 +111,9 @@ class Sandbox(ABC):
         if self._repositories:
             self._trees.objects.flush()
             self.base_commit = self._repositories.create(
-                self.path / ".git", tree, self.blueprint.base, self._index(), list(self._borrowed())
+                f"{self.path}/.git", tree, self.blueprint.base, self._index(), list(self._borrowed())
             )
-            self._index_signature = signature(os.lstat(self.path / ".git/index"))
+            self._index_signature = signature(os.lstat(f"{self.path}/.git/index"))
 
     def _overlay(self, target: Path, upper: Path, *lowers: Path) -> Mount:
         # A volatile overlay cannot use a work folder twice.
@@ -190,12 +194,14 @@ class Sandbox(ABC):
 
     def _with_new(self, changes: Changes, roots: Collection[str]) -> Changes:
         """Add to the changes of known files those new ones, at or under `roots`, that git would track."""
+        index = lstat(f"{self.path}/.git/index") if self._repositories else None
+        if not ((staged := index and signature(index) != self._index_signature) or roots):
+            return changes
         finder = self.new_files()
         deleted = {p: old for p, new in changes.items() if new is None and (old := self._trees.file(self._tree, p))}
         paths = finder.unignored(roots) + finder.moved(roots, deleted)
         added: Changes = {path: entry for path in paths if (entry := self._store(path))}
-        index = lstat(self.path / ".git/index") if self._repositories else None
-        if index and signature(index) != self._index_signature:
+        if staged:
             for path in finder.forced(self.path / ".git/index"):
                 if not self._trees.file(self._tree, path) and (entry := self._store_ignored(path)):
                     added[path] = entry

@@ -1,0 +1,47 @@
+"""Bringing a small folder back to exactly what it should hold. That is far cheaper than making it anew."""
+
+import os
+import stat
+from collections.abc import Iterable, Mapping
+
+from eventplan.vcs.disk import lstat, remove
+from eventplan.vcs.trees import parents_of
+
+
+def _holds(path: str, info: os.stat_result, content: bytes) -> bool:
+    # With a second name, someone else could write it later.
+    if info.st_mode & 0o170700 != stat.S_IFREG | 0o600 or info.st_nlink > 1 or info.st_size != len(content):
+        return False
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, len(content) + 1) == content
+    finally:
+        os.close(descriptor)
+
+
+def _is_open_folder(info: os.stat_result | None) -> bool:
+    return info is not None and info.st_mode & 0o170700 == stat.S_IFDIR | 0o700
+
+
+def mirror(root: str, files: Mapping[str, bytes], folders: Iterable[str] = ()) -> None:
+    """Nothing is taken on trust: a command may have done anything there."""
+    missing_folders = {*folders, *(parent for path in (*files, *folders) for parent in parents_of(path))}
+    missing_files, prefixes = dict(files), [""]
+    if not _is_open_folder(lstat(root)):
+        remove(root)
+        os.mkdir(root)
+    for prefix in prefixes:
+        for path in [prefix + name for name in os.listdir(f"{root}/{prefix}")]:
+            info = os.lstat(full := f"{root}/{path}")
+            if path in missing_folders and _is_open_folder(info):
+                missing_folders.remove(path)
+                prefixes.append(f"{path}/")
+            elif path in files and _holds(full, info, files[path]):
+                del missing_files[path]
+            else:
+                remove(full)
+    for path in sorted(missing_folders):
+        os.mkdir(f"{root}/{path}")
+    for path, content in missing_files.items():
+        with open(f"{root}/{path}", "xb") as file:
+            file.write(content)
