@@ -5,6 +5,7 @@ import os
 import shutil
 import stat
 import sys
+import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -21,6 +22,8 @@ from eventplan.vcs.watch import Watcher
 # By number: fcntl names it only from Python 3.12, and many builds of Python lack os.copy_file_range.
 _FICLONE = 0x40049409
 _SETTLING_SECONDS = 0.005
+# Each call hands the GIL over. Four threads that scan at once take twice as long as they do in turn.
+MANY_SMALL_CALLS = threading.RLock()
 
 
 @dataclass
@@ -98,7 +101,10 @@ class SandboxFiles:
             # A write through a second name is reported for that name alone. It may be gone again by now, or with no
             # namespace it may lie outside.
             trusted = self._blueprint.namespace and not self._watcher.lost_a_name
-            self._survey = (trusted and self._touched is not None and self._look_at(self._touched)) or self._scan()
+            self._survey = self._look_at(self._touched) if trusted and self._touched is not None else None
+        if self._survey is None:
+            with MANY_SMALL_CALLS:
+                self._survey = self._scan()
         return self._survey
 
     def is_being_emptied(self) -> bool:

@@ -123,15 +123,18 @@ class Sandboxes:
         broken = True
 
         def set_up(sandbox: Sandbox) -> None:
+            self._supplies[sandbox.blueprint.name or PROJECT].filled()
             run_setup(SandboxSet(self, [sandbox], {}), sandbox.blueprint.setup or "")
 
         try:
-            try:
-                for name, supply in self._supplies.items():
+            for name, supply in self._supplies.items():
+                try:
                     held[name] = sandbox = supply.take()
                     sandbox.prepare(self.trees.split(tree, sandbox.blueprint.name), set_up)
-            except OSError as error:
-                raise SandboxError(f"cannot fill a sandbox: {error}") from error
+                except OSError as error:
+                    raise SandboxError(f"cannot fill a sandbox: {error}") from error
+                finally:
+                    supply.filled()
             locations = {}
             for name, resource in self._registry.items():
                 if name != PROJECT and (boundary := sandbox_boundary(resource, self._registry)):

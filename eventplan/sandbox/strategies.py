@@ -11,7 +11,7 @@ from pathlib import Path
 from eventplan.domain.errors import SandboxError
 from eventplan.domain.ids import EMPTY, Changes, TreeId
 from eventplan.sandbox.blueprint import Blueprint
-from eventplan.sandbox.files import Manifest, SandboxFiles
+from eventplan.sandbox.files import MANY_SMALL_CALLS, Manifest, SandboxFiles
 from eventplan.sandbox.index import Index
 from eventplan.sandbox.layers import Layer, copy_out
 from eventplan.sandbox.mirror import mirror
@@ -310,8 +310,15 @@ class FolderSandbox(Sandbox):
     def close(self) -> None:
         """Go back to the pool holding the base alone: no result, and no copy of an ignored file."""
         folder = self.folder
-        folder.restore()
+        folder.survey()
         folder.close()
+        with MANY_SMALL_CALLS:
+            self._return_to_base()
+        self._pooled.put_back(folder.manifest)
+
+    def _return_to_base(self) -> None:
+        folder = self.folder
+        folder.restore()
         folder.drop(path for path, source in folder.manifest.extras.items() if source)
         folder.check_out(self.blueprint.base)
         for path in [*self.blueprint.mounted, *self.blueprint.empty_folders]:
@@ -322,7 +329,6 @@ class FolderSandbox(Sandbox):
         folder.manifest.index = folder.index.rows()
         remove(self.path / ".git")
         remove(self.scratch)
-        self._pooled.put_back(folder.manifest)
 
     def discard(self) -> None:
         self.folder.close()

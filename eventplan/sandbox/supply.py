@@ -26,24 +26,41 @@ class Supply:
         self._pool = Pool(home, trees.objects.repository.parent, boundary)
         self._repositories = Repositories(blueprint.history) if blueprint.is_checkout else None
         self._shared: FolderSandbox | None = None
-        self._mutex = threading.Lock()
+        self._mutex, self._changed = threading.Lock(), threading.Condition()
+        # The thread that is filling a folder for its first use.
+        self._filler: int | None = None
 
     def take(self) -> Sandbox:
-        try:
-            while not (sandbox := self._idle.pop()).is_intact():
-                sandbox.discard()
-            return sandbox
-        except IndexError:
-            if self.blueprint.strategy == "overlay":
-                pooled, _ = self._pool.claim(reuse=False)
-                return OverlaySandbox(self.blueprint, self._trees, pooled, self._repositories, self._base_folder)
-            return self._folder(self.blueprint, shared=False)
+        """Folders are filled one at a time: threads that each make many small calls only slow each other down.
+
+        So for short attempts, one that is used already often comes free first.
+        """
+        with self._changed:
+            self._changed.wait_for(lambda: self._idle or self._filler is None)
+            idle = self._idle.pop() if self._idle else None
+            if not idle and self.blueprint.strategy != "overlay":
+                self._filler = threading.get_ident()
+        if idle and not idle.is_intact():
+            idle.discard()
+            return self.take()
+        if idle or self.blueprint.strategy != "overlay":
+            return idle or self._folder(self.blueprint, shared=False)
+        pooled, _ = self._pool.claim(reuse=False)
+        return OverlaySandbox(self.blueprint, self._trees, pooled, self._repositories, self._base_folder)
+
+    def filled(self) -> None:
+        """Follows each `take`, however that ends."""
+        with self._changed:
+            if self._filler == threading.get_ident():
+                self._filler = None
+                self._changed.notify_all()
 
     def give_back(self, sandbox: Sandbox, broken: bool) -> None:
         if broken:
-            sandbox.discard()
-        else:
+            return sandbox.discard()
+        with self._changed:
             self._idle.append(sandbox)
+            self._changed.notify_all()
 
     def _folder(self, blueprint: Blueprint, shared: bool) -> FolderSandbox:
         while True:
