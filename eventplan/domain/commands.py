@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Amending, Kept, Revision, Standing
 from eventplan.domain.effects import Question
@@ -12,12 +14,11 @@ from eventplan.domain.state import PlanState
 from eventplan.domain.work import Definition, Lent, Spec
 
 
-class Request:
+class Request(Struct, frozen=True):
     """Something that a user asks for. Requests are carried out one after another."""
 
 
-@dataclass(frozen=True)
-class Create(Request):
+class Create(Request, frozen=True):
     """With `snapshot`, the plan starts from the project as it is, whatever `created` gives as its base."""
 
     created: ev.PlanCreated
@@ -26,35 +27,31 @@ class Create(Request):
     dropped: tuple[str, ...] = ()
 
 
-class Strategize(Request):
+class Strategize(Request, frozen=True):
     pass
 
 
-class QueueExecute(Request):
+class QueueExecute(Request, frozen=True):
     pass
 
 
-@dataclass(frozen=True)
-class Execute(Request):
+class Execute(Request, frozen=True):
     """`lent` is the work that the calling program brings."""
 
     lent: Lent | None = None
 
 
-@dataclass(frozen=True)
-class CarryOn(Request):
+class CarryOn(Request, frozen=True):
     """From wherever the plan stands to the end of its execute phase."""
 
     lent: Lent | None = None
 
 
-@dataclass(frozen=True)
-class Retry(Request):
+class Retry(Request, frozen=True):
     group: str | None = None
 
 
-@dataclass(frozen=True)
-class Resolve(Request):
+class Resolve(Request, frozen=True):
     how: ev.Resolving
     take: str | None = None
     # With no prompt yet.
@@ -63,15 +60,13 @@ class Resolve(Request):
     edit: tuple[str, Changes] | None = None
 
 
-@dataclass(frozen=True)
-class Drop(Request):
+class Drop(Request, frozen=True):
     group: str
     restore: bool = False
     rerun: bool = False
 
 
-@dataclass(frozen=True)
-class Amend(Request):
+class Amend(Request, frozen=True):
     subplan: str
     how: Amending
     text: str | None = None
@@ -80,21 +75,18 @@ class Amend(Request):
     edit: Revision | None = None
 
 
-@dataclass(frozen=True)
-class Rebase(Request):
+class Rebase(Request, frozen=True):
     onto: str | None = None
     rerun: bool = False
 
 
-@dataclass(frozen=True)
-class Cancel(Request):
+class Cancel(Request, frozen=True):
     """It does not wait its turn: whatever is being carried out hears it at once."""
 
     group: str | None = None
 
 
-@dataclass(frozen=True)
-class Deliver(Request):
+class Deliver(Request, frozen=True):
     """With `if_passed`, a plan that has not passed is left as it is, without a refusal."""
 
     branch: str | None = None
@@ -113,8 +105,7 @@ class Deliver(Request):
         return self.check and plan.can_be_checked and not plan.is_checked(landing)
 
 
-@dataclass(frozen=True)
-class Publish(Deliver):
+class Publish(Deliver, frozen=True):
     remote: str | None = None
     draft: bool = False
     forge: str | None = None
@@ -125,23 +116,21 @@ class Publish(Deliver):
         return ev.DeliveryKind.PULL_REQUEST
 
 
-@dataclass(frozen=True)
-class NoteEnding(Request):
+class NoteEnding(Request, frozen=True):
     """The forge was seen to have closed or merged the pull request."""
 
     ended: ev.PullRequestEnded
 
 
-class Undo(Request):
+class Undo(Request, frozen=True):
     pass
 
 
-class Recover(Request):
+class Recover(Request, frozen=True):
     """Settle a delivery whose process died."""
 
 
-@dataclass(frozen=True)
-class Collect(Request):
+class Collect(Request, frozen=True):
     """`version` is the plan's when it was found to be due."""
 
     version: int

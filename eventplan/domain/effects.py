@@ -1,8 +1,9 @@
 """What the decider asks for. engine/performers.py says who does each."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+
+from msgspec import Struct
 
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Candidate, Evaluation, Kept, Merge, Origin, Pending, Resolution, Revision, Side
@@ -46,11 +47,10 @@ class Stop(NamedTuple):
     key: JobKey
 
 
-class Question(Generic[T]):
+class Question(Struct, Generic[T], eq=False):
     """An effect that is answered once, with a T."""
 
 
-@dataclass(eq=False)
 class TakeSnapshot(Question[Origin]):
     """The project as it is, or as it would be with `ref` checked out."""
 
@@ -61,7 +61,6 @@ class AskStrategist(Question[ev.StrategizeComplete | Exception]):
     pass
 
 
-@dataclass(eq=False)
 class OpenWorkers(Question[list[ev.Fact]]):
     """Get ready to run jobs on trees that are near this origin. The answer describes the set-up."""
 
@@ -72,7 +71,6 @@ class EndLeftovers(Question[None]):
     """End what a dead runner left running."""
 
 
-@dataclass(eq=False)
 class MergeRevision(Question[Merge]):
     """With `side`, collisions are settled that way, and the answer holds the resolution."""
 
@@ -83,7 +81,6 @@ class MergeRevision(Question[Merge]):
     side: Side | None = None
 
 
-@dataclass(eq=False)
 class EditConflicts(Question[Merge]):
     """Settle a merge as `edited` has it, or else have the user do so in an editor. The answer holds the resolution."""
 
@@ -100,7 +97,6 @@ class Marked(NamedTuple):
     paths: list[str]
 
 
-@dataclass(eq=False)
 class MarkConflicts(Question[Marked]):
     """The merge with both sides between markers, where they collide."""
 
@@ -109,7 +105,6 @@ class MarkConflicts(Question[Marked]):
     revision: Revision
 
 
-@dataclass(eq=False)
 class EditRevision(Question[TreeId]):
     """Have the user edit the files that a revision changed."""
 
@@ -121,7 +116,6 @@ class Carry(NamedTuple):
     tree: TreeId
 
 
-@dataclass(eq=False)
 class CarryAmendment(Question[Carry]):
     """Merge an amendment by lines onto a new result, whatever the plan's strategy. `side` settles collisions."""
 
@@ -131,7 +125,6 @@ class CarryAmendment(Question[Carry]):
     side: Side | None = None
 
 
-@dataclass(eq=False)
 class Evaluate(Question[Evaluation]):
     candidate: Candidate
 
@@ -143,7 +136,6 @@ class Start(NamedTuple):
     reused: "Ended | None" = None
 
 
-@dataclass(eq=False)
 class PrepareStart(Question[Start]):
     subplan: str
     spec: Spec
@@ -171,7 +163,6 @@ class Landing(NamedTuple):
     journal: ev.ApplyStarted | None = None
 
 
-@dataclass(eq=False)
 class PrepareDelivery(Question[Landing | ev.PullRequestEnded | None]):
     """The answer is None if this result has already landed there."""
 
@@ -190,7 +181,6 @@ class Written(NamedTuple):
     url: str | None = None
 
 
-@dataclass(eq=False)
 class Write(Question[Written | None]):
     """Carry out the journal that was just committed, or the rest of one. None if that is another checkout's to do."""
 

@@ -8,15 +8,17 @@ from eventplan.vcs.disk import lstat, remove
 from eventplan.vcs.trees import parents_of
 
 
-def _holds(path: str, info: os.stat_result, content: bytes) -> bool:
-    # With a second name, someone else could write it later.
-    if info.st_mode & 0o170700 != stat.S_IFREG | 0o600 or info.st_nlink > 1 or info.st_size != len(content):
-        return False
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        return os.read(descriptor, len(content) + 1) == content
-    finally:
-        os.close(descriptor)
+def _is_open_file(info: os.stat_result) -> bool:
+    # Through a second name, writing it would change some other file.
+    return info.st_mode & 0o170700 == stat.S_IFREG | 0o600 and info.st_nlink == 1
+
+
+def _bring_to(path: str, size: int, content: bytes) -> None:
+    with open(path, "r+b") as file:
+        if size != len(content) or file.read() != content:
+            file.seek(0)
+            file.write(content)
+            file.truncate()
 
 
 def _is_open_folder(info: os.stat_result | None) -> bool:
@@ -36,8 +38,8 @@ def mirror(root: str, files: Mapping[str, bytes], folders: Iterable[str] = ()) -
             if path in missing_folders and _is_open_folder(info):
                 missing_folders.remove(path)
                 prefixes.append(f"{path}/")
-            elif path in files and _holds(full, info, files[path]):
-                del missing_files[path]
+            elif path in files and _is_open_file(info):
+                _bring_to(full, info.st_size, missing_files.pop(path))
             else:
                 remove(full)
     for path in sorted(missing_folders):

@@ -27,7 +27,7 @@ from eventplan.vcs.trees import Trees
 
 
 def draw_blueprints(
-    boundaries: Boundaries, store: Store, settings: Settings, origin: Origin, namespace: bool
+    boundaries: Boundaries, store: Store, settings: Settings, origin: Origin, has_namespace: Callable[[], bool]
 ) -> tuple[list[Blueprint], list[str]]:
     """Each boundary as a blueprint, and warnings about what its sandboxes cannot do."""
     blueprints, warnings = [], []
@@ -39,9 +39,9 @@ def draw_blueprints(
         )
         commit, files = (None, None) if boundary.name else origin[1:]
         history = History.of(root, commit, store.trees.split(files, None) if files else None)
+        ignored, namespace = list_ignored(root, now.nested, boundary.excluded), has_namespace()
         blueprint = Blueprint(boundary.name, root, boundary.strategy, tree, history, is_checkout(root), namespace)
         blueprint.times = file_times(store.trees, tree, now)
-        ignored = list_ignored(root, now.nested, boundary.excluded)
         if namespace:
             show_ignored(blueprint, ignored)
         else:

@@ -134,8 +134,12 @@ class LocalWorkers(SandboxedWorkers):
         if plan.sandboxes and (wanted := strictest(plan.settings, (sub.spec for sub in plan.subplans.values()))):
             require_confined([why_unconfined(wanted)])
         self.sandboxes = Sandboxes(self._store.trees, self._marker, self._home, commons=self._commons)
-        check_overlays(self._boundaries, obstacle := self.sandboxes.namespace_obstacle(self._boundaries))
-        blueprints, warnings = draw_blueprints(self._boundaries, self._store, plan.settings, origin, obstacle is None)
+        # Trying the mounts and asking git each wait for a process, so they wait together.
+        trial = self._threads.submit(self.sandboxes.namespace_obstacle, self._boundaries)
+        blueprints, warnings = draw_blueprints(
+            self._boundaries, self._store, plan.settings, origin, lambda: trial.result() is None
+        )
+        check_overlays(self._boundaries, trial.result())
         self.sandboxes.use(blueprints, self._boundaries.registry)
         return [
             *(chosen(blueprint, str(self.sandboxes.home)) for blueprint in self.sandboxes.blueprints),

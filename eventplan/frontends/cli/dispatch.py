@@ -4,6 +4,10 @@ import logging
 import os
 import signal
 import sys
+from copy import copy
+
+from typer import Typer
+from typer.main import get_command_name
 
 from eventplan.frontends.cli import planning, driving, revising, landing, reading, auditing, serving, campaigns
 from eventplan.frontends.cli.app import app, as_typed
@@ -28,6 +32,18 @@ def _refuse(error: EventplanError) -> None:
     sys.exit(error.exit_code)
 
 
+def _only_what_was_typed() -> Typer:
+    """typer would otherwise work out the options of every command, each time."""
+    names = [
+        (one.name or get_command_name(getattr(one.callback, "__name__", "")), one) for one in app.registered_commands
+    ]
+    if not (typed := [command for name, command in names if [name] == sys.argv[1:2]]):
+        return app
+    small = copy(app)
+    small.registered_commands, small.registered_groups = typed, []
+    return small
+
+
 def dispatch() -> None:
     logging.getLogger("eventplan").addHandler(_Notices())
     # A closed terminal or a `kill` stops a run as Ctrl-C does, unless it was started under nohup.
@@ -35,7 +51,7 @@ def dispatch() -> None:
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
     try:
-        app(prog_name="eventplan")
+        _only_what_was_typed()(prog_name="eventplan")
     except EventplanError as error:
         _refuse(error)
     except OSError as error:
