@@ -72,6 +72,10 @@ class Staging:
             raise PlanError(f"git cannot commit the result: {os.fsdecode(done.stderr).strip()}", hint)
         return os.fsdecode(done.stdout).strip()
 
+    def _write_tree(self) -> str:
+        # Or git would look for the object of every file in each changed folder, at each commit.
+        return self._git("write-tree", "--missing-ok")
+
     def _update(self, paths: Iterable[str], *options: str) -> None:
         if listing := "".join(f"{path}\0" for path in paths):
             self._git("update-index", *options, "-z", "--stdin", stdin=os.fsencode(listing))
@@ -101,7 +105,7 @@ class Staging:
         for mode, flag in ((EXECUTABLE, "--chmod=+x"), (FILE, "--chmod=-x")):
             self._update((path for path in present if present[path] == mode != before[path]), flag)
         self._files = trees.write(self._files, changes)
-        earlier, self._tree = self._tree, self._git("write-tree")
+        earlier, self._tree = self._tree, self._write_tree()
         if earlier != self._tree:
             parent = ["-p", self.head] if self.head else []
             text = sealed(message.encode(errors="replace").decode(), self._tree, self.head or "").encode()

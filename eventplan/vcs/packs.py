@@ -32,7 +32,8 @@ class Entry(bytes):
             header[-1] |= 0x80
             header.append(size & 0x7F)
             size >>= 7
-        return cls(bytes(header) + zlib.compress(data, 1))
+        # A tree is mostly hashes, which take long to compress and hardly shrink.
+        return cls(bytes(header) + zlib.compress(data, 0 if kind == "tree" else 1))
 
     def loose(self) -> bytes:
         """As a file of its own holds it. The header goes in front as a stored block, so nothing is compressed again."""

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from operator import itemgetter
+from typing import cast
 
 from eventplan.domain.candidates import RESOURCES
 from eventplan.domain.errors import StoreError, ValidationError
@@ -20,6 +21,7 @@ MAX_TEXT_BYTES = 100 << 20
 _ROW = re.compile(rb"[0-7]+ [^\0]*\0.{20}", re.DOTALL)
 # How many rows of folders' listings are kept at hand. One version of a folder shares most rows with the next.
 _ROWS_KEPT = 1 << 15
+_FEW_ROWS = 8
 
 
 def is_folder(entry: str | None) -> bool:
@@ -78,34 +80,60 @@ def _encoded(name: str, entry: str) -> tuple[bytes, bytes]:
     return raw + b"/" * is_folder(entry), b"%s %s\0%s" % (mode_of(entry).encode(), raw, bytes.fromhex(hash_of(entry)))
 
 
-class _Listings(dict[TreeId, Mapping[str, str]]):
-    """The folders that were read lately. It is bounded by their rows, since one folder may have thousands."""
+class _Listing(dict[str, str]):
+    """A folder's entries by name, in git's order, and the object that they were read from."""
+
+    __slots__ = ("raw",)
+    raw: bytes
+
+    def replacing(self, edits: Changes) -> "_Listing | None":
+        """With a few rows changed where they stand. None if it takes more than that."""
+        raw = self.raw
+        for name, entry in edits.items():
+            if entry is None or name not in self or is_folder(entry) != is_folder(self[name]):
+                return None
+            # One row's bytes could also be the end of another's.
+            if raw.count(row := _encoded(name, self[name])[1]) != 1:
+                return None
+            raw = raw.replace(row, _encoded(name, entry)[1])
+        listing = _Listing(self)
+        listing.update(cast(dict[str, str], edits))
+        listing.raw = raw
+        return listing
+
+
+class _Listings(dict[TreeId, _Listing]):
+    """The folders that were used lately. It is bounded by their rows, since one folder may have thousands."""
 
     def __init__(self, objects: Objects) -> None:
         self._objects, self._rows = objects, 0
-        self._older: dict[TreeId, Mapping[str, str]] = {}
+        self._older: dict[TreeId, _Listing] = {}
 
-    def __missing__(self, tree: TreeId) -> Mapping[str, str]:
-        entries = self._older.get(tree) or self._read(tree)
+    def __missing__(self, tree: TreeId) -> _Listing:
+        return self.keep(tree, self._older.get(tree) or self._read(tree))
+
+    def keep(self, tree: TreeId, listing: _Listing) -> _Listing:
         if self._rows > 4 * _ROWS_KEPT and len(self) > 8:
             self._older, self._rows = dict(self), 0
             self.clear()
-        self[tree] = entries
-        self._rows += len(entries) + 4
-        return entries
+        self[tree] = listing
+        self._rows += len(listing) + 4
+        return listing
 
-    def _read(self, tree: TreeId) -> Mapping[str, str]:
-        rows = _ROW.findall(self._objects.get(tree)) if tree != EMPTY else []
-        entries = dict(map(_decoded, rows))
-        if len(entries) < len(rows) or "" in entries:
+    def _read(self, tree: TreeId) -> _Listing:
+        rows = _ROW.findall(raw := self._objects.get(tree) if tree != EMPTY else b"")
+        listing = _Listing(map(_decoded, rows))
+        if len(listing) < len(rows) or "" in listing:
             raise StoreError(f"tree {tree} holds a name that no project can have")
-        return entries
+        listing.raw = raw
+        return listing
 
 
 class Trees:
     def __init__(self, objects: Objects) -> None:
         self.objects = objects
-        self.entries: Callable[[TreeId], Mapping[str, str]] = _Listings(objects).__getitem__
+        self._listings = _Listings(objects)
+        self.entries: Callable[[TreeId], Mapping[str, str]] = self._listings.__getitem__
 
     def entry(self, tree: TreeId, path: str) -> str | None:
         *folders, name = path.split("/")
@@ -167,24 +195,26 @@ class Trees:
     def _write(self, tree: TreeId, changes: Changes) -> TreeId:
         if not changes:
             return tree
-        entries = dict(self.entries(tree))
+        listing = self._listings[tree]
+        edits: Changes = {}
         below: defaultdict[str, Changes] = defaultdict(dict)
         for path, entry in changes.items():
             name, _, rest = path.partition("/")
             if rest:
                 below[name][rest] = entry
-            elif entry is not None:
-                entries[name] = entry
-            elif not is_folder(entries.get(name)):
-                entries.pop(name, None)
+            elif entry is not None or not is_folder(listing.get(name)):
+                edits[name] = entry
         for name, inner in below.items():
             if changes.get(name) is None:
                 subtree = self._write(self.subtree(tree, name), inner)
                 if subtree != EMPTY:
-                    entries[name] = f"{FOLDER} {subtree}"
-                elif is_folder(entries.get(name)):
-                    del entries[name]
-        return self._put(entries)
+                    edits[name] = f"{FOLDER} {subtree}"
+                elif is_folder(listing.get(name)):
+                    edits[name] = None
+        if 0 < len(edits) <= _FEW_ROWS and (changed := listing.replacing(edits)):
+            self._listings.keep(tree := TreeId(self.objects.put("tree", changed.raw)), changed)
+            return tree
+        return self._put({name: entry for name, entry in (listing | edits).items() if entry})
 
     def graft(self, tree: TreeId, name: str, subtree: TreeId) -> TreeId:
         """The tree with one of its top-level folders replaced."""
@@ -212,7 +242,7 @@ class Trees:
         """The objects under a tree, itself last, less those in `seen`, to which they are added."""
         if tree in seen or tree == EMPTY:
             return
-        for entry in self.entries(tree).values():
+        for entry in [entry for entry in self.entries(tree).values() if entry[-40:] not in seen]:
             if is_folder(entry):
                 yield from self.reachable(tree_of(entry), seen)
             elif hash_of(entry) not in seen:
