@@ -15,7 +15,7 @@ from eventplan.actors.job import Job
 from eventplan.actors.keeping import kept_layer, take_kept
 from eventplan.actors.masking import Masker
 from eventplan.actors.preparing import Preparer
-from eventplan.actors.variables import environment_for, lay_out, lay_out_assets, list_changed
+from eventplan.actors.variables import environment_for, lay_out, lay_out_assets
 from eventplan.domain.candidates import Revision, display_path
 from eventplan.domain.commands import Began, Ended, Reported
 from eventplan.domain.errors import ConfigurationError, SandboxError, ValidationError
@@ -26,7 +26,6 @@ from eventplan.domain.wording import some
 from eventplan.domain.work import CallFunction, Confinement, ForgeKind, PromptAgent, RunCommand
 from eventplan.plan.schema import MAX_FILE_BYTES
 from eventplan.sandbox.layers import Layer
-from eventplan.sandbox.ports import reserved_port
 from eventplan.sandbox.processes import Command, Exit, Stopper
 from eventplan.sandbox.sandboxes import Sandboxes, SandboxSet
 from eventplan.store.output import read_tail
@@ -81,7 +80,7 @@ class AttemptRun:
         """The job's sandboxes with all in place, and the environment of its commands."""
         job, trees = self._job, self._sandboxes.trees
         with self._holds, self._sandboxes.take(job.start, self._set_up) as held:
-            port = self._holds.enter_context(reserved_port(self._sandboxes.shared))
+            port = self._holds.enter_context(self._sandboxes.ports.lend())
             self._env = self._env | lay_out(job, trees, held) | {"EVENTPLAN_PORT": str(port)}
             self._kept = [kept_layer(trees, held, job.kept)] if job.kept else []
             self._unprepared = self._bring_in_line(held, job.start)
@@ -180,7 +179,7 @@ class AttemptRun:
     def _check(self, held: SandboxSet, tree: TreeId) -> Failure | None:
         job, failure = self._job, self._unprepared
         if tree != job.start:
-            list_changed(self._sandboxes.trees, held, tree)
+            held.list_changed(tree)
             failure = self._bring_in_line(held, tree)
         if failure:
             return Failure.because(FailureKind.CHECK, failure.message) if failure.is_conclusive else failure

@@ -1,11 +1,9 @@
 """The environment of a job's commands, and the files that its variables name."""
 
-import os
-
 from eventplan.actors.job import Job
-from eventplan.domain.ids import TreeId
 from eventplan.domain.work import ForgeKind
 from eventplan.sandbox.sandboxes import SandboxSet
+from eventplan.sandbox.strategies import CHANGED
 from eventplan.vcs.disk import write_tree
 from eventplan.vcs.git import clean_environment
 from eventplan.vcs.trees import Trees
@@ -29,7 +27,7 @@ def environment_for(own: dict[str, str], secrets: list[str]) -> dict[str, str]:
 
 def lay_out(job: Job, trees: Trees, held: SandboxSet) -> dict[str, str]:
     """Write the job's files beside its sandbox. Returns the variables that name them."""
-    variables = lay_out_assets(job, trees, held) | {"EVENTPLAN_CHANGED": list_changed(trees, held, job.start)}
+    variables = lay_out_assets(job, trees, held) | {"EVENTPLAN_CHANGED": f"{held.scratch}/{CHANGED}"}
     if job.feedback:
         (held.scratch / "feedback").write_text(job.feedback, encoding="utf-8", errors="replace")
         variables["EVENTPLAN_FEEDBACK"] = str(held.scratch / "feedback")
@@ -43,10 +41,3 @@ def lay_out_assets(job: Job, trees: Trees, held: SandboxSet) -> dict[str, str]:
         return {}
     write_tree(trees, job.assets, held.scratch / "assets")
     return {"EVENTPLAN_ASSETS": str(held.scratch / "assets")}
-
-
-def list_changed(trees: Trees, held: SandboxSet, tree: TreeId) -> str:
-    diff = trees.diff(held.project.blueprint.base, trees.split(tree, None))
-    file = held.scratch / "changed"
-    file.write_bytes(os.fsencode("".join(f"{path}\0" for path, (_, new) in diff.items() if new)))
-    return str(file)

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from eventplan.domain.candidates import RESOURCES
 from eventplan.domain.errors import SandboxError
+from eventplan.sandbox.mirror import mirror
 from eventplan.vcs.disk import entry_at, open_up, remove
-from eventplan.vcs.git import make_repository, run_git, split
+from eventplan.vcs.git import run_git, split
 from eventplan.vcs.trees import parents_of, too_deep
 
 _MAX_PATHSPECS = 200
@@ -22,8 +23,8 @@ class NewFiles:
 
     @cached_property
     def _options(self) -> tuple[str, ...]:
-        make_repository(self._rules)
-        (self._rules / "info" / "exclude").write_bytes(os.fsencode(self._excludes))
+        files = {"HEAD": b"ref: refs/heads/main\n", "info/exclude": os.fsencode(self._excludes)}
+        mirror(str(self._rules), files, ["objects", "refs"])
         return f"--git-dir={self._rules}", "--work-tree=."
 
     def _list(self, *options: str, env: Mapping[str, str] | None = None, may_open: bool = True) -> list[str]:

@@ -16,10 +16,11 @@ from eventplan.sandbox.blueprint import Blueprint, file_times, include_ignored, 
 from eventplan.sandbox.boundaries import PROJECT, Boundaries
 from eventplan.sandbox.caveats import editable_installs, environments, stale_environments
 from eventplan.sandbox.pool import cache_folder
+from eventplan.sandbox.ports import Ports
 from eventplan.sandbox.processes import Command, Exit, Supervisor, Supervisors
 from eventplan.sandbox.repository import History
 from eventplan.sandbox.resources import Registry, sandbox_boundary
-from eventplan.sandbox.strategies import OUTBOX, Sandbox
+from eventplan.sandbox.strategies import CHANGED, OUTBOX, Sandbox
 from eventplan.sandbox.supply import Supply, put_back
 from eventplan.store.store import Store, short_hash
 from eventplan.vcs.snapshot import is_checkout, list_ignored
@@ -91,6 +92,7 @@ class Sandboxes:
         self.blueprints: list[Blueprint] = []
         self._registry: Registry = {}
         self.shared = shared or self.home
+        self.ports = Ports(self.shared / "ports")
         self._bare: Sandboxes | None = None
         self._mutex = threading.Lock()
 
@@ -151,6 +153,7 @@ class Sandboxes:
     def close(self) -> None:
         if self._bare:
             self._bare.close()
+        self.ports.close()
         if not self._commons:
             self._supervisors.close()
         put_back(self._supplies.values(), self.home)
@@ -199,6 +202,9 @@ class SandboxSet:
             changed = [path for path in changed if blueprint.name or not is_prepared(path)]
             found += [*blueprint.caveats, *stale_environments(blueprint.environments, changed)]
         return found
+
+    def list_changed(self, tree: TreeId) -> None:
+        (self.scratch / CHANGED).write_bytes(self.project.list_changed(self._owner.trees.split(tree, None)))
 
     def locate(self, path: str) -> str:
         """Where a command finds a path of the plan's tree."""

@@ -22,8 +22,8 @@ from eventplan.sandbox.repository import Repositories
 from eventplan.vcs.disk import lstat, remove, signature, store_file, write_file
 from eventplan.vcs.trees import Trees, is_folder, parents_of, tree_of
 
-# The part of the scratch folder that a confined command may write.
-OUTBOX = "out"
+# In the scratch folder: the part that a confined command may write, and the file that EVENTPLAN_CHANGED names.
+OUTBOX, CHANGED = "out", "changed"
 
 RunSetup = Callable[["Sandbox"], None]
 
@@ -56,10 +56,14 @@ class Sandbox(ABC):
 
     def prepare(self, tree: TreeId, run_setup: RunSetup) -> None:
         """Hold exactly this tree, whatever the sandbox was used for before."""
-        mirror(str(self.scratch), {}, [OUTBOX])
+        mirror(str(self.scratch), {CHANGED: self.list_changed(tree)}, [OUTBOX])
         self._shown, self._private = {}, {}
         self.fill(tree, run_setup)
         self._start_repository(tree)
+
+    def list_changed(self, tree: TreeId) -> bytes:
+        diff = self._trees.diff(self.blueprint.base, tree)
+        return os.fsencode("".join([f"{path}\0" for path, (_, new) in diff.items() if new]))
 
     def is_intact(self) -> bool:
         return self._pooled.is_intact()
@@ -183,7 +187,7 @@ class Sandbox(ABC):
         # What is shown never joins a result, even where this tree's rules do not ignore it.
         shown = (path for path in self._shown if "\n" not in path and not self._trees.entry(self._tree, path))
         rules = "".join("/" + re.sub(r"([][\\*? ])", r"\\\1", path) + "\n" for path in shown)
-        return NewFiles(self.path, self.scratch / "rules", self.blueprint.history.excludes + rules)
+        return NewFiles(self.path, self._pooled.folder / "rules", self.blueprint.history.excludes + rules)
 
     def _store(self, path: str) -> str | None:
         if (info := lstat(f"{self.path}/{path}")) is None:
