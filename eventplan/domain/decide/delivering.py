@@ -2,8 +2,9 @@
 
 import re
 import shlex
-from dataclasses import replace
 from typing import NoReturn
+
+from msgspec.structs import replace
 
 from eventplan.domain import events as ev
 from eventplan.domain.commands import Deliver, Publish
