@@ -6,7 +6,7 @@ import pytest
 
 from eventplan import PlanError
 from eventplan.store import output
-from tests.support import EVENTPLAN, after, is_running, pid_in, states, subplan, wait_for
+from tests.support import EVENTPLAN, after, has_namespaces, is_running, need, pid_in, states, subplan, wait_for
 
 SLEEP = "sh -c 'echo $$ >> \"$OUT/pids\"; exec sleep 100'"
 DETACH = f"{sys.executable} -c \"import os; os.setsid(); os.execve('/bin/sleep', ['sleep', '100'], {{}})\""
@@ -162,3 +162,12 @@ def test_commands_run_for_a_caller_with_many_open_files(repo):
     """
     subprocess.run([sys.executable, "-c", script], cwd=repo.root, check=True)
     assert (repo / "made").exists()
+
+
+@pytest.mark.parametrize("run", ["mount -t tmpfs none d; touch d/x", "exit 1", ["/no/such/program"]])
+def test_a_supervisor_keeps_nothing_of_one_command_for_the_next(repo, run):
+    repo.commit({"d/kept": "", "ignored/big": b"\0" * (33 << 20), ".gitignore": "ignored/\n"})
+    look = "ls d; wc -l < /proc/self/mounts; ls /proc/self/fd; ls /proc/$PPID/fd | wc -l"
+    need(has_namespaces(repo.project), "mount namespaces")
+    repo.run({"before": look, "a": {"run": run}, "after": look}, max_parallel=1)
+    assert repo.logs("before") == repo.logs("after") and repo.logs("after").startswith("kept\n")

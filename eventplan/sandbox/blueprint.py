@@ -120,6 +120,8 @@ def why_no_namespace(roots: list[Path], home: Path, supervisor: Supervisor) -> s
             upper.mkdir()
             mounts.append(("overlay", str(view), str(work), str(upper), str(root)))
         code, error = supervisor.run(Command(["/bin/sh", "-c", ":"], {}), "/", mounts)
+        if code:
+            supervisor.close()  # it may be left in a user namespace, where a plain command must not run
         return (error.message if error else f"exit code {code}") if code else None
     finally:
         remove(scratch)

@@ -18,7 +18,7 @@ from eventplan.domain.work import Confinement
 from eventplan.sandbox import supervisor
 from eventplan.sandbox.supervisor import MARKER
 
-# A kind, a target, then its sources: see `supervisor._enter`.
+# A kind, a target, then its sources: see `supervisor._mount_all`.
 Mount = tuple[str, ...]
 
 

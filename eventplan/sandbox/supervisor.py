@@ -1,8 +1,8 @@
 """A small process that runs one command at a time for the runner, and owns all that the command starts.
 
-It exists for three things that a threaded runner cannot do well: enter namespaces between fork
-and exec; adopt orphans, so that a child that calls setsid is still found; and outlive the runner for
-just long enough to end the command. It is run as a script, and imports little so as to start quickly.
+It exists for three things that a threaded runner cannot do well: enter namespaces; adopt orphans, so that a child
+that calls setsid is still found; and outlive the runner for just long enough to end the command. It is run as a
+script, and imports little so as to start quickly.
 """
 
 import ctypes
@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 GRACE_SECONDS = 2.0
 MARKER = "EVENTPLAN_RUNNER"
 NOTES_DESCRIPTOR = 3
+_NO_SANDBOX, _NO_FOLDER, _NO_PROGRAM = 125, 126, 127
+# In characters. It must fit in a pipe that no one is reading yet.
+_MAX_NOTE = 1000
+_RESET_SIGNALS = signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP
 _CLONE_NEWNS, _CLONE_NEWUSER, _PR_SET_CHILD_SUBREAPER = 0x20000, 0x10000000, 36
 _CLONE_NEWNET, _PR_SET_NO_NEW_PRIVS, _SIOCSIFFLAGS, _IFF_UP = 0x40000000, 38, 0x8914, 1
 _LANDLOCK_CREATE, _LANDLOCK_ADD, _LANDLOCK_RESTRICT = 444, 445, 446
@@ -106,7 +110,7 @@ def _mount(libc: ctypes.CDLL, source: str, target: str, kind: bytes | None, flag
 def _as_own_user(libc: ctypes.CDLL, flags: int, what: str) -> None:
     user, group = os.geteuid(), os.getegid()
     _check(libc.unshare(_CLONE_NEWUSER | flags), f"cannot make {what}")
-    # The user keeps their own id. The right to mount lasts until exec.
+    # The user keeps their own id. The right to mount does not pass to a command.
     for name, text in ("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1"):
         with open(f"/proc/self/{name}", "wb") as file:
             file.write(text.encode())
@@ -134,9 +138,48 @@ def _write_only_in(libc: ctypes.CDLL, paths: "tuple[str, ...]") -> None:
     _check(libc.syscall(_LANDLOCK_RESTRICT, rules, 0), "cannot restrict writing")
 
 
-def _enter(libc: ctypes.CDLL, mounts: "list[Any]") -> None:
-    if os.geteuid() or libc.unshare(_CLONE_NEWNS):
-        _as_own_user(libc, _CLONE_NEWNS, "a user namespace")
+class _Namespaces:
+    """The supervisor steps into each command's mount namespace to start it, and back, as forking Python is slow."""
+
+    def __init__(self, libc: ctypes.CDLL) -> None:
+        self._libc = libc
+        # Its own namespace and root folder.
+        self._home: tuple[int, int] | None = None
+        self._is_away = False
+
+    def enter(self, mounts: "list[Any]") -> None:
+        libc = self._libc
+        if self._home is None:
+            try:
+                self._home = self._way_back()
+            except PermissionError:
+                _as_own_user(libc, _CLONE_NEWNS, "a user namespace")
+                self._home = self._way_back()
+        _check(libc.unshare(_CLONE_NEWNS), "cannot make a mount namespace")
+        self._is_away = True
+        _mount_all(libc, mounts)
+
+    def leave(self) -> None:
+        if self._is_away and self._home:
+            self._go_to(*self._home)
+        self._is_away = False
+        os.chdir("/")
+
+    def _way_back(self) -> tuple[int, int]:
+        """It is tried at once, as it takes the same right as mounting does."""
+        home = os.open("/proc/self/ns/mnt", os.O_RDONLY), os.open("/", os.O_PATH)
+        self._go_to(*home)
+        return home
+
+    def _go_to(self, namespace: int, root: int) -> None:
+        _check(self._libc.setns(namespace, _CLONE_NEWNS), "cannot leave a mount namespace")
+        # That also leaves a chroot.
+        if not os.path.samestat(os.stat("/"), os.fstat(root)):
+            os.fchdir(root)
+            os.chroot(".")
+
+
+def _mount_all(libc: ctypes.CDLL, mounts: "list[Any]") -> None:
     _mount(libc, "none", "/", None, _REC | _SLAVE)
     for kind, target, *sources in mounts:
         if not os.path.lexists(target):
@@ -147,10 +190,7 @@ def _enter(libc: ctypes.CDLL, mounts: "list[Any]") -> None:
             if is_file:
                 open(target, "x").close()
         if kind == "overlay":
-            # By descriptor, since the options have no way to quote a path.
-            work, upper, *lowers = (f"/proc/self/fd/{os.open(path, os.O_RDONLY)}" for path in sources)
-            options = f"lowerdir={':'.join(lowers)},upperdir={upper},workdir={work},userxattr,volatile"
-            _mount(libc, "overlay", target, b"overlay", 0, options)
+            _mount_overlay(libc, target, sources)
         elif kind != "optional" or (os.path.exists(sources[0]) and os.path.realpath(target) == target):
             _mount(libc, sources[0], target, None, _BIND | _REC)
         if kind == "read-only":
@@ -158,35 +198,59 @@ def _enter(libc: ctypes.CDLL, mounts: "list[Any]") -> None:
             _mount(libc, "none", target, None, _REMOUNT | _BIND | _RDONLY | (os.statvfs(target).f_flag & 0b1110))
 
 
-def _become(libc: ctypes.CDLL, request: "dict[str, Any]", output: int, notes: int) -> None:
-    """In the child: enter the sandbox and exec the command."""
-    code = 125
+def _mount_overlay(libc: ctypes.CDLL, target: str, sources: list[str]) -> None:
+    # By descriptor, since the options have no way to quote a path.
+    descriptors: list[int] = []
+    try:
+        descriptors += (os.open(path, os.O_RDONLY) for path in sources)
+        work, upper, *lowers = (f"/proc/self/fd/{descriptor}" for descriptor in descriptors)
+        options = f"lowerdir={':'.join(lowers)},upperdir={upper},workdir={work},userxattr,volatile"
+        _mount(libc, "overlay", target, b"overlay", 0, options)
+    finally:
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def _refuse(request: "dict[str, Any]", notes: int, code: int, error: BaseException) -> None:
+    what = {_NO_SANDBOX: "SandboxError:", _NO_FOLDER: f"ConfigurationError: cannot enter {request['cwd']}:"}.get(code)
+    what = what or f"ConfigurationError: cannot run {request['argv'][0]}:"
+    os.write(notes, os.fsencode(f"!{what} {getattr(error, 'strerror', None) or error}"[:_MAX_NOTE] + "\n"))
+
+
+def _become(libc: ctypes.CDLL, request: "dict[str, Any]", copies: "list[tuple[int, int]]", notes: int) -> None:
+    """In a forked child: confine it, and exec the command."""
+    code = _NO_SANDBOX
     try:
         signal.set_wakeup_fd(-1)
-        for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        for number in _RESET_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
         if not request["interactive"]:
             os.setsid()
-            os.dup2(output, 1)
-            os.dup2(output, 2)
-        if request["mounts"] is not None:
-            _enter(libc, request["mounts"])
         if request["loopback"]:
             _leave_the_network(libc)
         if request["writable"] is not None:
             _write_only_in(libc, request["writable"])
-        code = 126
-        os.chdir(request["cwd"])
-        if request["notes"]:
-            os.dup2(notes, NOTES_DESCRIPTOR)
-        code = 127
+        for copy in copies:
+            os.dup2(*copy)
+        code = _NO_PROGRAM
         os.execvpe(request["argv"][0], request["argv"], request["env"])
     except BaseException as error:
-        what = {125: "SandboxError:", 126: f"ConfigurationError: cannot enter {request['cwd']}:"}.get(code)
-        what = what or f"ConfigurationError: cannot run {request['argv'][0]}:"
-        os.write(notes, os.fsencode(f"!{what} {getattr(error, 'strerror', None) or error}\n"))
+        _refuse(request, notes, code, error)
     finally:
         os._exit(code)
+
+
+def _spawn(libc: ctypes.CDLL, request: "dict[str, Any]", output: int, notes: int) -> int:
+    copies = [(output, 1), (output, 2)] * (not request["interactive"]) + [(notes, NOTES_DESCRIPTOR)] * request["notes"]
+    argv, confined = request["argv"], request["loopback"] or request["writable"] is not None
+    if sys.platform == "linux" and "/" in argv[0] and not (confined or request["interactive"]):
+        actions = [(os.POSIX_SPAWN_DUP2, *copy) for copy in copies]
+        return os.posix_spawn(
+            argv[0], argv, request["env"], file_actions=actions, setsid=True, setsigdef=_RESET_SIGNALS
+        )
+    if (child := os.fork()) == 0:
+        _become(libc, request, copies, notes)
+    return child
 
 
 def _readable(descriptors: list[int], seconds: float | None) -> list[int]:
@@ -202,6 +266,7 @@ class _Supervisor:
         self._requests, self._replies = requests, replies
         self._libc = ctypes.CDLL(None, use_errno=True)
         self._adopts = sys.platform == "linux" and self._libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
+        self._namespaces = _Namespaces(self._libc)
         self._wake, alarm = os.pipe()
         os.set_blocking(alarm, False)
         signal.set_wakeup_fd(alarm, warn_on_full_buffer=False)
@@ -215,20 +280,37 @@ class _Supervisor:
 
     def _run(self, request: "dict[str, Any]") -> None:
         (output, child_output), (notes, child_notes) = os.pipe(), os.pipe()
-        if (child := os.fork()) == 0:
-            _become(self._libc, request, child_output, child_notes)
+        child, code = self._start(request, child_output, child_notes)
         os.close(child_output)
         os.close(child_notes)
         streams = {output: "output", notes: "notes"}
         try:
-            status = self._watch(child, streams, request["stops_own_children"])
+            if child:
+                status = self._watch(child, streams, request["stops_own_children"])
+                code = -signal.SIGTERM if status is None else os.waitstatus_to_exitcode(status)
         finally:
             self._end_the_rest(request["env"][MARKER])
         while streams and (ready := _readable(list(streams), 0)):
             self._relay(ready, streams)
         os.close(output)
         os.close(notes)
-        send(self._replies, "exit", -signal.SIGTERM if status is None else os.waitstatus_to_exitcode(status))
+        send(self._replies, "exit", code)
+
+    def _start(self, request: "dict[str, Any]", output: int, notes: int) -> tuple[int | None, int]:
+        """The command's process id; or None, and an exit code that tells how far it got."""
+        code = _NO_SANDBOX
+        try:
+            if request["mounts"] is not None:
+                self._namespaces.enter(request["mounts"])
+            code = _NO_FOLDER
+            os.chdir(request["cwd"])
+            code = _NO_PROGRAM
+            return _spawn(self._libc, request, output, notes), 0
+        except Exception as error:
+            _refuse(request, notes, code, error)
+            return None, code
+        finally:
+            self._namespaces.leave()
 
     def _watch(self, child: int, streams: dict[int, str], stops_own_children: bool) -> int | None:
         """Relay the command's output until it exits, or is to be stopped."""
