@@ -52,6 +52,8 @@ def plain_job(plan: PlanState, key: JobKey, tree: TreeId, spec: Spec) -> Job:
 
 def _attempt_job(plan: PlanState, trees: Trees, key: AttemptKey, tree: TreeId) -> Job:
     sub = plan.subplans[key.subplan]
+    if sub.spec.work is Lent.EXECUTOR:  # a function has no environment and no sandbox
+        return Job(key, tree, sub.spec)
     job = plain_job(plan, key, tree, spec := sub.spec.of(rival := sub.attempt(key.attempt).rival))
     if len(sub.attempts) == 1 and not (spec.agent or sub.mends):
         return job

@@ -20,6 +20,7 @@ from eventplan.store.database import connect, store_error, transaction
 
 Row = tuple[Any, ...]
 _PAGE_ROWS, _INSERT_ROWS = 2000, 64
+_PROJECTED = {kind for projection in projections.BUILT_IN for kind in projection.types}
 _COLUMNS = "position, plan_id, version, type, subplan, at, cause, data, hash"
 _decode = msgspec.json.Decoder().decode
 
@@ -120,9 +121,10 @@ class Log:
             event.position = position
 
     def _project(self, events: list[Event]) -> None:
+        events = [event for event in events if event.type in _PROJECTED]
         try:
             for projection in projections.BUILT_IN:
-                if wanted := [event for event in events if projection.wants(event)]:
+                if wanted := [event for event in events if event.type in projection.types and projection.wants(event)]:
                     projections.feed(self._db, projection, wanted)
         except projections.DAMAGE:
             if not self._db.in_transaction:
@@ -130,9 +132,8 @@ class Log:
             projections.rebuild(self._db, self._projected_events())
 
     def _projected_events(self) -> Iterator[Event]:
-        types = {kind for projection in projections.BUILT_IN for kind in projection.types}
         for row in self.rows(None):
-            if row[3] in types:
+            if row[3] in _PROJECTED:
                 try:
                     yield to_event(row)
                 except StoreError:

@@ -39,6 +39,7 @@ MAX_BACKOFF_SECONDS = 30.0
 SUSPECT_CRASHES = 2
 MAX_CRASHES = 4
 QUEUED, PROCESSING, COMPLETE = SubplanState.QUEUED, SubplanState.PROCESSING, SubplanState.COMPLETE
+WITHDRAWN = SubplanState.WITHDRAWN
 _NOTHING_CHANGED = ev.SubplanMerged(changes={}, discarded=[])
 
 
@@ -132,10 +133,10 @@ class _Scheduler:
 
     def _emit(self, sub: Subplan, fact: ev.Fact, cause: int | None = None) -> None:
         """Record a subplan's event, and keep the counts of unmet dependencies in step with it."""
-        before = sub.is_settled
+        before = bool(sub.dependents) and sub.is_settled
         self._run.emit(fact, sub.name, cause)
-        withdrawn = sub.state is SubplanState.WITHDRAWN
-        if change := before - (withdrawn or sub.is_settled):
+        withdrawn = sub.state is WITHDRAWN
+        if sub.dependents and (change := before - (withdrawn or sub.is_settled)):
             for name in sub.dependents:
                 self._unmet[name] += change
                 if not self._unmet[name]:
