@@ -21,7 +21,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 THOROUGH = re.compile(
     r"""without_root\[(git_worktree|copy_on_write)
     | confined_and_not
-    | breaks_express | four_codemods_on_click | installed_copy_runs_the_demo\[git
+    | breaks_express | four_codemods_on_click | installed_copy_runs_the_demo
     | (test_repositories|test_sandbox_fidelity)\.py.*copy_on_write
     | (first_page|forges_answer|that_is_lost|told_to|is_missing)\w*\[gitea
     | (nothing_is_published|edits_stay_here|fits_the_body)\w*\[gitea

@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 import sys
-import zipfile
 
 import pytest
 
@@ -26,12 +25,31 @@ def pip(*arguments):
     subprocess.run([sys.executable, "-m", "pip", "-q", *arguments], check=True)
 
 
+def stands_alone(venv, clone, folder):
+    shutil.rmtree(clone)
+
+    def run(*arguments):
+        return subprocess.run(
+            [venv / "bin/python", "-m", "eventplan", *arguments], cwd=folder, capture_output=True, text=True
+        )
+
+    assert next(venv.glob("lib/*/site-packages/eventplan/py.typed"))
+    assert json.loads(run("demo", "shop", "--json").stdout)["state"] == "complete"
+    assert run("-C", "shop", "report", "-o", "report.html").returncode == 0
+    (folder / "agent.toml").write_text('[subplans.a]\nagent = "claude"\nprompt = "Hello"\n')
+    needing = {"web": ["serve"], "agents": ["run", "../agent.toml"], "dask": ["run", "--workers", "dask"]}
+    for extra, arguments in needing.items():
+        done = run("-C", "shop", *arguments)
+        assert done.returncode == 2 and f"[{extra}] extra" in done.stderr
+
+
 @pytest.mark.download
 def test_the_readmes_first_command_runs_the_demo(clone, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     done = subprocess.run(["sh", "-ec", readme_blocks("sh")[0]], cwd=clone, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "docs: will be retried" in done.stderr and "✓ passed" in done.stdout
+    stands_alone((clone / ".venv").rename(tmp_path / "venv"), clone, tmp_path)
 
 
 @pytest.mark.download
@@ -41,23 +59,9 @@ def test_an_installed_copy_runs_the_demo(clone, tmp_path, source):
     if source == "wheel":
         pip("wheel", "--no-deps", "-w", tmp_path, clone)
         wanted = next(tmp_path.glob("*.whl"))
-        shipped = {"eventplan/migrations/__init__.py", "eventplan/views/page/page.js", "eventplan/py.typed"}
-        assert shipped <= set(zipfile.ZipFile(wanted).namelist())
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
     pip("--python", tmp_path / "venv/bin/python", "install", "--no-compile", wanted)
-    shutil.rmtree(clone)
-
-    def run(*arguments):
-        command = [tmp_path / "venv/bin/eventplan", *arguments]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-
-    assert json.loads(run("demo", "shop", "--json").stdout)["state"] == "complete"
-    assert run("-C", "shop", "report", "-o", "report.html").returncode == 0
-    (tmp_path / "agent.toml").write_text('[subplans.a]\nagent = "claude"\nprompt = "Hello"\n')
-    needing = {"web": ["serve"], "agents": ["run", "../agent.toml"], "dask": ["run", "--workers", "dask"]}
-    for extra, arguments in needing.items():
-        done = run("-C", "shop", *arguments)
-        assert done.returncode == 2 and f"[{extra}] extra" in done.stderr
+    stands_alone(tmp_path / "venv", clone, tmp_path)
 
 
 def test_every_public_name_can_be_imported():
