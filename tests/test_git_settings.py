@@ -2,6 +2,7 @@
 
 import pytest
 
+from eventplan.vcs.commits import head_of
 from tests.support import edit
 
 VARIABLES = {
@@ -29,3 +30,30 @@ def test_a_repository_around_the_temporary_folder_changes_no_answer(repo, tmp_pa
     repo.applied({"a": edit(5, "five")})
     repo.sh("git init -q ../around; git -C ../around config diff.external /bin/true")
     assert "a, attempt 1" in repo.cli("why", "a.txt:5", env={"TMPDIR": str(tmp_path / "around")}).stdout
+
+
+@pytest.mark.parametrize("conditional", [False, True])
+def test_a_sandbox_sees_each_setting_once(repo, tmp_path, conditional):
+    (tmp_path / "work").write_text("[tool]\nkey = at work\n")
+    included = f'[includeIf "gitdir:{repo.root}/"]\npath = work\n' * conditional
+    (tmp_path / "global").write_text(f"[tool]\nkey = everywhere\n{included}")
+    repo.git("config", "tool.key", "here")
+    env = {"GIT_CONFIG_GLOBAL": str(tmp_path / "global"), "EVENTPLAN_NAMESPACES": "0"}
+    repo.cli("run", "--apply", "-c", "git config --get-all tool.key > seen", env=env)
+    assert repo.read("seen").splitlines() == ["everywhere", *["at work"] * conditional, "here"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "true",
+        "git pack-refs --all",
+        "git checkout -q --detach HEAD~1",
+        "git checkout -q -b é/ü HEAD~1",
+        "git branch old HEAD~1; git symbolic-ref refs/heads/alias refs/heads/old; git checkout -q alias",
+    ],
+)
+def test_head_is_what_git_says_however_it_is_kept(repo, line):
+    repo.commit({"b.txt": "later\n"})
+    repo.sh(line)
+    assert head_of(repo.root) == repo.git("rev-parse", "HEAD")

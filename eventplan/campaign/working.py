@@ -60,7 +60,7 @@ class Work:
                 None,
             )
         )
-        with closing(self._shared.commons.supervisors):
+        with closing(self._shared.commons):
             try:
                 while self._waiting or self._running:
                     self._start_more()

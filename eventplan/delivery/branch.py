@@ -19,7 +19,7 @@ from eventplan.domain.moves import command
 from eventplan.domain.state import PlanState
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.store.store import Store
-from eventplan.vcs.commits import commit_named, is_ancestor
+from eventplan.vcs.commits import commit_named, head_of, is_ancestor
 from eventplan.vcs.git import git, run_git, split
 from eventplan.vcs.merge.merger import Merger
 from eventplan.vcs.snapshot import is_checkout
@@ -110,7 +110,7 @@ def outline(store: Store, boundaries: Boundaries, plan: PlanState, request: Deli
 def make_commits(root: Path, trees: Trees, plan: PlanState, outlined: Outline, signoff: bool) -> str:
     """Write the commits, and return the last. No ref names them yet."""
     start, result = outlined.start, trees.write(plan.tree, plan.pending)
-    if start.commit and plan.ref is None and start.commit != commit_named(root, "HEAD"):
+    if start.commit and plan.ref is None and start.commit != head_of(root):
         moved = "HEAD has moved since the plan started. The branch starts where the plan did, at %s."
         logging.getLogger("eventplan").warning(moved, start.commit[:12])
     with Staging(root, trees, start.commit, start.files, (plan.base, result)) as staging:
@@ -127,7 +127,7 @@ def _start(store: Store, boundaries: Boundaries, plan: PlanState) -> Start:
     _, recorded, files = plan.origin
     if recorded and files and commit_named(boundaries.root, recorded):
         return Start(recorded, files, plan.base)
-    head, now = commit_named(boundaries.root, "HEAD"), boundaries.snapshot(store)
+    head, now = head_of(boundaries.root), boundaries.snapshot(store)
     return Start(head, boundaries.without_edits(store, head, now) if head else EMPTY, now)
 
 

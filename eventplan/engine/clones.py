@@ -15,7 +15,7 @@ from eventplan.sandbox.pool import IDLE_DAYS, cache_folder
 from eventplan.sandbox.processes import Stopper
 from eventplan.store.locks import Lock
 from eventplan.store.store import short_hash
-from eventplan.vcs.commits import commit_named
+from eventplan.vcs.commits import commit_named, head_of
 from eventplan.vcs.disk import remove
 from eventplan.vcs.git import git_environment
 from eventplan.vcs.snapshot import is_checkout
@@ -130,9 +130,9 @@ class Clone:
                 self._git(self.root, "fetch", "-q", "origin", f"+{source}:{tracking}")
                 self._git(self.root, "reset", "-q", "--hard", tracking)
                 self._git(self.root, "clean", "-qffdx")
-                return commit_named(self.root, "HEAD")
+                return head_of(self.root)
         self._make()
-        return commit_named(self.root, "HEAD")
+        return head_of(self.root)
 
     def ensure(self, commit: str | None) -> None:
         """Have the commit that a plan started at, even if the cache was cleaned since."""

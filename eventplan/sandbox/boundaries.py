@@ -13,7 +13,7 @@ from eventplan.sandbox.pool import cache_folder
 from eventplan.sandbox.resources import Resource, compute_sandbox_domains
 from eventplan.store.locks import Lock
 from eventplan.store.store import Store, short_hash
-from eventplan.vcs.commits import commit_named, moved_to, require_commit, without_edits
+from eventplan.vcs.commits import head_of, moved_to, require_commit, without_edits
 from eventplan.vcs.snapshot import Snapshot, Snapshots, is_checkout
 
 PROJECT = "project"
@@ -90,12 +90,12 @@ class Boundaries:
         # Shared, against an apply's exclusive lock: the base is never half of someone's result.
         with Lock.take(self.root, shared=True):
             for _ in range(_MAX_SNAPSHOTS):
-                head = commit_named(self.root, "HEAD")
+                head = head_of(self.root)
                 base = self.snapshot(store)
                 committed = None
                 with suppress(EventplanError):  # a broken filter need only stop a branch, not a run
                     committed = self.without_edits(store, head, base) if head else None
-                if commit_named(self.root, "HEAD") == head:
+                if head_of(self.root) == head:
                     return Origin(base, head, committed)
         raise PlanError("HEAD keeps moving", "let the git command that is running finish, then try again.")
 

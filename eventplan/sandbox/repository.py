@@ -52,15 +52,15 @@ class History:
     @classmethod
     def of(cls, root: Path, commit: str | None = None, files: TreeId | None = None) -> Self:
         """`commit` is where the plan started, and `files` is that commit as it was checked out."""
-        settings = _settings(root)
-        effective = dict(settings)
+        scoped = _settings(root)
+        effective = dict(setting for _, setting in scoped)
         default = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", "ignore")
         excludes = _text(root / Path(effective.get("core.excludesfile", default)).expanduser())
         if not is_checkout(root) or (common := common_git_folder(root)) is None:
             return cls(excludes=excludes + PLAIN_EXCLUDES)
         identity = tuple((key, effective.get(key, value)) for key, value in cls.identity)
         excludes += _text(common / "info/exclude")
-        history = cls(identity, excludes, _text(common / "info/attributes"), _config(settings))
+        history = cls(identity, excludes, _text(common / "info/attributes"), _config(scoped))
         asked = "--show-object-format", "--revs-only", "HEAD", "HEAD^{tree}", "--symbolic-full-name", "HEAD"
         algorithm, *now = os.fsdecode(run_git(root, "rev-parse", *asked).stdout).splitlines()
         if algorithm != "sha1" or len(now) < 3:
@@ -91,18 +91,24 @@ def _text(path: Path) -> str:
     return os.fsdecode(path.read_bytes()) + "\n" if path.is_file() else ""
 
 
-def _settings(folder: Path) -> list[Setting]:
-    rows = (row.partition("\n") for row in split(run_git(folder, "config", "-z", "--list").stdout))
-    return [(key, value if has_value else "true") for key, has_value, value in rows]
+def _settings(folder: Path) -> list[tuple[str, Setting]]:
+    """Each with its scope."""
+    fields = split(run_git(folder, "config", "-z", "--list", "--show-scope").stdout)
+    rows = zip(fields[::2], (row.partition("\n") for row in fields[1::2]), strict=True)
+    return [(scope, (key, value if has_value else "true")) for scope, (key, has_value, value) in rows]
 
 
-def _config(settings: list[Setting]) -> tuple[Setting, ...]:
+def _config(scoped: list[tuple[str, Setting]]) -> tuple[Setting, ...]:
     """What git sees in the user's checkout and would not see elsewhere: its own config, and conditional includes."""
-    own = list(settings)
-    for setting in _settings(Path("/")):
+    own = [setting for _, setting in scoped]
+    keys = dict(own)
+    if any(key.startswith("includeif.") for key in keys):
+        everywhere = [setting for _, setting in _settings(Path("/"))]
+    else:
+        everywhere = [setting for scope, setting in scoped if scope not in ("local", "worktree")]
+    for setting in everywhere:
         if setting in own:
             own.remove(setting)
-    keys = dict(settings)
     remotes = [key.removesuffix(".url") for key in keys if re.fullmatch(r"remote\..+\.url", key)]
     return (
         *(setting for setting in own if not _NOT_COPIED.fullmatch(setting[0])),

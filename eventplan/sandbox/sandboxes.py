@@ -15,7 +15,7 @@ from eventplan.domain.work import Settings
 from eventplan.sandbox.blueprint import Blueprint, file_times, include_ignored, show_ignored, why_no_namespace
 from eventplan.sandbox.boundaries import PROJECT, Boundaries
 from eventplan.sandbox.caveats import editable_installs, environments, stale_environments
-from eventplan.sandbox.pool import cache_folder
+from eventplan.sandbox.pool import cache_folder, sweep
 from eventplan.sandbox.ports import Ports
 from eventplan.sandbox.processes import Command, Exit, Supervisor, Supervisors
 from eventplan.sandbox.repository import History
@@ -70,6 +70,10 @@ class Commons:
     supervisors: Supervisors = field(default_factory=Supervisors)
     # Why there is no namespace, once that has been tried. Their clones all lie in one folder.
     obstacles: list[str | None] = field(default_factory=list)
+
+    def close(self) -> None:
+        self.supervisors.close()
+        sweep(cache_folder())
 
 
 class Sandboxes:
@@ -156,7 +160,9 @@ class Sandboxes:
         self.ports.close()
         if not self._commons:
             self._supervisors.close()
-        put_back(self._supplies.values(), self.home)
+        put_back(self._supplies.values())
+        if not self._commons:
+            sweep(self.home)
 
     def __enter__(self) -> Self:
         return self

@@ -4,12 +4,13 @@ import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from eventplan.domain.errors import EventplanError
 from eventplan.domain.ids import EMPTY
 from eventplan.sandbox.blueprint import Blueprint
-from eventplan.sandbox.pool import Pool, sweep
+from eventplan.sandbox.pool import Pool
 from eventplan.sandbox.repository import Repositories
 from eventplan.sandbox.strategies import FolderSandbox, OverlaySandbox, RunSetup, Sandbox
 from eventplan.vcs.disk import remove
@@ -97,12 +98,13 @@ class Supply:
         return sandboxes
 
 
-def put_back(supplies: Iterable[Supply], home: Path) -> None:
+def put_back(supplies: Iterable[Supply]) -> None:
     """Return their idle sandboxes to the pools."""
+    sandboxes = [sandbox for supply in supplies for sandbox in supply.drain()]
     # Closing an inotify descriptor waits on the kernel, so they wait together.
     with ThreadPoolExecutor(8) as threads:
-        list(threads.map(_close, [sandbox for supply in supplies for sandbox in supply.drain()]))
-    sweep(home)
+        others = threads.map(_close, sandboxes[1:])
+        list(chain(map(_close, sandboxes[:1]), others))
 
 
 def _close(sandbox: Sandbox) -> None:

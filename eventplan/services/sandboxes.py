@@ -6,7 +6,7 @@ from pathlib import Path
 
 from eventplan.domain.errors import ConfigurationError, NoSandboxBoundaryError
 from eventplan.sandbox.blueprint import Blueprint, file_times
-from eventplan.sandbox.pool import cache_folder
+from eventplan.sandbox.pool import cache_folder, sweep
 from eventplan.sandbox.repository import History
 from eventplan.sandbox.resources import BoundaryCache, Registry, Resource
 from eventplan.sandbox.strategies import Sandbox
@@ -46,7 +46,8 @@ class SandboxFactory:
         self._supplies[sandbox.blueprint.root, sandbox.blueprint.base].give_back(sandbox, broken)
 
     def close(self) -> None:
-        put_back(self._supplies.values(), self._home)
+        put_back(self._supplies.values())
+        sweep(self._home)
 
 
 class SandboxManager:

@@ -9,6 +9,7 @@ from eventplan.domain.errors import PlanError, ValidationError
 from eventplan.domain.ids import EMPTY, Changes, TreeId
 from eventplan.vcs.disk import lstat, store_file
 from eventplan.vcs.git import git, run_git, split
+from eventplan.vcs.gitfolders import plain_head
 from eventplan.vcs.snapshot import is_checkout, without
 from eventplan.vcs.trees import Trees
 
@@ -25,6 +26,10 @@ def object_named(root: Path, name: str) -> str | None:
 
 def commit_named(root: Path, name: str) -> str | None:
     return object_named(root, f"{name}^{{commit}}")
+
+
+def head_of(root: Path) -> str | None:
+    return plain_head(root) or commit_named(root, "HEAD")
 
 
 def require_commit(root: Path, name: str) -> str:

@@ -1,6 +1,8 @@
 """Where git keeps a checkout's data, found without the cost of starting it."""
 
 import os
+import re
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -16,3 +18,13 @@ def common_git_folder(root: Path) -> Path | None:
     if (folder := git_folder(root)) and (folder / "commondir").is_file():
         folder /= os.fsdecode((folder / "commondir").read_bytes()).strip()
     return folder and folder.resolve()
+
+
+def plain_head(root: Path) -> str | None:
+    """HEAD's commit, if it is on a branch that is a file of its own, as after a clone or a commit."""
+    with suppress(OSError), open(f"{root}/.git/HEAD", "rb") as head:
+        if branch := re.fullmatch(rb"ref: (refs/heads/\S+)\n", head.read()):
+            with open(f"{root}/.git/{os.fsdecode(branch[1])}", "rb") as ref:
+                if commit := re.fullmatch(rb"([0-9a-f]{40})\n", ref.read()):
+                    return commit[1].decode()
+    return None
