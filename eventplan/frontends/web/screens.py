@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import islice
 
 from starlette.datastructures import QueryParams
@@ -41,10 +41,10 @@ class Screens:
     def __init__(self, project: Project) -> None:
         self._project = project
         self._kept = lru_cache(maxsize=8)(_Kept)
+        self._review = lru_cache(maxsize=8)(self._new_review)
         self._files = lru_cache(maxsize=32)(self._list_files)
 
-    @cached_property
-    def _review(self) -> Review:
+    def _new_review(self, _plan_id: str) -> Review:
         return Review(plans_of(self._project).open().trees)
 
     @contextmanager
@@ -92,8 +92,8 @@ class Screens:
         store, _ = plans_of(self._project).find(plan_id)
         with self._state(store, plan_id, at) as plan:
             if name is None:
-                return self._review.of_plan(plan, earlier_candidate(store, plan) if since else None)
-            return self._review.of_subplan(plan, sub := plan.find(name), attempt_meant(sub, None, rival))
+                return self._review(plan_id).of_plan(plan, earlier_candidate(store, plan) if since else None)
+            return self._review(plan_id).of_subplan(plan, sub := plan.find(name), attempt_meant(sub, None, rival))
 
     def _changes(self, store: Store, plan_id: str, query: QueryParams, at: int | None) -> Record:
         if store.is_collected(plan_id):
@@ -104,7 +104,7 @@ class Screens:
             return {"files": list(map(summary, files)), "at": at}
         if index >= len(files):
             raise HTTPException(404)
-        return self._review.lines(files[index])
+        return self._review(plan_id).lines(files[index])
 
     def plan(self, request: Request) -> Response:
         query, what = request.query_params, request.path_params["what"]
