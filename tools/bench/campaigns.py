@@ -31,7 +31,7 @@ def campaign(bench):
 
     def timed(name, count):
         folder = bench.folder()
-        shutil.rmtree(bench.scratch / "cache", ignore_errors=True)
+        bench.set_aside(bench.scratch / "cache")
         (folder / "list").write_text("".join(f"{path}\n" for path in paths[:count]))
         (folder / "repos.json").write_text(json.dumps({path.rpartition("/")[2]: path for path in paths[:count]}))
         config = {
@@ -55,7 +55,6 @@ def campaign(bench):
         if name == "eventplan":
             status = subprocess.check_output([*EVENTPLAN, "campaign", "status", "--json"], cwd=folder)
             assert json.loads(status)["counts"] == {"ready": count}
-        shutil.rmtree(folder)
         return cost
 
     samples = bench.take_turns(

@@ -91,6 +91,11 @@ class Bench:
     def folder(self):
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
+    def set_aside(self, *paths):
+        """Deleting thousands of files would slow down whoever is timed next."""
+        for path in filter(Path.exists, paths):
+            path.rename(self.folder() / "old")
+
     def take_turns(self, contestants, repeats=None):
         """Measure each in turn, round after round, so that a slow spell of the machine falls on all alike."""
         samples = {name: Samples() for name in contestants}

@@ -1,7 +1,6 @@
 """Real work through a plan file, beside the best way to do it by hand. Each contestant is a whole process."""
 
 import json
-import shutil
 import subprocess
 import sys
 from functools import partial
@@ -38,8 +37,7 @@ def codemods(bench):
     def timed(name, afresh=False):
         folder = projects[name]
         if afresh:
-            shutil.rmtree(folder / ".git/eventplan", ignore_errors=True)
-            shutil.rmtree(bench.scratch / "cache", ignore_errors=True)
+            bench.set_aside(folder / ".git/eventplan", bench.scratch / "cache")
         cost = measured(commands[name], folder)
         trees[name] = git(folder, "diff", "base")
         git(folder, "reset", "--hard", "base")
