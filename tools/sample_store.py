@@ -25,7 +25,9 @@ with (
 ):
     with Repo.create(Path(folder, "project"), git=False) as repo:
         flaky = f"test $EVENTPLAN_ATTEMPT = 2 && {edit(1, 'one')}"
-        repo.applied({"flaky": flaky, "other": edit(9, "nine")}, name="applied", max_retries=1, checks=["true"])
+        # Enough files for a pack, beside the loose objects.
+        other = f"{edit(9, 'nine')}; for n in $(seq 20); do echo $n > made$n; done"
+        repo.applied({"flaky": flaky, "other": other}, name="applied", max_retries=1, checks=["true"])
         repo.run({"a": "echo no; exit 1", "b": {"run": "true", "needs": ["a"]}}, name="failed")
         repo.run({"a": "echo a >> b.txt", "b": "echo b >> b.txt"}, name="conflicted")
     shutil.rmtree(repo.project.store / "snapshots")

@@ -1,4 +1,4 @@
-"""The long form of the crash, fault and property tests. Prints the figures of docs/guarantees.md.
+"""The long form of the crash, fault and property tests, as docs/guarantees.md describes them.
 
 python tools/soak.py [--recovery-steps N] [--scale N] [--story NAME]
 """
