@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from eventplan.domain import events as ev
-from eventplan.domain.chain import Event
+from eventplan.domain.chain import Envelope
 from eventplan.domain.errors import ValidationError, did_you_mean
 from eventplan.domain.ids import TreeId
 from eventplan.domain.machines import SAME, IllegalMoveError, Lifecycle, Row
@@ -150,7 +150,7 @@ class CampaignState:
         return list((chosen or self.members).values())
 
 
-def fold_campaign(campaign: CampaignState, event: Event, fact: ev.Fact) -> None:
+def fold_campaign(campaign: CampaignState, event: Envelope, fact: ev.Fact) -> None:
     campaign.stage, name = CAMPAIGN[campaign.stage, event.type][0][0], event.subplan or ""
     match fact:
         case CampaignCreated():

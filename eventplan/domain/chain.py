@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
+from msgspec import Struct
+
 encode = json.JSONEncoder(sort_keys=True, separators=(",", ":"), allow_nan=False, check_circular=False).encode
 # Copying a hash is quicker than asking OpenSSL for a new one.
 _SHA256 = sha256()
@@ -28,7 +30,24 @@ class Event:
         return {name: getattr(self, name) for name in self.__slots__}
 
 
-def link(previous: str, event: Event, data: str) -> str:
+class StoredEvent(Struct, gc=False):
+    """An event as a row of the log, with its data still as text. A fold needs only the fact in it, and no dict."""
+
+    position: int
+    plan_id: str
+    version: int
+    type: str
+    subplan: str | None
+    at: str
+    cause: int | None
+    text: str
+    hash: str
+
+
+Envelope = Event | StoredEvent
+
+
+def link(previous: str, event: Envelope, data: str) -> str:
     """Hash an event, whose data is encoded as `data`, onto the plan's previous hash."""
     cause = "" if event.cause is None else event.cause
     subplan = event.subplan or ""

@@ -8,7 +8,7 @@ import msgspec
 
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Amending, Origin, Pending, Revision
-from eventplan.domain.chain import Event
+from eventplan.domain.chain import Envelope, Event
 from eventplan.domain.failure import Failure
 from eventplan.domain.ids import TreeId
 from eventplan.domain.machines import ATTEMPT, DELIVERY, PLAN, SUBPLAN, IllegalMoveError
@@ -37,7 +37,7 @@ def fact_of(event: Event) -> ev.Fact:
         raise IllegalMoveError(f"its data is malformed: {error}") from None
 
 
-def fold(plan: PlanState, event: Event, fact: ev.Fact, strict: bool = False) -> None:
+def fold(plan: PlanState, event: Envelope, fact: ev.Fact, strict: bool = False) -> None:
     """With `strict`, the machines' conditions must hold too. Without, a log that format 1 got wrong still opens."""
     if event.subplan is None:
         plan.stage = PLAN.after(plan.stage, plan, None, fact, strict)
@@ -58,7 +58,7 @@ def fold(plan: PlanState, event: Event, fact: ev.Fact, strict: bool = False) -> 
     plan.version, plan.head, plan.updated_at = event.version, event.hash, event.at
 
 
-def _fold_plan(plan: PlanState, event: Event, fact: ev.Fact) -> None:
+def _fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
     match fact:
         case ev.PlanCreated():
             plan.id, plan.creation, plan.created_at, plan.user = event.plan_id, fact, event.at, fact.user
@@ -103,7 +103,7 @@ def _fold_plan(plan: PlanState, event: Event, fact: ev.Fact) -> None:
             plan.collected = True
 
 
-def _open_candidate(plan: PlanState, event: Event, fact: ev.CandidateOpened) -> None:
+def _open_candidate(plan: PlanState, event: Envelope, fact: ev.CandidateOpened) -> None:
     for earlier, sub in pairwise(plan.in_merge_order()):
         sub.lap = max(sub.lap, earlier.lap + (sub.rank < earlier.rank))
     for sub in plan.having(*SUCCEEDED, SubplanState.CONFLICTED):
@@ -125,7 +125,7 @@ def _end_pull_request(plan: PlanState, fact: ev.PullRequestEnded) -> None:
             one.state = DELIVERY.after(one.state, plan, None, fact, strict=True)
 
 
-def _fold_delivery(plan: PlanState, event: Event, fact: ev.Fact) -> None:
+def _fold_delivery(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
     delivery = plan.delivery
     if isinstance(fact, ev.UndoStarted):
         applies = plan.landed(ev.DeliveryKind.FILES)
@@ -152,7 +152,7 @@ def _fold_delivery(plan: PlanState, event: Event, fact: ev.Fact) -> None:
 
 
 _F = TypeVar("_F", bound=ev.Fact)
-_Fold = Callable[[PlanState, Subplan, Event, _F], None]
+_Fold = Callable[[PlanState, Subplan, Envelope, _F], None]
 _SUBPLAN_FOLDS: dict[str, _Fold[Any]] = {}
 
 
@@ -165,7 +165,7 @@ def _folds(*kinds: type[_F]) -> Callable[[_Fold[_F]], _Fold[_F]]:
 
 
 @_folds(ev.SubplanQueued)
-def _queued(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanQueued) -> None:
+def _queued(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanQueued) -> None:
     subplans = plan.subplans
     sub.rank, sub.needs, sub.spec, sub.parent = (event.version,), list(fact.needs), fact.spec, fact.parent
     sub.mends = fact.mends
@@ -183,7 +183,7 @@ def _queued(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanQueued)
 
 
 @_folds(ev.SubplanWithdrawn)
-def _withdrawn(plan: PlanState, sub: Subplan, event: Event, _: ev.SubplanWithdrawn) -> None:
+def _withdrawn(plan: PlanState, sub: Subplan, event: Envelope, _: ev.SubplanWithdrawn) -> None:
     _interrupt_the_rest(plan, sub, event)
     for need in sub.needs:
         plan.subplans[need].dependents.remove(sub.name)
@@ -202,7 +202,7 @@ def _start_from(plan: PlanState, sub: Subplan, tree: TreeId) -> None:
 
 
 @_folds(ev.SubplanStarted)
-def _started(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanStarted) -> None:
+def _started(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanStarted) -> None:
     _start_from(plan, sub, fact.tree)
     if sub.passed or sub.entered:
         sub.passed = sub.passed_on(fact.tree)
@@ -212,11 +212,11 @@ def _started(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanStarte
 
 
 @_folds(ev.AttemptRaced)
-def _raced(plan: PlanState, sub: Subplan, event: Event, fact: ev.AttemptRaced) -> None:
+def _raced(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.AttemptRaced) -> None:
     _open(plan, sub, event, fact)
 
 
-def _open(plan: PlanState, sub: Subplan, event: Event, fact: ev.AttemptRaced | ev.SubplanStarted) -> None:
+def _open(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.AttemptRaced | ev.SubplanStarted) -> None:
     sub.raced += 1
     sub.attempts.append(Attempt(fact.attempt, fact.tree, event.at, ATTEMPT[_NEW, event.type][0][0]))
     if fact.rival:
@@ -227,7 +227,7 @@ _NEW = AttemptState.NEW
 _CUT_SHORT = ev.SubplanInterrupted(reason=ev.InterruptReason.CRASH)
 
 
-def _close(plan: PlanState, sub: Subplan, event: Event, fact: ev.EndingFact, failure: Failure | None = None) -> None:
+def _close(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.EndingFact, failure: Failure | None = None) -> None:
     if fact.attempt:
         attempt = sub.attempts[fact.attempt - 1]
         attempt.state = ATTEMPT.after(attempt.state, plan, sub, fact, False)
@@ -236,19 +236,19 @@ def _close(plan: PlanState, sub: Subplan, event: Event, fact: ev.EndingFact, fai
         attempt.standing = fact.standing
 
 
-def _interrupt_the_rest(plan: PlanState, sub: Subplan, event: Event) -> None:
+def _interrupt_the_rest(plan: PlanState, sub: Subplan, event: Envelope) -> None:
     for attempt in sub.running_attempts():
         attempt.state, attempt.ended_at = ATTEMPT.after(attempt.state, plan, sub, _CUT_SHORT, False), event.at
 
 
 @_folds(ev.AttemptPassed)
-def _passed(plan: PlanState, sub: Subplan, event: Event, fact: ev.AttemptPassed) -> None:
+def _passed(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.AttemptPassed) -> None:
     _close(plan, sub, event, fact)
     sub.passed, sub.attempt(fact.attempt).kept = (*sub.passed, fact), fact.kept
 
 
 @_folds(ev.SubplanCompleted)
-def _completed(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanCompleted) -> None:
+def _completed(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanCompleted) -> None:
     if not sub.passed:
         _close(plan, sub, event, fact)
     sub.winner, sub.passed = fact.rival, ()
@@ -257,7 +257,7 @@ def _completed(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanComp
 
 
 @_folds(ev.SubplanReused)
-def _reused(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanReused) -> None:
+def _reused(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanReused) -> None:
     _start_from(plan, sub, fact.base)
     sub.revision, sub.made_by, sub.ended = Revision(fact.base, fact.tree or fact.base), None, event.version
     sub.winner, sub.passed = fact.rival, ()
@@ -265,7 +265,7 @@ def _reused(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanReused)
 
 
 @_folds(ev.SubplanErrored)
-def _errored(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanErrored) -> None:
+def _errored(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanErrored) -> None:
     sub.error, sub.ended, sub.carried = fact.error, event.version, False
     sub.failures += 1
     _close(plan, sub, event, fact, ev.failure_of(fact.error, fact.kind))
@@ -273,19 +273,19 @@ def _errored(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanErrore
 
 
 @_folds(ev.AttemptEnded)
-def _attempt_ended(plan: PlanState, sub: Subplan, event: Event, fact: ev.AttemptEnded) -> None:
+def _attempt_ended(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.AttemptEnded) -> None:
     _close(plan, sub, event, fact, ev.failure_of(fact.error, fact.kind))
 
 
 @_folds(ev.SubplanInterrupted)
-def _interrupted(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanInterrupted) -> None:
+def _interrupted(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanInterrupted) -> None:
     _close(plan, sub, event, fact)
     _interrupt_the_rest(plan, sub, event)
     sub.crashes += fact.reason in (ev.InterruptReason.CRASH, ev.InterruptReason.LOST)
 
 
 @_folds(ev.SubplanCancelled)
-def _cancelled(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanCancelled) -> None:
+def _cancelled(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanCancelled) -> None:
     _close(plan, sub, event, fact)
     _interrupt_the_rest(plan, sub, event)
     sub.error, sub.blocked_by, sub.conflicts = fact.error, fact.blocked_by, None
@@ -293,7 +293,7 @@ def _cancelled(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanCanc
 
 
 @_folds(ev.SubplanRetried)
-def _retried(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanRetried) -> None:
+def _retried(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanRetried) -> None:
     sub.error = sub.blocked_by = sub.conflicts = sub.reused = sub.made_by = None
     sub.ended, sub.cancelling, sub.carried, sub.winner = 0, False, False, None
     sub.passed = sub.passed if fact.reason is ev.RetryReason.USER else ()
@@ -305,7 +305,7 @@ def _retried(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanRetrie
 
 
 @_folds(ev.SubplanMerged)
-def _merged(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanMerged) -> None:
+def _merged(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanMerged) -> None:
     sub.lost_resolution = bool(sub.resolution or sub.lost_resolution) and not fact.settled
     sub.merged, sub.conflicts, sub.resolution, sub.driven = event.version, None, fact.settled, fact.driven
     if fact.changes:
@@ -317,25 +317,25 @@ def _merged(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanMerged)
 
 
 @_folds(ev.SubplanConflicted)
-def _conflicted(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanConflicted) -> None:
+def _conflicted(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanConflicted) -> None:
     sub.conflicts = fact.conflicts
 
 
 @_folds(ev.SubplanDropped)
-def _dropped(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanDropped) -> None:
+def _dropped(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanDropped) -> None:
     sub.error = sub.blocked_by = sub.conflicts = None
     if fact.because_of is None:
         plan.left_out.add(sub.name)
 
 
 @_folds(ev.SubplanCarried)
-def _carried(plan: PlanState, sub: Subplan, event: Event, _: ev.SubplanCarried) -> None:
+def _carried(plan: PlanState, sub: Subplan, event: Envelope, _: ev.SubplanCarried) -> None:
     sub.error = sub.blocked_by = sub.conflicts = None
     plan.left_out.discard(sub.name)
 
 
 @_folds(ev.SubplanAmended)
-def _amended(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanAmended) -> None:
+def _amended(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanAmended) -> None:
     plan.amendments[sub.name] = [*plan.amendments.get(sub.name, ()), fact.amendment]
     sub.revision, sub.start_tree = Revision(fact.base, fact.amendment.tree), fact.base
     sub.kept, plan.keeps = fact.kept, plan.keeps or bool(fact.kept)
@@ -345,12 +345,12 @@ def _amended(plan: PlanState, sub: Subplan, event: Event, fact: ev.SubplanAmende
 
 
 @_folds(ev.AmendmentFailed)
-def _amendment_failed(plan: PlanState, sub: Subplan, event: Event, fact: ev.AmendmentFailed) -> None:
+def _amendment_failed(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.AmendmentFailed) -> None:
     sub.amends = (*sub.amends, fact)
 
 
 @_folds(ev.AmendmentCarried)
-def _amendment_carried(plan: PlanState, sub: Subplan, event: Event, fact: ev.AmendmentCarried) -> None:
+def _amendment_carried(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.AmendmentCarried) -> None:
     assert sub.revision is not None
     sub.revision, sub.lacks, sub.conflicts = Revision(sub.revision.base, fact.tree), sub.lacks[1:], None
     if fact.settled:
@@ -358,16 +358,16 @@ def _amendment_carried(plan: PlanState, sub: Subplan, event: Event, fact: ev.Ame
 
 
 @_folds(ev.SubplanDeferred)
-def _deferred(plan: PlanState, sub: Subplan, event: Event, _: ev.SubplanDeferred) -> None:
+def _deferred(plan: PlanState, sub: Subplan, event: Envelope, _: ev.SubplanDeferred) -> None:
     sub.on_top = True
 
 
 @_folds(ev.SubplanCancelRequested)
-def _cancel_requested(plan: PlanState, sub: Subplan, event: Event, _: ev.SubplanCancelRequested) -> None:
+def _cancel_requested(plan: PlanState, sub: Subplan, event: Envelope, _: ev.SubplanCancelRequested) -> None:
     sub.cancelling = True
 
 
 @_folds(ev.AgentReported)
-def _reported(plan: PlanState, sub: Subplan, event: Event, fact: ev.AgentReported) -> None:
+def _reported(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.AgentReported) -> None:
     sub.reports = sub.reports or []
     sub.reports.append(fact)

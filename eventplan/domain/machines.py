@@ -181,7 +181,7 @@ class Lifecycle(dict[tuple[State, str], list[tuple[State, list[Condition]]]]):
         raise IllegalMoveError(f"{fact.type} is not allowed, as {condition.__doc__}")
 
     def allows(self, state: State, kind: type[ev.Fact]) -> bool:
-        return kind.type in self.machine.get_triggers(state.value)
+        return kind.type in self.types and state.value in self.machine.events[kind.type].transitions
 
 
 PLAN = Lifecycle(Stage, PLAN_TABLE)

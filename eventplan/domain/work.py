@@ -260,9 +260,9 @@ class Definition(NamedTuple):
 
 def describe_work(work: Work) -> str:
     """In one line, for people."""
+    if isinstance(work, Lent):
+        return str(work)
     match work:
-        case Lent():
-            return str(work)
         case RunCommand(line):
             return line if isinstance(line, str) else shlex.join(line)
         case CallFunction(target):

@@ -8,8 +8,8 @@ from eventplan.domain.campaigns import CampaignState, fold_campaign
 from eventplan.domain.chain import Event, encode, link
 from eventplan.domain.errors import PlanError, ValidationError
 from eventplan.domain.events import Fact
-from eventplan.domain.fold import fact_of
 from eventplan.domain.machines import IllegalMoveError
+from eventplan.store.log import fact_in
 from eventplan.store.store import BrokenHistoryError, Store
 
 
@@ -32,7 +32,7 @@ def load_campaign(store: Store, campaign_id: str) -> CampaignState:
     campaign = CampaignState()
     for event in store.chained(campaign_id, 0, ""):
         try:
-            fold_campaign(campaign, event, fact_of(event))
+            fold_campaign(campaign, event, fact_in(event))
         except (IllegalMoveError, LookupError) as error:
             raise BrokenHistoryError(event, error) from None
     return campaign

@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import cache
 from pathlib import Path
@@ -13,8 +13,10 @@ from typing import Any, Self
 import msgspec
 from blinker import Signal
 
-from eventplan.domain.chain import Event
+from eventplan.domain.chain import Event, StoredEvent
 from eventplan.domain.errors import StoreError
+from eventplan.domain.events import FACTS, Fact
+from eventplan.domain.fold import fact_of
 from eventplan.store import projections
 from eventplan.store.database import connect, store_error, transaction
 
@@ -36,9 +38,26 @@ def to_event(row: Row) -> Event:
         # A file's name that is not UTF-8 is written with lone surrogates, which only the slower reader takes.
         data = json.loads(text) if "\\ud" in text else _decode(text)
         return Event(position, plan_id, version, kind, subplan, at, cause, data, digest)
-    except (ValueError, TypeError):
+    except (msgspec.DecodeError, ValueError, TypeError):
         damaged = StoreError(f"event {version} of plan {plan_id} is damaged", "run `eventplan verify`.")
         raise damaged.about(str(plan_id)) from None
+
+
+def decoded(stored: StoredEvent) -> Event:
+    return to_event(msgspec.structs.astuple(stored))
+
+
+@cache
+def _fact_reader(kind: str) -> Callable[[str], Fact]:
+    return msgspec.json.Decoder(FACTS[kind]).decode
+
+
+def fact_in(stored: StoredEvent) -> Fact:
+    try:
+        return _fact_reader(stored.type)(stored.text)
+    except (msgspec.DecodeError, KeyError, ValueError, TypeError):
+        # The long way takes lone surrogates, and says what is wrong with anything else.
+        return fact_of(decoded(stored))
 
 
 class Log:

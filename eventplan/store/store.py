@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, cached_property
 from hashlib import sha256
+from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from eventplan.domain.chain import Event, link
+from eventplan.domain.chain import Envelope, Event, StoredEvent, link
 from eventplan.domain.errors import PlanError, StoreError, ValidationError
 from eventplan.domain.events import Fact
 from eventplan.domain.fold import fact_of, fold
@@ -20,7 +21,7 @@ from eventplan.domain.recorder import Batch
 from eventplan.domain.state import PlanState
 from eventplan.store.checkouts import Checkout
 from eventplan.store.locks import Lock, is_held
-from eventplan.store.log import Log, to_event
+from eventplan.store.log import Log, fact_in, to_event
 
 if TYPE_CHECKING:
     from eventplan.vcs.trees import Trees
@@ -49,7 +50,7 @@ _PLANS = "plans p LEFT JOIN imports i ON i.plan_id = p.id"
 
 
 class BrokenHistoryError(StoreError):
-    def __init__(self, event: Event, why: object) -> None:
+    def __init__(self, event: Envelope, why: object) -> None:
         where = f"event {event.version} ({event.type}, position {event.position}) of plan {event.plan_id}"
         super().__init__(f"{where}: {why}", "the log was changed or damaged there; restore it from a copy.")
         self.event = event
@@ -188,26 +189,25 @@ class Store:
 
     # Reading plans
 
-    def chained(self, stream: str, version: int, head: str, until: int | None = None) -> Iterator[Event]:
+    def chained(self, stream: str, version: int, head: str, until: int | None = None) -> Iterator[StoredEvent]:
         """The events that follow the one with this version and hash, each checked against the last."""
-        for row in self.log.rows(stream, after_version=version):
+        for event in starmap(StoredEvent, self.log.rows(stream, after_version=version)):
             if until is not None and version >= until:
                 return
-            event = to_event(row)
             if event.version != version + 1:
                 raise BrokenHistoryError(event, f"event {version + 1} is missing before it")
-            if link(head, event, row[7]) != event.hash:
+            if link(head, event, event.text) != event.hash:
                 raise BrokenHistoryError(event, "its hash does not match")
             version, head = event.version, event.hash
             yield event
 
     def replay(
         self, plan_id: str, state: PlanState, until: int | None = None, strict: bool = False
-    ) -> Iterator[tuple[Event, Fact]]:
+    ) -> Iterator[tuple[StoredEvent, Fact]]:
         """Fold a plan's further events into `state`, checking the chain and the machines, and yield each."""
         for event in self.chained(plan_id, state.version, state.head, until):
             try:
-                fold(state, event, fact := fact_of(event), strict)
+                fold(state, event, fact := fact_in(event), strict)
             except (IllegalMoveError, LookupError, ValueError) as error:
                 raise BrokenHistoryError(event, error) from None
             yield event, fact

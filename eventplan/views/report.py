@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from eventplan.domain import events as ev
 from eventplan.domain.ids import Record
 from eventplan.domain.state import PlanState
+from eventplan.store.log import decoded
 from eventplan.store.store import Store
 from eventplan.vcs.trees import hash_of
 from eventplan.views.markdown import markdown
@@ -65,7 +66,7 @@ def _frames(store: Store, final: PlanState, changes: _Changes) -> Iterator[Recor
     """One for each event, holding the values that the fold changed, so that the slider works from disk."""
     plan, moment_diffs, conflicted = PlanState(), 0, False
     for event, fact in store.replay(final.id, plan, final.version):
-        frame: Record = {"event": moment(event)}
+        frame: Record = {"event": moment(decoded(event))}
         if event.subplan in plan.subplans:
             sub = plan.subplans[event.subplan]
             frame |= {"row": row(sub), "details": details(sub)}

@@ -234,6 +234,10 @@ def _rival(sub: Subplan, name: str) -> Rival:
     return Rival(name, work, str(attempt.state), attempt.number, error, **to_builtins(attempt.standing) or {})
 
 
+def _rivals(sub: Subplan) -> list[Rival]:
+    return [_rival(sub, name) for name in sub.spec.rival_names if sub.attempts or not sub.reused]
+
+
 def _amendment(fact: ev.SubplanAmended | ev.AmendmentFailed) -> Amendment:
     made, error = (fact.amendment, None) if isinstance(fact, ev.SubplanAmended) else (fact, fact.error)
     return Amendment(str(made.how), made.text, made.user, error, fact.output)
@@ -266,8 +270,8 @@ def subplan_status(sub: Subplan, index: int) -> SubplanStatus:
         source=to_builtins(sub.reused.source) | {"output": sub.reused.output} if sub.reused else None,
         tool_calls=tool_calls(sub, None if sub.winner else work),
         winner=sub.winner or (sub.made_by if sub.spec.attempts_in_parallel > 1 else None),
-        rivals=[_rival(sub, name) for name in sub.spec.rival_names if sub.attempts or not sub.reused],
-        amendments=list(map(_amendment, sub.amends)),
+        rivals=_rivals(sub) if sub.spec.rivals else [],
+        amendments=list(map(_amendment, sub.amends)) if sub.amends else [],
     )
 
 

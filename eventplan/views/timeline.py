@@ -8,6 +8,7 @@ from eventplan.domain.chain import Event
 from eventplan.domain.fold import fact_of
 from eventplan.domain.state import PlanState
 from eventplan.domain.wording import count
+from eventplan.store.log import decoded
 from eventplan.store.store import Store
 from eventplan.store.subscribers import OnEvent
 
@@ -30,7 +31,7 @@ def replay(store: Store, plan_id: str, at: int | None, checkout: Path | None, on
     plan = PlanState()
     for event, _ in store.replay(plan_id, plan, at):
         if on_event:
-            on_event(event)
+            on_event(decoded(event))
     if checkout:
         checkout.mkdir(parents=True, exist_ok=True)
         write_tree(store.trees, store.trees.write(plan.tree, plan.pending), checkout)
