@@ -3,12 +3,14 @@
 import json
 import random
 import tomllib
+from contextlib import suppress
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
 from eventplan.vcs.merge.syntax.merging import merge_by_syntax
+from eventplan.vcs.merge.syntax.sequences import ClashError, merge_text
 from tests.support import LONG
 
 BOTH = [
@@ -43,6 +45,13 @@ BOTH = [
     ("a.ts", "interface A {\n  a: string;\n@}\n", "  b: number;\n", "  c(): void;\n", None),
     ("a.tsx", "export const a = <b />;\n@", "export function c() {}\n", "export type D = 1;\n", None),
     ("a.go", 'package p\n\nimport (\n\t"a"\n@)\n', '\t"b"\n', '\t"c"\n', None),
+    (
+        "a.go",
+        'package p\n\nimport (\n\t"a"\n@)\n',
+        '\t"b.io/x/v2"\n\t_ "d"\n',
+        '\t"b.io/y/v2"\n\t_ "e"\n',
+        '\t"b.io/x/v2"\n\t"b.io/y/v2"\n\t_ "d"\n\t_ "e"\n',
+    ),
     ("a.go", "package p\n\nfunc a() {}\n@", "\n// B does.\nfunc (t *T) B() {}\n", "\nfunc (u U) B() {}\n", None),
     ("a.rs", "use a::{b@};\n", ", c", ", d", None),
     (
@@ -67,11 +76,39 @@ BOTH = [
         "2.0\n---\n\n* c\n\n1.1\n---\n\n* b\n\n",
     ),
     ("CHANGELOG.md", "# Log\n\n@## 1.0\n", "## Next\n\n- b\n\n", "## Next\n\n- c\n\n", "## Next\n\n- b\n- c\n\n"),
+    ("CHANGES.txt", "@**1.0 (May)**\n\n* z\n", "**2.0 (unreleased)**\n\n* b\n\n", "**1.1 (June)**\n\n* c\n\n", None),
+    ("a.md", "Text.\n\n[a]: https://a\n@<!-- end -->\n", "[b]: https://b\n", '[c]: https://c\n  "Title"\n', None),
+    ("a.rst", "Text.\n\n.. _a: https://a\n@", ".. _b: https://b\n", ".. _c: https://c\n", None),
+    (
+        "news.rst",
+        "@.. _v1:\n\n1.0\n===\n\nOld.\n",
+        ".. _v3:\n\n3.0\n===\n\nB.\n\n",
+        ".. _v2:\n\n2.0\n===\n\nC.\n\n",
+        None,
+    ),
+    ("a.rst", ".. toctree::\n   :maxdepth: 2\n\n@   v1.0\n\nText.\n", "   v2.0\n", "   v1.1\n", None),
+    ("a.d.ts", "declare const a: 1;\n@", "declare class B {}\n", 'declare module "c" {}\n', None),
+    ("a.py", 'def f():\n    """A.\n@    """\n', "    B.\n", "    B.\n    C.\n", "    B.\n    C.\n"),
+    ("a.rs", "#![feature(a)]\n@\nfn f() {}\n", "#![allow(b)]\n", "#![feature(c)]\n", None),
+    ("requirements.txt", "-r base.txt\na==1\n@z\n", "d[x]>=2\n", "b_c\n", "b_c\nd[x]>=2\n"),
+    ("requirements/dev.in", "\ufeffa\r\n@", "# Why.\r\nb\r\n", "c ; os_name == 'nt'\r\n", None),
+    ("requirements-dev.txt", "a@", "\nb", "\nc", None),
+    (
+        "go.mod",
+        "module m\n\nrequire (\n\ta.io/a v1.0.0\n@)\n",
+        "\ta.io/b v1.2.0\n",
+        "\ta.io/c v0.1.0 // indirect\n",
+        None,
+    ),
+    ("web/.gitignore", "*.pyc\n@", "\n# Built.\n/dist\n", "\n# Editors.\n.idea/\n", None),
+    ("AUTHORS", "Authors\n=======\n\nThe A team\n@", "The B team\n", "The C team\n", None),
 ]
 CLASHES = [
     ("a.json", '{"a": 1@}', ', "b": 2', ', "b": 3'),
     ("a.json", '{"a": [1@]}', ", 2", ", 3"),
     ("a.py", "x = 1\n@", "def f(): return 1\n", "def f(): return 2\n"),
+    ("a.py", "x = 1\n@", "def f():\n    a()\n", "def f():\n    a()\n    b()\n"),
+    ("a.rst", "Run::\n\n   make\n@", "   test\n", "   install\n"),
     ("a.py", "def f():\n    a()\n@    z()\n", "    b = 1\n", "    c = 2\n"),
     ("a.py", "import os\n@", "from a import x\n", "from b import x\n"),
     ("a.py", "import os\n@", "from a import x\n", "def x(): pass\n"),
@@ -79,6 +116,8 @@ CLASHES = [
     ("a.py", "x = 1\n@", "def (:\n", "y = 2\n"),
     ("a.js", "function f() {\n  a();\n@}\n", "  const b = 1;\n", "  const c = 1;\n"),
     ("a.go", "package p\n\nconst (\n\tA = iota\n@)\n", "\tB\n", "\tC\n"),
+    ("a.go", 'package p\n\nimport (\n\t"a"\n@)\n', '\t"b.io/x/cli/v2"\n', '\t"c.in/cli.v1"\n'),
+    ("a.go", 'package p\n\nimport (\n\t"a"\n@)\n', '\t"log"\n', '\tlog "b.io/other"\n'),
     ("a.rs", "enum E {\n    A,\n@}\n", "    B,\n", "    C,\n"),
     ("a.toml", '[project]\ndependencies = ["a"@]\n', ', "b>=1"', ', "b<1"'),
     ("a.toml", "[a]\nx = 1\n@", "y = 1\n", '"y" = 2\n'),
@@ -87,6 +126,12 @@ CLASHES = [
     ("a.md", "```\n- a\n@```\n", "- b\n", "- c\n"),
     ("package-lock.json", '{"a": 1@}', ', "b": 2', ', "c": 3'),
     ("a.txt", "a\n@", "b\n", "c\n"),
+    ("a.md", "[a]: https://a\n@", "[b]: https://b\n", "[B]: https://c\n"),
+    ("requirements.txt", "a\n@", "b-c>=1\n", "B_c<1\n"),
+    ("requirements.txt", "a\n@", "--index-url https://b\n", "--index-url https://c\n"),
+    ("requirements.txt", "a==1\n    # via z\n@", "b==1\n", "c==1\n"),
+    ("go.mod", "module m\n\nrequire (\n@)\n", "\ta.io/b v1.2.0\n", "\ta.io/b v1.3.0\n"),
+    (".gitignore", "*.pyc\n@", "*.log\n", "!kept.log\n"),
     ("big.py", "#" * (1 << 20) + "\nimport a\n@", "import b\n", "import c\n"),
 ]
 
@@ -118,6 +163,44 @@ def test_edits_beside_each_other_and_edits_to_what_is_gone():
     assert merged("a.py", base, base.replace("a(1", "a(2"), base.replace("b(1", "b(2")) == base.replace("(1", "(2")
     assert merged("a.py", base, base.partition("\n\n")[0], base.replace("return 1", "return 2")) is None
     assert merged("a.py", "f(1, 1)\n", "f(2, 1)\n", "f(1, 2)\n") is None
+    assert merged("a.py", base, base.replace("g()", "h()"), base.replace("return 1", "return 2")) is None
+
+
+def test_a_name_is_not_moved_to_a_module_that_its_author_never_saw():
+    base = "from collections import Mapping\n"
+    assert merged("a.py", base, base.replace(" import", ".abc import"), base.replace("\n", ", deque\n")) is None
+
+
+def test_an_edit_that_holds_the_other_does_not_undo_its_removal():
+    base, ours, theirs = (f'"""\n{lines}"""\n' for lines in ("a 1\nb 1\n", "a 2\n", "a 2\nb 2\n"))
+    assert merged("a.py", base, ours, theirs) is merged("a.py", base, theirs, ours) is None
+
+
+def test_a_statement_that_was_edited_is_known_by_its_words():
+    base = "def f():\n    first()\n    sort(app.categories)\n"
+    ours = "def f():\n    sort(app.categories.all)\n"
+    assert merged("a.py", base, ours, base + "    last()\n") == ours + "    last()\n"
+
+
+def test_an_import_may_stand_where_another_was_removed_unless_both_replaced_it():
+    frame = "import a\n{}import z\n"
+    base, ours, theirs = (frame.format(part) for part in ("import old\n", "from some import thing\n", ""))
+    assert merged("a.py", base, ours, theirs) == merged("a.py", base, theirs, ours) == ours
+    assert merged("a.py", base, ours, frame.format("from another import one\n")) is None
+
+
+@pytest.mark.parametrize(
+    ("path", "frame", "added"),
+    [
+        ("a.py", "def f():\n    a(x, {})\n{}    b()\n{}", "    charge(card)\n"),
+        ("a.yml", "repos:\n  - a x {}\n{}  - b\n{}", "  - repo: spelling\n"),
+        ("CHANGES.md", "## 2.0\n\n- a x {}\n{}\n## 1.0\n\n- b\n{}", "- Mended it.\n"),
+    ],
+)
+def test_what_both_added_at_different_places_is_not_doubled(path, frame, added):
+    base, ours = frame.format(1, "", ""), frame.format(1, added, "")
+    assert merged(path, base, ours, frame.format(2, "", "")) == frame.format(2, added, "")
+    assert merged(path, base, ours, frame.format(2, "", added)) is None
 
 
 tables = st.dictionaries(st.sampled_from("abcdef"), st.integers(0, 2), min_size=1)
@@ -125,6 +208,10 @@ WRITERS = {
     "a.json": (lambda table: json.dumps(table, indent=1), json.loads),
     "b.json": (json.dumps, json.loads),
     "a.toml": (lambda table: "".join(f"{key} = {value}\n" for key, value in table.items()), tomllib.loads),
+    "requirements.txt": (
+        lambda table: "".join(f"{key}=={value}\n" for key, value in table.items()),
+        lambda text: tomllib.loads(text.replace("==", "=")),
+    ),
     "a.py": (
         lambda table: "\n".join(f"def {key}():\n    return {value}\n" for key, value in table.items()),
         lambda text: exec(text, {}, found := {}) or {key: function() for key, function in found.items()},
@@ -140,6 +227,9 @@ def test_no_change_is_lost_and_the_sides_can_be_swapped(path, base, one, other, 
         {key: base[key] for key in base if choose() < 0.85} | {k: v for k, v in side.items() if choose() < 0.4}
         for side in (one, other)
     )
+    with suppress(ClashError):
+        merge_text(*(write(table).encode() for table in (base, ours, theirs)))
+        reject()  # only a conflict in the lines is merged by syntax
     result, swapped = (merged(path, *map(write, (base, *sides))) for sides in ((ours, theirs), (theirs, ours)))
     assert (result is None) == (swapped is None)
     wanted = {}
@@ -149,5 +239,5 @@ def test_no_change_is_lost_and_the_sides_can_be_swapped(path, base, one, other, 
     if result is not None:
         assert read(result) == read(swapped)
         assert {key: {read(result).get(key)} for key in wanted} == wanted
-    elif base.items() <= ours.items() and base.items() <= theirs.items():
+    elif all([*side.items()][: len(base)] == [*base.items()] for side in (ours, theirs)):
         assert any(len(values) > 1 for values in wanted.values())

@@ -13,10 +13,7 @@ from tree_sitter import Node
 
 from eventplan.vcs.merge.syntax import layout
 from eventplan.vcs.merge.syntax.languages import Language, Members, Naming
-from eventplan.vcs.merge.syntax.sequences import ClashError, Item, Row, align, merge_text
-
-# In an import, the names that are brought in are those before a comma, a closing bracket, `from` or the end.
-_IMPORTED = re.compile(rb"""([\w$]+)\s*(?=[,)};]|from\s+["']|\Z)""")
+from eventplan.vcs.merge.syntax.sequences import ClashError, Item, RivalsError, Row, align, merge_text
 
 
 @cache
@@ -103,7 +100,7 @@ class _File:
             members, here = self.members(node), list[bytes]()
             for child in node.named_children:
                 if child.type in self._language.imports:
-                    here += _IMPORTED.findall(re.sub(rb"(#|//).*", b"", child.text or b""))
+                    here += self._language.imported.findall(re.sub(rb"(#|//).*", b"", child.text or b""))
                 elif _is_comment(child):
                     comments[b"#", child.text or b""] += 1
                 else:
@@ -149,6 +146,8 @@ class _Merge:
             size, count = len(self.text), len(self.pieces)
             try:
                 return self._children(nodes, depth)
+            except RivalsError:
+                raise
             except ClashError:
                 del self.text[size:], self.pieces[count:]
         self.text += merge_text(base, ours, theirs)
@@ -170,7 +169,7 @@ class _Merge:
     def _new_line(self, node: Node) -> bytes:
         text = self._files[1].text
         line = text[text.rfind(b"\n", 0, node.start_byte) + 1 : node.start_byte]
-        return (b"\r\n" if b"\r\n" in text else b"\n") + re.sub(rb"\S", b" ", line)
+        return layout.line_end(text) + re.sub(rb"\S", b" ", line)
 
     def _row(self, row: Row, space: bytes, comma: bool, depth: int) -> None:
         item = layout.present(row)
@@ -182,8 +181,10 @@ class _Merge:
         start, nodes = len(self.text), [side.node for side in (base, ours, theirs) if side.node]
         if len(nodes) == 3:
             self.node(nodes, [base.body, ours.body, theirs.body], depth)
+        elif ours.body == theirs.body:
+            self.text += ours.body
         else:
-            self.text += merge_text(b"", ours.body, theirs.body)
+            raise RivalsError
         if (made := bytes(self.text[start:])) in (ours.body, theirs.body):
             self.intact.add(made)
         if not item.inert:

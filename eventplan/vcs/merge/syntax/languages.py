@@ -29,6 +29,8 @@ class Language:
     members: Mapping[str, Members]
     # Several of these may have one name, and each defines the names that it brings in.
     imports: tuple[str, ...] = ()
+    # Finds those names: most often they stand before a comma, a closing bracket, `from` or the end.
+    imported: re.Pattern[bytes] = re.compile(rb"""([\w$]+)\s*(?=[,)};]|from\s+["']|\Z)""")
     # These belong to the node that follows them, as a comment does.
     attached: tuple[str, ...] = ()
     # These are merged as text, whatever the grammar sees in them.
@@ -81,6 +83,7 @@ JAVASCRIPT = Language(
             | _named("import_statement", by="source")
             | _named("expression_statement", by=re.compile(_ASSIGNED))
             | {"export_statement": re.compile(_EXPORT + rb"""|^export[^;]*?from\s*(["'].+["'])""")}
+            | {"ambient_declaration": re.compile(rb"""^declare\s+(?:abstract\s+)?\w+\s+([\w$]+|["'].+?["'])""")}
         ),
         "statement_block": Members(_TESTS),
         "class_body": Members(
@@ -104,7 +107,7 @@ GO = Language(
     (".go",),
     {
         "source_file": Members(
-            {"function_declaration": "name", "import_declaration": ""}
+            {"function_declaration": "name", "import_declaration": re.compile(rb"^import\s*(?:\(|.*)")}
             | {"method_declaration": re.compile(rb"^func \((?:\w+ )?\*?(\w+(?:\[.*?\])?\) \w+)")}
             | _named("type_declaration", "var_declaration", "const_declaration", by=re.compile(rb"^\w+ (\w+)"))
         ),
@@ -114,6 +117,8 @@ GO = Language(
         "literal_value": Members({"keyed_element": "0"}, commas=True),
     },
     imports=("import_spec",),
+    # The alias, or else the end of the path without its major version.
+    imported=re.compile(rb'^(?:"(?:.*?/)??(?=[\w-]+(?:[./]v\d+)?"$))?([A-Za-z][\w-]*)'),
     atoms=("interpreted_string_literal", "raw_string_literal"),
 )
 
@@ -121,6 +126,7 @@ _RUST_ITEMS = Members(
     _named("function_item", "function_signature_item", "struct_item", "enum_item", "trait_item", "mod_item")
     | _named("const_item", "static_item", "type_item", "macro_definition", "extern_crate_declaration")
     | {"impl_item": re.compile(rb"^([^{]+)"), "use_declaration": re.compile(rb"use ([\w:]*::(?=\{)|[^;]+)")}
+    | _named("inner_attribute_item", by="")
 )
 RUST = Language(
     "tree_sitter_rust:language",

@@ -12,6 +12,10 @@ def present(row: Row) -> Item:
     return item
 
 
+def line_end(text: bytes) -> bytes:
+    return b"\r\n" if b"\r\n" in text else b"\n"
+
+
 def spaces(rows: list[Row], versions: Sequence[Sequence[Item]], between: bytes) -> Iterator[bytes]:
     """What stands before each. Two that were neighbours on a side keep what was between them there."""
     before = [{after: earlier for earlier, after in pairwise([None, *items])} for items in versions]

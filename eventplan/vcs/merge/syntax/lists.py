@@ -1,17 +1,20 @@
 """Merging the lists and sections in Markdown and reStructuredText, such as those of a changelog."""
 
 import re
-from collections import Counter
 from itertools import pairwise
 
 from eventplan.vcs.merge.syntax import layout
-from eventplan.vcs.merge.syntax.sequences import ClashError, Item, align, merge_text
+from eventplan.vcs.merge.syntax.sequences import Item, align, merge_text, require_nothing_doubled
 
 _BULLET = re.compile(rb"[ \t]*[-*+][ \t]+(?=\S)")
 _FENCE = re.compile(rb"[ \t]*(```|~~~)")
-# A fenced block is matched only to be passed over.
+_LINK = re.compile(rb"(\[[^]^]+\]|\.\. _[^:]+):[ \t]+\S")
+# These belong to the heading that follows them.
+_LABELS = re.compile(rb"(?m)(?:^\.\. _[^:\n]+:\s*\n)+")
+# A fenced block is matched only to be passed over. Some changelogs head a release with its number in bold.
 _HEADING = re.compile(
-    rb"^(?P<fence>```+)(?s:.*?)^(?P=fence)|^(?P<level>#+) .*|(?:\A|(?<=\n\n)|(?<=\n\r\n))"
+    rb"^(?P<fence>```+)(?s:.*?)^(?P=fence)|^(?P<level>#+(?= )|\*\*(?=v?\d+\.\d[^*\n]*\*\*[ \t\r]*$)).*"
+    rb"|(?:\A|(?<=\n\n)|(?<=\n\r\n))"
     rb"(?:(?P<over>([=~^*#-])\4{2,})\r?\n)?[^\s*-].*\n(?P<under>[=~^*#+-])(?P=under){2,}(?=[ \t\r]*$)",
     re.MULTILINE,
 )
@@ -25,10 +28,11 @@ def _headings(text: bytes) -> list[tuple[bytes, int, int]]:
 
 def _sections(text: bytes, style: bytes) -> tuple[list[Item], bytes]:
     """What comes before the first heading of this style, then each such heading with all that is under it."""
-    starts = {0: 0} | {start: end for one, start, end in _headings(text) if one == style}
+    labels = {label.end(): label.start() for label in _LABELS.finditer(text)}
+    starts = {0: b""} | {labels.get(at, at): text[at:end] for one, at, end in _headings(text) if one == style}
     items, space = [], b""
     for start, following in pairwise([*starts, len(text)]):
-        piece, heading = text[start:following], text[start : starts[start]]
+        piece, heading = text[start:following], starts[start]
         if body := piece.rstrip():
             name = heading.strip(b"=~^*#-+ \r\n") or None
             items.append(Item("section" if name else "text", space, b"", body, name=name, rank=_rank(name or b"")))
@@ -41,13 +45,13 @@ def _rank(heading: bytes) -> tuple[int, ...] | None:
     """A changelog has its latest release first."""
     if version := re.search(rb"\d+(\.\d+)+", heading):
         return tuple(-int(number[:9]) for number in version[0].split(b"."))
-    return (-(10**9),) if b"unreleased" in heading.lower() else None
+    return (-(10**9),) if re.search(rb"(?i)unreleased|\bnext$", heading) else None
 
 
 def _items(text: bytes) -> tuple[list[Item], bytes]:
-    """A bullet with the lines that continue it, or else a paragraph; and the white space at the end."""
+    """Bullets, links' targets, the pages of a table of contents, and paragraphs; and the white space at the end."""
     items: list[Item] = []
-    space, fenced, indent = b"", False, 0
+    space, fenced, indent, in_contents = b"", False, 0, False
     for line in text.splitlines(keepends=True):
         body, last = line.rstrip(), items[-1] if items else None
         fenced ^= bool(_FENCE.match(line))
@@ -55,8 +59,15 @@ def _items(text: bytes) -> tuple[list[Item], bytes]:
         if not body:
             space += line
             continue
-        touches = space.count(b"\n") == 1 and not bullet and not (last and last.name and line.startswith(b"#"))
-        if last and (touches or (last.name and depth > indent and (not bullet or depth > indent + 1))):
+        ends_it = last and (last.kind in ("link", "page") or (last.name and line.startswith(b"#")))
+        touches = space.count(b"\n") == 1 and not bullet and not ends_it
+        in_contents = body == b".. toctree::" or (in_contents and depth > 0)
+        if in_contents and depth and not body.lstrip().startswith(b":"):
+            items.append(Item("page", space, b"", body, name=body.strip(), rank=_rank(body)))
+        elif not fenced and (link := _LINK.match(line)):
+            items.append(Item("link", space, b"", body, name=link[1].lower()))
+            indent = depth
+        elif last and (touches or (last.name and depth > indent and (not bullet or depth > indent + 1))):
             last.body += space + body
         else:
             items.append(
@@ -85,14 +96,10 @@ def merge_lists(texts: list[bytes]) -> bytes:
         return merge_text(*texts)
     style = next((style for text in texts for style, _, _ in _headings(text)), None)
     versions, rests = zip(*(_sections(text, style) if style else _items(text) for text in texts), strict=True)
-    rows, pieces, line_end = align(*versions), [], b"\r\n" if b"\r\n" in texts[1] else b"\n"
+    rows, pieces, line_end = align(*versions), [], layout.line_end(texts[1])
     for row, space in zip(rows, layout.spaces(rows, versions, line_end * (2 if style else 1)), strict=True):
         bodies = [item.body if item else b"" for item in row]
         pieces += [space, _merged(layout.present(row).kind, bodies) if row.ours and row.theirs else max(bodies[1:])]
     result = b"".join([*pieces, merge_text(*rests)])
-    if style:
-        return result
-    counts = [Counter(item.body for item in items if item.name) for items in (_items(result)[0], *versions[1:])]
-    if any(times > max(counts[1][body], counts[2][body], 1) for body, times in counts[0].items()):
-        raise ClashError
+    require_nothing_doubled(*(_items(text)[0] for text in (result, *texts[1:])))
     return result

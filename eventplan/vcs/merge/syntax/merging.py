@@ -5,6 +5,7 @@ import re
 import time
 from contextlib import suppress
 
+from eventplan.vcs.merge.syntax.entries import FORMATS, merge_entries
 from eventplan.vcs.merge.syntax.languages import LANGUAGES
 from eventplan.vcs.merge.syntax.lists import merge_lists
 from eventplan.vcs.merge.syntax.sequences import ClashError
@@ -32,6 +33,8 @@ def merge_by_syntax(path: str, base: bytes, ours: bytes, theirs: bytes) -> bytes
             from eventplan.vcs.merge.syntax.code import merge_code
 
             result = merge_code(language, texts, time.monotonic() + MAX_SECONDS)
+        elif form := next((form for form in FORMATS if form.paths.fullmatch(path)), None):
+            result = merge_entries(form, texts)
         elif _PROSE.fullmatch(os.path.basename(path)):
             result = merge_lists(texts)
         else:

@@ -1,5 +1,6 @@
 """Merging three versions of a list of children: who is who, and in what order they end."""
 
+import re
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,11 +12,16 @@ if TYPE_CHECKING:
 
 # How alike two children must be for one to count as the other, edited.
 _ALIKE = 0.6
+_WORD = re.compile(rb"[\w\x80-\xff]+")
 _MAX_COMPARED, _MAX_PAIRS = 400, 100_000
 
 
 class ClashError(Exception):
     """The two sides cannot both be had."""
+
+
+class RivalsError(ClashError):
+    """Both added one name, with different contents. No merge of the lines around it may settle that."""
 
 
 @dataclass(slots=True, eq=False)
@@ -68,7 +74,8 @@ def _opcodes(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[tuple[str
 
 
 def _likeness(one: Item, other: Item) -> float:
-    return SequenceMatcher(None, one.body[:2000].split(), other.body[:2000].split(), autojunk=False).ratio()
+    old, new = (_WORD.findall(item.body[:2000]) for item in (one, other))
+    return SequenceMatcher(None, old, new, autojunk=False).ratio()
 
 
 def _edited(old: list[Item], new: list[Item]) -> Iterator[tuple[int, int]]:
@@ -109,11 +116,19 @@ def _matched(base: Sequence[Item], items: Sequence[Item], repeated: set[bytes]) 
     return side
 
 
+def _is_edited_and_renamed(old: Item, edited: Item, renamed: Item) -> bool:
+    """What has a new name may be another that only looks alike, so an edit is not carried over to it."""
+    return renamed.name not in (old.name, edited.name) and edited.body != old.body
+
+
 def _require_apart(base: Sequence[Item], side: _Side, other: _Side) -> None:
     """What one side did must not rest on something that the other removed."""
-    theirs = set(other.ids)
+    theirs = dict(zip(other.ids, other.items, strict=True))
+    refilled = {place for added in other.replaces.keys() - side.replaces.keys() for place in other.replaces[added]}
     for identity, item in zip(side.ids, side.items, strict=True):
         if identity in theirs:
+            if isinstance(identity, int) and _is_edited_and_renamed(base[identity], theirs[identity], item):
+                raise ClashError
             continue
         if isinstance(identity, int):
             old = base[identity]
@@ -121,6 +136,8 @@ def _require_apart(base: Sequence[Item], side: _Side, other: _Side) -> None:
                 raise ClashError
             continue
         gone = side.replaces[identity]
+        if item.repeatable and refilled.isdisjoint(gone):
+            continue
         near = gone if item.name or item.inert else range(max(gone.start - 1, 0), min(gone.stop + 1, len(base)))
         if any(place not in theirs for place in near):
             raise ClashError
@@ -136,6 +153,10 @@ def _runs(side: _Side, common: set[Hashable]) -> dict[Hashable, list[Item]]:
         elif not isinstance(identity, int):
             runs.setdefault(anchor, []).append(item)
     return runs
+
+
+def _is_statement(item: Item) -> bool:
+    return not (item.name or item.inert) and bool(_WORD.search(item.body))
 
 
 def _interleaved(ours: list[Item], theirs: list[Item]) -> list[Row]:
@@ -176,6 +197,10 @@ def align(base: Sequence[Item], ours: Sequence[Item], theirs: Sequence[Item]) ->
     if all(moved) and old[0] != old[1]:
         raise ClashError
     runs = _runs(one, common), _runs(other, common)
+    # What both added, but at different places, may have been meant once.
+    added = [{item.body for run in side.values() for item in run if _is_statement(item)} for side in runs]
+    if added[0] & added[1]:
+        raise ClashError
     # A statement that one side added cannot be placed among what the other has moved about.
     if orders[0] != orders[1] and not all(
         i.name or i.inert for run in runs[0 if moved[1] else 1].values() for i in run
@@ -188,18 +213,33 @@ def align(base: Sequence[Item], ours: Sequence[Item], theirs: Sequence[Item]) ->
     return rows
 
 
+def require_nothing_doubled(*result_and_sides: Sequence[Item]) -> None:
+    result, ours, theirs = (Counter(item.name for item in items if item.name) for items in result_and_sides)
+    if any(times > max(ours[name], theirs[name], 1) for name, times in result.items()):
+        raise ClashError
+
+
+def _fuller(one: list[bytes], other: list[bytes], replaced: int) -> list[bytes]:
+    """Of two edits to the same lines, the one that is the other and more, unless that other also removed some."""
+    short, long = sorted((one, other), key=len)
+    if short == long or (len(short) >= replaced and short in (long[: len(short)], long[-len(short) :])):
+        return long
+    raise ClashError
+
+
 def merge_text(base: bytes, ours: bytes, theirs: bytes) -> bytes:
     """By lines. As in git, edits that touch each other clash."""
     if base in (ours, theirs) or ours == theirs:
         return theirs if base == ours else ours
-    lines, edits = base.splitlines(keepends=True), set[tuple[int, int, bytes]]()
+    lines, edits = base.splitlines(keepends=True), dict[tuple[int, int], list[bytes]]()
     for side in (ours.splitlines(keepends=True), theirs.splitlines(keepends=True)):
-        opcodes = _opcodes(lines, side)
-        edits |= {(i1, i2, b"".join(side[j1:j2])) for tag, i1, i2, j1, j2 in opcodes if tag != "equal"}
+        for tag, i1, i2, j1, j2 in _opcodes(lines, side):
+            if tag != "equal":
+                edits[i1, i2] = _fuller(side[j1:j2], edits.get((i1, i2), side[j1:j2]), i2 - i1)
     pieces, done = [], -1
-    for start, end, text in sorted(edits):
+    for (start, end), new in sorted(edits.items()):
         if start <= done:
             raise ClashError
-        pieces += [*lines[max(done, 0) : start], text]
+        pieces += [*lines[max(done, 0) : start], *new]
         done = end
     return b"".join([*pieces, *lines[max(done, 0) :]])
