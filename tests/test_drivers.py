@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from eventplan import MergeConflictError
-from eventplan.vcs.merge.syntax import merging
+from eventplan.vcs.merge.syntax import bounded
 from tests.support import edit, need, subplan
 from tests.test_agents import AGENTS
 
@@ -74,8 +74,17 @@ def test_a_structured_merge_serves_every_merge_and_is_shown(repo, monkeypatch):
     repo.write({"m.py": repo.read("m.py").replace("pathlib\n", "pathlib\nimport queue\n")})
     repo.project.apply()
     assert repo.read("m.py").split()[1:10:2] == ["os", "pathlib", "queue", "re", "sys"] and "sys" in repo.read("seen")
-    monkeypatch.setattr(merging, "merge_by_syntax", lambda *_: b"what a later version would make")
+    monkeypatch.setattr(bounded, "merge_in_time", lambda *_: b"what a later version would make")
     assert repo.project.verify().ok
+
+
+def test_a_merge_by_syntax_that_runs_out_of_time_is_a_conflict(repo, monkeypatch):
+    # A fence that never closes keeps one pattern busy for hours.
+    repo.commit({"news.md": "- a\n\n" + "`" * 500_000 + "\n"})
+    monkeypatch.setattr(bounded, "MAX_SECONDS", 0.2)
+    status = repo.run({name: f"perl -pi -e 's/^- a$/- a\\n- {name}/' news.md" for name in "bc"}, merge="structured")
+    assert status.conflicts and "past the limit of 0.2 s" in repo.cli("status", code=None).stdout
+    assert repo.project.resolve(take="b").ok and repo.project.verify().ok
 
 
 def test_generated_files_are_made_again_for_every_tree(repo, out):

@@ -103,18 +103,17 @@ class Drivers:
     def by_syntax(self, path: str, versions: Versions) -> Outcome | None:
         if self._plan.settings.merge is not MergeStrategy.STRUCTURED:
             return None
-        from eventplan.vcs.merge.syntax import merging
+        from eventplan.vcs.merge.syntax import bounded, merging
 
         def merge() -> Made:
             require_syntax()
             if max(self._trees.objects.size(hash_of(entry)) for entry in versions if entry) > merging.MAX_BYTES:
                 return Made(None, "it is past the limit of 1 MiB for a merge by syntax")
-            merged = merging.merge_by_syntax(path, *(self._trees.read(entry) if entry else b"" for entry in versions))
-            return (
-                Made(None, "its syntax does not settle it")
-                if merged is None
-                else Made({path: self._trees.blob(merged)})
-            )
+            texts = [self._trees.read(entry) if entry else b"" for entry in versions]
+            try:
+                return Made({path: self._trees.blob(bounded.merge_in_time(path, texts))})
+            except bounded.UnsettledError as error:
+                return Made(None, str(error))
 
         return self._once(_key(STRUCTURED, path, *versions), STRUCTURED, merging.VERSION, [path], merge)
 

@@ -2,7 +2,6 @@
 
 import pkgutil
 import re
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -130,16 +129,14 @@ def _rival_edits(versions: Sequence[list[Item]], rows: list[Row]) -> bool:
 
 
 class _Merge:
-    def __init__(self, language: Language, files: list[_File], deadline: float) -> None:
-        self._language, self._files, self._deadline = language, files, deadline
+    def __init__(self, language: Language, files: list[_File]) -> None:
+        self._language, self._files = language, files
         self.text = bytearray()
         self.pieces: list[_Piece] = []
         # Children that one side gave whole, in which nothing can have been doubled.
         self.intact: set[bytes] = set()
 
     def node(self, nodes: list[Node], texts: list[bytes], depth: int) -> None:
-        if time.monotonic() > self._deadline:
-            raise TimeoutError
         base, ours, theirs = texts
         alike = len({node.type for node in nodes}) == 1 and all(node.child_count for node in nodes)
         if alike and len({*texts}) == 3 and nodes[0].type not in self._language.atoms:
@@ -204,9 +201,9 @@ def _places(file: _File, piece: _Piece) -> Iterator[_Piece]:
     )
 
 
-def merge_code(language: Language, texts: list[bytes], deadline: float) -> bytes:
+def merge_code(language: Language, texts: list[bytes]) -> bytes:
     files = [_File(language, text) for text in texts]
-    merge = _Merge(language, files, deadline)
+    merge = _Merge(language, files)
     merge.node([file.root for file in files], texts, 0)
     result = _File(language, bytes(merge.text))
     if not all(piece in _places(result, piece) for piece in merge.pieces):

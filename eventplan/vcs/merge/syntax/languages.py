@@ -30,7 +30,7 @@ class Language:
     # Several of these may have one name, and each defines the names that it brings in.
     imports: tuple[str, ...] = ()
     # Finds those names: most often they stand before a comma, a closing bracket, `from` or the end.
-    imported: re.Pattern[bytes] = re.compile(rb"""([\w$]+)\s*(?=[,)};]|from\s+["']|\Z)""")
+    imported: re.Pattern[bytes] = re.compile(rb"""(?<![\w$])([\w$]+)\s*(?=[,)};]|from\s+["']|\Z)""")
     # These belong to the node that follows them, as a comment does.
     attached: tuple[str, ...] = ()
     # These are merged as text, whatever the grammar sees in them.
@@ -107,7 +107,8 @@ GO = Language(
     (".go",),
     {
         "source_file": Members(
-            {"function_declaration": "name", "import_declaration": re.compile(rb"^import\s*(?:\(|.*)")}
+            _named("function_declaration")
+            | {"import_declaration": re.compile(rb"^import\s*(?:\(|.*)")}
             | {"method_declaration": re.compile(rb"^func \((?:\w+ )?\*?(\w+(?:\[.*?\])?\) \w+)")}
             | _named("type_declaration", "var_declaration", "const_declaration", by=re.compile(rb"^\w+ (\w+)"))
         ),

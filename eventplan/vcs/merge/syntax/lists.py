@@ -6,7 +6,7 @@ from itertools import pairwise
 from eventplan.vcs.merge.syntax import layout
 from eventplan.vcs.merge.syntax.sequences import Item, align, merge_text, require_nothing_doubled
 
-_BULLET = re.compile(rb"[ \t]*[-*+][ \t]+(?=\S)")
+_BULLET = re.compile(rb"(?<![ \t])[ \t]*[-*+][ \t]+(?=\S)")
 _FENCE = re.compile(rb"[ \t]*(```|~~~)")
 _LINK = re.compile(rb"(\[[^]^]+\]|\.\. _[^:]+):[ \t]+\S")
 # These belong to the heading that follows them.
@@ -43,7 +43,7 @@ def _sections(text: bytes, style: bytes) -> tuple[list[Item], bytes]:
 
 def _rank(heading: bytes) -> tuple[int, ...] | None:
     """A changelog has its latest release first."""
-    if version := re.search(rb"\d+(\.\d+)+", heading):
+    if version := re.search(rb"(?<!\d)\d+(\.\d+)+", heading):
         return tuple(-int(number[:9]) for number in version[0].split(b"."))
     return (-(10**9),) if re.search(rb"(?i)unreleased|\bnext$", heading) else None
 

@@ -2,17 +2,18 @@
 
 import os
 import re
-import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from eventplan.vcs.merge.syntax.entries import FORMATS, merge_entries
-from eventplan.vcs.merge.syntax.languages import LANGUAGES
+from eventplan.vcs.merge.syntax.languages import LANGUAGES, Language
 from eventplan.vcs.merge.syntax.lists import merge_lists
 from eventplan.vcs.merge.syntax.sequences import ClashError
 
 # Raise it when a result may differ.
 VERSION = "1"
-MAX_BYTES, MAX_SECONDS = 1 << 20, 10
+MAX_BYTES = 1 << 20
 _PROSE = re.compile(r".*\.(md|markdown|mdx|rst)|(changes|changelog|history|news)(\.txt)?", re.IGNORECASE)
 # What a tool wrote is only right as a whole.
 LOCK_FILE = re.compile(r"(.*/)?(package-lock\.json|npm-shrinkwrap\.json|pnpm-lock\.yaml|.*\.lock|go\.sum)")
@@ -24,20 +25,30 @@ def _holds_both(base: bytes, ours: bytes, theirs: bytes, result: bytes) -> bool:
     return (one | other) - old <= new <= one | other and not (old - one - other) & new
 
 
-def merge_by_syntax(path: str, base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
-    texts, language = [base, ours, theirs], LANGUAGES.get(os.path.splitext(path)[1].lower())
-    if max(map(len, texts)) > MAX_BYTES or not base or LOCK_FILE.fullmatch(path):
-        return None
-    with suppress(ClashError, TimeoutError, RecursionError):
-        if language:
-            from eventplan.vcs.merge.syntax.code import merge_code
+def _merge_code(language: Language, texts: list[bytes]) -> bytes:
+    from eventplan.vcs.merge.syntax.code import merge_code
 
-            result = merge_code(language, texts, time.monotonic() + MAX_SECONDS)
-        elif form := next((form for form in FORMATS if form.paths.fullmatch(path)), None):
-            result = merge_entries(form, texts)
-        elif _PROSE.fullmatch(os.path.basename(path)):
-            result = merge_lists(texts)
-        else:
-            return None
-        return result if _holds_both(base, ours, theirs, result) else None
+    return merge_code(language, texts)
+
+
+def _merger(path: str) -> Callable[[list[bytes]], bytes] | None:
+    if LOCK_FILE.fullmatch(path):
+        return None
+    if language := LANGUAGES.get(os.path.splitext(path)[1].lower()):
+        return partial(_merge_code, language)
+    if form := next((form for form in FORMATS if form.paths.fullmatch(path)), None):
+        return partial(merge_entries, form)
+    return merge_lists if _PROSE.fullmatch(os.path.basename(path)) else None
+
+
+def has_syntax(path: str) -> bool:
+    return _merger(path) is not None
+
+
+def merge_by_syntax(path: str, base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
+    texts, merge = [base, ours, theirs], _merger(path)
+    if merge and base and max(map(len, texts)) <= MAX_BYTES:
+        with suppress(ClashError, RecursionError):
+            if _holds_both(base, ours, theirs, result := merge(texts)):
+                return result
     return None

@@ -1,6 +1,7 @@
 """Merging three versions of a list of children: who is who, and in what order they end."""
 
 import re
+from bisect import bisect
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -103,7 +104,7 @@ def _matched(base: Sequence[Item], items: Sequence[Item], repeated: set[bytes]) 
             found.update((j, i) for i, j in zip(range(i1, i2), range(j1, j2), strict=True) if i not in taken)
         else:
             found.update((new[j], old[i]) for i, j in _edited([base[i] for i in old], [items[j] for j in new]))
-    side, kept, last, seen = _Side(items), set(found.values()), -1, Counter[Hashable]()
+    side, kept, last, seen = _Side(items), [*sorted(found.values()), len(base)], -1, Counter[Hashable]()
     for number, item in enumerate(items):
         if number in found:
             side.ids.append(last := found[number])
@@ -112,7 +113,7 @@ def _matched(base: Sequence[Item], items: Sequence[Item], repeated: set[bytes]) 
         what = (item.kind, item.body if item.repeatable else mark(item), None if item.name else last)
         seen[what] += 1
         side.ids.append(added := (what, seen[what]))
-        side.replaces[added] = range(last + 1, next((n for n in range(last + 1, len(base)) if n in kept), len(base)))
+        side.replaces[added] = range(last + 1, kept[bisect(kept, last)])
     return side
 
 
