@@ -5,6 +5,7 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests import preloading
 from tests.forges.fixtures import _gitea, forge, gitea  # noqa: F401
 from tests.support import Repo
 
@@ -33,6 +34,11 @@ THOROUGH = re.compile(
 
 def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="also run the slowest tests")
+    parser.addoption("--no-preload", action="store_true", help="start every command in a new interpreter")
+
+
+def pytest_configure(config):
+    preloading.enabled = not config.getoption("no_preload")
 
 
 def pytest_collection_modifyitems(config, items):

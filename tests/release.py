@@ -3,13 +3,14 @@
 import os
 import shutil
 import subprocess
-import sys
 
 import pytest
 
+from tests import preloading
 from tests.support import ROOT, need
 
 RELEASE = "1733b27cb2396eb1cdf0bf38a508a5254bae3e1f"
+MODULES = "eventplan.cli.app", "eventplan.engine.launch", "eventplan.project", "sqlite_utils"
 
 
 class Release:
@@ -17,8 +18,8 @@ class Release:
         self.folder = folder
 
     def python(self, script, *arguments, cwd=None):
-        command = [sys.executable, "-c", script, *map(str, arguments)]
         env = os.environ | {"PYTHONPATH": str(self.folder)}
+        command = [*preloading.python(script, MODULES, env), *map(str, arguments)]
         return subprocess.run(command, cwd=cwd or self.folder, env=env, capture_output=True, text=True)
 
     def cli(self, repo, *arguments, before=""):

@@ -15,11 +15,18 @@ import psutil
 import pytest
 
 from eventplan import Plan, Project, SubplanConfig, SubplanExecutionService, SubplanStatus
+from tests import preloading
 
 ROOT = Path(__file__).parents[1]
 EVENTPLAN = [sys.executable, "-m", "eventplan"]
 LINES = "".join(f"line {number}\n" for number in range(1, 21))
 LONG = int(os.environ.get("EVENTPLAN_TEST_SCALE", "1"))
+
+
+def preloaded_eventplan(env):
+    modules = "frontends.cli.dispatch", "engine.launch", "plan.loading", "views.verify", "views.changeset"
+    script = "import os, sys; sys.path[0] = os.getcwd(); from eventplan.frontends.cli import main; main()"
+    return preloading.python(script, (*(f"eventplan.{name}" for name in modules), "sqlite_utils", "requests"), env)
 
 
 def need(condition, what):
@@ -174,7 +181,8 @@ class Repo:
         return path
 
     def cli(self, *arguments, code=0, stdin="", env=None):
-        command, env = [*EVENTPLAN, *map(str, arguments)], os.environ | (env or {})
+        env = os.environ | (env or {})
+        command = [*preloaded_eventplan(env), *map(str, arguments)]
         done = subprocess.run(
             command, cwd=self.root, input=stdin, capture_output=True, env=env, text=True, errors="replace"
         )
@@ -189,8 +197,8 @@ class Repo:
         return self.type(found[1] or found[2], code)
 
     def type(self, line, code=0):
-        line = f'eventplan() {{ {shlex.join(EVENTPLAN)} "$@"; }}; {line}'
-        done = subprocess.run(line, shell=True, cwd=self.root, capture_output=True, text=True)
+        defined = f'eventplan() {{ {shlex.join(preloaded_eventplan(os.environ))} "$@"; }}; '
+        done = subprocess.run(defined + line, shell=True, cwd=self.root, capture_output=True, text=True)
         assert code in (None, done.returncode) and "Traceback" not in done.stderr, line + done.stdout + done.stderr
         return done
 
