@@ -17,18 +17,22 @@ CODE = "".join(f'def f{n}():\n    return "{n}"  # note\n\n' for n in range(30))
 SOURCES = pytest.mark.parametrize("source", ["server", "report"])
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="module")
+def browser():
     need(chromium := shutil.which("chromium"), "chromium on PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        opened, errors = browser.new_context(viewport={"width": 1024, "height": 768}).new_page(), []
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as launched:
+        yield launched
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context(viewport={"width": 1024, "height": 768}) as context:
+        opened, errors = context.new_page(), []
         # A refusal is an answer, which the browser also logs.
         opened.on("console", lambda m: m.type == "error" and "Failed to load" not in m.text and errors.append(m.text))
         opened.on("pageerror", lambda error: errors.append(error.stack))
         yield opened
         assert errors == []
-        browser.close()
 
 
 def open_page(page, repo, source="server"):
