@@ -1,8 +1,5 @@
 """Steps for a person at a shell."""
 
-import os
-import subprocess
-import sysconfig
 from types import SimpleNamespace
 
 import pytest
@@ -39,8 +36,7 @@ def _(repo, out):
 
 @when(parsers.parse("I type: {line}"))
 def _(repo, world, line):
-    env = os.environ | {"PATH": f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}"}
-    done = subprocess.run(line, shell=True, cwd=repo.root, env=env, capture_output=True, text=True)
+    done = repo.type(line, code=None)
     world.code, world.printed = done.returncode, done.stdout + done.stderr
     assert "Traceback" not in world.printed
 

@@ -77,8 +77,7 @@ def test_links_lead_somewhere(page):
 def test_the_commands_run(page, shop):
     for block in code_blocks(page, "console"):
         for line in re.findall(r"^\$ (.*)", block, re.M):
-            done = subprocess.run(line, shell=True, cwd=shop.root, capture_output=True, text=True)
-            assert done.returncode == int(line.partition("# exits with ")[2] or 0), line + done.stdout + done.stderr
+            shop.type(line, int(line.partition("# exits with ")[2] or 0))
 
 
 @pages_with("toml")
