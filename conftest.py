@@ -20,12 +20,13 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Left to `tools/test --thorough`: large downloads, and further variants of tests that always run.
 THOROUGH = re.compile(
-    r"""without_root\[(git_worktree|copy_on_write)
+    r"""without_root\[(?!sandbox_fidelity-overlay)
     | confined_and_not
     | breaks_express | four_codemods_on_click | installed_copy_runs_the_demo
     | (test_repositories|test_sandbox_fidelity)\.py.*copy_on_write
     | (first_page|forges_answer|that_is_lost|told_to|is_missing)\w*\[gitea
     | (nothing_is_published|edits_stay_here|fits_the_body)\w*\[gitea
+    | (that_apply_made|after_a_merge)\w*\[gitea | branch_stays\[(gitea|gitlab)-how1
     | test_a_failing_write\[(?!Run) | release_left_in_any_state\[[12]
     | released_docs_run\[docs/(audit|merging)""",
     re.VERBOSE,

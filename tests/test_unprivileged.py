@@ -13,14 +13,14 @@ import pytest
 from tests.support import ROOT, need
 
 NOBODY = 65534
-SUITES = "tests/test_repositories.py", "tests/test_sandbox_fidelity.py"
 # Root's own Python is often in a folder that no one else can enter.
 PYTHON = f"/usr/bin/python{sys.version_info.major}.{sys.version_info.minor}"
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="the whole suite is running without root")
 @pytest.mark.parametrize("variants", ["git_worktree", "copy_on_write", "overlay"])
-def test_the_sandboxes_without_root(variants):
+@pytest.mark.parametrize("suite", ["repositories", "sandbox_fidelity"])
+def test_the_sandboxes_without_root(suite, variants):
     need(os.path.exists(PYTHON), PYTHON)
     with tempfile.TemporaryDirectory(dir="/tmp") as name:
         home = Path(name)
@@ -34,7 +34,7 @@ def test_the_sandboxes_without_root(variants):
             shutil.copy(ROOT / file, home)
         subprocess.run(["chown", "-R", f"{NOBODY}:{NOBODY}", home], check=True)
         done = subprocess.run(
-            [home / "venv/bin/python", "-m", "pytest", "-q", "--thorough", *SUITES, "-k", variants],
+            [home / "venv/bin/python", "-m", "pytest", "-q", "--thorough", f"tests/test_{suite}.py", "-k", variants],
             cwd=home,
             env={"PATH": "/usr/bin:/bin", "HOME": name, "TMPDIR": name, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
             | {key: os.environ[key] for key in ("EVENTPLAN_TESTS",) if key in os.environ},
