@@ -25,7 +25,7 @@ LONG = int(os.environ.get("EVENTPLAN_TEST_SCALE", "1"))
 
 def preloaded_eventplan(env):
     modules = "frontends.cli.dispatch", "engine.launch", "plan.loading", "views.verify", "views.changeset"
-    script = "import os, sys; sys.path[0] = os.getcwd(); from eventplan.frontends.cli import main; main()"
+    script = "import os, runpy, sys; sys.path[0] = os.getcwd(); runpy.run_module('eventplan', run_name='__main__')"
     return preloading.python(script, (*(f"eventplan.{name}" for name in modules), "sqlite_utils", "requests"), env)
 
 
@@ -220,6 +220,12 @@ def has_namespaces(project, topic="namespaces"):
 
 def code_blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```$", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def console_lines(page):
+    """Each line that a page tells its reader to type, with the exit code that it promises."""
+    lines = re.findall(r"^\$ (.*)", "".join(code_blocks(page, "console")), re.M)
+    return [(line, int(line.partition("# exits with ")[2] or 0)) for line in lines]
 
 
 def readme_blocks(language):

@@ -12,7 +12,7 @@ import pytest
 import eventplan
 from eventplan import Plan, Project
 from eventplan.plan import schema as shapes
-from tests.support import ROOT, Repo, code_blocks
+from tests.support import ROOT, Repo, code_blocks, console_lines
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -75,9 +75,8 @@ def test_links_lead_somewhere(page):
 # The tutorial needs a forge and a download: tests/test_examples.py runs it.
 @pages_with("console")
 def test_the_commands_run(page, shop):
-    for block in code_blocks(page, "console"):
-        for line in re.findall(r"^\$ (.*)", block, re.M):
-            shop.type(line, int(line.partition("# exits with ")[2] or 0))
+    for line, code in console_lines(page):
+        shop.type(line, code)
 
 
 @pages_with("toml")

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from eventplan import Plan, Project
-from tests.support import ROOT, Repo, code_blocks, has_namespaces, listing, need
+from tests.support import ROOT, Repo, code_blocks, console_lines, has_namespaces, listing, need
 
 
 @pytest.mark.download
@@ -62,13 +62,13 @@ def test_the_tutorial(tmp_path, monkeypatch, gitea):
         click.commit({".gitignore": "__pycache__/\n.pytest_cache/\n", "eventplan.toml": code_blocks(page, "toml")[0]})
         gitea.host(click, "click")
         click.git("config", "credential.helper", "!echo username=writer; echo password=$GITEA_TOKEN; :")
-        for line in re.findall(r"^\$ (.*)", "".join(code_blocks(page, "console")), re.M):
+        for line, code in console_lines(page):
             if line.startswith("git pull"):
                 for name in ("README.rst", "setup.py", "src/click/core.py"):
                     click.commit({name: click.read(name) + "\n# Written meanwhile.\n"})
                 click.git("push", "-q", "origin", "main")
                 click.git("reset", "-q", "--hard", "HEAD~3")
-            click.type(line, int(line.partition("# exits with ")[2] or 0))
+            click.type(line, code)
         assert (click.types().count("subplan_started"), click.types().count("check_complete")) == (5, 4)
         (pull,) = gitea.pulls("click")
         assert click.git("rev-list", "--count", f"main..{pull.head}") == "4" and "Amended by" in pull.body

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 
@@ -10,7 +9,7 @@ import pytest
 
 from eventplan import Project
 from tests.release import release  # noqa: F401
-from tests.support import Repo, code_blocks, edit
+from tests.support import Repo, code_blocks, console_lines, edit
 
 SURFACE = """if True:
     import dataclasses, inspect, json, pkgutil, eventplan, typer
@@ -58,8 +57,8 @@ def test_the_examples_of_the_released_docs_run(release, tmp_path, monkeypatch, p
     monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
     with Project.demo(tmp_path / "shop") as project, Repo(project.root) as shop:
         shop.commit({"codemods.py": shop.read("codemods.py").replace("time.sleep(1)", "pass")})
-        for line in re.findall(r"^\$ (.*)", "".join(code_blocks(release.folder / page, "console")), re.M):
-            shop.type(line, int(line.partition("# exits with ")[2] or 0))
+        for line, code in console_lines(release.folder / page):
+            shop.type(line, code)
         for block in code_blocks(release.folder / page, "python"):
             subprocess.run([sys.executable, "-c", block], cwd=shop.root, check=True)
 
