@@ -7,6 +7,9 @@ import time
 from pathlib import Path
 
 MODE, OUT = sys.argv[1], Path(os.environ["OUT"])
+# Updates to send before the turn, and fields of its answer.
+USUAL = {"answer": {"usage": {"totalTokens": 3, "inputTokens": 2, "outputTokens": 1}}}
+SCRIPT = json.loads(sys.argv[2]) if sys.argv[2:] else USUAL
 
 
 def send(**message):
@@ -73,5 +76,7 @@ while line := sys.stdin.readline():
     elif request["method"] == "session/new":
         send(id=request["id"], result={"sessionId": "s"})
     elif request["method"] == "session/prompt":
-        usage = {"totalTokens": 3, "inputTokens": 2, "outputTokens": 1}
-        send(id=request["id"], result={"stopReason": turn(request["params"]["prompt"][0]["text"]), "usage": usage})
+        for fields in SCRIPT.get("updates", []):
+            update(fields["sessionUpdate"], **fields)
+        reason = turn(request["params"]["prompt"][0]["text"])
+        send(id=request["id"], result={"stopReason": reason, **SCRIPT.get("answer", {})})

@@ -35,6 +35,84 @@ def test_an_agent_works_under_the_plans_policy(repo, out):
     assert "All done." in repo.logs("a")
 
 
+def usage_update(**fields):
+    return {"sessionUpdate": "usage_update", "used": 5, "size": 9, **fields}
+
+
+def run_scripted(repo, mode, script):
+    command = [*AGENTS[mode]["command"], json.dumps(script)]
+    return repo.run({"a": agent("scripted")}, agents={"scripted": {"command": command}})
+
+
+CONTEXT = {"used": 5, "size": 9}
+COST = {"amount": 0.25, "currency": "USD"}
+# What an agent sends, and what is recorded.
+USAGES = {
+    "every-count": (
+        {
+            "answer": {
+                "usage": {
+                    "totalTokens": 6,
+                    "inputTokens": 5,
+                    "outputTokens": 1,
+                    "thoughtTokens": 0,
+                    "cachedReadTokens": 2,
+                    "cachedWriteTokens": 3,
+                }
+            }
+        },
+        [
+            {
+                "total_tokens": 6,
+                "input_tokens": 5,
+                "output_tokens": 1,
+                "thought_tokens": 0,
+                "cached_read_tokens": 2,
+                "cached_write_tokens": 3,
+            }
+        ],
+    ),
+    "none": ({}, []),
+    "null": ({"answer": {"usage": None}}, []),
+    "not-a-table": ({"answer": {"usage": [3]}}, []),
+    "bad-counts": (
+        {"answer": {"usage": {"totalTokens": "3", "inputTokens": 2, "outputTokens": -1, "thoughtTokens": True}}},
+        [{"input_tokens": 2}],
+    ),
+    "huge-count": ({"answer": {"usage": {"totalTokens": 10**30}}}, []),
+    "cost": ({"updates": [usage_update(cost=COST)]}, [CONTEXT | {"cost": COST}]),
+    "bad-updates": (
+        {"updates": [usage_update(used="x", size=None), usage_update(cost=COST | {"amount": float("nan")})]},
+        [CONTEXT],
+    ),
+    "running-total": (
+        {"updates": [usage_update(cumulativeUsage={"totalTokens": count}) for count in (4, 7)] + [usage_update()]},
+        [CONTEXT, CONTEXT, CONTEXT, {"total_tokens": 7}],
+    ),
+    "total-and-answer": (
+        {"updates": [usage_update(cumulativeUsage={"totalTokens": 4})], "answer": {"usage": {"totalTokens": 7}}},
+        [CONTEXT, {"total_tokens": 7}],
+    ),
+    "unknown-update": ({"updates": [{"sessionUpdate": "from_a_later_protocol"}]}, []),
+}
+
+
+@pytest.mark.parametrize("case", USAGES)
+def test_sound_usage_is_recorded_and_the_rest_does_no_harm(repo, case):
+    script, recorded = USAGES[case]
+    status = run_scripted(repo, "append", script)
+    assert status.ok, status.subplans
+    assert reports(repo, "usage") == recorded
+    assert "Traceback" not in repo.logs()
+
+
+@pytest.mark.parametrize("mode", ["refuse", "exit"])
+def test_a_turn_that_fails_still_records_its_tokens(repo, mode):
+    status = run_scripted(repo, mode, {"updates": [usage_update(cumulativeUsage={"totalTokens": 4})]})
+    assert subplan(status, "a").error.startswith("AgentError")
+    assert reports(repo, "usage")[-1] == {"total_tokens": 4}
+
+
 def test_each_fault_is_a_clear_error_and_loses_no_other_work(repo):
     errors = {
         "garbage": "AgentError: the agent broke the protocol: it wrote b'Welcome",

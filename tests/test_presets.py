@@ -125,4 +125,6 @@ def test_it_edits_runs_and_repairs_confined_and_not(repo, tmp_path, out, monkeyp
         assert "Traceback" not in repo.logs()
         asked = [event.data["detail"] for event in repo.project.events() if event.data.get("kind") == "permission"]
         assert asked and all(one["allowed"] for one in asked)
+        spent = [event for event in repo.project.events() if event.data.get("kind") == "usage"]
+        assert any(event.data["detail"].get("total_tokens") for event in spent)
         assert {"edit", "execute"} <= {call["tool"] for call in subplan(status, "a").tool_calls}

@@ -6,6 +6,7 @@ reach the runner. What the agent says goes to stdout; what it does goes to descr
 
 import asyncio
 import json
+import math
 import os
 import signal
 import sys
@@ -22,6 +23,16 @@ _AUTH_REQUIRED = -32000
 _MAX_LINE_BYTES = 64 << 20
 # Claude and Codex start in modes where a model grants permissions. In these others they ask, and `allow` decides.
 _ASKING_MODES = {"auto": "default", "agent": "workspace-write"}
+_CLIENTS_UPDATES = ("agent_message_chunk", "tool_call", "tool_call_update")
+_CONTEXT_COUNTS = {"used": "used", "size": "size"}
+_TOKEN_COUNTS = {
+    "totalTokens": "total_tokens",
+    "inputTokens": "input_tokens",
+    "outputTokens": "output_tokens",
+    "thoughtTokens": "thought_tokens",
+    "cachedReadTokens": "cached_read_tokens",
+    "cachedWriteTokens": "cached_write_tokens",
+}
 
 
 class AgentError(Exception):
@@ -36,6 +47,51 @@ def note(kind: str, **detail: object) -> None:
     line = json.dumps({"kind": kind, **{key: value for key, value in detail.items() if value is not None}})
     with open(3, "w", closefd=False) as notes:
         notes.write(line + "\n")
+
+
+def _field(value: object, *path: str) -> Any:
+    """What lies at `path` in JSON of any shape, or None."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _counts(source: object, names: dict[str, str]) -> dict[str, int]:
+    """The sound counts in `source`, under the names that the log gives them."""
+    found = {ours: _field(source, theirs) for theirs, ours in names.items()}
+    return {name: count for name, count in found.items() if type(count) is int and 0 <= count < 2**63}
+
+
+def _cost(update: object) -> dict[str, object] | None:
+    amount = _field(update, "cost", "amount")
+    currency = _field(update, "cost", "currency")
+    if type(amount) not in (int, float) or not isinstance(currency, str):
+        return None
+    if not 0 <= amount < math.inf:
+        return None
+    return {"amount": amount, "currency": currency}
+
+
+class Meter:
+    """What the agent has spent, read off the wire: the SDK's fields for tokens are unstable, and come and go."""
+
+    def __init__(self) -> None:
+        self.tokens: dict[str, int] = {}
+
+    def read(self, message: object) -> None:
+        update = _field(message, "params", "update")
+        if _field(update, "sessionUpdate") == "usage_update":
+            context = _counts(update, _CONTEXT_COUNTS)
+            cost = _cost(update)
+            if context or cost:
+                note("usage", **context, cost=cost)
+            # A session has one turn, so its running total is the turn's.
+            self._replace_tokens(_field(update, "cumulativeUsage"))
+        elif _field(message, "result", "stopReason"):
+            self._replace_tokens(_field(message, "result", "usage"))
+
+    def _replace_tokens(self, usage: object) -> None:
+        self.tokens = _counts(usage, _TOKEN_COUNTS) or self.tokens
 
 
 class Client:
@@ -108,11 +164,17 @@ class Client:
             )
             if isinstance(update, schema.ToolCallStart):
                 print(f"\n[{update.kind or 'tool'}] {update.title}", flush=True)
-        elif isinstance(update, schema.UsageUpdate):
-            note("usage", **update.model_dump(mode="json", include={"used", "size", "cost"}, exclude_none=True))
 
 
-async def _relay(source: asyncio.StreamReader, target: asyncio.StreamReader) -> None:
+def _is_for_the_sdk(message: dict[str, Any] | list[Any]) -> bool:
+    """The SDK prints a traceback for a notification that it does not know, so it gets only those that we read."""
+    if isinstance(message, list) or "id" in message:
+        return True
+    kind = _field(message, "params", "update", "sessionUpdate")
+    return message.get("method") == "session/update" and kind in _CLIENTS_UPDATES
+
+
+async def _relay(source: asyncio.StreamReader, target: asyncio.StreamReader, meter: Meter) -> None:
     """Pass on the agent's messages. The SDK would skip a line that is not one, and then wait for ever."""
     while line := await source.readline():
         try:
@@ -121,8 +183,8 @@ async def _relay(source: asyncio.StreamReader, target: asyncio.StreamReader) -> 
             message = None
         if not isinstance(message, dict | list):
             raise AgentError(f"the agent broke the protocol: it wrote {line.strip()[:200]!r}, not JSON-RPC, to stdout")
-        # The SDK prints a traceback for a notification that it does not know, as Codex sends.
-        if isinstance(message, list) or "id" in message or message.get("method") == "session/update":
+        meter.read(message)
+        if _is_for_the_sdk(message):
             target.feed_data(line)
 
 
@@ -154,14 +216,12 @@ async def _turn(connection: Any, client: Client, request: dict[str, Any], stop: 
         await connection.cancel(session_id=session)
     response = await prompt
     await asyncio.sleep(0)  # the SDK handles the last updates in tasks of their own
-    if response.usage:
-        note("usage", **response.usage.model_dump(mode="json", exclude_none=True))
     note("stop", reason=response.stop_reason)
     if response.stop_reason != "end_turn":
         raise AgentError(f"the agent stopped before it had finished: {response.stop_reason}")
 
 
-async def _run(request: dict[str, Any]) -> None:
+async def _run(request: dict[str, Any], meter: Meter) -> None:
     loop, stop, pipe = asyncio.get_running_loop(), asyncio.Event(), asyncio.subprocess.PIPE
     name, program = request["name"], request["command"][0]
     missing = f"cannot start the agent `{program}`\nHint: install it, or set `command` under [agents.{name}]."
@@ -175,7 +235,7 @@ async def _run(request: dict[str, Any]) -> None:
     client, messages = Client(request["roots"], request["allow"]), asyncio.StreamReader(limit=_MAX_LINE_BYTES)
     connection = acp.connect_to_agent(cast(acp.Client, client), process.stdin, messages)
     turn = asyncio.ensure_future(_turn(connection, client, request, stop))
-    relay = asyncio.ensure_future(_relay(process.stdout, messages))
+    relay = asyncio.ensure_future(_relay(process.stdout, messages, meter))
 
     def cancel() -> None:
         stop.set()
@@ -207,12 +267,15 @@ async def _run(request: dict[str, Any]) -> None:
 
 async def _main(request: dict[str, Any]) -> None:
     code = 0
+    meter = Meter()
     try:
-        await _run(request)
+        await _run(request, meter)
     except Exception as error:
         kind = "ConfigurationError" if isinstance(error, ConfigurationError) else "AgentError"
         note("error", types=[kind], message=str(error))
         code = 1
+    if meter.tokens:
+        note("usage", **meter.tokens)
     # The supervisor ends the agent, as it ends whatever any command leaves behind.
     os._exit(code)
 
