@@ -18,7 +18,7 @@ settings.load_profile("quick")
 # A shell ignores Ctrl-C in what it starts in the background, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-# Left to `tools/test --thorough`: large downloads, and further variants of tests that always run.
+# Left to `--thorough`, like the tests marked so: large downloads, and further variants of tests that always run.
 THOROUGH = re.compile(
     r"""without_root\[(?!sandbox_fidelity-overlay)
     | confined_and_not
@@ -27,7 +27,7 @@ THOROUGH = re.compile(
     | (first_page|forges_answer|that_is_lost|told_to|is_missing)\w*\[gitea
     | (nothing_is_published|edits_stay_here|fits_the_body)\w*\[gitea
     | (that_apply_made|after_a_merge)\w*\[gitea | branch_stays\[(gitea|gitlab)-how1
-    | test_a_failing_write\[(?!Run) | release_left_in_any_state\[[12]
+    | release_left_in_any_state\[[12]
     | released_docs_run\[docs/(audit|merging)""",
     re.VERBOSE,
 )
@@ -42,10 +42,14 @@ def pytest_configure(config):
     preloading.enabled = not config.getoption("no_preload")
 
 
+def _is_thorough(item):
+    return item.get_closest_marker("thorough") or THOROUGH.search(item.nodeid)
+
+
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("thorough"):
-        config.hook.pytest_deselected(items=[item for item in items if THOROUGH.search(item.nodeid)])
-        items[:] = [item for item in items if not THOROUGH.search(item.nodeid)]
+        config.hook.pytest_deselected(items=[item for item in items if _is_thorough(item)])
+        items[:] = [item for item in items if not _is_thorough(item)]
 
 
 @pytest.fixture(autouse=True)
