@@ -16,22 +16,34 @@ from tests.stories import STORIES
 from tests.support import EVENTPLAN, ROOT, Repo, after, edit, is_running, need, pid_in, states, subplan, wait_for
 from tests.sweeps import sweep_once
 
+# A sweep is dealt out among this many tests, so that workers share it. Between them they take every step.
+CRASH_SHARES = 8
+FAULT_SHARES = 13
 
-def sweep(tmp_path, story, kind, stride):
-    """Returns how many steps the story has, to within a stride. tools/soak.py takes every step."""
-    for number in itertools.count(0, stride):
-        if not sweep_once(tmp_path / str(number), story, kind, [number, number % 7][: 1 + (kind == "crash")]):
+
+def shares(count, quick_stories):
+    """Each story with each first step. The quick run takes the first share of `quick_stories`."""
+    for story, first in itertools.product(STORIES, range(count)):
+        is_quick = first == 0 and story in quick_stories
+        yield pytest.param(story, first, marks=() if is_quick else pytest.mark.thorough)
+
+
+def sweep(tmp_path, story, kind, first, stride):
+    """Break the story at every `stride`th step from `first`. Returns the first of those that it does not have."""
+    for number in itertools.count(first, stride):
+        in_recovery = [number % 7] if kind == "crash" else []
+        if not sweep_once(tmp_path / str(number), story, kind, [number, *in_recovery]):
             return number
 
 
-@pytest.mark.parametrize("story", STORIES)
-def test_a_crash_at_any_step_and_again_in_recovery(tmp_path, story):
-    assert sweep(tmp_path, story, "crash", 8) > 9
+@pytest.mark.parametrize(("story", "first"), list(shares(CRASH_SHARES, STORIES)))
+def test_a_crash_at_any_step_and_again_in_recovery(tmp_path, story, first):
+    assert sweep(tmp_path, story, "crash", first, CRASH_SHARES) > 9
 
 
-@pytest.mark.parametrize("story", STORIES)
-def test_a_failing_write(tmp_path, story):
-    assert sweep(tmp_path, story, "fault", 13) > 7
+@pytest.mark.parametrize(("story", "first"), list(shares(FAULT_SHARES, ["Run"])))
+def test_a_failing_write(tmp_path, story, first):
+    assert sweep(tmp_path, story, "fault", first, FAULT_SHARES) > 12
 
 
 def slow_plan(repo, **settings):
