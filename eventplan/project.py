@@ -6,15 +6,17 @@ The engine is imported inside the methods that drive a plan, so that reading one
 from __future__ import annotations
 
 import builtins
+import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import partial, wraps
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from eventplan.domain.candidates import Amending
+from eventplan.domain.candidates import Amending, Revision, changeset_id
 from eventplan.domain.errors import ValidationError, missing_extra
 from eventplan.domain.events import Resolving
 from eventplan.domain.ids import Record
@@ -41,8 +43,39 @@ if TYPE_CHECKING:
     from eventplan.views.why import Provenance
 
 StrPath = str | os.PathLike[str]
+_Class = TypeVar("_Class", bound=type)
 
 
+def _listed(names: str | Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _require_filled(name: str, value: object) -> None:
+    # A word of a program's command line may be empty.
+    items = value if isinstance(value, list | tuple) and name != "command" else [value]
+    if "" in items:
+        raise ValidationError(f"`{name}` is empty", "give it a value, or leave it out.")
+
+
+def _checked(method: FunctionType) -> Callable[..., Any]:
+    @wraps(method)
+    def call(*arguments: object, **options: object) -> Any:
+        for name, value in (*zip(method.__code__.co_varnames, arguments, strict=False), *options.items()):
+            _require_filled(name, value)
+        return method(*arguments, **options)
+
+    return call
+
+
+def _refusing_empty_text(owner: _Class) -> _Class:
+    """For every public method. Else `subplan=""` could pass for None, and mean the whole plan."""
+    for name, method in list(vars(owner).items()):
+        if isinstance(method, FunctionType) and not name.startswith("_"):
+            setattr(owner, name, _checked(method))
+    return owner
+
+
+@_refusing_empty_text
 class Project:
     """The git checkout around a folder, else that folder. A `plan_id` may be a unique prefix, or None for this
     checkout's latest plan.
@@ -52,6 +85,7 @@ class Project:
     """
 
     def __init__(self, path: StrPath = ".", *, store: StrPath | None = None) -> None:
+        _require_filled("store", store)
         self.root = find_root(path)
         self.store = find_store(self.root, store)
         self._plans = ProjectStore(self.root, self.store)
@@ -109,6 +143,7 @@ class Project:
         """Make a small sample project, with a plan in its eventplan.toml. A `campaign`'s also has repositories.txt."""
         from eventplan.samples import write_demo
 
+        _require_filled("folder", folder)
         root = write_demo(Path(folder) if folder else None, campaign)
         return cls(root, store=root / ".git" / "eventplan")
 
@@ -158,6 +193,8 @@ class Project:
         from eventplan.domain.commands import Deliver
         from eventplan.engine import launch
 
+        if apply and branch is not None:
+            raise ValidationError("--apply and --branch do not go together", "choose your files, or a branch.")
         draft = launch.draft(self._loaded(plan), self.root, self.store, ref=base, params=params or {})
         if branch is not None:
             require_free(self.root, branch)
@@ -210,12 +247,13 @@ class Project:
         *,
         rerun: bool = False,
         take: str | None = None,
+        path: str | Sequence[str] = (),
         edit: bool = False,
         agent: str | None = None,
         on_event: OnEvent | None = None,
         workers: object = None,
     ) -> PlanStatus:
-        """Resolve conflicts in exactly one of the four ways, and carry the plan on."""
+        """Resolve conflicts in exactly one of the four ways, and carry the plan on. `path` keeps `take` to files."""
         from eventplan.domain.commands import Resolve
         from eventplan.engine.launch import resolver
 
@@ -227,23 +265,29 @@ class Project:
         }
         if len(chosen := [how for how, given in ways.items() if given]) != 1:
             raise ValidationError("choose one way to resolve", "use --rerun, --take SUBPLAN, --edit or --agent NAME.")
+        if path == []:
+            raise ValidationError("`path` is empty", "name a file, or leave it out to settle them all.")
+        if path and take is None:
+            raise ValidationError("--path is for --take", "add --take SUBPLAN.")
         spec = None if agent is None else resolver(self._plans.with_files(plan_id)[1], agent)
-        return self._carry_on(plan_id, [Resolve(chosen[0], take, spec)], on_event, workers)
+        return self._carry_on(plan_id, [Resolve(chosen[0], take, spec, paths=_listed(path))], on_event, workers)
 
     def drop(
         self,
         plan_id: str | None = None,
         *,
-        subplan: str,
+        subplan: str | Sequence[str],
         restore: bool = False,
         rerun: bool = False,
         on_event: OnEvent | None = None,
         workers: object = None,
     ) -> PlanStatus:
-        """Leave a subplan out, with all that needs it, or `restore` it. Then merge and check again."""
+        """Leave subplans out, with all that needs them, or `restore` them. Then merge and check again."""
         from eventplan.domain.commands import Drop
 
-        return self._carry_on(plan_id, [Drop(subplan, restore, rerun)], on_event, workers)
+        if not subplan:
+            raise ValidationError("no subplan is named", "add --subplan NAME.")
+        return self._carry_on(plan_id, [Drop(_listed(subplan), restore, rerun)], on_event, workers)
 
     def amend(
         self,
@@ -332,10 +376,16 @@ class Project:
 
         request = Publish(branch, remote=remote, draft=draft, forge=forge, forge_url=forge_url)
         store, plan_id = self._plans.find(plan_id, writing=True)
+        describe = partial(markdown, store.trees)
+        if draft or dry_run:
+            planned = preview(store, plan_id, request, describe)
+            if draft and planned.action == "update":
+                notice = "--draft is only for a new pull request. %s is open already, and is not made a draft."
+                logging.getLogger("eventplan").warning(notice, planned.url)
         if not dry_run:
-            return self._status(publish(store, plan_id, request, partial(markdown, store.trees)))
+            return self._status(publish(store, plan_id, request, describe))
         status = self.status(plan_id)
-        status.preview = asdict(preview(store, plan_id, request, partial(markdown, store.trees)))
+        status.preview = asdict(planned)
         return status
 
     def undo(self, plan_id: str | None = None) -> PlanStatus:
@@ -385,16 +435,24 @@ class Project:
         *,
         subplan: str | None = None,
         at: int | None = None,
+        resource: str | None = None,
         attempt: int | None = None,
         rival: str | None = None,
         path: str | Sequence[str] = (),
     ) -> ChangeSet:
         """The files that have merged, or that one subplan changed, and the tool calls that changed them."""
-        from eventplan.views.changeset import attempt_meant, changeset
+        from eventplan.views.changeset import attempt_meant, changeset, work_of
 
         store, plan = self._plans.with_files(plan_id, at)
         sub = plan.find(subplan) if subplan else None
-        return changeset(store.trees, plan, sub, attempt_meant(sub, attempt, rival), path)
+        number = attempt_meant(sub, attempt, rival)
+        if resource is None:
+            return changeset(store.trees, plan, sub, number, path)
+        whole = changeset(store.trees, plan, sub, number)
+        base, tree = _work_in(store, plan, resource, work_of(store.trees, plan, sub, number), path)
+        names = [f"{resource}:{name}" for name in store.trees.diff(base, tree)]
+        files = {name: whole.files[name] for name in names}
+        return replace(whole, id=changeset_id(base, tree), base=base, tree=tree, files=files)
 
     def diff(
         self,
@@ -411,17 +469,14 @@ class Project:
     ) -> bytes:
         """The same as a patch that `git apply` takes, or its `stat`, or its names. `path` keeps to some patterns."""
         from eventplan.vcs import patches
-        from eventplan.views.changeset import attempt_meant, narrowed, work_of
+        from eventplan.views.changeset import attempt_meant, work_of
 
         if stat and name_only:
             raise ValidationError("--stat and --name-only do not go together", "choose one.")
         store, plan = self._plans.with_files(plan_id, at)
-        if resource is not None and resource not in plan.settings.resources:
-            raise ValidationError(f'plan {plan.id} has no resource "{resource}"', "name one from its [resources].")
         sub = plan.find(subplan) if subplan else None
         whole = work_of(store.trees, plan, sub, attempt_meant(sub, attempt, rival))
-        base, tree = (store.trees.split(side, resource) for side in whole)
-        work = narrowed(store.trees, base, tree, path)
+        work = _work_in(store, plan, resource, whole, path)
         return (patches.stat if stat else patches.names if name_only else patches.patch)(store.trees, *work)
 
     def catch_up(self, projection: Projection, database: StrPath) -> int:
@@ -474,14 +529,14 @@ class Project:
         content = read_line_file(file, line)
         return why(self._plans.open(), self.root, file, content, line) if self._plans.exists() else None
 
-    def export(self, plan_id: str | None = None, *, output: StrPath) -> None:
-        """Write a plan, or a campaign with its plans, as one file that holds the trees and output too."""
-        from eventplan.store.archive import export, export_campaign
+    def export(self, plan_id: str | None = None, *, output: StrPath, private: bool = False) -> None:
+        """Write a plan or a campaign as one file. Only with `private` does it hold what only your checkout has."""
+        from eventplan.views.exporting import export, export_campaign
 
         with self._plans.open().using_objects():
             if campaign_id := self._plans.campaign_named(plan_id):
-                return export_campaign(self._plans.open(), campaign_id, Path(output))
-            export(*self._plans.find(plan_id), Path(output))
+                return export_campaign(self._plans.open(), campaign_id, Path(output), private)
+            export(*self._plans.find(plan_id), Path(output), private)
 
     def import_(self, path: StrPath) -> PlanStatus | CampaignStatus:
         """Verify an export of a plan or a campaign, then add it to the store. Runs nothing."""
@@ -499,13 +554,15 @@ class Project:
             return campaign_status(store, campaign := load_campaign(store, stream), campaign.select([]))
         return self.status(stream)
 
-    def gc(self, *, older_than_days: float = 30, unapplied: bool = False, dry_run: bool = False) -> Collection:
+    def gc(
+        self, *, older_than_days: float = 30, unapplied: bool = False, last_copies: bool = False, dry_run: bool = False
+    ) -> Collection:
         """Free the trees and output of old, applied plans, and the idle sandboxes. Live plans are never touched."""
         from eventplan.engine.collect import Collection, collect
 
         if not self._plans.exists():
             return Collection([], 0, 0, freed=not dry_run)
-        return collect(self._plans.open(writing=True), older_than_days, unapplied, dry_run)
+        return collect(self._plans.open(writing=True), older_than_days, unapplied, last_copies, dry_run)
 
     def doctor(self) -> builtins.list[Finding]:
         """What this machine can do, and why."""
@@ -513,13 +570,27 @@ class Project:
 
         return examine(self.root, self.store, lambda: len(self.list()))
 
-    def report(self, plan_id: str | None = None, *, format: str = "html") -> str:
-        """A plan as one self-contained HTML page, or as a "markdown" summary."""
+    def report(self, plan_id: str | None = None, *, format: str = "html", private: bool = False) -> str:
+        """A plan as one HTML page, or a "markdown" summary. `private` shows files that only your checkout has."""
         from eventplan.views.report import render
 
         if format not in ("html", "markdown"):
             raise ValidationError(f'unknown format "{format}"', "use html or markdown.")
-        return render(*self._plans.find(plan_id), format)
+        if private and format == "markdown":
+            raise ValidationError("--private is for an HTML report", "leave it out: a summary holds no file's lines.")
+        return render(*self._plans.find(plan_id), format, private)
+
+
+def _work_in(
+    store: Store, plan: PlanState, resource: str | None, whole: Revision, path: str | Sequence[str]
+) -> Revision:
+    """The part of a change that lies in one resource, or in the project, and matches `path`."""
+    from eventplan.views.changeset import narrowed
+
+    if resource is not None and resource not in plan.settings.resources:
+        raise ValidationError(f'plan {plan.id} has no resource "{resource}"', "name one from its [resources].")
+    base, tree = (store.trees.split(side, resource) for side in whole)
+    return narrowed(store.trees, base, tree, path)
 
 
 def plans_of(project: Project) -> ProjectStore:

@@ -302,6 +302,18 @@ def test_edit_a_conflict(repo, page):
     assert (repo.line(2), repo.line(3), repo.line(4)) == ("line 2", "both", "line 4")
 
 
+def test_take_settles_only_the_file_of_its_card(repo, page):
+    repo.commit({"x": "old\n", "y": "old\n", "z": "old\n"})
+    repo.run({"format": "echo formatted | tee x y z", **{name: f"echo own > {name}" for name in "xyz"}})
+    open_page(page, repo)
+    expect(page.get_by_role("button", name="Take format")).to_have_count(3)
+    card = page.locator(".conflict", has=page.locator("code", has_text="y"))
+    card.get_by_role("button", name="Take format").press("Enter")
+    expect(page.get_by_role("button", name="Take format")).to_have_count(2)
+    wait_for(lambda: not repo.project.status().live)
+    assert [conflict["path"] for conflict in repo.project.status().to_json()["conflicts"]] == ["x", "z"]
+
+
 def test_compare_rivals_and_take_one(repo, page):
     rivals = {"short": {"run": edit(1, "1")}, "long": {"run": edit(1, "22")}}
     repo.run({"race": {"rivals": rivals, "score": "head -1 a.txt"}})

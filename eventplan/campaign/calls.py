@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 from eventplan.domain.campaigns import Action, CampaignState, RepositoryAdded, RepositorySkipped
 from eventplan.domain.errors import ValidationError
 from eventplan.domain.events import Fact, Repository
+from eventplan.domain.wording import some
 from eventplan.engine.opening import ProjectStore
 from eventplan.store.campaigns import find_campaign, load_campaign, no_campaigns, record
 from eventplan.store.location import find_root, find_store
@@ -37,7 +39,17 @@ Names = StrPath | Sequence[StrPath]
 
 
 def _listed(names: Names) -> list[str]:
-    return [os.fspath(names)] if isinstance(names, str | os.PathLike) else [os.fspath(name) for name in names]
+    """Only the default, (), stands for every repository. A list that came out empty must not."""
+    listed = [os.fspath(names)] if isinstance(names, str | os.PathLike) else [os.fspath(name) for name in names]
+    if "" in listed or (not listed and names != ()):
+        raise ValidationError("`repo` is empty", "name a repository, or leave it out.")
+    return listed
+
+
+def _require_filled(**given: object) -> None:
+    for name, value in given.items():
+        if value == "":
+            raise ValidationError(f"`{name}` is empty", "give it a value, or leave it out.")
 
 
 class Campaign:
@@ -46,6 +58,7 @@ class Campaign:
     """
 
     def __init__(self, path: StrPath = ".", *, store: StrPath | None = None) -> None:
+        _require_filled(store=store)
         self.root = find_root(path)
         self.store = find_store(self.root, store)
         self._plans = ProjectStore(self.root, self.store)
@@ -87,21 +100,24 @@ class Campaign:
         from eventplan.engine import clones, launch
         from eventplan.plan.schema import Plan
 
-        if [bool(repo), repos is not None, org is not None].count(True) != 1 or ((topic or match) and org is None):
+        _require_filled(plan=plan, repos=repos, org=org, topic=topic, match=match)
+        _require_filled(forge=forge, forge_url=forge_url, workers=workers)
+        names = _listed(repo)
+        if [bool(names), repos is not None, org is not None].count(True) != 1 or ((topic or match) and org is None):
             hint = "use --repo, --repos FILE or --org NAME. Only --org takes --topic and --match."
             raise ValidationError("say in one way which repositories the campaign is for", hint)
         if depth < 0:
             raise ValidationError("--depth cannot be negative", "0 is all of the history.")
         clones.clone_seconds()
         loaded = plan if isinstance(plan, Plan) else Plan.load(self._beside(plan))
-        with launch.cluster(None if dry_run else workers) as client:
+        with launch.cluster(workers) as client:
             created, assets = template.describe(loaded, self.root, params or {}, client)
             if org is not None:
                 found = finding.of_organisation(org, topic, match, forge, forge_url)
             elif repos is not None:
                 found = finding.named(finding.read_list(file := self._beside(repos)), file.parent, forge, forge_url)
             else:
-                found = finding.named(_listed(repo), Path(), forge, forge_url)
+                found = finding.named(names, Path(), forge, forge_url)
             skipped = [{"name": name, "reason": reason} for name, reason in found.skipped.items()]
             if dry_run:
                 rows = [RepositoryStatus(place.name, "queued") for place in found.places.values()]
@@ -131,6 +147,7 @@ class Campaign:
         from eventplan.campaign.working import CONCERNS, Work
         from eventplan.engine import launch
 
+        _require_filled(workers=workers)
         store, campaign_id = self._find(campaign_id)
         with subscribed(store.log.committed, campaign_id, on_event), store.driving(campaign_id, "campaign"):
             campaign = load_campaign(store, campaign_id)
@@ -208,6 +225,9 @@ class Campaign:
         """Push each result that is ready, and open or update its pull request."""
         from eventplan.domain.commands import Publish
 
+        _require_filled(forge=forge, forge_url=forge_url)
+        if draft:
+            _warn_of_open_ones(self.status(campaign_id, repo=repo))
         request = Publish(draft=draft, forge=forge, forge_url=forge_url)
         return self._work(campaign_id, repo, Action.PUBLISH, on_event, None, dry_run, request)
 
@@ -231,7 +251,9 @@ class Campaign:
         dry_run: bool = False,
         on_event: OnEvent | None = None,
     ) -> CampaignStatus:
-        """Merge each pull request that is at the commit which was checked, and has no failing or pending check."""
+        """Merge each pull request that the rule for merging allows: it is open and no draft, was checked on its base
+        as it is now, is green, has no request for changes, and needs no administrator.
+        """
         return self._work(campaign_id, repo, Action.MERGE, on_event, None, dry_run)
 
     def close(
@@ -265,6 +287,12 @@ def _create(store: Store, created: Fact, found: Found, branch: str | None, depth
     facts += [(RepositorySkipped(reason=reason), name) for name, reason in found.skipped.items()]
     record(store, campaign_id, CampaignState(), facts, wall_time())
     return campaign_id
+
+
+def _warn_of_open_ones(status: CampaignStatus) -> None:
+    if names := [one.name for one in status.repositories if one.url and one.state not in ("merged", "closed")]:
+        notice = "--draft is only for new pull requests. Those of %s are open already, and are not made drafts."
+        logging.getLogger("eventplan").warning(notice, some(names))
 
 
 def _require_a_forge(repository: Repository, request: Publish) -> None:

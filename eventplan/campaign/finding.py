@@ -1,5 +1,6 @@
 """Which repositories a campaign is for: paths, URLs, a list in a file, or an organisation on a forge."""
 
+import logging
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -14,6 +15,7 @@ from eventplan.delivery.forges.records import ForgeError, Listed
 from eventplan.delivery.remote import Address
 from eventplan.domain.campaigns import MAX_REPOSITORIES
 from eventplan.domain.errors import ConfigurationError, ValidationError
+from eventplan.domain.wording import some
 
 _MAX_LIST_BYTES = 16 << 20
 
@@ -89,7 +91,21 @@ def named(given: Iterable[str], folder: Path, forge: str | None, forge_url: str 
     found = Found()
     for one in given:
         found.add(_place(one, folder, forge, forge_url))
+    if forge or forge_url:
+        _require_forge_used(found, "--forge" if forge else "--forge-url")
     return found
+
+
+def _require_forge_used(found: Found, flag: str) -> None:
+    """A list may mix repositories of that forge with others, so those are only pointed out."""
+    elsewhere = [place.name for place in found.places.values() if place.site is None]
+    if not elsewhere:
+        return
+    message = f"{flag} does nothing for {some(elsewhere)}: not on that forge"
+    if len(elsewhere) == len(found.places):
+        hint = "leave it out; or give --forge KIND --forge-url URL, with each repository's URL or OWNER/NAME there."
+        raise ValidationError(message, hint)
+    logging.getLogger("eventplan").warning("%s.", message)
 
 
 def _listing(site: Site, owner: str) -> list[Listed]:

@@ -11,6 +11,7 @@ import typer
 from typer.core import TyperGroup
 
 from eventplan.domain.errors import ValidationError
+from eventplan.frontends.cli.arguments import require_clear
 from eventplan.frontends.cli.terminal import say
 from eventplan.frontends.project import Project
 
@@ -29,7 +30,12 @@ _TASKS = {
 }
 
 
-class _ByTask(TyperGroup):
+class _Commands(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if not ctx.resilient_parsing:  # the shell is completing a line that is half typed
+            require_clear(self, args)
+        return super().parse_args(ctx, args)
+
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         for task, names in _TASKS.items():
             with formatter.section(task):
@@ -41,7 +47,7 @@ class _ByTask(TyperGroup):
 
 app = typer.Typer(
     help="Split one change among sandboxed workers; merge, check, apply and audit the result.",
-    cls=_ByTask,
+    cls=_Commands,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -60,6 +66,12 @@ Apply = Annotated[bool, typer.Option("--apply", help="Apply the result if the pl
 Forge = Annotated[str | None, typer.Option(metavar="KIND", help="github, gitlab or gitea. Also EVENTPLAN_FORGE.")]
 ForgeUrl = Annotated[str | None, typer.Option(metavar="URL", help="The forge's address. Also EVENTPLAN_FORGE_URL.")]
 Params = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A parameter's value. Repeat it.")]
+Private = Annotated[
+    bool,
+    typer.Option(
+        "--private", help="Also what only your checkout has: untracked files, uncommitted edits, unpushed commits."
+    ),
+]
 Workers = Annotated[
     str | None, typer.Option(metavar="WHERE", help="dask://HOST:PORT, or dask for a local cluster. Default: here.")
 ]
@@ -101,6 +113,10 @@ def work_in(folder: str, store: str | None = None) -> None:
         raise ValidationError(f"cannot work in {folder}: {error.strerror}", "check the path after -C.") from None
     _chosen.clear()
     _chosen.update({"-C": folder, **({"--store": store} if store else {})})
+
+
+def has_chosen_store() -> bool:
+    return "--store" in _chosen
 
 
 def project() -> Project:

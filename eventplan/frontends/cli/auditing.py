@@ -1,12 +1,14 @@
 """Commands that examine, move or trim the record."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from eventplan.domain.errors import ValidationError
-from eventplan.frontends.cli.app import At, Json, PlanId, app, option, project
+from eventplan.domain.wording import count
+from eventplan.frontends.cli.app import At, Json, PlanId, Private, app, option, project
 from eventplan.frontends.cli.reading import show_event
 from eventplan.frontends.cli.terminal import columns, complain, one_line, say, say_json
 from eventplan.project import plans_of
@@ -61,6 +63,8 @@ def verify(
     elif result.ok:
         noun = "Campaign" if result.plan_id in plans_of(here).open().campaigns() else "Plan"
         say(f"{noun} {result.plan_id} verifies: {result.events} events, head {result.head}", "green")
+    if result.left_out:
+        say(f"The export left out {count(result.left_out, 'file')}, which could not be checked.", err=as_json)
     if result.projections_rebuilt:
         say("The projections were damaged, and have been rebuilt from the log.", err=True)
     if result.problem:
@@ -104,9 +108,10 @@ def why(
 def export(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")],
     plan_id: PlanId = None,
+    private: Private = False,
 ) -> None:
     """Write a plan or a campaign, with its trees and output, as one file."""
-    project().export(plan_id, output=output)
+    project().export(plan_id, output=output, private=private)
     say(f"Wrote {output}", err=True)
 
 
@@ -125,18 +130,26 @@ def gc(
     older_than_days: Annotated[
         float, typer.Option(metavar="N", min=0, max=36500, help="Only plans idle for this long.")
     ] = 30,
-    unapplied: Annotated[bool, typer.Option("--unapplied", help="Also plans that were never applied.")] = False,
+    unapplied: Annotated[
+        bool, typer.Option("--unapplied", help="Also plans that were never applied, or have an open pull request.")
+    ] = False,
+    last_copies: Annotated[
+        bool, typer.Option("--last-copies", help="Also plans that hold the last copy of a file of yours.")
+    ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do it. Without this, only say what would go.")] = False,
     as_json: Json = False,
 ) -> None:
     """Free the trees and output of old plans, and idle sandboxes."""
-    here = project()
-    result = here.gc(older_than_days=older_than_days, unapplied=unapplied, dry_run=True)
+    collect = partial(project().gc, older_than_days=older_than_days, unapplied=unapplied, last_copies=last_copies)
+    result = collect(dry_run=True)
     say(f"To go: {result.bytes:,} bytes, the idle sandboxes, and the files and output of these plans:", err=as_json)
     say("\n".join(f"  {plan_id}" for plan_id in result.plans) or "  (none)", err=as_json)
+    if result.kept:
+        say("Kept:", err=as_json)
+        say("\n".join(f"  {plan_id}  {reason}" for plan_id, reason in result.kept.items()), err=as_json)
     outcome = "Nothing was freed. Add --yes to free them; their events stay."
     if yes:
-        result = here.gc(older_than_days=older_than_days, unapplied=unapplied)
+        result = collect()
         outcome = (
             f"Freed {result.bytes:,} bytes." if result.freed else "A plan is running; the next gc frees the space."
         )

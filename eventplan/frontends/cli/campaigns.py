@@ -2,7 +2,7 @@
 
 import atexit
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -75,7 +75,9 @@ def run(
     depth: Annotated[int, option("N", "How many commits of history to clone; 0 for all.")] = 1,
     forge: Forge = None,
     forge_url: ForgeUrl = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the repositories.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only check the plan and the flags, and list the repositories.")
+    ] = False,
     workers: Workers = None,
     as_json: Json = False,
 ) -> None:
@@ -163,7 +165,7 @@ def sync(
 
 
 def _after_asking(
-    command: str, campaign_id: str | None, repo: list[str], dry_run: bool, yes: bool, as_json: bool
+    command: str, campaign_id: str | None, repo: Sequence[str], dry_run: bool, yes: bool, as_json: bool
 ) -> None:
     if sys.stdin.isatty() and not (yes or dry_run):
         planned = getattr(_campaigns(), command)(campaign_id, repo=repo, dry_run=True)
@@ -181,8 +183,8 @@ def _after_asking(
 def merge(
     campaign_id: Id = None, repo: Repo = None, dry_run: DryRun = False, yes: Yes = False, as_json: Json = False
 ) -> None:
-    """Merge the pull requests that have no failing or pending check."""
-    _after_asking("merge", campaign_id, repo or [], dry_run, yes, as_json)
+    """Merge each pull request that was checked on its base as it is now, is green, and has no request for changes."""
+    _after_asking("merge", campaign_id, repo or (), dry_run, yes, as_json)
 
 
 @group.command()
@@ -190,4 +192,4 @@ def close(
     campaign_id: Id = None, repo: Repo = None, dry_run: DryRun = False, yes: Yes = False, as_json: Json = False
 ) -> None:
     """Close the open pull requests."""
-    _after_asking("close", campaign_id, repo or [], dry_run, yes, as_json)
+    _after_asking("close", campaign_id, repo or (), dry_run, yes, as_json)

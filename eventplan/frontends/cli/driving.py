@@ -104,6 +104,8 @@ def run(
         raise ValidationError("a plan comes from one place", "give a plan file, or -c, or --goal.")
     if (goal is None) != (model is None) or (save and not goal):
         raise ValidationError("--goal and --model go together, and --save needs both", "add what is missing.")
+    if yes and goal is None:
+        raise ValidationError("--yes is for --goal", "leave it out: only a model's plan is asked about.")
     if save and save.exists():
         raise ValidationError(f"{save} already exists", "save to a new file.")
     if goal is not None and model is not None:
@@ -140,13 +142,26 @@ def resolve(
     plan_id: PlanId = None,
     rerun: Annotated[bool, typer.Option("--rerun", help="Run them again on top of what has merged.")] = False,
     take: Annotated[str | None, option("SUBPLAN", "Keep this subplan's lines where they collide.")] = None,
+    path: Annotated[
+        list[str] | None, option("FILE", "With --take: only this file, as status shows it. Repeat it.")
+    ] = None,
     edit: Annotated[bool, typer.Option("--edit", help="Open the files in $VISUAL or $EDITOR, in a sandbox.")] = False,
     agent: Annotated[str | None, option("NAME", "Have this agent settle them.")] = None,
     workers: Workers = None,
     as_json: Json = False,
 ) -> None:
     """Resolve conflicts, and carry the plan on."""
-    drive(Project.resolve, as_json, plan_id, rerun=rerun, take=take, edit=edit, agent=agent, workers=workers)
+    drive(
+        Project.resolve,
+        as_json,
+        plan_id,
+        rerun=rerun,
+        take=take,
+        path=path or (),
+        edit=edit,
+        agent=agent,
+        workers=workers,
+    )
 
 
 @app.command()

@@ -5,7 +5,19 @@ from typing import Annotated
 
 import typer
 
-from eventplan.frontends.cli.app import Json, Params, PlanFile, app, as_typed, load_plan, project, read_params, work_in
+from eventplan.domain.errors import ValidationError
+from eventplan.frontends.cli.app import (
+    Json,
+    Params,
+    PlanFile,
+    app,
+    as_typed,
+    has_chosen_store,
+    load_plan,
+    project,
+    read_params,
+    work_in,
+)
 from eventplan.frontends.cli.render import conclude
 from eventplan.frontends.cli.terminal import columns, one_line, say, say_json
 from eventplan.frontends.project import Project
@@ -25,6 +37,8 @@ def demo(
     """Make a small sample project and run its plan."""
     from eventplan.frontends.cli.progress import progress
 
+    if has_chosen_store():
+        raise ValidationError("the demo keeps its store in its own folder", "leave out --store.")
     sample = Project.demo(folder, campaign=campaign)
     say(f"Made a sample project in {sample.root}", err=True)
     work_in(str(sample.root), None if Project(sample.root).store == sample.store else str(sample.store))

@@ -1,8 +1,7 @@
 """Commands that show plans."""
 
 import sys
-from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -105,12 +104,10 @@ def diff(
 
     here = project()
     found = here.status(plan_id, at=at)
-    show = partial(
-        here.diff, found.id, subplan=subplan, at=at, resource=resource, attempt=attempt, rival=rival, path=path or ()
-    )
-    patch = show(stat=stat, name_only=name_only)
+    scope: dict[str, Any] = {"subplan": subplan, "at": at, "resource": resource, "attempt": attempt, "rival": rival}
+    patch = here.diff(found.id, path=path or (), stat=stat, name_only=name_only, **scope)
     if as_json:
-        changes = to_json(here.changes(found.id, subplan=subplan, at=at, attempt=attempt, rival=rival, path=path or ()))
+        changes = to_json(here.changes(found.id, path=path or (), **scope))
         return say_json(
             {**changes, "patch": patch.decode(errors="surrogateescape"), "conflicts": to_json(found.conflicts)}
         )

@@ -15,14 +15,14 @@ Rerun = Annotated[bool, typer.Option("--rerun", help="Run the affected subplans 
 
 @app.command()
 def drop(
-    subplan: Annotated[str, option("NAME", "A subplan, a foreach or a nested plan.")],
+    subplan: Annotated[list[str], option("NAME", "A subplan, a foreach or a nested plan. Repeat it.")],
     plan_id: PlanId = None,
-    restore: Annotated[bool, typer.Option("--restore", help="Bring it back.")] = False,
+    restore: Annotated[bool, typer.Option("--restore", help="Bring them back.")] = False,
     rerun: Rerun = False,
     workers: Workers = None,
     as_json: Json = False,
 ) -> None:
-    """Leave a subplan out, with all that needs it, and check the rest."""
+    """Leave subplans out, with all that needs them, and check the rest."""
     drive(Project.drop, as_json, plan_id, subplan=subplan, restore=restore, rerun=rerun, workers=workers)
 
 

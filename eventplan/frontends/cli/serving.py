@@ -5,8 +5,13 @@ from typing import Annotated
 
 import typer
 
-from eventplan.frontends.cli.app import PlanId, app, project
+from eventplan.domain.errors import ValidationError
+from eventplan.frontends.cli.app import PlanId, Private, app, project
 from eventplan.frontends.cli.terminal import say
+
+# How a report of each format begins, and what it holds near its beginning or its end.
+_REPORT_MARKS = (b"<!doctype html>", b"<title>eventplan</title>"), (b"## ", b"\nMade by eventplan, as plan ")
+_MARKS_WITHIN_BYTES = 4096
 
 
 @app.command()
@@ -19,17 +24,34 @@ def serve(
     project().serve(port=port, on_ready=say)
 
 
+def _may_be_replaced(path: Path) -> bool:
+    size = path.stat().st_size if path.is_file() else 0
+    if size == 0:
+        return True
+    with path.open("rb") as file:
+        beginning = file.read(_MARKS_WITHIN_BYTES)
+        file.seek(max(size - _MARKS_WITHIN_BYTES, 0))
+        end = file.read()
+    return any(beginning.startswith(first) and mark in beginning + end for first, mark in _REPORT_MARKS)
+
+
 @app.command()
 def report(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write; - for stdout.")],
     plan_id: PlanId = None,
     format: Annotated[str, typer.Option(metavar="NAME", help="html or markdown.")] = "html",
+    private: Private = False,
 ) -> None:
     """Write a plan as one HTML file, or as a Markdown summary."""
-    text = project().report(plan_id, format=format)
+    from eventplan.vcs.disk import private_file
+
+    text = project().report(plan_id, format=format, private=private)
     if str(output) == "-":
         return say(text.removesuffix("\n"))
-    output.write_text(text, encoding="utf-8", errors="backslashreplace")
+    if not _may_be_replaced(output):
+        raise ValidationError(f"{output} exists, and is no report of eventplan's", "name another file, or remove it.")
+    with private_file(output) as file:
+        file.write(text.encode(errors="backslashreplace"))
     say(f"Wrote {output}", err=True)
 
 

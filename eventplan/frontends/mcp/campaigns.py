@@ -5,6 +5,7 @@ from functools import partial
 from typing import Literal
 
 from eventplan.campaign.calls import Campaign
+from eventplan.domain.errors import ValidationError
 from eventplan.domain.ids import Record
 from eventplan.frontends.background import in_background
 from eventplan.frontends.mcp.paging import PAGE_CHARS, page
@@ -26,15 +27,21 @@ def _short(status: CampaignStatus, offset: int = 0) -> Record:
     }
 
 
+def _require_no_wait(wait_seconds: float, what: str) -> None:
+    if wait_seconds:
+        raise ValidationError(f"`wait_seconds` does nothing for {what}", "leave it out: the answer comes at the end.")
+
+
 class CampaignTools:
     def __init__(self, campaigns: Campaign, load: Callable[[str | None, str | None], Plan]) -> None:
         self._campaigns, self._load = campaigns, load
 
     def _begun(self, work: Callable[..., CampaignStatus], dry_run: bool, wait_seconds: float) -> Record:
         if dry_run:
+            _require_no_wait(wait_seconds, "a dry run")
             return _short(work(dry_run=True))
         campaign_id, thread = in_background(work)
-        thread.join(min(max(wait_seconds, 0), 600))
+        thread.join(min(wait_seconds, 600))
         return self.campaign_status(campaign_id)
 
     def campaign_run(
@@ -79,7 +86,10 @@ class CampaignTools:
     ) -> Record:
         """Retry the repositories that failed, resume those that were cut short, or cancel."""
         work = partial(getattr(self._campaigns, action), id, repo=repo or ())
-        return _short(work()) if action == "cancel" else self._begun(work, False, wait_seconds)
+        if action != "cancel":
+            return self._begun(work, False, wait_seconds)
+        _require_no_wait(wait_seconds, "cancel")
+        return _short(work())
 
     def campaign_land(
         self,
@@ -89,5 +99,8 @@ class CampaignTools:
         dry_run: bool = False,
         wait_seconds: float = 0,
     ) -> Record:
-        """Open a campaign's pull requests, bring them up to date, merge those that are green, or close them."""
+        """Open a campaign's pull requests, bring them up to date, merge them, or close them. Default: every `repo`.
+
+        merge takes only those that were checked on their base as it is now, are green, and have no request for changes.
+        """
         return self._begun(partial(getattr(self._campaigns, action), id, repo=repo or ()), dry_run, wait_seconds)

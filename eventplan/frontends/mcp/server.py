@@ -1,22 +1,20 @@
 """The tools that an agent gets. Each is one call on `Project`."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import partial
 from itertools import islice
 from typing import Any
 
-from mcp.server import MCPServer
-from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
 from eventplan.campaign.calls import Campaign
-from eventplan.domain.errors import EventplanError, ValidationError
+from eventplan.domain.errors import ValidationError
 from eventplan.frontends.background import in_background
 from eventplan.frontends.mcp.campaigns import CampaignTools
 from eventplan.frontends.mcp.paging import page
+from eventplan.frontends.mcp.strict import StrictServer, served
 from eventplan.plan import loading
 from eventplan.plan.schema import Plan
 from eventplan.project import Project
@@ -93,13 +91,18 @@ class _Tools(CampaignTools):
 
     def _started(self, drive: Callable[..., PlanStatus], wait_seconds: float, summary: bool = True) -> Answer:
         plan_id, thread = in_background(drive)
-        thread.join(min(max(wait_seconds, 0), 600))
+        thread.join(min(wait_seconds, 600))
         return self.status(plan_id, summary)
 
     def drop(
-        self, subplan: str, id: str | None = None, restore: bool = False, rerun: bool = False, wait_seconds: float = 0
+        self,
+        subplan: str | list[str],
+        id: str | None = None,
+        restore: bool = False,
+        rerun: bool = False,
+        wait_seconds: float = 0,
     ) -> Answer:
-        """Leave a subplan out, with all that needs it, or `restore` it. The checks then run again, as under run."""
+        """Leave out a subplan or a list of them, with all that needs them, or `restore` them. The checks run again."""
         return self._started(
             partial(self._project.drop, id, subplan=subplan, restore=restore, rerun=rerun), wait_seconds
         )
@@ -151,12 +154,14 @@ class _Tools(CampaignTools):
         status = self._project.status(id).to_json()
         if offset is None and limit is None:
             return _summary(status) if summary else status
+        if summary:
+            raise ValidationError("`summary` does not go with `offset` or `limit`", "a page has the counts too.")
         subplans, following = page(sorted(status["subplans"], key=lambda sub: sub["index"]), offset or 0, limit)
         return _summary(status) | {"subplans": subplans, "next_offset": following}
 
     def events(self, id: str | None = None, after: int = 0, limit: int = 200) -> Answer:
         """A plan's events past the position `after`. Pass the last position to get the next ones."""
-        return {"events": [event.to_json() for event in islice(self._project.events(id, after=after), max(limit, 0))]}
+        return {"events": [event.to_json() for event in islice(self._project.events(id, after=after), limit)]}
 
     def diff(
         self,
@@ -207,24 +212,12 @@ class _Tools(CampaignTools):
         return self._project.apply(id, branch=branch, squash=squash, update=update, signoff=signoff).to_json()
 
 
-def _served(tool: Callable[..., Answer]) -> Callable[..., Answer]:
-    @wraps(tool)
-    def call(**arguments: Any) -> Answer:
-        try:
-            # The protocol is strict UTF-8, which a file's name need not be.
-            answer: Answer = json.loads(json.dumps(tool(**arguments), ensure_ascii=False).encode(errors="replace"))
-        except EventplanError as error:
-            raise ToolError(f"{error}\nHint: {error.hint}" if error.hint else str(error)) from None
-        return answer
-
-    return call
-
-
 def serve(project: Project, allow_apply: bool, allow_publish: bool) -> None:
-    server, tools = MCPServer("eventplan", instructions=_INSTRUCTIONS, log_level="WARNING"), _Tools(project)
+    server = StrictServer("eventplan", instructions=_INSTRUCTIONS, log_level="WARNING")
+    tools = _Tools(project)
     writing = ["run", "cancel", "drop", "amend", "rebase", "campaign_run", "campaign_control"]
     writing += ["apply"] * allow_apply + ["publish", "campaign_land"] * allow_publish
     for name in (*_READING, *writing):
         hints = ToolAnnotations(read_only_hint=name in _READING)
-        server.tool(annotations=hints)(_served(getattr(tools, name)))
+        server.tool(annotations=hints)(served(getattr(tools, name)))
     server.run("stdio")

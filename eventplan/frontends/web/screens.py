@@ -96,9 +96,14 @@ class Screens:
             return self._review(plan_id).of_subplan(plan, sub := plan.find(name), attempt_meant(sub, None, rival))
 
     def _changes(self, store: Store, plan_id: str, query: QueryParams, at: int | None) -> Record:
+        if "rival" in query and "subplan" not in query:
+            raise ValidationError("`rival` needs `subplan`", "name the subplan whose rival it is.")
+        if "since" in query and ("subplan" in query or query["since"] != "1"):
+            raise ValidationError("`since` is for the whole plan, and is 1", "leave it out.")
         if store.is_collected(plan_id):
             return {"files": [], "hunks": [], "note": "gc has freed this plan's files."}
-        at = at or store.last_version(plan_id)
+        if at is None:
+            at = store.last_version(plan_id)
         files = self._files(plan_id, at, query.get("subplan"), query.get("rival"), "since" in query)
         if (index := number(query.get("file"), "file")) is None:
             return {"files": list(map(summary, files)), "at": at}
@@ -117,6 +122,8 @@ class Screens:
             if stored and not (len(stored) == 40 and stored.isalnum()):
                 raise ValidationError("stored must be a hash")
             key = AttemptKey(name, attempt) if name and attempt else None
+            if (name or attempt is not None) and (stored or key is None):
+                raise ValidationError("say in one way which output", "give `stored`, or `subplan` and `attempt`.")
             return json_answer(output_text(store, plan_id, key, stored))
         # Asked first, so that a plan which has just ended is never shown as abandoned.
         live = at is None and store.is_live(plan_id)

@@ -22,6 +22,7 @@ from eventplan.domain.errors import ConfigurationError, EventplanError
 from eventplan.frontends.web.actions import Actions
 from eventplan.frontends.web.answers import json_answer, refusal
 from eventplan.frontends.web.api import Api
+from eventplan.frontends.web.queries import KnownQuery
 from eventplan.frontends.web.screens import Screens
 from eventplan.project import Project
 from eventplan.views.page.view import page, resource
@@ -68,25 +69,36 @@ def _listen(project: Project, port: int) -> socket.socket:
         raise ConfigurationError(f"cannot listen on port {port}: {error.strerror}", "choose another --port.") from None
 
 
+def _route(path: str, endpoint: Callable[..., object], method: str = "GET") -> Route:
+    return Route(path, endpoint, methods=[method], middleware=[Middleware(KnownQuery, path=path)])
+
+
+def routes(project: Project, screens: Screens) -> list[Route]:
+    api = Api(project)
+    actions = Actions(project)
+    html = page()
+    return [
+        _route("/", lambda _: HTMLResponse(html)),
+        _route("/api/v1/plans", api.plans),
+        _route("/api/v1/plans/{id}", api.plan),
+        _route("/api/v1/plans/{id}/{what}", api.plan),
+        _route("/api/v1/plans/{id}/{what}", actions.on_plan, "POST"),
+        _route("/api/v1/campaigns/{id}", api.campaign),
+        _route("/api/v1/campaigns/{id}/publish", actions.publish_campaign, "POST"),
+        _route("/page/list", screens.listing),
+        _route("/page/plans/{id}/{what}", screens.plan),
+        _route("/page/campaigns/{id}/{what}", screens.campaign),
+    ]
+
+
 def serve(project: Project, port: int, on_ready: Callable[[str], object]) -> None:
     listener = _listen(project, port)
     # Sockets inherit this. Without it, each answer's body waits 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     port, token = listener.getsockname()[1], os.environ.get("EVENTPLAN_TOKEN") or secrets.token_urlsafe(24)
-    api, actions, screens, html = Api(project), Actions(project), Screens(project), page()
+    screens = Screens(project)
     app = Starlette(
-        routes=[
-            Route("/", lambda _: HTMLResponse(html)),
-            Route("/api/v1/plans", api.plans),
-            Route("/api/v1/plans/{id}", api.plan),
-            Route("/api/v1/plans/{id}/{what}", api.plan),
-            Route("/api/v1/plans/{id}/{what}", actions.on_plan, methods=["POST"]),
-            Route("/api/v1/campaigns/{id}", api.campaign),
-            Route("/api/v1/campaigns/{id}/publish", actions.publish_campaign, methods=["POST"]),
-            Route("/page/list", screens.listing),
-            Route("/page/plans/{id}/{what}", screens.plan),
-            Route("/page/campaigns/{id}/{what}", screens.campaign),
-        ],
+        routes=routes(project, screens),
         middleware=[Middleware(_Guard, port=port, token=token)],
         exception_handlers={EventplanError: refusal, HTTPException: refusal},
     )

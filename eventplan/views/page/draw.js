@@ -130,7 +130,7 @@ const MARKED = /^<{7} ours\r?\n([^]*?)^\|{7} base\r?\n([^]*?)^={7}\r?\n([^]*?)^>
 // `marked` is the whole file between markers, where the server could make that.
 function drawConflict(conflict, marked, take) {
   const who = (names) => el("div", { class: "who" }, names.length > 0 ? el("span", {}, joined(names.map((name) => subplanLink(name)))) : "merged so far",
-    take && names.length > 0 && button("Take", () => take(names.at(-1)), { "aria-label": `Take ${names.at(-1)}` }));
+    take && names.length > 0 && button("Take", () => take(names.at(-1), conflict.path), { "aria-label": `Take ${names.at(-1)}` }));
   const cell = (text, kind) => el("pre", { class: kind }, text || "(no lines)");
   const around = (lines) => lines.length > 0 && el("pre", { class: "around" }, lines.join(""));
   const parts = marked?.split(MARKED) ?? [];

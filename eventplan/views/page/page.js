@@ -87,7 +87,7 @@ async function drawConflicts() {
   const key = [status.id, status.conflicts, status.discarded, actions];
   if (drawn.get("conflicts") === JSON.stringify(key)) return;
   const files = await Promise.all(owners.slice(0, 5).map(([name]) => source.conflicts(status.id, status.version, name)));
-  const take = actions.includes("resolve") && ((name) => act("resolve", { take: name }));
+  const take = actions.includes("resolve") && ((name, path) => act("resolve", { take: name, path }));
   show("conflicts", key, () => [
     paged(owners.map((owner, n) => [...owner, files[n] ?? []]), ([name, conflicts, marked]) => el("section", {},
       el("div", { class: "heading" }, el("h2", {}, `Conflicts of ${name}`),
@@ -112,7 +112,9 @@ function drawDetails(sub) {
   show("details", [sub, chosen, actions], () => drawSubplanDetails(sub, amendment ? chosen : attempt?.number, choose, subplanButtons(sub)));
   if (amendment) return [`Output of ${chosen}`, { stored: amendment.output }];
   if (sub.cached) return ["Output", { stored: sub.source.output }];
-  return attempt && [`Output of attempt ${attempt.number}`, { stored: attempt.output, subplan: sub.name, attempt: attempt.number }];
+  if (!attempt) return null;
+  const which = attempt.output ? { stored: attempt.output } : { subplan: sub.name, attempt: attempt.number };
+  return [`Output of attempt ${attempt.number}`, which];
 }
 
 const withoutColours = (text) => text.replace(/\x1b\[[0-9;?]*[A-Za-z]/g, "").replace(/\r\n?/g, "\n");

@@ -81,7 +81,7 @@ const REVISED = { drop: "the drop of", restore: "the return of", amend: "the ame
 async function drawChanges(sub) {
   const { status, revised, actions } = view;
   const { rival, since } = place();
-  const scope = { at: status.version, subplan: sub?.name, rival: sub && rival, since: !sub && revised && since };
+  const scope = { at: status.version, subplan: sub?.name, rival: sub && rival, since: !sub && revised && since ? 1 : null };
   show("scope", [scope, revised, actions, sub?.state, sub?.winner], () => [
     toggle("Whole plan", !sub && !scope.since, () => go({ subplan: null, rival: null, since: null })),
     revised && toggle(`Since ${REVISED[revised.why]} ${shorten(revised.subplan ?? "", 30)}`.trim(), scope.since, () => go({ subplan: null, rival: null, since: 1 })),

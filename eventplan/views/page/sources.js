@@ -50,7 +50,7 @@ function serverSource(reached) {
     conflicts: (id, at, subplan) => of(id, "conflicts", { at, subplan }),
     text: (id, at, subplan, path) => of(id, "text", { at, subplan, path }),
     output: (id, query) => of(id, "output", query),
-    search: (id, words) => of(id, "search", { words }),
+    search: (id, words) => of(id, "search", { words: words || null }),
     verify: (id) => ask(`/api/v1/plans/${part(id)}/verify`),
     act: (id, action, body) => ask(`/api/v1/plans/${part(id)}/${action}`, {}, body),
     campaign: (id, what) => ask(`/page/campaigns/${part(id)}/${what}`),
