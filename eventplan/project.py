@@ -6,7 +6,6 @@ The engine is imported inside the methods that drive a plan, so that reading one
 from __future__ import annotations
 
 import builtins
-import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -377,15 +376,10 @@ class Project:
         request = Publish(branch, remote=remote, draft=draft, forge=forge, forge_url=forge_url)
         store, plan_id = self._plans.find(plan_id, writing=True)
         describe = partial(markdown, store.trees)
-        if draft or dry_run:
-            planned = preview(store, plan_id, request, describe)
-            if draft and planned.action == "update":
-                notice = "--draft is only for a new pull request. %s is open already, and is not made a draft."
-                logging.getLogger("eventplan").warning(notice, planned.url)
         if not dry_run:
             return self._status(publish(store, plan_id, request, describe))
         status = self.status(plan_id)
-        status.preview = asdict(planned)
+        status.preview = asdict(preview(store, plan_id, request, describe))
         return status
 
     def undo(self, plan_id: str | None = None) -> PlanStatus:

@@ -36,3 +36,18 @@ def m002_imports(db: Database) -> None:
     """An imported plan belongs to the checkout that imported it. That is no event, so its chain stays as it came."""
     db.create_table("imports", {"plan_id": str, "checkout": str, "folder": str}, pk="plan_id")
     db.execute("PRAGMA user_version = 2")
+
+
+@migrations()
+def m003_privacy(db: Database) -> None:
+    """Facts about this store's own copy of things, which no export carries."""
+    # Where in a stored file a secret's value lies.
+    db.create_table("secrets", {"object": str, "name": str, "start": int, "size": int}, pk=("object", "name"))
+    # Files that an imported plan names, and that its export left out.
+    db.create_table("withheld", {"object": str}, pk="object")
+    # The events up to each of these versions were made elsewhere.
+    db.create_table("foreign_events", {"plan_id": str, "version": int}, pk="plan_id")
+    db.execute(
+        "INSERT INTO foreign_events SELECT plan_id, max(version) FROM events JOIN imports USING (plan_id) GROUP BY 1"
+    )
+    db.execute("PRAGMA user_version = 3")

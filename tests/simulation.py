@@ -31,11 +31,11 @@ _STRATEGY = ev.StrategizeComplete(decisions=[ev.Decision(id="d", text="d", paren
 class RememberingMerger(Merger):
     """Examples repeat the same few collisions, and each costs a git process."""
 
-    def merge(self, tree, pending, base, theirs, favor=None):
-        ours = TREES.write(tree, pending)
-        key = self._strategy, favor, tuple((path, *pair, TREES.file(ours, path)) for path, pair in theirs.items())
-        if key not in _MERGES:
-            _MERGES[key] = super().merge(tree, pending, base, theirs, favor)
+    def merge(self, tree, pending, base, theirs, favor=None, taken=None):
+        ours, taken = TREES.write(tree, pending), taken or {}
+        sides = tuple((path, *pair, TREES.file(ours, path), taken.get(path)) for path, pair in theirs.items())
+        if (key := (self._strategy, favor, sides)) not in _MERGES:
+            _MERGES[key] = super().merge(tree, pending, base, theirs, favor, taken)
         return copy.deepcopy(_MERGES[key])
 
 
@@ -153,17 +153,14 @@ class World:
                 return _STRATEGY
             case fx.OpenWorkers():
                 return []
-            case fx.MergeRevision(tree, pending, revision, resolutions, side):
-                merge = merger.merge_revision(tree, pending, revision, resolutions, side)
-                return merger.remember(tree, pending, revision, merge, side) if side else merge
+            case fx.MergeRevision(tree, pending, revision, resolutions, sides):
+                return merger.taking(tree, pending, revision, resolutions, sides)
             case fx.EditConflicts(tree, pending, revision):
                 merger = RememberingMerger(TREES)
                 merge = merger.merge_revision(tree, pending, revision, favor=Side.THEIRS)
                 return merger.remember(tree, pending, revision, merge, Side.EDIT)
-            case fx.CarryAmendment(tree, amendment, resolutions, side):
-                merger = RememberingMerger(TREES)
-                merge = merger.merge_revision(tree, Pending(), amendment, resolutions, side)
-                merge = merger.remember(tree, Pending(), amendment, merge, side) if side else merge
+            case fx.CarryAmendment(tree, amendment, resolutions, sides):
+                merge = RememberingMerger(TREES).taking(tree, Pending(), amendment, resolutions, sides)
                 return fx.Carry(merge, TREES.write(tree, merge.changes))
             case fx.EditRevision(revision):
                 return appended(revision.tree, "y", "user")

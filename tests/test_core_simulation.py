@@ -78,7 +78,7 @@ configs = st.fixed_dictionaries(
 groups = st.sampled_from([None, None, "s0", "s1", "s2"])
 names, paths = st.sampled_from(["s0", "s0", "s1", "s2", "s0/o", "repair[1]"]), st.sampled_from(["fix", "x", "s0"])
 revisions = st.one_of(
-    st.builds(cmd.Drop, names, st.booleans(), st.booleans()),
+    st.builds(cmd.Drop, st.tuples(names) | st.tuples(names, names), st.booleans(), st.booleans()),
     st.builds(cmd.Amend, names, st.just(Amending.COMMAND), paths, st.booleans()),
     st.builds(cmd.Amend, names, st.just(Amending.EDIT), st.none(), st.booleans()),
     st.builds(cmd.Amend, names, st.just(Amending.TAKE), st.sampled_from("ac"), st.booleans()),

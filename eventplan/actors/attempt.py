@@ -22,8 +22,9 @@ from eventplan.domain.errors import ConfigurationError, SandboxError, Validation
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import BlobId, Record, TreeId
 from eventplan.domain.patterns import forbidden
+from eventplan.domain.secrets import TOKEN_VARIABLES
 from eventplan.domain.wording import some
-from eventplan.domain.work import CallFunction, Confinement, ForgeKind, PromptAgent, RunCommand
+from eventplan.domain.work import CallFunction, Confinement, PromptAgent, RunCommand
 from eventplan.plan.schema import MAX_FILE_BYTES
 from eventplan.sandbox.layers import Layer
 from eventplan.sandbox.processes import Command, Exit, Stopper
@@ -63,8 +64,9 @@ class AttemptRun:
             stopper,
         )
         self._env = environment_for(job.env, job.secrets)
-        secrets = *job.secrets, *(kind.token_variable for kind in ForgeKind)
-        self._masker = Masker(self._env.get(name, "") for name in secrets)
+        # A token that it is not given may still reach it in another variable, or in a file.
+        tokens = [os.environ[name].strip() for name in TOKEN_VARIABLES if name in os.environ]
+        self._masker = Masker([*tokens, *(self._env.get(name, "") for name in job.secrets)])
         self._act = act
         self._noted: Failure | None = None
         # A mount that the command said it could not remove.
@@ -153,6 +155,8 @@ class AttemptRun:
         self._tell(Began(job.key))
         if command := self._main_command(held, spawn):
             ended.failure, ended.tree = self._run_main(held, command)
+            if job.spec.inputs is not None:
+                ended.rewritten = held.rewritten(job.tree, ended.tree)
         if ended.failure is None and (job.protect or job.spec.writes):
             ended.failure = forbidden(trees.diff(job.tree, ended.tree), job.protect, job.spec.writes)
         if ended.failure is None and job.spec.keep:

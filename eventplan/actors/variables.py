@@ -1,9 +1,10 @@
 """The environment of a job's commands, and the files that its variables name."""
 
 from eventplan.actors.job import Job
-from eventplan.domain.work import ForgeKind
+from eventplan.domain.secrets import TOKEN_VARIABLES
 from eventplan.sandbox.sandboxes import SandboxSet
 from eventplan.sandbox.strategies import CHANGED
+from eventplan.vcs.credentials import without_credentials
 from eventplan.vcs.disk import write_tree
 from eventplan.vcs.git import clean_environment
 from eventplan.vcs.trees import Trees
@@ -16,10 +17,10 @@ _NOT_INHERITED = tuple(
 
 
 def environment_for(own: dict[str, str], secrets: list[str]) -> dict[str, str]:
-    inherited = clean_environment()
-    # A campaign runs the code of hundreds of repositories, and its token can write to them all.
-    for name in {kind.token_variable for kind in ForgeKind} - {*secrets} if "EVENTPLAN_REPOSITORY" in own else ():
-        inherited.pop(name, None)
+    inherited = without_credentials(clean_environment(), secrets)
+    for name in TOKEN_VARIABLES:
+        if name not in secrets:
+            inherited.pop(name, None)
     for name in [name for name in inherited if name in _NOT_INHERITED or name.startswith("EVENTPLAN_PARAM_")]:
         del inherited[name]
     return inherited | own

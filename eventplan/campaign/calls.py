@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -14,7 +13,6 @@ from msgspec.structs import replace
 from eventplan.domain.campaigns import Action, CampaignState, RepositoryAdded, RepositorySkipped
 from eventplan.domain.errors import ValidationError
 from eventplan.domain.events import Fact, Repository
-from eventplan.domain.wording import some
 from eventplan.engine.opening import ProjectStore
 from eventplan.store.campaigns import find_campaign, load_campaign, no_campaigns, record
 from eventplan.store.location import find_root, find_store
@@ -226,8 +224,6 @@ class Campaign:
         from eventplan.domain.commands import Publish
 
         _require_filled(forge=forge, forge_url=forge_url)
-        if draft:
-            _warn_of_open_ones(self.status(campaign_id, repo=repo))
         request = Publish(draft=draft, forge=forge, forge_url=forge_url)
         return self._work(campaign_id, repo, Action.PUBLISH, on_event, None, dry_run, request)
 
@@ -287,12 +283,6 @@ def _create(store: Store, created: Fact, found: Found, branch: str | None, depth
     facts += [(RepositorySkipped(reason=reason), name) for name, reason in found.skipped.items()]
     record(store, campaign_id, CampaignState(), facts, wall_time())
     return campaign_id
-
-
-def _warn_of_open_ones(status: CampaignStatus) -> None:
-    if names := [one.name for one in status.repositories if one.url and one.state not in ("merged", "closed")]:
-        notice = "--draft is only for new pull requests. Those of %s are open already, and are not made drafts."
-        logging.getLogger("eventplan").warning(notice, some(names))
 
 
 def _require_a_forge(repository: Repository, request: Publish) -> None:

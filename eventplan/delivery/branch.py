@@ -6,20 +6,22 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from eventplan.delivery.messages import commits_of, whole_message, with_trailers
-from eventplan.delivery.ownership import require_own
+from eventplan.delivery.lineage import CHANGE, WORK, committed_mark, work_in
+from eventplan.delivery.messages import commits_of, inert, whole_message, with_trailers
+from eventplan.delivery.ownership import commits_on, require_own
 from eventplan.delivery.staging import Staging
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Candidate, Patch, display_path, split_path
-from eventplan.domain.commands import Deliver, Publish
+from eventplan.domain.commands import Deliver
 from eventplan.domain.conflicts import conflicts_of, places
 from eventplan.domain.errors import MergeConflictError, PlanError, ValidationError
 from eventplan.domain.ids import EMPTY, Changes, TreeId
 from eventplan.domain.moves import command
 from eventplan.domain.state import PlanState
 from eventplan.sandbox.boundaries import Boundaries
+from eventplan.store.secrets import added_secrets, known_secrets
 from eventplan.store.store import Store
-from eventplan.vcs.commits import commit_named, head_of, is_ancestor
+from eventplan.vcs.commits import commit_named, head_of, is_ancestor, moved_to
 from eventplan.vcs.git import git, run_git, split
 from eventplan.vcs.merge.merger import Merger
 from eventplan.vcs.snapshot import is_checkout
@@ -38,11 +40,10 @@ class Step(NamedTuple):
 
 
 class Start(NamedTuple):
-    """The commit that a branch starts at, its files, and the user's files with their uncommitted edits."""
+    """The commit that a branch starts at, and its files."""
 
     commit: str | None
     files: TreeId
-    edited: TreeId
 
 
 class Outline(NamedTuple):
@@ -51,6 +52,12 @@ class Outline(NamedTuple):
     start: Start
     steps: list[Step]
     tree: TreeId
+
+
+def starts_at(root: Path, commit: str, start: str | None) -> bool:
+    """Whether nothing but eventplan's own commits lies between the two."""
+    commits = commits_on(root, commit, *filter(None, [start]))
+    return bool(commits) and all(one.is_sealed for one in commits) and commits[-1].parents == (start or "")
 
 
 def made_already(root: Path, plan: PlanState, request: Deliver, tree: TreeId) -> ev.ApplyStarted | None:
@@ -90,45 +97,66 @@ def check_name(root: Path, branch: str) -> None:
         raise ValidationError(f'"{branch}" cannot be a branch\'s name', "choose another.")
 
 
-def outline(store: Store, boundaries: Boundaries, plan: PlanState, request: Deliver, merger: Merger) -> Outline:
+def outline(
+    store: Store, boundaries: Boundaries, plan: PlanState, request: Deliver, merger: Merger, onto: str | None = None
+) -> Outline:
+    """The plan's change alone: on the commit that it started at, or `onto` another."""
     root, trees = boundaries.root, store.trees
-    start, steps = _start(store, boundaries, plan), _steps(trees, plan, request.squash)
-    touched = {path for step in steps for path in step.changes}
-    _refuse_other_repositories(root, start.commit, touched)
-    # Otherwise the user's own edits to these files would be put down to a subplan.
-    own = Step("Uncommitted edits that the plan started from", {})
-    folders = {parent for path in touched for parent in parents_of(path)}
-    # They are not published: no one has said that they may be seen.
-    for path, (_, new) in ({} if isinstance(request, Publish) else trees.diff(start.files, start.edited)).items():
-        in_the_way = path in folders or not touched.isdisjoint(parents_of(path))
-        if (path in touched or in_the_way) and new == trees.file(plan.base, path):
-            own.changes[path] = new
-    carried, tree = _carried(trees, merger, plan, trees.write(start.files, own.changes), steps)
-    return Outline(start, [own, *carried], tree)
+    start, steps = _start(store, boundaries, plan, onto), _steps(trees, plan, request.squash)
+    _refuse_other_repositories(root, start.commit, {path for step in steps for path in step.changes})
+    carried, tree = _carried(trees, merger, plan, start, steps)
+    _refuse_secrets(store, plan, start.files, carried)
+    return Outline(start, carried, tree)
+
+
+def _refuse_secrets(store: Store, plan: PlanState, files: TreeId, steps: list[Step]) -> None:
+    """In any commit, since one that a later commit takes out again is still in the history."""
+    if not (secrets := known_secrets(store, plan)):
+        return
+    trees, latest = store.trees, Changes()
+    for message, changes, names in steps:
+        diff = {path: (latest.get(path, trees.file(files, path)), new) for path, new in changes.items()}
+        latest |= changes
+        found = [(display_path(path), one.name) for path, one in added_secrets(trees, secrets, diff)]
+        if name := secrets.named_in([message, [path for path, new in changes.items() if new]]):
+            found.append(("a file's name or a commit's message", name))
+        for place, name in found:
+            mend = command("amend", plan, "--subplan", names[0] if len(names) == 1 else "NAME", "--edit")
+            hint = f"nothing was committed. Take it out with `{mend}`, or drop that subplan."
+            raise PlanError(secrets.masked(f"cannot make the branch: {place} holds the value of {name}"), hint)
 
 
 def make_commits(root: Path, trees: Trees, plan: PlanState, outlined: Outline, signoff: bool) -> str:
     """Write the commits, and return the last. No ref names them yet."""
     start, result = outlined.start, trees.write(plan.tree, plan.pending)
-    if start.commit and plan.ref is None and start.commit != head_of(root):
+    if start.commit and plan.ref is None and start.commit == plan.origin.commit != head_of(root):
         moved = "HEAD has moved since the plan started. The branch starts where the plan did, at %s."
         logging.getLogger("eventplan").warning(moved, start.commit[:12])
+    marks = {CHANGE: committed_mark(root, plan, start.commit), WORK: " ".join(sorted(work_in(plan)))}
+    lineage = [f"{key}: {value}" for key, value in marks.items() if value]
     with Staging(root, trees, start.commit, start.files, (plan.base, result)) as staging:
         for message, changes, names in outlined.steps:
             trailers = [staging.sign_off()] if signoff else []
-            trailers += [f"Eventplan-Plan: {plan.id}", *(f"Eventplan-Subplan: {name}" for name in names[:_NAMED])]
-            staging.commit(changes, with_trailers(message, [*trailers, f"Eventplan-Head: {plan.head}"]))
+            trailers.append(f"Eventplan-Plan: {plan.id}")
+            trailers += [f"Eventplan-Subplan: {inert(name)}" for name in names[:_NAMED]]
+            trailers += [*lineage, f"Eventplan-Head: {plan.head}"]
+            staging.commit(changes, with_trailers(message, trailers))
     if staging.head is None:
         raise PlanError("the plan changed nothing, and there is no commit for a branch to name", "make a first commit.")
     return staging.head
 
 
-def _start(store: Store, boundaries: Boundaries, plan: PlanState) -> Start:
+def _start(store: Store, boundaries: Boundaries, plan: PlanState, onto: str | None) -> Start:
     _, recorded, files = plan.origin
     if recorded and files and commit_named(boundaries.root, recorded):
-        return Start(recorded, files, plan.base)
-    head, now = head_of(boundaries.root), boundaries.snapshot(store)
-    return Start(head, boundaries.without_edits(store, head, now) if head else EMPTY, now)
+        start = Start(recorded, files)
+    elif head := head_of(boundaries.root):
+        start = Start(head, boundaries.without_edits(store, head, boundaries.snapshot(store)))
+    else:
+        start = Start(None, EMPTY)
+    if onto is None or onto == start.commit:
+        return start
+    return Start(onto, moved_to(store.trees, boundaries.root, start.commit, start.files, onto))
 
 
 def _steps(trees: Trees, plan: PlanState, squash: bool) -> list[Step]:
@@ -146,20 +174,20 @@ def _steps(trees: Trees, plan: PlanState, squash: bool) -> list[Step]:
 
 
 def _carried(
-    trees: Trees, merger: Merger, plan: PlanState, onto: TreeId, steps: list[Step]
+    trees: Trees, merger: Merger, plan: PlanState, start: Start, steps: list[Step]
 ) -> tuple[list[Step], TreeId]:
-    """The steps merged three ways so that they count from `onto`, and the tree that they end in."""
+    """The steps merged three ways so that they count from `start`, and the tree that they end in."""
     patches, base = [], plan.base
     for _, changes, _ in steps:
         patches.append(Patch(base, {path: (trees.file(base, path), new) for path, new in changes.items()}))
         base = trees.write(base, changes)
-    tree, merges, stuck = merger.evaluate(Candidate(onto, patches))
+    tree, merges, stuck = merger.evaluate(Candidate(start.files, patches))
     if stuck is not None:
         conflicts = conflicts_of(merges[stuck].conflicts)
-        message = f"cannot make the branch: what is committed collides with the plan in {places(conflicts)}"
-        hint = (
-            f"nothing was changed. Run `{command('rebase', plan, '--onto', 'HEAD')}`, or commit your edits and rebase."
-        )
+        message = f"cannot make the branch: in {places(conflicts)}, the plan builds on what only your checkout has"
+        onto = "HEAD" if start.commit in (None, plan.origin.commit) else (start.commit or "")[:12]
+        again = command("rebase", plan, "--onto", onto, "--rerun")
+        hint = f"nothing was changed. Run `{again}`; or commit and push your own work, and rebase."
         raise MergeConflictError(message, hint, conflicts)
     return [step._replace(changes=merge.changes) for step, merge in zip(steps, merges, strict=True)], tree
 

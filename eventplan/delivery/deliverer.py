@@ -7,7 +7,10 @@ from os.path import relpath
 from pathlib import Path
 from typing import TypedDict
 
+from msgspec.structs import replace
+
 from eventplan.delivery import branch, files
+from eventplan.delivery.ownership import require_no_loss
 from eventplan.delivery.pull_request import Describe, Preview, Publisher
 from eventplan.delivery.remote import default_remote
 from eventplan.delivery.userfiles import Journal, UserFiles
@@ -95,7 +98,7 @@ class Deliverer:
             return self._prepare_files(request, tree)
         branch.check_name(self._here.root, request.branch)
         if isinstance(request, Publish):
-            return self._prepare_pull_request(request, request.branch, tree)
+            return self._prepare_pull_request(request, tree)
         return self._prepare_branch(request, request.branch, tree)
 
     def _prepare_files(self, request: Deliver, tree: TreeId) -> Landing | None:
@@ -124,6 +127,9 @@ class Deliverer:
             branch.require_free(root, name, "choose another name, or add --update if eventplan made it.")
         outline = branch.outline(self._store, self._boundaries(), plan, request, self._merger)
         replaces = branch.replaceable(root, plan, name, outline.start.commit)
+        if replaces:
+            known = [outline.start.commit] if outline.start.commit else []
+            require_no_loss(self._store, plan, replaces, known, f'the branch "{name}"')
         if request.must_check(plan, outline.tree):
             return _to_check(outline)
         commit = branch.make_commits(root, self._store.trees, plan, outline, request.signoff)
@@ -133,10 +139,11 @@ class Deliverer:
         """All that publishing can learn without writing. None if there is nothing to publish."""
         if tree == self._plan.base:
             return None
-        self._publisher = self._publisher or Publisher(self._here.root, self._plan, request, self._describe)
+        self._publisher = self._publisher or Publisher(self._store, self._plan, request, self._describe)
         if ended := self._publisher.look(tree):
             return ended
-        outline = branch.outline(self._store, self._boundaries(), self._plan, request, self._merger)
+        onto = self._publisher.start()
+        outline = branch.outline(self._store, self._boundaries(), self._plan, request, self._merger, onto)
         if outline.tree == outline.start.files:
             return None
         self._publisher.require_own_branch(outline.start.commit)
@@ -147,19 +154,22 @@ class Deliverer:
         if not isinstance(found := self._look(request, self._plan.tree), tuple):
             return Preview("nothing", branch=request.branch, url=found.url if found else None)
         publisher, outline = found
-        branch.replaceable(self._here.root, self._plan, request.branch or "", outline.start.commit)
+        branch.replaceable(self._here.root, self._plan, publisher.branch, outline.start.commit)
         return publisher.preview(outline.tree if self._plan.is_checked(outline.tree) else None)
 
-    def _prepare_pull_request(self, request: Publish, name: str, tree: TreeId) -> Landing | ev.PullRequestEnded | None:
+    def _prepare_pull_request(self, request: Publish, tree: TreeId) -> Landing | ev.PullRequestEnded | None:
         if not isinstance(found := self._look(request, tree), tuple):
             return found
         root, plan, (publisher, outline) = self._here.root, self._plan, found
-        replaces = branch.replaceable(root, plan, name, outline.start.commit)
+        request = replace(request, branch=publisher.branch)
+        replaces = branch.replaceable(root, plan, publisher.branch, outline.start.commit)
         if request.must_check(plan, outline.tree):
             return _to_check(outline)
         made = branch.made_already(root, plan, request, tree)
         commit = made.commit if made and made.landed == outline.tree else None
-        commit = commit or branch.make_commits(root, self._store.trees, plan, outline, request.signoff)
+        # Unpushed commits that undo each other leave the same files.
+        if not (commit and branch.starts_at(root, commit, outline.start.commit)):
+            commit = branch.make_commits(root, self._store.trees, plan, outline, request.signoff)
         if commit == outline.start.commit or publisher.is_published(
             commit := publisher.commit_to_push(outline.start.commit, commit)
         ):

@@ -11,6 +11,20 @@ from eventplan.domain.work import CallFunction, PromptAgent, describe_work
 
 SUBJECT_CHARS = 72
 _TRAILER = re.compile(r"[\w-]+: .*")
+# The places just inside @name, #1, !1, GH-1, the address of an issue, and [skip ci].
+_LIVE = re.compile(
+    r"""(?<=(?<![^\W_])@)(?=\w)
+    | (?<=[#!])(?=\d)
+    | (?<=\bGH-)(?=\d)
+    | (?:(?<=/issues/)|(?<=/pull/)|(?<=/pulls/)|(?<=/merge_requests/)|(?<=/work_items/))(?=\d)
+    | (?<=\[)(?=(?:skip|no)[ _-](?:ci|actions)\]|(?:ci|actions)[ _-]skip\])""",
+    re.VERBOSE | re.IGNORECASE,
+)
+
+
+def inert(text: str) -> str:
+    """Text that was not written for a forge. A space of no width keeps it from notifying, closing or skipping."""
+    return _LIVE.sub("\u200b", text)
 
 
 def _short(text: str) -> str:
@@ -43,7 +57,7 @@ def _described(plan: PlanState, sub: Subplan) -> str:
     elif text not in subject:
         paragraphs += ["Made by:", textwrap.indent(text, "    ")]
     paragraphs += [f"Amended {' '.join(one.describe().split())}" for one in plan.amendments.get(sub.name, ())]
-    return "\n\n".join(paragraphs)
+    return inert("\n\n".join(paragraphs))
 
 
 def _own_name(plan: PlanState) -> str | None:
@@ -61,7 +75,7 @@ def whole_message(plan: PlanState, subs: Sequence[Subplan]) -> str:
         return messages[0]
     subjects = [message.partition("\n")[0] for message in messages]
     title = _own_name(plan) or (f"{subjects[0][:50]}, and {count(len(subjects) - 1, 'other change')}" if subs else "")
-    return f"{_short(title or plan.created.name)}\n\n" + "\n".join(f"- {subject}" for subject in subjects)
+    return f"{inert(_short(title or plan.created.name))}\n\n" + "\n".join(f"- {subject}" for subject in subjects)
 
 
 def commits_of(plan: PlanState, squash: bool) -> list[tuple[str, list[Subplan]]]:
@@ -78,7 +92,7 @@ def _message(plan: PlanState, sub: Subplan, alone: bool) -> str:
     if sub.spec.message or not plan.settings.message:
         return sub.spec.message or _described(plan, sub)
     subject, newline, body = plan.settings.message.strip().partition("\n")
-    return f"{subject.rstrip()}{f' ({sub.name})' * (not alone)}{newline}{body}"
+    return f"{subject.rstrip()}{f' ({inert(sub.name)})' * (not alone)}{newline}{body}"
 
 
 def with_trailers(message: str, trailers: Sequence[str]) -> str:

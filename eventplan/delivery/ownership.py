@@ -7,8 +7,10 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
+from eventplan.delivery.lineage import Maker, work_in, work_known_to
 from eventplan.domain.errors import MergeConflictError
 from eventplan.domain.state import PlanState
+from eventplan.store.store import Store
 from eventplan.vcs.git import git
 
 _SEAL = "Eventplan-Seal"
@@ -33,7 +35,7 @@ class Commit(NamedTuple):
     @property
     def substance(self) -> tuple[str, str]:
         """What is the same when another run makes the same change."""
-        return self.tree, re.sub(r"(?m)^Eventplan-.*\n", "", self.message)
+        return self.tree, re.sub(r"(?m)^Eventplan-(?!Work: |Change: ).*\n", "", self.message)
 
 
 def commits_on(root: Path, tip: str, *known: str) -> list[Commit]:
@@ -47,8 +49,12 @@ def commits_on(root: Path, tip: str, *known: str) -> list[Commit]:
     return commits
 
 
+def _is_recorded(plan: PlanState, commit: str) -> bool:
+    return any(one.journal and one.journal.commit == commit for one in plan.deliveries)
+
+
 def require_own(root: Path, plan: PlanState, tip: str, known: list[str], where: str, may_be_empty: bool) -> None:
-    if any(one.journal and one.journal.commit == tip for one in plan.deliveries):
+    if _is_recorded(plan, tip):
         return
     commits = commits_on(root, tip, *known)
     foreign = next((commit for commit in commits if not commit.is_sealed), None)
@@ -60,3 +66,23 @@ def require_own(root: Path, plan: PlanState, tip: str, known: list[str], where: 
             f'{where} has a commit that eventplan did not make, or that was changed: {foreign.id[:12]} "{subject}"'
         )
         raise MergeConflictError(message, "it was left as it is. Name another branch with --branch.")
+
+
+def require_no_loss(store: Store, plan: PlanState, tip: str, known: list[str], where: str) -> None:
+    """eventplan's own commits may hold what a person did in another plan, or in another copy of this one."""
+    if _is_recorded(plan, tip):
+        return
+    if not (commits := commits_on(store.root, tip, *known)):
+        return
+    maker = Maker.of(commits[0].message)
+    there = maker.plan_as_it_was(store)
+    work = maker.work | work_in(there) if there else maker.work
+    hint = "it was left as it is. Carry on from the plan that made it, or name another branch with --branch."
+    if work - work_known_to(plan):
+        raise MergeConflictError(f"{where} holds an amendment or a resolution that this plan lacks", hint)
+    if maker.plan == plan.id and there is None and not _has_made(plan, commits[0].tree):
+        raise MergeConflictError(f"{where} was changed from another copy of this plan", hint)
+
+
+def _has_made(plan: PlanState, tree: str) -> bool:
+    return tree == plan.tree or any(one.journal and one.journal.git_tree == tree for one in plan.deliveries)

@@ -4,21 +4,22 @@ import logging
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 from eventplan.delivery.forges.choosing import Site
 from eventplan.delivery.forges.records import MAX_TITLE_CHARS, ForgeError, PullRequest
+from eventplan.delivery.lineage import CHANGE, Maker, committed_mark, source_of
 from eventplan.delivery.messages import whole_message
-from eventplan.delivery.ownership import commits_on, require_own
+from eventplan.delivery.ownership import commits_on, require_no_loss, require_own
 from eventplan.delivery.remote import Address, Remote, pushed_meanwhile, token_options
 from eventplan.domain import events as ev
+from eventplan.domain.campaigns import has_open_pull_request, published_to
 from eventplan.domain.commands import Publish
 from eventplan.domain.errors import ConfigurationError, PlanError, ValidationError
 from eventplan.domain.events import PullRequestState
 from eventplan.domain.ids import TreeId
 from eventplan.domain.state import PlanState
-from eventplan.domain.wording import count
-from eventplan.vcs.git import commits_between
+from eventplan.store.store import Store, short_hash
+from eventplan.vcs.commits import is_ancestor, is_within, merge_base
 
 # The report of a plan, on the tree that lands, in at most so many characters.
 Describe = Callable[[PlanState, TreeId | None, int], str]
@@ -26,6 +27,11 @@ Describe = Callable[[PlanState, TreeId | None, int], str]
 _BEGIN, _END = "<!-- eventplan -->", "<!-- /eventplan -->"
 _REPORT_CHARS = 4000
 _log = logging.getLogger("eventplan")
+
+
+def _title_mark(title: str | None) -> str:
+    """Says which title eventplan gave. With None, a pattern for any."""
+    return f"<!-- Eventplan-Title: {'[0-9a-f]+' if title is None else short_hash(title)} -->"
 
 
 @dataclass(frozen=True)
@@ -44,22 +50,27 @@ class Preview:
 class Publisher:
     """Making one refuses whatever can be known to fail, before anything is checked or pushed."""
 
-    def __init__(self, root: Path, plan: PlanState, request: Publish, describe: Describe) -> None:
+    def __init__(self, store: Store, plan: PlanState, request: Publish, describe: Describe) -> None:
         assert request.branch is not None
-        self._root, self._plan, self._describe, self._branch = root, plan, describe, request.branch
-        self._wanted, self._draft = plan.settings.pull_request, request.draft or plan.settings.pull_request.draft
-        self.remote = Remote.named(root, request.remote)
+        self._store, self._root, self._plan, self._describe = store, store.root, plan, describe
+        self._branch, self._may_rename = request.branch, not request.named
+        self._wanted, self._asked_for_a_draft = plan.settings.pull_request, request.draft
+        self.remote = Remote.named(self._root, request.remote)
         addresses = list(map(Address.of, self.remote.urls))
         self._site = Site.choose(request.forge, request.forge_url, addresses)
         self._forge = self._site.connect(paced=bool(plan.created.repository))
         self.remote.attended = plan.created.repository is None
         self.close = self._forge.client.close
-        self.remote.options = token_options(Address.of(self._site.url).site or "", self._site.kind.token_variable)
+        self.remote.options = token_options(Address.of(self._site.web_url).site or "", self._site.kind.token_variable)
         self._name, default_branch = self._writable_repository(self._site.repository_at(addresses))
-        self._base = self._wanted.base or default_branch or ""
+        self._default_branch, earlier = default_branch, published_to(plan)
+        self._draft = request.draft or self._wanted.draft or bool(earlier and earlier.draft)
+        # A pull request keeps its base when the default branch is switched.
+        kept = earlier.base if earlier and has_open_pull_request(plan) else None
+        self._base = kept or self._wanted.base or default_branch or ""
         if self._branch in (self._base, default_branch):
             raise ValidationError(f'"{self._branch}" is a branch to merge into', "name another with --branch.")
-        self._room = self._forge.max_body_chars - len(self._wanted.body or "") - 100
+        self._room = self._forge.max_body_chars - len(self._wanted.body or "") - 200
         if self._room < _REPORT_CHARS:
             limit = self._forge.max_body_chars - _REPORT_CHARS
             raise ValidationError(
@@ -67,6 +78,11 @@ class Publisher:
             )
         self._found: PullRequest | None = None
         self._tips: dict[str, str] = {}
+        self._mark: str | None = None
+
+    @property
+    def branch(self) -> str:
+        return self._branch
 
     def _writable_repository(self, name: str) -> tuple[str, str | None]:
         try:
@@ -82,38 +98,89 @@ class Publisher:
 
     def look(self, tree: TreeId) -> ev.PullRequestEnded | None:
         """How the pull request has ended, if that leaves nothing to do."""
-        self._found = found = self._forge.find(self._name, self._branch, self._base)
-        if found is None or found.state is PullRequestState.OPEN:
+        self._read_the_remote()
+        self._mark = committed_mark(self._root, self._plan, self.start())
+        if self._may_rename:
+            self._may_rename = False
+            self._choose_a_branch()
+        if (found := self._found) is None:
             return None
         own = [one for one in self._plan.deliveries if one.journal and one.journal.tree == tree]
-        if found.state is PullRequestState.MERGED and not any(
+        state = found.state
+        if state is PullRequestState.OPEN and self._asked_for_a_draft and not found.draft:
+            self._asked_for_a_draft = False
+            _log.warning(
+                "--draft is only for a new pull request. %s is open already, and is not made a draft.", found.url
+            )
+        if state is PullRequestState.OPEN:
+            commits = [one.started.commit or "" for one in own if one.url == found.url]
+            if not any(is_within(self._root, commit, self._base_tip()) for commit in commits[-1:]):
+                return None
+            state = PullRequestState.MERGED
+        if state is PullRequestState.MERGED and not any(
             one.url == found.url or one.started.commit == found.head for one in own
         ):
             return None
-        return ev.PullRequestEnded(branch=self._branch, url=found.url, state=found.state)
+        return ev.PullRequestEnded(branch=self._branch, url=found.url, state=state)
 
-    def require_own_branch(self, start: str | None) -> None:
+    def _read_the_remote(self) -> None:
+        self._found = found = self._forge.find(self._name, self._branch, self._base)
+        # Whatever the branch holds beside the plan's change would reach the base that the pull request has now.
+        if found and found.state is PullRequestState.OPEN and found.base:
+            self._base = found.base
         self._tips = self.remote.tips(self._branch, self._base)
         if self._base not in self._tips:
             hint = "push that branch first, or set `base` under [pull_request]."
             raise PlanError(f'the remote "{self.remote.name}" has no branch "{self._base}" to merge into', hint)
+        for branch, tip in self._tips.items():
+            if not self.remote.fetch(branch, tip):
+                raise pushed_meanwhile(self.remote.name, branch)
+
+    def _choose_a_branch(self) -> None:
+        """A name that was made up from the plan's may be another change's too."""
+        plain, base = self._branch, self._base
+        own = f"{plain}-{(self._mark or short_hash((self._store.identity, source_of(self._plan))))[:8]}"
+        if self._is_another_changes() or self.remote.tips(own):
+            self._branch, self._base = own, self._wanted.base or self._default_branch or base
+            self._read_the_remote()
+
+    def _is_another_changes(self) -> bool:
+        found, tip = self._found, self._tips.get(self._branch)
+        if found and found.state is PullRequestState.MERGED and tip in (None, found.head):
+            return False
+        texts = [found.body] if found else []
+        if tip:
+            texts += [one.message for one in commits_on(self._root, tip, self._base_tip())]
+        elif found is None:
+            return False
+        return not any(Maker.of(text).is_the_same_change(self._store, self._plan, self._mark) for text in texts)
+
+    def start(self) -> str:
+        """The commit that the branch starts at. Any that the base lacks would be published with it."""
+        tip, commit = self._base_tip(), self._plan.origin.commit
+        if commit and is_ancestor(self._root, commit, tip):
+            return commit
+        # Where it started last time, so that publishing again does not restart CI whenever the base has moved.
+        for one in self._plan.landed(ev.DeliveryKind.PULL_REQUEST)[-1:]:
+            if one.base == self._plan.base and (before := merge_base(self._root, one.started.commit or "", tip)):
+                return before
+        return tip
+
+    def require_own_branch(self, start: str | None) -> None:
         if (tip := self._tips.get(self._branch)) is None:
             return
-        if not self.remote.fetch(self._branch, tip):
-            raise pushed_meanwhile(self.remote.name, self._branch)
         # What has been merged is safe, whoever wrote it.
         if not (self._found and self._found.state is PullRequestState.MERGED and self._found.head == tip):
             known = [commit for commit in (start, self._base_tip()) if commit]
             where = f'the branch "{self._branch}" of "{self.remote.name}"'
             require_own(self._root, self._plan, tip, known, where, may_be_empty=False)
+            require_no_loss(self._store, self._plan, tip, known, where)
 
-    def _base_tip(self) -> str | None:
-        return tip if self.remote.fetch(self._base, tip := self._tips[self._base]) else None
+    def _base_tip(self) -> str:
+        return self._tips[self._base]
 
     def commit_to_push(self, start: str | None, commit: str) -> str:
         """The one that is there already, if it makes the same change: a push would only restart CI and reviews."""
-        if start and (base := self._base_tip()) and (extra := commits_between(self._root, base, start)):
-            _log.warning('The pull request also holds %s that "%s" lacks.', count(extra, "earlier commit"), self._base)
         if start is None or (tip := self._tips.get(self._branch)) is None:
             return commit
         there, here = commits_on(self._root, tip, start), commits_on(self._root, commit, start)
@@ -124,7 +191,9 @@ class Publisher:
         last = next((one for one in reversed(self._plan.deliveries) if one.branch == self._branch), None)
         found, pushed = self._found, self._tips.get(self._branch) == commit
         is_open = found and found.state is PullRequestState.OPEN and last and last.url == found.url
-        return bool(pushed and is_open and last and last.is_complete and last.started.commit == commit)
+        if not (pushed and is_open and last and last.is_complete and last.started.pull_request):
+            return False
+        return last.started.commit == commit and last.started.pull_request.base == self._base
 
     def target(self) -> ev.PullRequestTarget:
         return ev.PullRequestTarget(
@@ -139,9 +208,11 @@ class Publisher:
     def _words(self, landed: TreeId | None) -> tuple[str, str]:
         plan, subs = self._plan, [sub for sub in self._plan.in_merge_order() if sub.changes]
         title = " ".join((self._wanted.title or whole_message(plan, subs).partition("\n")[0]).split())
-        parts = _BEGIN, self._wanted.body, self._describe(plan, landed, self._room), _END
+        title = title[:MAX_TITLE_CHARS].encode(errors="replace").decode().strip()
+        marks = _title_mark(title), self._mark and f"<!-- {CHANGE}: {self._mark} -->"
+        parts = _BEGIN, self._wanted.body, self._describe(plan, landed, self._room), *marks, _END
         body = "\n\n".join(part.strip() for part in parts if part)
-        return title[:MAX_TITLE_CHARS].encode(errors="replace").decode(), body.encode(errors="replace").decode()
+        return title, body.encode(errors="replace").decode()
 
     def preview(self, landed: TreeId | None) -> Preview:
         url = self._found.url if self._found and self._found.state is PullRequestState.OPEN else None
@@ -179,6 +250,9 @@ class Publisher:
             prefix = next(
                 (one for one in self._forge.draft_prefixes if found.title.lower().startswith(one.lower())), ""
             )
+            written = re.findall(_title_mark(None), ours[0])
+            if written and written[-1] != _title_mark(found.title[len(prefix) :].strip()):
+                title = found.title[len(prefix) :]  # a person has changed it
             body = found.body[: ours.start()] + body + found.body[ours.end() :]
             self._forge.update(self._name, found.number, prefix + title, body[: self._forge.max_body_chars])
 

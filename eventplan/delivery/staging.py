@@ -50,7 +50,7 @@ class Staging:
         for role in ("AUTHOR", "COMMITTER"):
             if run_git(root, "var", f"GIT_{role}_IDENT").returncode:
                 self._env |= {f"GIT_{role}_{key}": value for key, value in _ANONYMOUS.items()}
-        settings = ["core.safecrlf=false", "core.ignoreStat=false", *_filter_settings(root)]
+        settings = ["core.safecrlf=false", "core.ignoreStat=false", "core.ignoreCase=false", *_filter_settings(root)]
         self._signing = run_git(root, "config", "--type=bool", "commit.gpgSign").stdout.strip() == b"true"
         self._options = [*SCRATCH_INDEX, *(word for setting in settings for word in ("-c", setting))]
         self._git("read-tree", self.head or "--empty")

@@ -54,11 +54,23 @@ def _rename(source: str, target: str, flag: int) -> bool:
     raise OSError(number, os.strerror(number), target)
 
 
+def _move_by_link(source: str, target: str) -> None:
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.ENOTSUP):
+            raise
+        # A disk with no hard links, such as exFAT. The name is at least taken in one step.
+        os.close(os.open(target, os.O_CREAT | os.O_EXCL))
+        os.replace(source, target)
+    else:
+        os.unlink(source)
+
+
 def _move_if_free(source: str, target: str) -> bool:
     try:
         if not _rename(source, target, _NO_REPLACE):
-            os.link(source, target, follow_symlinks=False)
-            os.unlink(source)
+            _move_by_link(source, target)
     except FileExistsError:
         return False
     return True

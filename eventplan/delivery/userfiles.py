@@ -3,7 +3,9 @@
 import errno
 import os
 import stat
-from collections.abc import Iterator, Mapping
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -46,6 +48,8 @@ class UserFiles:
         self._store, self._trees, self._boundaries = store, store.trees, boundaries
         self.root = boundaries.root
         self._folders = cache(self._way_down)
+        # Names that another in the same change differs from only in case. A disk may take them for one.
+        self._twins: set[str] = set()
 
     def _real(self, path: str) -> str:
         folder, _, name = path.rpartition("/")
@@ -69,7 +73,17 @@ class UserFiles:
 
     def _stat(self, path: str) -> os.stat_result | None:
         """Never through a link: a path below one does not exist."""
-        return None if self._blocking_parent(path) else lstat(self._real(path))
+        return None if self._is_its_twin(path) or self._blocking_parent(path) else lstat(self._real(path))
+
+    def _is_its_twin(self, path: str) -> bool:
+        """Whether a disk could only give, for this path, what is there under another spelling."""
+        for part in sorted(self._twins.intersection([path, *parents_of(path)])) if self._twins else ():
+            folder, name = os.path.split(self._real(part))
+            # By the listing alone. A disk that is once asked for the other spelling may go on answering to it.
+            with suppress(FileNotFoundError, NotADirectoryError):
+                if name not in os.listdir(folder):
+                    return True
+        return False
 
     def _kept(self, path: str) -> str | None:
         info = self._stat(path)
@@ -79,7 +93,9 @@ class UserFiles:
         """Merge `wanted`, a change to the tree `base`, onto the files. Returns the journal, or the collisions."""
         # Only named, not kept: what stands in a plan's way may be an ignored file.
         is_hidden = cache(lambda folder: self._blocking_parent(f"{folder}/" if folder else ""))
-        current = {p: None if is_hidden(p.rpartition("/")[0]) else entry_at(self._real(p)) for p in wanted}
+        self._twins = _twins(wanted)
+        absent = {path for path in wanted if self._is_its_twin(path) or is_hidden(path.rpartition("/")[0])}
+        current = {path: None if path in absent else entry_at(self._real(path)) for path in wanted}
         wanted = {path: pair for path, pair in wanted.items() if current[path] != pair[1]}
         edited = [path for path, (old, _) in wanted.items() if current[path] != old]
         if created := [path for path in edited if wanted[path][0] is None]:
@@ -127,6 +143,8 @@ class UserFiles:
 
     def _is_blocked(self, path: str, after: Changes) -> bool:
         """Whether something that is to stay stands where the file must go."""
+        if self._is_its_twin(path):
+            return False
         if parent := self._blocking_parent(path):
             return after.get(parent, "stays") is not None
         info = lstat(real := Path(self._real(path)))
@@ -139,6 +157,9 @@ class UserFiles:
     def write(self, before: Changes, after: Changes, permissions: dict[str, int], kept_folders: list[str]) -> None:
         """Each file changes in one step, so after a crash it is either as it was or as it should be."""
         deleted = [path for path, entry in after.items() if entry is None]
+        # A file that only moves stays as closed to others as it was.
+        moved = {before[path]: stat.S_IMODE(info.st_mode) for path in deleted if (info := self._stat(path))}
+        permissions = {p: moved[new] for p, new in after.items() if new in moved and not before[p]} | permissions
         written: list[str] = []
         self._swap_all(before, dict.fromkeys(deleted), written)
         self.prune(deleted, kept_folders)
@@ -210,6 +231,17 @@ class UserFiles:
             if self._stat(folder):
                 with suppress(OSError):  # it is not empty, or not a folder
                     os.rmdir(self._real(folder))
+
+
+def _twins(paths: Iterable[str]) -> set[str]:
+    names = {*paths}
+    names.update(
+        parent for folder in {path.rpartition("/")[0] for path in names} for parent in parents_of(f"{folder}/")
+    )
+    spellings = defaultdict(list)
+    for name in names:
+        spellings[unicodedata.normalize("NFD", name).casefold()].append(name)
+    return {name for same in spellings.values() if len(same) > 1 for name in same}
 
 
 def _collision(path: str, kind: str) -> Collision:

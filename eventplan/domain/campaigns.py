@@ -10,6 +10,7 @@ from eventplan.domain.ids import TreeId
 from eventplan.domain.machines import SAME, IllegalMoveError, Lifecycle, Row
 from eventplan.domain.moves import needs_runner
 from eventplan.domain.state import Delivery, DeliveryState, PlanState, Stage, SubplanState
+from eventplan.domain.wording import some
 
 MAX_REPOSITORIES = 10_000
 
@@ -177,11 +178,35 @@ def last_pull_request(plan: PlanState) -> Delivery | None:
     return next((one for one in reversed(plan.deliveries) if one.url), None)
 
 
+def published_to(plan: PlanState) -> ev.PullRequestTarget | None:
+    """Where its pull request is, or was about to be opened."""
+    targets = (one.started.pull_request for one in reversed(plan.deliveries) if one.journal)
+    return next(filter(None, targets), None)
+
+
+def has_open_pull_request(plan: PlanState) -> bool:
+    """As last seen."""
+    return any(one.url and one.state is DeliveryState.COMPLETE for one in plan.deliveries)
+
+
 def published(plan: PlanState) -> Delivery | None:
     """The delivery that gave the pull request the plan's present result."""
     last = last_pull_request(plan)
     current = last and last.journal and (last.started.tree, last.base) == (plan.tree, plan.base)
     return last if current and plan.has_passed else None
+
+
+def _failing_as_merged(plan: PlanState) -> list[str]:
+    return plan.unproven_on(plan.merging.tree) if plan.merging and plan.merging.merged else []
+
+
+def merged_otherwise(plan: PlanState) -> str | None:
+    """What to say if the forge merged other files than were checked, as when the base moved at the last moment."""
+    if plan.merging is None or not plan.merging.merged:
+        return None
+    failing = _failing_as_merged(plan)
+    verdict = f"Checks fail there: {some(failing)}" if failing else "The checks pass there too."
+    return f"It was merged as {plan.merging.commit[:12]}, with other files than had been checked. {verdict}"
 
 
 def _cause(plan: PlanState) -> str:
@@ -197,6 +222,7 @@ def report_on(plan: PlanState) -> RepositoryReported:
     last, error = last_pull_request(plan), None
     if last and last.state in (DeliveryState.MERGED, DeliveryState.CLOSED):
         state = RepositoryState(last.state.value)
+        error = merged_otherwise(plan) if _failing_as_merged(plan) else None
     elif not plan.has_passed and (plan.stage is Stage.NEW or needs_runner(plan.stage.value)):
         state = RepositoryState.QUEUED
     elif not plan.has_passed:

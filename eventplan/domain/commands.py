@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Amending, Kept, Revision, Standing
+from eventplan.domain.candidates import Amending, Kept, Origin, Revision, Standing
 from eventplan.domain.effects import Question
 from eventplan.domain.failure import Failure
 from eventplan.domain.ids import BlobId, Changes, JobKey, Record, TreeId
@@ -58,10 +58,12 @@ class Resolve(Request, frozen=True):
     agent: Spec | None = None
     # A subplan, and its colliding files as the user has already edited them.
     edit: tuple[str, Changes] | None = None
+    # As users see them. With none, `take` holds for every file in which that subplan collides.
+    paths: tuple[str, ...] = ()
 
 
 class Drop(Request, frozen=True):
-    group: str
+    groups: tuple[str, ...]
     restore: bool = False
     rerun: bool = False
 
@@ -110,6 +112,8 @@ class Publish(Deliver, frozen=True):
     draft: bool = False
     forge: str | None = None
     forge_url: str | None = None
+    # False where `branch` was made up from the plan's name, which other people's plans may have too.
+    named: bool = True
 
     @property
     def kind(self) -> ev.DeliveryKind:
@@ -120,6 +124,13 @@ class NoteEnding(Request, frozen=True):
     """The forge was seen to have closed or merged the pull request."""
 
     ended: ev.PullRequestEnded
+
+
+class CheckPullRequest(Request, frozen=True):
+    """`origin` is the pull request's base, as it is on the forge."""
+
+    checking: ev.PullRequestChecking
+    origin: Origin
 
 
 class Undo(Request, frozen=True):
@@ -177,6 +188,7 @@ class Ended:
     rival: str | None = None
     score: float | None = None
     standing: Standing | None = None
+    rewritten: list[str] | None = None
 
 
 class Answer(NamedTuple):

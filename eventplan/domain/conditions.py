@@ -33,6 +33,12 @@ def checking_a_delivery(plan: PlanState, *_: object) -> bool:
     return plan.delivery is not None and plan.delivery.state is DeliveryState.CHECKING
 
 
+def checking_what_lands(plan: PlanState, _: Subplan | None, fact: ev.Fact | None) -> bool:
+    """neither a delivery nor a pull request is being checked"""
+    of_a_merge = isinstance(fact, ev.CheckComplete) and plan.merging is not None and plan.merging.tree == fact.tree
+    return of_a_merge or checking_a_delivery(plan)
+
+
 def not_writing(plan: PlanState, *_: object) -> bool:
     """it is being applied"""
     return plan.delivery is None or checking_a_delivery(plan)
@@ -71,7 +77,7 @@ def reopened(plan: PlanState, *_: object) -> bool:
 
 def has_earlier_result(_: PlanState, sub: Subplan | None, __: object) -> bool:
     """it has no result from an earlier candidate"""
-    return sub is not None and sub.carried and not sub.merged
+    return sub is not None and (sub.carried or sub.shelved) and not sub.merged
 
 
 def just_amended(_: PlanState, sub: Subplan | None, __: object) -> bool:

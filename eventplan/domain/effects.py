@@ -72,13 +72,13 @@ class EndLeftovers(Question[None]):
 
 
 class MergeRevision(Question[Merge]):
-    """With `side`, collisions are settled that way, and the answer holds the resolution."""
+    """With `sides`, collisions at those paths are settled so. If that leaves none, the answer holds the resolution."""
 
     tree: TreeId
     pending: Pending
     revision: Revision
     resolutions: Mapping[str, Resolution]
-    side: Side | None = None
+    sides: Mapping[str, Side] | None = None
 
 
 class EditConflicts(Question[Merge]):
@@ -90,6 +90,8 @@ class EditConflicts(Question[Merge]):
     edited: TreeId | None = None
     # Or only the files that differ from the merge with markers.
     files: Changes | None = None
+    # Collisions for which a side was chosen before.
+    sides: Mapping[str, Side] | None = None
 
 
 class Marked(NamedTuple):
@@ -103,6 +105,7 @@ class MarkConflicts(Question[Marked]):
     tree: TreeId
     pending: Pending
     revision: Revision
+    sides: Mapping[str, Side] | None = None
 
 
 class EditRevision(Question[TreeId]):
@@ -117,12 +120,12 @@ class Carry(NamedTuple):
 
 
 class CarryAmendment(Question[Carry]):
-    """Merge an amendment by lines onto a new result, whatever the plan's strategy. `side` settles collisions."""
+    """Merge an amendment by lines onto a new result, whatever the plan's strategy. `sides` settle collisions."""
 
     tree: TreeId
     amendment: Revision
     resolutions: Mapping[str, Resolution]
-    side: Side | None = None
+    sides: Mapping[str, Side] | None = None
 
 
 class Evaluate(Question[Evaluation]):

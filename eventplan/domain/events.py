@@ -360,6 +360,15 @@ class PullRequestEnded(Fact, frozen=True, kw_only=True):
     state: PullRequestState
 
 
+class PullRequestChecking(Fact, frozen=True, kw_only=True):
+    """The checks are to run on a pull request as it would be merged now, or, if it is `merged`, as it was."""
+
+    url: str
+    tree: TreeId
+    commit: str
+    merged: bool
+
+
 class ApplyErrored(Fact, frozen=True, kw_only=True):
     """The apply was rolled back."""
 
@@ -446,6 +455,7 @@ class AttemptPassed(EndingFact, frozen=True, kw_only=True):
     key: str | None
     spawn: BlobId | None
     kept: Kept | None
+    rewritten: list[str] | None = None
 
 
 class SubplanCompleted(EndingFact, frozen=True, kw_only=True):
@@ -457,6 +467,8 @@ class SubplanCompleted(EndingFact, frozen=True, kw_only=True):
     tool_calls: list[Record] | None = None
     kept: Kept | None = None
     rival: str | None = None
+    # With `inputs`: the files that it wrote and left as they were.
+    rewritten: list[str] | None = None
 
 
 class SubplanReused(EndingFact, frozen=True, kw_only=True):
@@ -468,6 +480,7 @@ class SubplanReused(EndingFact, frozen=True, kw_only=True):
     source: Source
     kept: Kept | None = None
     rival: str | None = None
+    rewritten: list[str] | None = None
 
 
 class SubplanErrored(EndingFact, frozen=True, kw_only=True):
@@ -495,10 +508,11 @@ class SubplanCancelRequested(Fact, frozen=True):
 
 
 class SubplanCancelled(EndingFact, frozen=True, kw_only=True):
-    """It will not run or merge. `blocked_by` is the dependency that failed."""
+    """It will not run or merge. `blocked_by` is the dependency that failed. A `finished` one keeps its result."""
 
     error: str
     blocked_by: str | None = None
+    finished: bool = False
 
 
 class SubplanRetried(Fact, frozen=True, kw_only=True):
@@ -557,6 +571,13 @@ class SubplanMerged(Fact, frozen=True, kw_only=True):
     resolution: Side | None = None
     settled: Resolution | None = None
     driven: list[str] = []
+
+
+class CollisionsTaken(Fact, frozen=True, kw_only=True):
+    """A side was chosen for some of the files in which it collides. It waits for the others."""
+
+    sides: dict[str, Side]
+    conflicts: list[Collision]
 
 
 class SubplanConflicted(Fact, frozen=True, kw_only=True):

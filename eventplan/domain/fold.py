@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Amending, Origin, Pending, Revision
+from eventplan.domain.candidates import Amending, Amendment, Origin, Pending, Revision
 from eventplan.domain.chain import Envelope, Event
 from eventplan.domain.failure import Failure
 from eventplan.domain.ids import TreeId
@@ -86,7 +86,7 @@ def _fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
         case ev.ResolverRan():
             plan.resolvers.append(fact)
         case ev.CheckComplete():
-            plan.verdicts.setdefault(fact.tree, {})[fact.command] = Verdict(fact)
+            plan.verdicts.setdefault(fact.tree, {})[fact.command] = Verdict(fact, event.version)
         case ev.CulpritsFound():
             plan.checks[fact.command].culprits = fact
         case ev.ExecuteComplete():
@@ -99,6 +99,8 @@ def _fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
             plan.error, plan.cancelling = None, False
             plan.verdicts.pop(plan.tree, None)
             plan.retried_at = event.version if isinstance(fact, ev.PlanRetried) else plan.retried_at
+        case ev.PullRequestChecking():
+            plan.merging = fact
         case ev.PlanCollected():
             plan.collected = True
 
@@ -106,8 +108,11 @@ def _fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
 def _open_candidate(plan: PlanState, event: Envelope, fact: ev.CandidateOpened) -> None:
     for earlier, sub in pairwise(plan.in_merge_order()):
         sub.lap = max(sub.lap, earlier.lap + (sub.rank < earlier.rank))
-    for sub in plan.having(*SUCCEEDED, SubplanState.CONFLICTED):
-        sub.carried, sub.on_top, sub.merged, sub.changes = True, False, 0, None
+    for sub in plan.subplans.values():
+        if sub.shelved or sub.state in (*SUCCEEDED, SubplanState.CONFLICTED):
+            sub.carried, sub.on_top, sub.merged, sub.changes = True, False, 0, None
+    if fact.base != plan.base:
+        plan.rebased_at = event.version
     # A check that failed is tried again, as under `retry`. One that passed on the very same tree need not be.
     plan.verdicts[plan.tree] = {command: verdict for command, verdict in plan.checks.items() if verdict.passed}
     if plan.keeps:  # the same tree may now come with other kept files
@@ -141,6 +146,7 @@ def _fold_delivery(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
             delivery.landed = fact.tree
         case ev.ApplyStarted():
             delivery.journal, delivery.version, delivery.landed = fact, event.version, fact.landed
+            delivery.branch = fact.branch
         case ev.ApplyComplete():
             delivery.url = fact.url
         case ev.UndoStarted():
@@ -289,13 +295,16 @@ def _cancelled(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanC
     _close(plan, sub, event, fact)
     _interrupt_the_rest(plan, sub, event)
     sub.error, sub.blocked_by, sub.conflicts = fact.error, fact.blocked_by, None
-    sub.ended = sub.ended if sub.carried else event.version
+    sub.shelved = fact.finished
+    if not (sub.carried or sub.shelved):
+        sub.ended = event.version
 
 
 @_folds(ev.SubplanRetried)
 def _retried(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanRetried) -> None:
     sub.error = sub.blocked_by = sub.conflicts = sub.reused = sub.made_by = None
     sub.ended, sub.cancelling, sub.carried, sub.winner = 0, False, False, None
+    sub.shelved = False
     sub.passed = sub.passed if fact.reason is ev.RetryReason.USER else ()
     sub.lap = 0 if fact.reason is ev.RetryReason.RERUN else sub.lap
     plan.left_out.discard(sub.name)
@@ -318,7 +327,12 @@ def _merged(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanMerg
 
 @_folds(ev.SubplanConflicted)
 def _conflicted(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanConflicted) -> None:
-    sub.conflicts = fact.conflicts
+    sub.conflicts, sub.taken = fact.conflicts, None
+
+
+@_folds(ev.CollisionsTaken)
+def _collisions_taken(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.CollisionsTaken) -> None:
+    sub.conflicts, sub.taken = fact.conflicts, fact.sides
 
 
 @_folds(ev.SubplanDropped)
@@ -330,12 +344,27 @@ def _dropped(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanDro
 
 @_folds(ev.SubplanCarried)
 def _carried(plan: PlanState, sub: Subplan, event: Envelope, _: ev.SubplanCarried) -> None:
+    sub.shelved = False
     sub.error = sub.blocked_by = sub.conflicts = None
     plan.left_out.discard(sub.name)
 
 
+def _set_aside(sub: Subplan, amendment: Amendment) -> None:
+    """Keep a rival's corrected result when another is taken."""
+    if amendment.how is not Amending.TAKE:
+        sub.corrected = True
+        return
+    aside = dict(sub.set_aside or {})
+    if sub.corrected and sub.revision and sub.last_rival:
+        aside[sub.last_rival] = sub.revision
+    sub.corrected = aside.pop(amendment.text or "", None) is not None
+    sub.set_aside = aside
+
+
 @_folds(ev.SubplanAmended)
 def _amended(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanAmended) -> None:
+    _set_aside(sub, fact.amendment)
+    sub.shelved = False
     plan.amendments[sub.name] = [*plan.amendments.get(sub.name, ()), fact.amendment]
     sub.revision, sub.start_tree = Revision(fact.base, fact.amendment.tree), fact.base
     sub.kept, plan.keeps = fact.kept, plan.keeps or bool(fact.kept)

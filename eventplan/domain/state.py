@@ -1,7 +1,7 @@
 """A plan's state. It changes only in fold.py, by events."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from operator import attrgetter
@@ -17,6 +17,7 @@ from eventplan.domain.candidates import (
     Pending,
     Resolution,
     Revision,
+    Side,
     Standing,
 )
 from eventplan.domain.errors import ValidationError, did_you_mean
@@ -164,10 +165,22 @@ class Subplan:
     passed: tuple[ev.AttemptPassed, ...] = ()
     # Its present race's rivals so far.
     entered: tuple[str | None, ...] = ()
+    # It had finished when the plan was cancelled, so its revision stands if the plan goes on.
+    shelved: bool = False
+    # The side that was chosen for some files of its present conflict.
+    taken: Mapping[str, Side] | None = None
+    # Whether a person has corrected its present rival's result, and the corrected results of rivals not taken now.
+    corrected: bool = False
+    set_aside: Mapping[str, Revision] | None = None
 
     @property
     def winning_spec(self) -> Spec:
         return self.spec.of(self.winner)
+
+    @property
+    def last_rival(self) -> str | None:
+        """The winner, or else the last that left any files."""
+        return self.winner or next((one.rival for one in reversed(self.attempts) if one.tree), None)
 
     def passed_on(self, tree: TreeId) -> tuple[ev.AttemptPassed, ...]:
         """Those that need not run again after an interruption. What one spawned was only read into memory."""
@@ -217,6 +230,7 @@ class Verdict:
     """The outcome of one check on one tree."""
 
     check: ev.CheckComplete
+    version: int
     culprits: ev.CulpritsFound | None = None
 
     @property
@@ -296,6 +310,10 @@ class PlanState:
     changeset_id: str | None = None
     # The version at which the user last asked for another try.
     retried_at: int = 0
+    # The version at which the base last changed.
+    rebased_at: int = 0
+    # The pull request's merge that was last checked.
+    merging: ev.PullRequestChecking | None = None
     file_edited: bool = False
     cancelling: bool = False
     collected: bool = False
@@ -331,6 +349,11 @@ class PlanState:
         """The checks that have not passed on exactly this tree."""
         verdicts = self.verdicts.get(tree, {})
         return [check for check in self.settings.checks if check not in verdicts or not verdicts[check].passed]
+
+    def verdict_stands(self, command: str) -> bool:
+        """A check may read the base, and a failure may have had a cause that the user has mended since."""
+        verdict = self.checks.get(command)
+        return verdict is not None and verdict.version > (self.rebased_at if verdict.passed else self.retried_at)
 
     @property
     def can_be_checked(self) -> bool:

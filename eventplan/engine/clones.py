@@ -8,6 +8,7 @@ from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from eventplan.delivery.forges.choosing import Site
 from eventplan.delivery.remote import UNATTENDED, Address, said, token_options
 from eventplan.domain.errors import ConfigurationError, PlanError
 from eventplan.domain.events import Repository
@@ -66,7 +67,9 @@ class Clone:
     def _git(self, folder: Path, *arguments: str) -> None:
         repository, options = self._repository, ["-c", "gc.auto=0", "-c", "maintenance.auto=false"]
         if repository.forge and os.environ.get(variable := repository.forge.token_variable):
-            options += token_options(Address.of(repository.forge_url or "").site or "", variable)
+            options += token_options(
+                Address.of(Site(repository.forge, repository.forge_url or "").web_url).site or "", variable
+            )
         command = ["git", "-C", str(folder), *options, "-c", f"core.hooksPath={os.devnull}", *arguments]
         env, pipe = git_environment(folder, False) | UNATTENDED | {"LC_ALL": "C"}, subprocess.PIPE
         try:
@@ -95,11 +98,11 @@ class Clone:
                 f"cannot clone: {said(done)}", "check its URL, and that the token or your ssh key may read it."
             )
 
-    def _make(self) -> None:
+    def _make(self, branch: str | None) -> None:
         repository = self._repository
         # A local clone links its objects, so its history costs nothing.
         options = [f"--depth={repository.depth}", "--no-tags"] * (repository.depth > 0 and repository.url[0] != "/")
-        options += [f"--branch={repository.branch}"] * bool(repository.branch)
+        options += [f"--branch={branch}"] * bool(branch)
         # Not one fixed name: a dead runner's git may still be writing to its own.
         draft = self.root.with_suffix(f".draft-{os.urandom(4).hex()}")
         try:
@@ -120,27 +123,34 @@ class Clone:
         finally:
             remove(draft)
 
-    def update(self) -> str | None:
-        """Check out the branch as it is now. Returns its commit; None if the repository is empty."""
+    def update(self, branch: str | None = None) -> str | None:
+        """Check out a branch, by default the campaign's, as it is now. Returns its commit; None if there is none."""
+        branch = branch or self._repository.branch
         if is_checkout(self.root) and (head := (self.root / ".git/HEAD").read_text().strip()):
             tracking = f"refs/remotes/origin/{head.removeprefix('ref: refs/heads/')}"
-            source = f"refs/heads/{self._repository.branch}" if self._repository.branch else "HEAD"
+            source = f"refs/heads/{branch}" if branch else "HEAD"
             # Whatever is wrong with a cached clone, a new one mends it, or says what is wrong with the repository.
             with suppress(PlanError):
                 self._git(self.root, "fetch", "-q", "origin", f"+{source}:{tracking}")
                 self._git(self.root, "reset", "-q", "--hard", tracking)
                 self._git(self.root, "clean", "-qffdx")
                 return head_of(self.root)
-        self._make()
+        self._make(branch)
         return head_of(self.root)
 
-    def ensure(self, commit: str | None) -> None:
+    def ensure(self, commit: str | None, branch: str | None = None) -> None:
         """Have the commit that a plan started at, even if the cache was cleaned since."""
         if commit and not commit_named(self.root, commit):
-            self.update()
+            self.update(branch)
             if not commit_named(self.root, commit):
                 with suppress(PlanError):  # it is gone there too, and a branch will start at today's commit
                     self._git(self.root, "fetch", "-q", "--unshallow", "origin")
+
+    def fetch(self, branch: str, commit: str) -> None:
+        """Have a commit of another branch, if it is still there."""
+        if not commit_named(self.root, commit):
+            with suppress(PlanError):
+                self._git(self.root, "fetch", "-q", "origin", f"refs/heads/{branch}")
 
 
 def sweep_clones(drain: Container[Path] = ()) -> None:

@@ -1,14 +1,17 @@
 """`gc`: free the trees and output of old plans. Their events stay."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
 from eventplan.domain import events as ev
-from eventplan.domain.campaigns import RepositoryState, report_on
+from eventplan.domain.campaigns import RepositoryState, has_open_pull_request, report_on
+from eventplan.domain.candidates import display_path
 from eventplan.domain.commands import Collect
 from eventplan.domain.errors import PlanError
+from eventplan.domain.ids import EMPTY
 from eventplan.domain.moves import objection
-from eventplan.domain.state import Stage
+from eventplan.domain.state import PlanState, Stage
 from eventplan.engine.clones import folder_of, sweep_clones
 from eventplan.engine.loop import drive
 from eventplan.sandbox.pool import cache_folder, sweep
@@ -16,7 +19,10 @@ from eventplan.sandbox.prepared import trim
 from eventplan.store.campaigns import load_campaign
 from eventplan.store.locks import Lock
 from eventplan.store.store import Store
+from eventplan.vcs.commits import unknown_to_git
 from eventplan.vcs.disk import remove
+from eventplan.vcs.snapshot import is_checkout
+from eventplan.vcs.trees import Trees, hash_of
 
 _OVER = RepositoryState.MERGED, RepositoryState.CLOSED, RepositoryState.UNCHANGED
 
@@ -29,18 +35,52 @@ class Collection:
     objects: int
     bytes: int
     freed: bool
+    # The plans that are old and have landed, but stay, each with the reason.
+    kept: dict[str, str] = field(default_factory=dict)
 
 
-def _due_at(store: Store, plan_id: str, cutoff: datetime, unapplied: bool) -> int | None:
-    """The plan's version, if it is due."""
-    if store.is_live(plan_id) or store.is_collected(plan_id):
-        return None
-    plan = store.load(plan_id)
-    old = datetime.fromisoformat(plan.updated_at) <= cutoff
-    # A campaign still needs the files of a pull request that is open.
-    done = report_on(plan).state in _OVER if plan.created.repository else plan.stage is Stage.APPLIED
-    due = old and (done or unapplied) and not objection(plan, ev.PlanCollected)
-    return plan.version if due else None
+def _has_landed(plan: PlanState) -> bool:
+    return report_on(plan).state in _OVER if plan.created.repository else plan.stage is Stage.APPLIED
+
+
+def _why_kept(store: Store, plan: PlanState, unapplied: bool, last_copies: bool) -> str | None:
+    if has_open_pull_request(plan) and not unapplied:
+        return "its pull request was open when it was last seen; --unapplied frees it"
+    if not last_copies and (path := _last_copy(store, plan)):
+        return f"it has the last copy of {display_path(path)} as it was before the apply; --last-copies frees it"
+    return None
+
+
+def _last_copy(store: Store, plan: PlanState) -> str | None:
+    """A file of the user's that an apply deleted or wrote over, and that git cannot bring back."""
+    trees, committed = store.trees, plan.origin.committed or EMPTY
+    for journal in (one.started for one in plan.landed(ev.DeliveryKind.FILES)):
+        stays = {hash_of(entry) for entry in journal.after.values() if entry}
+        lost = {
+            path: old
+            for path, old in journal.before.items()
+            if old
+            and hash_of(old) not in stays
+            and _is_lost(trees, old, journal.after[path], trees.file(committed, path))
+        }
+        paths: Iterable[str] = lost
+        if lost and store.checkout and is_checkout(store.root):
+            paths = unknown_to_git(trees, store.root, trees.write(EMPTY, dict(lost)))
+        for path in paths:
+            return path
+    return None
+
+
+def _is_lost(trees: Trees, old: str, new: str | None, committed: str | None) -> bool:
+    """An edit of a file that git does not have is no loss, so long as some of it stays."""
+    if old == committed:
+        return False
+    if new is None or trees.is_huge(old) or trees.is_huge(new) or trees.is_huge(committed):
+        return True
+    before, after = (set(trees.read(entry).splitlines()) for entry in (old, new))
+    if committed is None:
+        return bool(before) and before.isdisjoint(after)
+    return bool(before - after - set(trees.read(committed).splitlines()))
 
 
 def _unreachable(store: Store, going: list[str]) -> dict[str, int]:
@@ -54,11 +94,24 @@ def _unreachable(store: Store, going: list[str]) -> dict[str, int]:
     return {name: size for name, size in store.trees.objects.sizes().items() if name not in kept}
 
 
-def collect(store: Store, older_than_days: float, unapplied: bool, dry_run: bool) -> Collection:
+def collect(store: Store, older_than_days: float, unapplied: bool, last_copies: bool, dry_run: bool) -> Collection:
     # What is kept is worked out from the list of plans, so that list must not be a damaged one.
     store.log.rebuild()
     cutoff = datetime.now(UTC) - timedelta(days=older_than_days)
-    due = {one.id: version for one in store.plans() if (version := _due_at(store, one.id, cutoff, unapplied))}
+    due: dict[str, int] = {}
+    kept: dict[str, str] = {}
+    for summary in store.plans():
+        if summary.live or store.is_collected(summary.id):
+            continue
+        plan = store.load(summary.id)
+        if datetime.fromisoformat(plan.updated_at) > cutoff or objection(plan, ev.PlanCollected):
+            continue
+        if not (unapplied or _has_landed(plan)):
+            continue
+        if reason := _why_kept(store, plan, unapplied, last_copies):
+            kept[plan.id] = reason
+        else:
+            due[plan.id] = plan.version
     going = list(due)
     if not dry_run:
         for plan_id, version in due.items():
@@ -68,11 +121,11 @@ def collect(store: Store, older_than_days: float, unapplied: bool, dry_run: bool
                 going.remove(plan_id)
         try:
             with Lock.take(store.path("locks", "objects"), wait=False):
-                return _free(store, going)
+                return replace(_free(store, going), kept=kept)
         except BlockingIOError:
             pass  # a running plan may rely on objects that no event names yet
     doomed = _unreachable(store, going)
-    return Collection(going, len(doomed), sum(doomed.values()), freed=False)
+    return Collection(going, len(doomed), sum(doomed.values()), freed=False, kept=kept)
 
 
 def _free(store: Store, going: list[str]) -> Collection:

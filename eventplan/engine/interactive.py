@@ -5,6 +5,7 @@ import re
 import signal
 import sys
 import threading
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -28,7 +29,7 @@ from eventplan.vcs.trees import LINK, Trees, mode_of
 
 # Past this many files, an editor is given the project's folder instead.
 MAX_OPENED = 200
-_MARKER = re.compile(rb"^(?:<{7} ours|>{7} theirs)\r?$", re.MULTILINE)
+_MARKER = re.compile(rb"^(?:([<>|])\1{6}(?: .*)?|={7}[ \t]*)\r?$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -120,8 +121,17 @@ def edit_revision(store: Store, boundaries: Boundaries, plan: PlanState, revisio
 
 
 def mark_conflicts(trees: Trees, merger: Merger, question: MarkConflicts | EditConflicts) -> Marked:
-    merge = merger.favouring(question.tree, question.pending, question.revision, Side.EDIT)
-    return Marked(trees.write(question.tree, question.pending | merge.changes), [item.path for item in merge.discarded])
+    taken = question.sides or {}
+    merge = merger.favouring(question.tree, question.pending, question.revision, Side.EDIT, taken)
+    paths = [item.path for item in merge.discarded if item.path not in taken]
+    return Marked(trees.write(question.tree, question.pending | merge.changes), paths)
+
+
+def _markers(trees: Trees, tree: TreeId, path: str) -> Counter[bytes]:
+    entry = trees.file(tree, path)
+    if entry is None or trees.is_huge(entry):
+        return Counter()
+    return Counter(found[0][:1] for found in _MARKER.finditer(trees.read(entry)))
 
 
 def edit_conflicts(
@@ -138,8 +148,9 @@ def edit_conflicts(
             raise MergeConflictError(f"the editor ended with exit code {code}", again)
     changes = {path: new for path, (_, new) in trees.diff(merged, edited).items()}
     for path in changes:
-        entries = (trees.file(side, path) for side in (edited, merged, question.revision.tree))
-        counts = [len(_MARKER.findall(trees.read(e))) if e and not trees.is_huge(e) else 0 for e in entries]
-        if counts[0] > max(counts[1:]):
+        base, theirs = (_markers(trees, side, path) for side in question.revision)
+        # A file may have such lines of its own, as under a heading in reStructuredText.
+        own = _markers(trees, merged, path) + (theirs - base) | theirs
+        if _markers(trees, edited, path) - own:
             raise MergeConflictError(f"{display_path(path)} still has conflict markers", again)
     return changes

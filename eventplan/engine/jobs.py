@@ -16,12 +16,14 @@ from eventplan.domain.effects import RunAmendment, RunAttempt, RunCheck, Stop
 from eventplan.domain.errors import missing_extra
 from eventplan.domain.failure import FailureKind
 from eventplan.domain.ids import AttemptKey, JobKey, TreeId
+from eventplan.domain.secrets import Secrets, secrets_of
 from eventplan.domain.state import AttemptState, PlanState
-from eventplan.domain.work import Lent, Spec, param_variable
+from eventplan.domain.work import Lent, OnlyChecks, Spec, param_variable
 from eventplan.engine import feedback
 from eventplan.engine.inbox import Inbox
 from eventplan.engine.reuse import Reuser
 from eventplan.engine.spawning import read_spawn
+from eventplan.store.secrets import in_the_environment, note_secrets
 from eventplan.store.store import Store
 from eventplan.vcs.patches import patch, size_of
 from eventplan.vcs.trees import Trees
@@ -102,6 +104,7 @@ class Jobs:
         self._set_up: list[ev.Fact] = []
         self._launched: dict[JobKey, tuple[Job, Spec]] = {}
         self._tracing: Tracing | None = None
+        self._secrets = Secrets()
 
     @cached_property
     def reuser(self) -> Reuser:
@@ -111,6 +114,7 @@ class Jobs:
         if origin != self._origin:
             if self._workers:
                 self._workers.close()
+            self._secrets = in_the_environment(self._plan)
             self._workers, self._origin = self._make_workers(), origin
             self._set_up = [*self._workers.open(self._store, self._plan, origin, self._heard), *self._start_tracing()]
         return self._set_up
@@ -136,6 +140,8 @@ class Jobs:
         else:
             job = plain_job(self._plan, effect.key, effect.tree, Spec(checks=[effect.command]))
             job.kept = effect.kept
+        if job.spec.secrets:  # one that was spawned may name its own
+            self._secrets = Secrets(self._secrets | secrets_of(self._plan.settings, [job.spec], os.environ))
         if self._tracing:
             self._tracing.launched(job)
         whole = self._plan.subplans[effect.key.subplan].spec if isinstance(effect, RunAttempt) else job.spec
@@ -155,6 +161,8 @@ class Jobs:
                     news.standing = Standing(
                         score=news.score, **size_of(self._store.trees, job.tree, news.tree)._asdict()
                     )
+                if news.tree and self._secrets and not isinstance(job.spec.work, OnlyChecks):
+                    note_secrets(self._store, self._secrets, self._store.trees.diff(job.tree, news.tree))
                 if isinstance(job.key, AttemptKey) and news.failure is None and not isinstance(job.spec.work, Lent):
                     news.reuse_key = self.reuser.key(job.key.subplan, whole, job.tree, job.kept)
                     read_spawn(self._plan.settings, self._store.trees, job.key.subplan, job.spec, news)

@@ -1,6 +1,7 @@
 """From a plan, or an old plan to fork, to a run: check it, find its workers, and drive it."""
 
 import importlib.util
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -15,10 +16,11 @@ from msgspec.structs import replace
 from eventplan.delivery.deliverer import Deliverer
 from eventplan.delivery.pull_request import Describe, Preview
 from eventplan.domain import events as ev
-from eventplan.domain.commands import CarryOn, Create, Publish, Request
+from eventplan.domain.commands import Amend, CarryOn, Create, Drop, Publish, Rebase, Request
 from eventplan.domain.decide.delivering import publishable
 from eventplan.domain.errors import ValidationError, missing_extra
 from eventplan.domain.ids import EMPTY
+from eventplan.domain.secrets import secrets_of
 from eventplan.domain.state import PlanState, is_within
 from eventplan.domain.work import REPAIR, Definition, MergeStrategy, Network, Spec
 from eventplan.engine.assets import Assets, find_assets
@@ -40,7 +42,7 @@ from eventplan.vcs.git import run_git
 from eventplan.vcs.merge.drivers import Drivers, require_syntax
 from eventplan.vcs.merge.merger import Merger
 from eventplan.vcs.snapshot import list_files
-from eventplan.vcs.trees import Files
+from eventplan.vcs.trees import Files, hash_of
 
 _LENT: dict[tuple[Path | None, str], Means] = {}
 
@@ -133,6 +135,8 @@ def _draft(
         plan_digests=expander.digests | (assets.digests() if _file_of(plan) else {}),
         overrides=source_of(plan).overrides,
     )
+    secrets = secrets_of(created.settings, (one.spec for one in definitions), os.environ)
+    secrets.keep_out_of_the_log([created, definitions], source_of(plan).label)
     return Draft(created, definitions, boundaries, "max_parallel" not in plan.model_fields_set, assets=assets)
 
 
@@ -202,7 +206,24 @@ def carry_on(
     """Carry out some requests, then take the plan from wherever it stands to the end of its execute phase."""
     with cluster(workers) as client:
         means = replace_means(lent) if (lent := _LENT.get((store.folder, plan_id))) else _means(client, None)
-        return drive(store, plan_id, [*first, CarryOn(means.lent)], means, on_event)
+        catching_up = _onto_files_that_are_here(store, plan_id) if any(map(_needs_the_base, first)) else []
+        return drive(store, plan_id, [*catching_up, *first, CarryOn(means.lent)], means, on_event)
+
+
+def _needs_the_base(request: Request) -> bool:
+    return isinstance(request, Amend | Drop)
+
+
+def _onto_files_that_are_here(store: Store, plan_id: str) -> list[Request]:
+    """No sandbox can hold an imported plan's base if its export left some of that out."""
+    objects = store.trees.objects
+    if not objects.withheld:
+        return []
+    base = store.load_with_files(plan_id).base
+    if not any(objects.is_withheld(hash_of(entry)) for _, entry in store.trees.files(base)):
+        return []
+    logging.getLogger("eventplan").warning("Only its author has some of the plan's files, so it is rebased first.")
+    return [Rebase(), CarryOn()]
 
 
 def resolver(plan: PlanState, name: str) -> Spec:

@@ -7,17 +7,19 @@ from collections.abc import Sequence
 from contextlib import closing
 from functools import cache, lru_cache
 
-from eventplan.domain.commands import Cancel, Command, Interrupt, Request
+from eventplan.domain.commands import Amend, Cancel, Command, Create, Deliver, Interrupt, Rebase, Request
 from eventplan.domain.decide.control import require_cancellable, to_cancel
 from eventplan.domain.decide.decider import decide
 from eventplan.domain.decide.run import Run
 from eventplan.domain.effects import Effect
 from eventplan.domain.errors import EventplanError
 from eventplan.domain.recorder import Batch
+from eventplan.domain.secrets import secrets_of
 from eventplan.domain.state import PlanState
 from eventplan.engine.inbox import Inbox
 from eventplan.engine.performers import Means, Performers
 from eventplan.store.database import store_error
+from eventplan.store.secrets import in_the_environment
 from eventplan.store.store import Store
 from eventplan.store.subscribers import OnEvent, subscribed
 from eventplan.vcs.disk import remove
@@ -55,6 +57,7 @@ def drive(
     try:
         with subscribed(store.log.committed, plan_id, on_event), store.driving(plan_id):
             run, inbox = Run(plan_id, store.load_to_drive(plan_id), current_user(), os.getpid()), Inbox(store, plan_id)
+            _refuse_secrets(run.plan, requests)
             performers = Performers(store, run.plan, means := means or Means(), inbox, run.user)
             with closing(performers), inbox.hearing_signals(), means.stopper.telling(lambda: inbox.put(Interrupt())):
                 _loop(store, run, requests, performers, inbox)
@@ -68,6 +71,17 @@ def drive(
         error.about(plan_id)
         raise
     return run.plan
+
+
+def _refuse_secrets(plan: PlanState, requests: Sequence[Request]) -> None:
+    """A new plan's own text was looked at when it was drafted."""
+    if not (typed := [request for request in requests if isinstance(request, Amend | Rebase | Deliver)]):
+        return
+    if isinstance(new := requests[0], Create):
+        secrets = secrets_of(new.created.settings, (one.spec for one in new.definitions), os.environ)
+    else:
+        secrets = in_the_environment(plan)
+    secrets.keep_out_of_the_log(typed, "the command line")
 
 
 def _loop(store: Store, run: Run, commands: Sequence[Command], performers: Performers, inbox: Inbox) -> None:

@@ -15,6 +15,7 @@ from eventplan.delivery.deliverer import Deliverer
 from eventplan.delivery.pull_request import Describe
 from eventplan.domain import effects as fx
 from eventplan.domain import events as ev
+from eventplan.domain.campaigns import published_to
 from eventplan.domain.candidates import Merge, Origin, Pending, Side
 from eventplan.domain.commands import Answer, Command
 from eventplan.domain.state import PlanState
@@ -159,7 +160,8 @@ class Performers:
         # For a campaign's plan, the project as it is now is on its forge.
         if self._plan.creation and (repository := self._plan.created.repository) and not self._means.has_clone:
             with (clone := Clone(repository)).held():
-                clone.update()
+                target = published_to(self._plan)
+                clone.update(target.base if target else None)
                 return self._boundaries().origin(self._store, ref)
         return self._boundaries().origin(self._store, ref)
 
@@ -174,10 +176,7 @@ class Performers:
         return ev.StrategizeComplete(decisions=decisions, invariants=strategist.invariant_records(plan.settings))
 
     def _merge(self, question: fx.MergeRevision, merger: Merger) -> Merge:
-        where = question.tree, question.pending, question.revision
-        if question.side:
-            return merger.remember(*where, merger.favouring(*where, question.side), question.side)
-        return merger.merge_revision(*where, question.resolutions)
+        return merger.taking(question.tree, question.pending, question.revision, question.resolutions, question.sides)
 
     def _edit(self, question: fx.EditConflicts) -> Merge:
         where = question.tree, question.pending, question.revision
@@ -185,7 +184,7 @@ class Performers:
         return self._line_merger.remember(*where, Merge(edited), Side.EDIT)
 
     def _carry(self, question: fx.CarryAmendment, merger: Merger) -> fx.Carry:
-        asked = fx.MergeRevision(question.tree, Pending(), question.amendment, question.resolutions, question.side)
+        asked = fx.MergeRevision(question.tree, Pending(), question.amendment, question.resolutions, question.sides)
         merge = self._merge(asked, merger.using(MergeStrategy.GIT_THREE_WAY))
         return fx.Carry(merge, self._store.trees.write(question.tree, merge.changes))
 
@@ -193,7 +192,7 @@ class Performers:
         tree = merger.clean_tree(question.candidate)
         if tree is None or not question.look_up:
             return fx.Start(tree)
-        return fx.Start(tree, self._jobs.reuser.find(question.subplan, question.spec, tree, question.kept, merger))
+        return fx.Start(tree, self._jobs.reuser.find(question.subplan, question.spec, tree, question.kept))
 
 
 def _answer(question: fx.Question[Any], perform: Callable[[], object]) -> Answer:

@@ -6,6 +6,7 @@ from pathlib import Path
 from eventplan.domain.commands import Ended
 from eventplan.domain.errors import TooLargeError, ValidationError
 from eventplan.domain.failure import Failure
+from eventplan.domain.secrets import secrets_of
 from eventplan.domain.work import Network, Settings, Spec
 from eventplan.plan import loading
 from eventplan.plan.expansion import Expander
@@ -29,6 +30,8 @@ def read_spawn(settings: Settings, trees: Trees, name: str, spec: Spec, ended: E
         source_of(spawned).path = root / "EVENTPLAN_SPAWN"
         expander = Expander(root, lambda: files, load, settings.agents, settings.params)
         ended.spawned = tuple(expander.expand_under(spawned, name, spec))
+        secrets = secrets_of(settings, [spec, *(child.spec for child in ended.spawned)], os.environ)
+        secrets.keep_out_of_the_log(ended.spawned, "EVENTPLAN_SPAWN")
         networks = {one.network for child in ended.spawned for one in child.spec.contenders}
         if settings.network_of(spec) is Network.LOOPBACK and Network.HOST in networks:
             raise ValidationError(
@@ -36,4 +39,6 @@ def read_spawn(settings: Settings, trees: Trees, name: str, spec: Spec, ended: E
             )
     except ValidationError as error:
         kind, text = Failure.of(error)
+        text = secrets_of(settings, [spec], os.environ).masked(text)
+        ended.spawned = ()
         ended.failure, ended.runaway = Failure(kind, text.replace(f"{root}/", "")), isinstance(error, TooLargeError)

@@ -107,6 +107,13 @@ class SandboxFiles:
                 self._survey = self._scan()
         return self._survey
 
+    def written(self) -> set[str]:
+        changed = self.survey().changed
+        if self._touched is None:
+            return changed
+        # A file with no signature is taken for changed, until the watcher says otherwise.
+        return {path for path in changed if path in self._touched or self.manifest.files[path] is not None}
+
     def is_being_emptied(self) -> bool:
         """Whether files are still going, although the command and all that it started have ended."""
         return bool(self.survey().gone and self._watcher.wait(_SETTLING_SECONDS) and self._watcher.lost_a_name)

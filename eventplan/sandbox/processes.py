@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import Record
+from eventplan.domain.secrets import TOKEN_VARIABLES
 from eventplan.domain.work import Confinement
 from eventplan.sandbox import supervisor
 from eventplan.sandbox.supervisor import MARKER
@@ -121,7 +122,7 @@ class Supervisor:
                 stdout=quiet,
                 stderr=quiet,
                 cwd="/",
-                env={name: value for name, value in os.environ.items() if not name.endswith("_TOKEN")},
+                env={name: value for name, value in os.environ.items() if name not in TOKEN_VARIABLES},
                 start_new_session=not interactive,
             )
         finally:

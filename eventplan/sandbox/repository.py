@@ -1,4 +1,4 @@
-"""A sandbox's own git repository. It has the user's history, refs and config, and no way to write to any of them."""
+"""A sandbox's own git repository. It has the user's history, refs and config, with no credential or way to write."""
 
 import os
 import re
@@ -9,6 +9,7 @@ from typing import Self
 from eventplan.domain.ids import TreeId
 from eventplan.sandbox.index import Index
 from eventplan.sandbox.mirror import mirror
+from eventplan.vcs.credentials import is_credential, without_users
 from eventplan.vcs.git import git, run_git, split
 from eventplan.vcs.gitfolders import common_git_folder
 from eventplan.vcs.merge.lines import commit_object
@@ -110,8 +111,9 @@ def _config(scoped: list[tuple[str, Setting]]) -> tuple[Setting, ...]:
         if setting in own:
             own.remove(setting)
     remotes = [key.removesuffix(".url") for key in keys if re.fullmatch(r"remote\..+\.url", key)]
+    copied = [(key, value) for key, value in own if not (_NOT_COPIED.fullmatch(key) or is_credential(key))]
     return (
-        *(setting for setting in own if not _NOT_COPIED.fullmatch(setting[0])),
+        *((key, without_users(value)) for key, value in copied),
         *((f"{remote}.pushurl", _NO_PUSH) for remote in remotes),
         *((key, value) for key, value in _TURNED_OFF.items() if key in keys),
     )

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from eventplan.domain.candidates import Origin, split_path
+from eventplan.domain.candidates import RESOURCES, Origin, split_path
 from eventplan.domain.errors import ConfigurationError, SandboxError
 from eventplan.domain.ids import TreeId
 from eventplan.domain.work import Settings
@@ -28,7 +28,12 @@ from eventplan.vcs.trees import Trees
 
 
 def draw_blueprints(
-    boundaries: Boundaries, store: Store, settings: Settings, origin: Origin, has_namespace: Callable[[], bool]
+    boundaries: Boundaries,
+    store: Store,
+    settings: Settings,
+    origin: Origin,
+    has_namespace: Callable[[], bool],
+    assets: TreeId | None = None,
 ) -> tuple[list[Blueprint], list[str]]:
     """Each boundary as a blueprint, and warnings about what its sandboxes cannot do."""
     blueprints, warnings = [], []
@@ -53,7 +58,8 @@ def draw_blueprints(
         blueprint.environments = environments(root, ignored, boundary.name is None and bool(settings.setup))
         if boundary.name is None and settings.setup:
             blueprint.setup = settings.setup
-            blueprint.setup_identity = short_hash((blueprint.setup, tree, settings.env, namespace, blueprint.mounted))
+            given = settings.env, settings.params, settings.secrets, settings.writable, settings.include, assets
+            blueprint.setup_identity = short_hash((blueprint.setup, root, tree, given, namespace, blueprint.mounted))
         blueprints.append(blueprint)
     return blueprints, warnings
 
@@ -216,6 +222,18 @@ class SandboxSet:
         """Where a command finds a path of the plan's tree."""
         resource, inner = split_path(path)
         return os.path.join(self.locations[resource] if resource else self.project.seen_at, inner)
+
+    def rewritten(self, start: TreeId, result: TreeId) -> list[str]:
+        """The files that a command wrote and left as they were. No diff shows that they are its output."""
+        trees = self._owner.trees
+        paths = (
+            f"{RESOURCES}/{sandbox.blueprint.name}/{path}" if sandbox.blueprint.name else path
+            for sandbox in self._sandboxes
+            for path in sandbox.written()
+        )
+        return sorted(
+            path for path in paths if trees.file(start, path) and trees.file(start, path) == trees.file(result, path)
+        )
 
     def capture(self) -> TreeId:
         try:

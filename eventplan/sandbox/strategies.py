@@ -13,7 +13,7 @@ from eventplan.domain.ids import EMPTY, Changes, TreeId
 from eventplan.sandbox.blueprint import Blueprint
 from eventplan.sandbox.files import MANY_SMALL_CALLS, Manifest, SandboxFiles
 from eventplan.sandbox.index import Index
-from eventplan.sandbox.layers import Layer, copy_out
+from eventplan.sandbox.layers import Layer, copy_out, files_under
 from eventplan.sandbox.mirror import mirror
 from eventplan.sandbox.newfiles import NewFiles
 from eventplan.sandbox.pool import PoolEntry
@@ -83,6 +83,10 @@ class Sandbox(ABC):
 
     @abstractmethod
     def _changed_tree(self) -> TreeId: ...
+
+    @abstractmethod
+    def written(self) -> Iterable[str]:
+        """At least the files of its tree that a command wrote, whether or not it changed them."""
 
     @abstractmethod
     def _cover(self) -> Mount: ...
@@ -307,6 +311,9 @@ class FolderSandbox(Sandbox):
             raise self._vanished()
         return self._trees.write(self._tree, changes)
 
+    def written(self) -> Iterable[str]:
+        return self.folder.written()
+
     def _differs(self, path: str, source: str) -> bool:
         ours, theirs = lstat(f"{self.path}/{path}"), lstat(source)
         return not (ours and theirs) or (ours.st_mtime_ns, ours.st_size) != (theirs.st_mtime_ns, theirs.st_size)
@@ -404,6 +411,9 @@ class OverlaySandbox(Sandbox):
             if missing and lstat(self._lower.path / rules):
                 shutil.copy2(self._lower.path / rules, self.path / rules, follow_symlinks=False)
         return self._trees.write(self.blueprint.base, self._with_new(changes, new))
+
+    def written(self) -> Iterable[str]:
+        return (path for name in os.listdir(self.path) if name != ".git" for path in files_under(self.path, name))
 
     def _read_upper(self, prefix: str, changes: Changes, new: list[str]) -> None:
         trees, base, lower = self._trees, self.blueprint.base, self._lower.folder.manifest

@@ -32,7 +32,7 @@ class SandboxFactory:
         if resource.strategy == "overlay":
             raise ConfigurationError("an overlay exists only for a plan's commands", 'use "copy_on_write".')
         own = self._home / "trees" / short_hash(root)
-        own.mkdir(parents=True, exist_ok=True)
+        own.mkdir(parents=True, exist_ok=True, mode=0o700)
         trees = Trees(Objects(own))
         base = (snapshot := Snapshots(trees, root, own / "snapshot").take()).tree
         blueprint = Blueprint(resource.id, root, resource.strategy, base, History.of(root), is_checkout(root))

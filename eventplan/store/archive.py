@@ -1,7 +1,6 @@
 """One plan as one file: a zip of its events and of every object that they name."""
 
 import json
-import os
 import re
 import tempfile
 import zipfile
@@ -12,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from eventplan.domain.chain import Event
-from eventplan.domain.errors import PlanError, StoreError, ValidationError
+from eventplan.domain.errors import StoreError, ValidationError
 from eventplan.domain.fold import fact_of
 from eventplan.domain.ids import EMPTY, Record, TreeId, objects_in
 from eventplan.domain.machines import IllegalMoveError
@@ -20,49 +19,34 @@ from eventplan.store.campaigns import load_campaign
 from eventplan.store.database import FORMAT_VERSION
 from eventplan.store.log import Log, Row, to_event
 from eventplan.store.store import Store
+from eventplan.vcs.disk import private_file
 from eventplan.vcs.objects import CHUNK_BYTES
 from eventplan.vcs.trees import Trees, is_folder, tree_of
 
 MAX_PIECE_BYTES = 64 << 20
 MAX_FILES = 5_000_000
+_WITHHELD = "withheld.txt"
 # Verifies a store's plan, whose chain must pass through a hash.
 FindProblem = Callable[[Store, str, str], str | None]
 
 
-def export(store: Store, plan_id: str, target: Path) -> None:
-    plan = store.load_with_files(plan_id)
-    if plan.delivery:
-        raise PlanError(f"plan {plan_id} is being applied", "export it when that has ended.")
-    _write(store, {plan_id: plan.version}, {"plan": plan_id, "head": plan.head}, target)
-
-
-def export_campaign(store: Store, campaign_id: str, target: Path) -> None:
-    if store.is_live(campaign_id):
-        raise PlanError(f"campaign {campaign_id} is being worked on", "export it when that has ended.")
-    campaign = load_campaign(store, campaign_id)
-    plans = [store.load(member.plan_id) for member in campaign.members.values() if store.has(member.plan_id)]
-    streams = {campaign_id: campaign.version} | {plan.id: plan.version for plan in plans}
-    _write(
-        store, streams, {"plan": campaign_id, "head": campaign.head, "children": [plan.id for plan in plans]}, target
-    )
-
-
-def _write(store: Store, streams: dict[str, int], manifest: Record, target: Path) -> None:
-    """Each stream up to a version."""
+def write_archive(store: Store, streams: dict[str, int], manifest: Record, withheld: set[str], target: Path) -> None:
+    """Each stream up to a version, with its objects but those `withheld`."""
     rows = [row for stream, version in streams.items() for row in store.log.rows(stream) if row[2] <= version]
     freed = set(filter(store.is_collected, streams))
     facts = (fact_of(to_event(row)) for row in rows if row[1] not in freed)
-    draft, seen = target.with_name(f".{target.name}.draft"), set[str]()
-    try:
-        with zipfile.ZipFile(draft, "w") as archive:
-            archive.writestr("manifest.json", json.dumps({"format": FORMAT_VERSION, **manifest}))
-            archive.writestr("events.jsonl", "".join(f"{json.dumps(row[1:])}\n" for row in rows), zipfile.ZIP_DEFLATED)
-            for name in (name for fact in facts for name in store.objects_named(fact, seen)):
-                with archive.open(f"objects/{name}", "w", force_zip64=True) as member:
-                    member.writelines(store.trees.objects.packed_chunks(name))
-        os.replace(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)
+    objects, seen, left_out = store.trees.objects, set[str](), []
+    with private_file(target) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("manifest.json", json.dumps({"format": FORMAT_VERSION, **manifest}))
+        archive.writestr("events.jsonl", "".join(f"{json.dumps(row[1:])}\n" for row in rows), zipfile.ZIP_DEFLATED)
+        for name in (name for fact in facts for name in store.objects_named(fact, seen)):
+            if name in withheld or objects.is_withheld(name):
+                left_out.append(f"{name}\n")
+                continue
+            with archive.open(f"objects/{name}", "w", force_zip64=True) as member:
+                member.writelines(objects.packed_chunks(name))
+        if left_out:
+            archive.writestr(_WITHHELD, "".join(left_out))
 
 
 @contextmanager
@@ -102,6 +86,9 @@ def _unpack(archive: zipfile.ZipFile, store: Store, streams: set[str]) -> None:
                     name.removeprefix("objects/"), iter(partial(member.read, CHUNK_BYTES), b"")
                 )
     store.trees.objects.flush()
+    if _WITHHELD in archive.namelist():
+        with archive.open(_WITHHELD) as listing:
+            store.note_withheld(re.findall("[0-9a-f]{40}", listing.read(MAX_PIECE_BYTES).decode()))
     batch, size, counts = [], 0, {EMPTY: 0}
     for row in _rows(archive):
         if row[1] not in streams:
@@ -169,9 +156,16 @@ def _copy(source: Store, plan_id: str, target: Store, adopt: bool) -> None:
             raise StoreError(f"this store has another history for plan {plan_id}", "import into another --store.")
         batch: list[tuple[Event, str]] = [(to_event(row), row[7]) for row in rows[len(known) :]]
         seen: set[str] = set()
+        withheld: list[str] = []
         facts = () if source.is_collected(plan_id) else (fact_of(event) for event, _ in batch)
         for name in (name for fact in facts for name in source.objects_named(fact, seen)):
-            target.trees.objects.put_packed_chunks(name, source.trees.objects.packed_chunks(name))
+            if source.trees.objects.is_withheld(name):
+                withheld.append(name)
+            else:
+                target.trees.objects.put_packed_chunks(name, source.trees.objects.packed_chunks(name))
+        target.note_withheld(withheld)
+        if batch:
+            target.note_foreign(plan_id, batch[-1][0].version)
         if adopt:
             target.adopt(plan_id)
         target.commit(batch)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from eventplan.store.location import default_store
+from eventplan.store.locks import Lock
 from eventplan.vcs.gitfolders import git_folder
 
 _TOKEN_FILE = "eventplan-checkout"
@@ -30,15 +31,12 @@ class Checkout:
         """The token, which is made if need be."""
         if (token := self.token()) is not None:
             return token
-        file = (git_folder(self.root) or self.root) / _TOKEN_FILE
-        draft = file.with_suffix(f".{os.urandom(8).hex()}")
-        draft.write_text(f"{draft.suffix[1:]}\n")
-        try:
-            os.link(draft, file)
-        except FileExistsError:
-            pass  # another run was first
-        finally:
-            draft.unlink()
+        folder = git_folder(self.root) or self.root
+        with Lock.take(folder):
+            if self.token() is None:  # else another run was first
+                draft = folder / f"{_TOKEN_FILE}.draft"
+                draft.write_text(f"{os.urandom(8).hex()}\n")
+                draft.replace(folder / _TOKEN_FILE)
         return self.claim()
 
     def is_(self, token: str | None, path: str | Path | None) -> bool:

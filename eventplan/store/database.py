@@ -1,23 +1,28 @@
 """Opening log.db: make it, migrate it, or refuse it. A file that cannot be read is never replaced."""
 
+import errno
 import importlib
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from eventplan.domain.errors import StoreError
 from eventplan.store.locks import Lock
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 BUSY_SECONDS = 30.0
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO
+_OWN_NAMES = {".gitignore", "log.db", "log.db-wal", "log.db-shm", "trees", "live", "locks", "snapshots"}
 
 
 def store_error(where: object, error: Exception) -> StoreError:
-    if "locked" in str(error):
+    # An error of SQLite's has one of its codes, of which the low byte is the kind. The system's has an errno.
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
         hint = "another program holds a transaction on it; close that program and try again."
-    elif "full" in str(error) or "space" in str(error) or "I/O" in str(error):
+    elif code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) or getattr(error, "errno", None) in _NO_ROOM:
         hint = "free some disk space, then run `eventplan resume`."
     else:
         hint = "the file was left as it is. Check its permissions, restore it, or use another --store."
@@ -34,6 +39,7 @@ def connect(folder: Path | None) -> sqlite3.Connection:
         connection = _open(path.absolute().as_uri() + "?mode=rw")
         try:
             _check_format(connection, path)
+            _make_private(folder)
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA fullfsync = ON")
             # A short WAL is soon written over, and syncing that is cheaper than syncing a file that grows.
@@ -44,6 +50,16 @@ def connect(folder: Path | None) -> sqlite3.Connection:
     except (sqlite3.Error, OSError) as error:
         raise store_error(path, error) from error
     return connection
+
+
+def _make_private(folder: Path) -> None:
+    """It holds copies of the user's files. A folder that also holds other things is not the store's to close."""
+    if not folder.stat().st_mode & 0o077:
+        return
+    names = set(os.listdir(folder))
+    for path in [folder] if names <= _OWN_NAMES else [folder / name for name in names & _OWN_NAMES - {".gitignore"}]:
+        with suppress(OSError):  # it is another user's, or on a disk that is only read
+            path.chmod(path.stat().st_mode & 0o700)
 
 
 def _open(uri: str) -> sqlite3.Connection:
@@ -71,7 +87,7 @@ def _check_format(connection: sqlite3.Connection, path: Path) -> None:
 
 def _create(path: Path) -> None:
     folder = path.parent
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     with Lock.take(folder):
         if path.exists():
             return

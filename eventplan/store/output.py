@@ -38,7 +38,8 @@ class OutputFile:
                 self.close()
                 if self._total > KEPT_BYTES:
                     self._tail.replace(self._older)
-                self._path.parent.mkdir(parents=True, exist_ok=True)
+                for folder in (self._path.parent.parent, self._path.parent):
+                    folder.mkdir(exist_ok=True, mode=0o700)
                 self._file = (self._tail if self._total else self._path).open("wb")
             assert self._file is not None
             room = KEPT_BYTES - self._total % KEPT_BYTES

@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, cached_property
 from hashlib import sha256
@@ -86,7 +86,9 @@ class Store:
 
         if self.folder is None:
             return Trees(Objects(None, self.log.memory.setdefault("objects", {})))
-        return Trees(Objects(self.folder / "trees"))
+        objects = Objects(self.folder / "trees")
+        objects.withheld = {name for (name,) in self.log.query("SELECT object FROM withheld")}
+        return Trees(objects)
 
     @property
     def root(self) -> Path:
@@ -113,6 +115,8 @@ class Store:
         """A file in the store. Its folder is made."""
         assert self.folder is not None
         path = self.folder.joinpath(*parts)
+        if len(parts) > 1:
+            (self.folder / parts[0]).mkdir(exist_ok=True, mode=0o700)
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
@@ -162,6 +166,26 @@ class Store:
         if self.checkout:
             row = plan_id, self.checkout.claim(), os.fsencode(self.checkout.root)
             self.log.query("INSERT OR REPLACE INTO imports VALUES (?, ?, ?)", row)
+
+    def note_foreign(self, plan_id: str, version: int) -> None:
+        self.log.query("INSERT OR REPLACE INTO foreign_events VALUES (?, ?)", (plan_id, version))
+
+    def is_foreign(self, plan_id: str) -> bool:
+        return bool(self.log.query("SELECT 1 FROM foreign_events WHERE plan_id = ?", (plan_id,)))
+
+    def version_of(self, plan_id: str, head: str) -> int | None:
+        rows = self.log.query("SELECT version FROM events WHERE plan_id = ? AND hash = ?", (plan_id, head))
+        return rows[0][0] if rows else None
+
+    def note_withheld(self, names: Collection[str]) -> None:
+        self.log.query("INSERT OR IGNORE INTO withheld SELECT value FROM json_each(?)", (json.dumps(list(names)),))
+        self.trees.objects.withheld.update(names)
+
+    @cached_property
+    def identity(self) -> str:
+        """Tells this store from others, once it has a plan. The first event that was made here has a random id."""
+        sql = "SELECT hash FROM events WHERE plan_id NOT IN (SELECT plan_id FROM foreign_events) ORDER BY position"
+        return short_hash(self.log.query(f"{sql} LIMIT 1") or self.folder)
 
     def has(self, plan_id: str) -> bool:
         return bool(self.log.query("SELECT 1 FROM events WHERE plan_id = ? LIMIT 1", (plan_id,)))
@@ -255,8 +279,9 @@ class Store:
         return [plan_id for (plan_id,) in self.log.query(f"{sql} GROUP BY 1 ORDER BY max(position) DESC", (tree,))]
 
     def result_with(self, key: str) -> Event | None:
-        """The latest event that completed this definition on this input."""
-        sql = "SELECT e.* FROM results r JOIN events e USING (plan_id, version) WHERE r.key = ?"
+        """The latest event that completed this definition on this input, unless it was imported."""
+        sql = """SELECT e.* FROM results r JOIN events e USING (plan_id, version) WHERE r.key = ?
+            AND NOT EXISTS (SELECT 1 FROM foreign_events f WHERE f.plan_id = e.plan_id AND f.version >= e.version)"""
         return next((e for e in map(to_event, self.log.projected(sql, (key,))) if e.data.get("key") == key), None)
 
     def projected_plan(self, plan_id: str) -> tuple[object, ...] | None:

@@ -11,7 +11,7 @@ from eventplan.vcs.disk import lstat, store_file
 from eventplan.vcs.git import git, run_git, split
 from eventplan.vcs.gitfolders import plain_head
 from eventplan.vcs.snapshot import is_checkout, without
-from eventplan.vcs.trees import Trees
+from eventplan.vcs.trees import Trees, hash_of
 
 _SUBMODULE = "160000"
 # For an index of eventplan's own, which holds every path and which nothing else watches.
@@ -44,12 +44,72 @@ def is_ancestor(root: Path, commit: str, of: str) -> bool:
     return run_git(root, "merge-base", "--is-ancestor", commit, of).returncode == 0
 
 
+def merge_base(root: Path, one: str, other: str) -> str | None:
+    return run_git(root, "merge-base", one, other).stdout.decode().strip() or None
+
+
+def trial_merge(root: Path, base: str, commit: str) -> str | None:
+    """A commit, which no ref names, of the two merged. None if they conflict, or share no history here."""
+    done = run_git(root, "merge-tree", "--write-tree", "--no-messages", base, commit)
+    if done.returncode:
+        return None
+    who = "-c", "user.name=eventplan", "-c", "user.email=eventplan@localhost"
+    made = git(
+        root,
+        *who,
+        "commit-tree",
+        "--no-gpg-sign",
+        "-p",
+        base,
+        "-p",
+        commit,
+        "-m",
+        "Merge",
+        done.stdout.decode().strip(),
+    )
+    return made.decode().strip()
+
+
+def is_within(root: Path, commit: str, base: str) -> bool:
+    """Whether the base has a branch's change already: merged, squashed, or picked commit by commit."""
+    if is_ancestor(root, commit, base):
+        return True
+    if is_ancestor(root, base, commit) or not commit_named(root, commit):
+        return False
+    if merged := trial_merge(root, base, commit):
+        return object_named(root, f"{merged}^{{tree}}") == object_named(root, f"{base}^{{tree}}")
+    # Later commits have changed its lines again.
+    picked = run_git(root, "cherry", base, commit).stdout.splitlines()
+    return bool(picked) and all(line.startswith(b"-") for line in picked)
+
+
+def last_pushed(root: Path, commit: str, published: Sequence[str]) -> str | None:
+    """The newest of a commit and its ancestors that a remote has. Where nothing is known of any remote, the commit."""
+    if not (published or git(root, "for-each-ref", "--count=1", "refs/remotes")):
+        return commit
+    asked = "--boundary", "--ignore-missing", commit, "--not", "--remotes", *published, "--"
+    if not (listed := git(root, "rev-list", *asked).decode().split()):
+        return commit
+    return next((name.removeprefix("-") for name in listed if name.startswith("-")), None)
+
+
+def unknown_to_git(trees: Trees, root: Path, tree: TreeId) -> list[str]:
+    """The paths of a tree whose content the repository has never held."""
+    files = dict(trees.files(tree))
+    listing = "".join(f"{hash_of(entry)}\n" for entry in files.values()).encode()
+    answers = git(root, "cat-file", "--batch-check", stdin=listing, env={"GIT_NO_LAZY_FETCH": "1"}).splitlines()
+    return [path for path, answer in zip(files, answers, strict=True) if answer.endswith(b" missing")]
+
+
 def files_of(root: Path, commit: str) -> list[str]:
     return split(git(root, "ls-tree", "-r", "-z", "--name-only", commit))
 
 
-def moved_to(trees: Trees, root: Path, head: str | None, files: TreeId, commit: str) -> TreeId:
-    """`files`, which are `head` as it is checked out, as they would be with `commit` checked out instead."""
+def moved_to(trees: Trees, root: Path, head: str | None, files: TreeId, commit: str, strict: bool = True) -> TreeId:
+    """`files`, which are `head` as it is checked out, as they would be with `commit` checked out instead.
+
+    Without `strict`, a submodule of which that commit has another version is left out, and not refused.
+    """
     rows = (
         split(git(root, "diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", head, commit))
         if head
@@ -59,7 +119,7 @@ def moved_to(trees: Trees, root: Path, head: str | None, files: TreeId, commit: 
     changes: Changes = dict.fromkeys(modes)
     for path, (old, new) in modes.items():
         if old == _SUBMODULE and (inner := trees.subtree(files, path)) != EMPTY:
-            if new == _SUBMODULE:
+            if strict and new == _SUBMODULE:
                 hint = "check that commit out, with its submodules, and name no revision."
                 raise PlanError(f'{commit[:12]} has another version of the submodule "{path}"', hint)
             changes |= {name: None for name, _ in trees.files(inner, f"{path}/")}

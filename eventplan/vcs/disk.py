@@ -5,10 +5,13 @@ import os
 import shutil
 import stat
 import subprocess
+import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from hashlib import sha1
 from pathlib import Path
+from typing import IO
 
 from eventplan.domain.errors import ValidationError
 from eventplan.domain.ids import TreeId
@@ -115,3 +118,20 @@ def remove(path: str | Path) -> None:
     # Unlike rmtree, it copes with any depth.
     if (done := subprocess.run(["rm", "-rf", "--", path], capture_output=True)).returncode:
         raise OSError(errno.EIO, os.fsdecode(done.stderr).strip()[-200:], str(path))
+
+
+@contextmanager
+def private_file(target: Path) -> Iterator[IO[bytes]]:
+    """Write a file that only its owner can read. It takes the target's place once it is whole."""
+    if target.exists() and not target.is_file():  # such as /dev/stdout
+        with target.open("wb") as device:
+            yield device
+        return
+    target = target.resolve()
+    descriptor, draft = tempfile.mkstemp(prefix=".eventplan-", dir=target.parent)
+    try:
+        with open(descriptor, "wb") as file:
+            yield file
+        os.replace(draft, target)
+    finally:
+        Path(draft).unlink(missing_ok=True)

@@ -83,6 +83,7 @@ def commits_between(root: Path, old: str, new: str) -> int:
 
 def make_repository(folder: Path) -> None:
     """The least that git accepts as a repository, without the cost of starting it."""
+    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
     for name in ("objects/info", "refs", "info"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     (folder / "HEAD").write_text("ref: refs/heads/main\n")

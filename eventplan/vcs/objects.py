@@ -42,6 +42,8 @@ class Objects:
         self._flushing = threading.Lock()
         # As last listed. Another process may have added or removed some since.
         self._packs: dict[str, Pack] | None = None
+        # Files that imported trees name, and that their exports left out.
+        self.withheld: set[str] = set()
 
     def _path(self, name: str) -> str:
         return f"{self._folder}/{name[:2]}/{name[2:]}"
@@ -71,6 +73,9 @@ class Objects:
 
     def __contains__(self, name: str) -> bool:
         return name in self._held or self._is_written(name) or self._is_written(name, afresh=True)
+
+    def is_withheld(self, name: str) -> bool:
+        return name in self.withheld and name not in self
 
     def sizes(self) -> dict[str, int]:
         """Each object on disk, and the room that it takes."""
@@ -240,6 +245,9 @@ class Objects:
             with open(self._path(name), "rb", buffering=0) as file:
                 yield from iter(partial(file.read, 1 << 16), b"")
         except OSError as error:
+            if name in self.withheld:
+                hint = "run `eventplan rebase` to carry the plan onto your own files, or ask for `export --private`."
+                raise StoreError("this needs a file that its author's export left out", hint) from None
             hint = "`eventplan verify` names what is lost. `eventplan gc` frees the files of old plans."
             raise StoreError(f"the store has lost object {name}: {error.strerror}", hint) from None
 

@@ -162,7 +162,10 @@ class Trees:
         return self.objects.get(hash_of(entry))
 
     def is_huge(self, entry: str | None) -> bool:
-        return entry is not None and self.objects.size(hash_of(entry)) > MAX_TEXT_BYTES
+        """Whether it can only be compared by its hash. So it is for a file that an export left out."""
+        if entry is None:
+            return False
+        return self.objects.is_withheld(hash_of(entry)) or self.objects.size(hash_of(entry)) > MAX_TEXT_BYTES
 
     def blob(self, content: bytes, mode: str = FILE) -> str:
         return f"{mode} {self.objects.put('blob', content)}"

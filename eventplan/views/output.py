@@ -42,6 +42,9 @@ def pieces(plan: PlanState, group: str | None) -> Iterator[Piece]:
         yield Piece(f"resolver {number}, for {resolver.subplan}: {resolver.agent}", resolver.output)
     for command, verdict in plan.checks.items():
         yield Piece(f"check: {command}", verdict.check.output)
+    if plan.merging and plan.merging.tree != plan.tree:
+        for command, verdict in plan.verdicts.get(plan.merging.tree, {}).items():
+            yield Piece(f"check of the merged pull request: {command}", verdict.check.output)
     for number, delivery in enumerate(plan.deliveries, 1):
         for command, verdict in plan.verdicts.get(delivery.landed or plan.tree, {}).items():
             if verdict.check.tree != plan.tree:

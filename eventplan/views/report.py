@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 
 from eventplan.domain import events as ev
+from eventplan.domain.candidates import display_path
 from eventplan.domain.ids import Record
 from eventplan.domain.state import PlanState
 from eventplan.store.log import decoded
@@ -14,6 +15,7 @@ from eventplan.views.output import pieces
 from eventplan.views.page.editing import marked_conflicts
 from eventplan.views.page.review import Review, Reviewed, summary
 from eventplan.views.page.view import details, earlier_candidate, moment, output_text, overview, page, row, view
+from eventplan.views.privacy import Privacy
 from eventplan.views.status import to_json
 from eventplan.views.verify import verify
 
@@ -23,13 +25,18 @@ HIGHLIGHTED_CHARS = 500_000
 MAX_MOMENT_DIFFS = 50
 _SUMMARY_CHARS = 200
 _LEFT_OUT = "Left out, to keep this report small."
+_PRIVATE = "Left out: it holds a secret, or lines that only its author's checkout has. `report --private` shows it."
 
 
-def render(store: Store, plan_id: str, format: str) -> str:
+def render(store: Store, plan_id: str, format: str, private: bool) -> str:
     plan, verification = store.load(plan_id), verify(store, plan_id)
     if format == "markdown":
         return markdown(store.trees, plan, verifies=verification.ok)
-    return page({"verification": to_json(verification), **_embedded(store, plan)})
+    changes = _Changes(store)
+    if not (private or plan.collected):
+        changes.privacy = Privacy(store, plan)
+    data = {"verification": to_json(verification), **_embedded(store, plan, changes)}
+    return page(changes.without_private_conflicts(data))
 
 
 class _Changes:
@@ -39,6 +46,7 @@ class _Changes:
         self.review, self.budget, self._to_highlight = Review(store.trees), BUDGET_CHARS, HIGHLIGHTED_CHARS
         self._trees, self._numbers = store.trees, dict[object, int]()
         self.lines: list[Record] = []
+        self.privacy: Privacy | None = None
 
     def listed(self, files: list[Reviewed]) -> Record:
         self.review.comparer.learn(pair for file in files if len(file.steps) > 1 for pair in file.pairs)
@@ -51,8 +59,30 @@ class _Changes:
             self.lines.append(self._lines(file) if self.budget > 0 else {"hunks": [], "note": _LEFT_OUT})
         return self._numbers[key]
 
+    def _is_private(self, file: Reviewed) -> bool:
+        if self.privacy is None:
+            return False
+        path, old_path, old, new, _ = file.change
+        withheld = any(entry and hash_of(entry) in self.privacy.withheld for entry in (old, new))
+        return withheld or path in self.privacy.mixed or old_path in self.privacy.mixed
+
+    def without_private_conflicts(self, data: Record) -> Record:
+        """A conflict quotes both sides' lines, in every status that has it."""
+        hidden = set(map(display_path, self.privacy.mixed)) if self.privacy else set()
+        statuses = [data["view"]["status"], *(frame["status"] for frame in data["frames"] if "status" in frame)]
+        for status in statuses:
+            for conflict in (*status["conflicts"], *status["discarded"]):
+                if conflict["path"] in hidden:
+                    conflict["hunks"] = []
+        for _, files in data["conflicts"]:
+            files[:] = [(path, None if path in hidden else text) for path, text in files]
+        return data
+
     def _lines(self, file: Reviewed) -> Record:
-        self._to_highlight -= sum(self._trees.objects.size(hash_of(entry)) for entry in file.change[2:4] if entry)
+        if self._is_private(file):
+            return {"hunks": [], "note": _PRIVATE}
+        if file.change.hunks:
+            self._to_highlight -= sum(self._trees.objects.size(hash_of(entry)) for entry in file.change[2:4] if entry)
         lines = self.review.lines(file, self._to_highlight > 0, context=self.budget > BUDGET_CHARS * 0.75)
         self.budget -= len(json.dumps(lines))
         return lines
@@ -99,8 +129,8 @@ def _scopes(store: Store, plan: PlanState, changes: _Changes) -> Iterator[tuple[
                 yield [sub.name, rival, False], changes.listed(review.of_subplan(plan, sub, attempt.number))
 
 
-def _embedded(store: Store, plan: PlanState) -> Record:
-    changes, subs = _Changes(store), plan.in_plan_order()
+def _embedded(store: Store, plan: PlanState, changes: _Changes) -> Record:
+    subs = plan.in_plan_order()
     scopes = [] if plan.collected else list(_scopes(store, plan, changes))
     stored = [piece for piece in pieces(plan, None) if piece.stored]
     outputs = {name: changes.kept(output_text(store, plan.id, None, name)) for name in {one.stored for one in stored}}

@@ -10,11 +10,12 @@ from msgspec import to_builtins
 
 from eventplan.domain import events as ev
 from eventplan.domain import state as domain
+from eventplan.domain.campaigns import merged_otherwise
 from eventplan.domain.candidates import REGENERATE, STRUCTURED, display_path
 from eventplan.domain.conflicts import Conflict, conflicts_of
 from eventplan.domain.ids import Record, TreeId
 from eventplan.domain.lockfiles import regenerate_table
-from eventplan.domain.moves import is_applied, next_command, objection, rebase_command
+from eventplan.domain.moves import command, is_applied, next_command, objection, rebase_command
 from eventplan.domain.patterns import matcher
 from eventplan.domain.state import SUCCEEDED, DeliveryState, PlanState, Stage, Subplan, SubplanState, Verdict
 from eventplan.domain.wording import count
@@ -321,6 +322,9 @@ def _unused_corrections(plan: PlanState) -> Iterator[str]:
     for sub in plan.subplans.values():
         if sub.lost_resolution and sub.merged:
             yield f'"{sub.name}" now merges with no conflict, so the way that you resolved its conflict is not used.'
+        for rival in sub.set_aside or ():
+            again = command("amend", plan, "--subplan", sub.name, "--take", rival)
+            yield f'Your amendment of the rival "{rival}" of "{sub.name}" is set aside. `{again}` brings it back.'
     for name in plan.amendments if plan.summary else ():
         if name not in plan.subplans or plan.subplans[name].state is SubplanState.WITHDRAWN:
             yield f'The plan no longer has a subplan "{name}", so your amendment of it is not used.'
@@ -349,6 +353,7 @@ def plan_status(
     ]
     warnings = [plan.summary.warning if plan.summary else None, *plan.warnings, *weakened]
     warnings += _unused_corrections(plan)
+    warnings.append(merged_otherwise(plan))
     for item in plan.conflicts():
         if not any(matcher(rule.paths)(item.path) for rule in plan.settings.regenerate) and (
             table := regenerate_table(item.path)

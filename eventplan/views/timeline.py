@@ -33,7 +33,7 @@ def replay(store: Store, plan_id: str, at: int | None, checkout: Path | None, on
         if on_event:
             on_event(decoded(event))
     if checkout:
-        checkout.mkdir(parents=True, exist_ok=True)
+        checkout.mkdir(parents=True, exist_ok=True, mode=0o700)
         write_tree(store.trees, store.trees.write(plan.tree, plan.pending), checkout)
     return plan
 
@@ -94,6 +94,10 @@ def _words(fact: ev.Fact) -> str:
             return f"merged {count(len(fact.changes), 'file')}{' by a resolution' * bool(fact.settled)}{discarded}"
         case ev.SubplanConflicted():
             return f"conflicts in {_paths(fact.conflicts)}"
+        case ev.CollisionsTaken():
+            return f"a side is chosen for {count(len(fact.sides), 'file')}, but not for {_paths(fact.conflicts)}"
+        case ev.PullRequestChecking():
+            return f"checking the pull request as it {'was' if fact.merged else 'would be'} merged"
         case ev.AgentReported():
             return f"{fact.kind} " + " ".join(f"{key}={value}" for key, value in fact.detail.items())
         case ev.DriverRan(outcome=outcome):

@@ -35,6 +35,8 @@ class Verification:
     # For a commit: its id, and the checks that passed on its tree.
     commit: str | None = None
     checks: list[str] = field(default_factory=list)
+    # How many files an import lacks, as only the plan's author has them.
+    left_out: int = 0
 
 
 def read_head(pasted: str) -> str:
@@ -80,7 +82,8 @@ def verify(store: Store, plan_id: str, head: str | None = None) -> Verification:
     sound = projected == rows.get(max(rows, default=0)) or (store.is_live(plan_id) and projected in rows.values())
     if rebuilt := not (sound and store.results_are_sound(plan_id)):
         store.log.rebuild()
-    return Verification(plan_id, True, plan.version, plan.head, projections_rebuilt=rebuilt)
+    left_out = sum(map(store.trees.objects.is_withheld, seen & store.trees.objects.withheld))
+    return Verification(plan_id, True, plan.version, plan.head, projections_rebuilt=rebuilt, left_out=left_out)
 
 
 def verify_campaign(store: Store, campaign_id: str, head: str | None) -> Verification:
@@ -131,8 +134,9 @@ def _verify_delivery(store: Store, plan_id: str, tree: str, head: str | None) ->
 
 def _check_objects(store: Store, fact: ev.Fact, seen: set[str]) -> None:
     for name in store.objects_named(fact, seen):
-        for _ in store.trees.objects.chunks(name):
-            pass
+        if not store.trees.objects.is_withheld(name):
+            for _ in store.trees.objects.chunks(name):
+                pass
 
 
 def _check_merge(store: Store, merger: Merger, plan: PlanState, name: str, fact: ev.Fact) -> None:

@@ -137,7 +137,7 @@ class LocalWorkers(SandboxedWorkers):
         # Trying the mounts and asking git each wait for a process, so they wait together.
         trial = self._threads.submit(self.sandboxes.namespace_obstacle, self._boundaries)
         blueprints, warnings = draw_blueprints(
-            self._boundaries, self._store, plan.settings, origin, lambda: trial.result() is None
+            self._boundaries, self._store, plan.settings, origin, lambda: trial.result() is None, plan.created.assets
         )
         check_overlays(self._boundaries, trial.result())
         self.sandboxes.use(blueprints, self._boundaries.registry)

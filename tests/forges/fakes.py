@@ -20,6 +20,7 @@ class Fake(Front):
     def __init__(self, folder):
         super().__init__()
         self.folder, self.repositories, self._mutex = folder, {}, threading.Lock()
+        self.renamed = {}
 
     def side_door(self, name):
         return str(self.folder / self.owner / f"{name}.git")
@@ -32,14 +33,38 @@ class Fake(Front):
         subprocess.run(["git", "init", "-q", "--bare", "-b", branch, self.side_door(name)], check=True)
         self.repositories[name] = {"default_branch": branch, "archived": False, "pulls": [], "checks": {}}
 
+    def review(self, number, verdict, name="shop"):
+        """`verdict` is "approve", "reject" or "comment"."""
+        self.pulls(name)[number - 1].reviews.append(verdict)
+
+    def require_approval(self, name="shop"):
+        self.repositories[name]["needs_approval"] = True
+
+    def is_blocked(self, name, pull):
+        return self.repositories[name].get("needs_approval") and "approve" not in pull.reviews
+
+    def allow_only_squash(self, name="shop"):
+        self.repositories[name]["methods"] = ["squash"]
+
+    def set_default_branch(self, branch, name="shop"):
+        self.repositories[name]["default_branch"] = branch
+        self._git(name, "symbolic-ref", "HEAD", f"refs/heads/{branch}")
+
+    def rename(self, name, new):
+        self.repositories[new] = self.repositories[name]
+        self.renamed[name] = new
+        os.symlink(self.side_door(name), self.side_door(new))
+
     def set_check(self, commit, state, name="shop"):
         self.repositories[name]["checks"][commit] = state
 
     def set_topics(self, name, topics):
         self.repositories[name]["topics"] = topics
 
-    def merge_at(self, name, number, commit):
+    def merge_at(self, name, number, commit, method=None):
+        """As for an administrator: no rule of the branch's stops it."""
         pull = self.pulls(name)[int(number) - 1]
+        self.repositories[name]["merged_by"] = method
         if pull.state != "open" or pull.head != commit:
             return answer(409 if pull.state == "open" else 405, {"message": "Head branch was modified"})
         self.merge(int(number), name)
@@ -61,7 +86,7 @@ class Fake(Front):
         tree = self._git(name, "merge-tree", "--write-tree", pull.base, pull.head)
         commit = self._git(name, "commit-tree", tree, "-p", pull.base, "-p", pull.head, "-m", "Merge")
         self._git(name, "update-ref", f"refs/heads/{pull.base}", commit)
-        pull.state = "merged"
+        pull.state, pull.merged_as = "merged", commit
 
     def serve(self, method, path, headers, body):
         parts, (scheme, _, token) = urlsplit(path), headers.get("Authorization", "").partition(" ")
@@ -126,6 +151,18 @@ class FakeGitHub(Fake):
             "archived": found["archived"],
         }
 
+    def add_run(self, commit, state, workflow=1, name="shop"):
+        """Each run of a workflow has a check suite of its own."""
+        runs = self.repositories[name].setdefault("runs", [])
+        run = {"id": len(runs) + 1, "check_suite_id": len(runs) + 1, "workflow_id": workflow, "head_sha": commit}
+        runs.append(run | {"name": "ci", "conclusion": None if state == "pending" else state})
+
+    def set_check(self, commit, state, name="shop"):
+        self.add_run(commit, state, name=name)
+
+    def _runs(self, name, commit):
+        return [run for run in self.repositories[name].get("runs", []) if run["head_sha"] == commit]
+
     def _pull(self, name, pull):
         return {
             "number": pull.number,
@@ -136,6 +173,8 @@ class FakeGitHub(Fake):
             "body": pull.body,
             "draft": pull.draft,
             "head": {"sha": pull.head, "label": f"{self.owner}:{pull.branch}", "repo": self._repository(name)},
+            "base": {"ref": pull.base},
+            "merge_commit_sha": pull.merged_as,
         }
 
     def route(self, method, route, query, body, token):
@@ -144,7 +183,7 @@ class FakeGitHub(Fake):
         found = re.fullmatch(rf"/repos/{self.owner}/([^/]+)(.*)", route)
         if not found or (name := unquote(found[1])) not in self.repositories:
             return None
-        pulls = self.pulls(name)
+        pulls, settings = self.pulls(name := self.renamed.get(name, name)), self.repositories[name]
         match method, *found[2].split("/")[1:]:
             case ("GET",):
                 permissions = {"admin": False, "pull": True, "push": token != self.reader_token}
@@ -166,11 +205,33 @@ class FakeGitHub(Fake):
             case "GET", "commits", _, "statuses":
                 return answer(200, [])
             case "GET", "commits", commit, "check-runs":
-                state = self.repositories[name]["checks"].get(commit, "skipped")
-                run = {"name": "ci", "conclusion": None if state == "pending" else state}
-                return answer(200, {"total_count": 1, "check_runs": [run]})
+                if settings.get("fine_grained"):
+                    return answer(403, {"message": "Resource not accessible by personal access token"})
+                runs = [
+                    {"id": run["id"], "name": "ci", "conclusion": run["conclusion"], "app": {"id": 1}}
+                    | {"check_suite": {"id": run["check_suite_id"]}}
+                    for run in self._runs(name, commit)
+                ]
+                return answer(200, {"total_count": len(runs), "check_runs": runs})
+            case "GET", "actions", "runs":
+                return answer(200, {"workflow_runs": self._runs(name, query["head_sha"])})
+            case "GET", "commits":
+                return self.page(
+                    route, query, [{"sha": sha} for sha in self._git(name, "rev-list", query["sha"]).split()]
+                )
+            case "GET", "rules", "branches", *_:
+                methods = {"type": "pull_request", "parameters": {"allowed_merge_methods": settings.get("methods")}}
+                return answer(200, [methods, *settings.get("rules", [])])
+            case "GET", "pulls", number:
+                state = "blocked" if self.is_blocked(name, pulls[int(number) - 1]) else "clean"
+                return answer(200, self._pull(name, pulls[int(number) - 1]) | {"mergeable_state": state})
+            case "GET", "pulls", number, "reviews":
+                states = {"approve": "APPROVED", "reject": "CHANGES_REQUESTED", "comment": "COMMENTED"}
+                reviews = enumerate(pulls[int(number) - 1].reviews, 1)
+                listed = [{"id": n, "state": states[one], "user": {"login": "reviewer"}} for n, one in reviews]
+                return self.page(route, query, listed)
             case "PUT", "pulls", number, "merge":
-                return self.merge_at(name, number, body["sha"])
+                return self.merge_at(name, number, body["sha"], body["merge_method"])
             case "PATCH", "pulls", number:
                 vars(pulls[int(number) - 1]).update(body)
                 return answer(200, self._pull(name, pulls[int(number) - 1]))
@@ -212,6 +273,8 @@ class FakeGitLab(Fake):
             "description": pull.body,
             "sha": pull.head,
             "draft": pull.draft,
+            "target_branch": pull.base,
+            "merge_commit_sha": pull.merged_as,
             "source_project_id": 1,
             "target_project_id": 1,
         }
@@ -226,7 +289,9 @@ class FakeGitLab(Fake):
         found = re.fullmatch(r"/projects/([^/]+)(.*)", route)
         if not found or (name := unquote(found[1]).removeprefix(f"{self.owner}/")) not in self.repositories:
             return None
-        pulls = self.pulls(name)
+        if name in self.renamed and method != "GET":
+            return answer(405, {"message": "Non GET methods are not allowed for moved projects"})
+        pulls, settings = self.pulls(name := self.renamed.get(name, name)), self.repositories[name]
         match method, *found[2].split("/")[1:]:
             case ("GET",):
                 access = {
@@ -243,10 +308,24 @@ class FakeGitLab(Fake):
                     return answer(409 if pull == "exists" else 400, {"message": [pull]})
                 return answer(201, self._request(name, pull))
             case "GET", "merge_requests", number:
-                state = self.repositories[name]["checks"].get(pulls[int(number) - 1].head)
-                pipeline = state and {"status": state.replace("failure", "failed")}
-                return answer(200, self._request(name, pulls[int(number) - 1]) | {"head_pipeline": pipeline})
+                pull = pulls[int(number) - 1]
+                # Until a push has its own pipeline, the last one is shown.
+                tested = [commit for commit in (settings.get("last_tested"), pull.head) if commit in settings["checks"]]
+                settings["last_tested"] = commit = tested[-1] if tested else None
+                pipeline = commit and {"status": settings["checks"][commit].replace("failure", "failed"), "sha": commit}
+                status = "not_approved" if self.is_blocked(name, pull) else "mergeable"
+                return answer(
+                    200, self._request(name, pull) | {"head_pipeline": pipeline, "detailed_merge_status": status}
+                )
+            case "GET", "merge_requests", number, "reviewers":
+                states = {"approve": "approved", "reject": "requested_changes"}
+                last = [states[one] for one in pulls[int(number) - 1].reviews if one in states][-1:]
+                return answer(200, [{"user": {"id": 0, "username": "reviewer"}, "state": state} for state in last])
+            case "GET", "pipelines":
+                return answer(200, [{"status": state} for state in settings["checks"].values()][:1])
             case "PUT", "merge_requests", number, "merge":
+                if settings.get("maintainers_only"):
+                    return answer(401, {"message": "401 Unauthorized"})
                 return self.merge_at(name, number, body["sha"])
             case "PUT", "merge_requests", number:
                 pull = pulls[int(number) - 1]

@@ -19,6 +19,8 @@ class Pull:
     head: str = ""
     labels: list = field(default_factory=list)
     reviewers: list = field(default_factory=list)
+    reviews: list = field(default_factory=list)
+    merged_as: str | None = None
 
 
 def answer(status, value=None, headers=()):

@@ -86,6 +86,7 @@ class Server:
                 must_change_password=False,
             )
         self.reader_token, self.scopeless_token = self._token("reader", "all"), self._token("writer", "read:repository")
+        self.reviewer_token = self._token("reviewer", "all")
 
     def _is_up(self):
         with suppress(httpx.TransportError):
@@ -97,9 +98,9 @@ class Server:
         )
         return made.json()["sha1"]
 
-    def api(self, method, path, /, **body):
+    def api(self, method, path, /, as_token=None, **body):
         done = self.http.request(
-            method, f"/api/v1{path}", json=body or None, headers={"Authorization": f"token {self.token}"}
+            method, f"/api/v1{path}", json=body or None, headers={"Authorization": f"token {as_token or self.token}"}
         )
         assert done.is_success, done.text
         return done.json() if done.content else None
@@ -137,6 +138,26 @@ class Gitea(Front):
 
     def set_check(self, commit, state, name="shop"):
         self.api("POST", f"/repos/{self.owner}/{name}/statuses/{commit}", context="ci", state=state)
+
+    def review(self, number, verdict, name="shop"):
+        self.api("PUT", f"/repos/{self.owner}/{name}/collaborators/reviewer", permission="write")
+        event = {"approve": "APPROVED", "reject": "REQUEST_CHANGES", "comment": "COMMENT"}[verdict]
+        path = f"/repos/{self.owner}/{name}/pulls/{number}/reviews"
+        self.api("POST", path, as_token=self._gitea.reviewer_token, event=event, body="My view.")
+
+    def require_approval(self, name="shop"):
+        self.api("POST", f"/repos/{self.owner}/{name}/branch_protections", rule_name="main", required_approvals=1)
+
+    def allow_only_squash(self, name="shop"):
+        off = "allow_merge_commits", "allow_rebase", "allow_rebase_explicit", "allow_fast_forward_only_merge"
+        self.api("PATCH", f"/repos/{self.owner}/{name}", has_pull_requests=True, **dict.fromkeys(off, False))
+
+    def set_default_branch(self, branch, name="shop"):
+        wait_for(lambda: branch in [one["name"] for one in self.api("GET", f"/repos/{self.owner}/{name}/branches")])
+        self.api("PATCH", f"/repos/{self.owner}/{name}", default_branch=branch)
+
+    def rename(self, old, new):
+        self.api("PATCH", f"/repos/{self.owner}/{old}", name=new)
 
     def set_topics(self, name, topics):
         self.api("PUT", f"/repos/{self.owner}/{name}/topics", topics=topics)

@@ -7,6 +7,7 @@ from typing import ClassVar
 from eventplan.delivery.forges.client import Client
 from eventplan.delivery.forges.pace import Limit, pace_at
 from eventplan.delivery.forges.records import Checks, Listed, PullRequest, Repository
+from eventplan.domain.wording import some
 from eventplan.domain.work import ForgeKind
 
 
@@ -28,12 +29,42 @@ class Forge(ABC):
     @abstractmethod
     def repositories(self, owner: str, is_user: bool) -> Iterator[Listed]: ...
 
+    def hindrance(self, repository: str, pull: PullRequest, earlier_heads: list[str]) -> str | None:
+        """Why an open pull request may not be merged now, as far as the forge can tell."""
+        if pull.draft:
+            return "it is a draft"
+        if names := self.objectors(repository, pull):
+            return f"changes were requested by {some(names)}"
+        failing, pending, passed = self.checks(repository, pull)
+        if failing:
+            return f"{some(failing)} failed"
+        if pending:
+            return f"waiting for {some(pending)}"
+        if not passed and self.has_ci(repository, pull, earlier_heads):
+            return "waiting for CI to begin"
+        return self.refusal(repository, pull)
+
+    @abstractmethod
+    def objectors(self, repository: str, pull: PullRequest) -> list[str]:
+        """Those whose request for changes stands."""
+
     @abstractmethod
     def checks(self, repository: str, pull: PullRequest) -> Checks: ...
 
     @abstractmethod
-    def merge(self, repository: str, number: int, commit: str) -> None:
-        """Only if that commit is still its head."""
+    def has_ci(self, repository: str, pull: PullRequest, earlier_heads: list[str]) -> bool: ...
+
+    @abstractmethod
+    def refusal(self, repository: str, pull: PullRequest) -> str | None:
+        """Why the forge's own rules would stop an ordinary member, whatever the token's user may bypass."""
+
+    @abstractmethod
+    def merge(self, repository: str, pull: PullRequest) -> None:
+        """Only if its head is still the same."""
+
+    @abstractmethod
+    def present_name(self, repository: str) -> str:
+        """After any rename or move."""
 
     @abstractmethod
     def close(self, repository: str, number: int) -> None: ...

@@ -1,6 +1,9 @@
 """Which forge a repository is on, and under what name."""
 
 import os
+import re
+import shutil
+import subprocess
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,6 +18,21 @@ _PUBLIC = {ForgeKind.GITHUB: "github.com", ForgeKind.GITLAB: "gitlab.com"}
 _HOW = "give --forge KIND and --forge-url URL, or set EVENTPLAN_FORGE and EVENTPLAN_FORGE_URL."
 
 
+def _kind_at(host: str) -> ForgeKind | None:
+    if host in ("github.com", "ssh.github.com", "api.github.com") or host.endswith(".ghe.com"):
+        return ForgeKind.GITHUB
+    return ForgeKind.GITLAB if host in ("gitlab.com", "altssh.gitlab.com") else None
+
+
+def _behind_ssh(address: Address) -> Address:
+    """An alias in ssh's config is no host to send a token to."""
+    if address.site or _kind_at(address.host or "") or not shutil.which("ssh"):
+        return address
+    asked = subprocess.run(["ssh", "-G", "--", address.host or ""], stdin=subprocess.DEVNULL, capture_output=True)
+    real = re.search(r"(?m)^hostname (\S+)", os.fsdecode(asked.stdout))
+    return address._replace(host=real[1].lower()) if real else address
+
+
 class Site(NamedTuple):
     kind: ForgeKind
     url: str
@@ -26,8 +44,8 @@ class Site(NamedTuple):
         given = Address.of(url.strip()) if url else None
         if given and not (given.site and given.host):
             raise ValidationError("the forge's URL must begin with https:// or http://", _HOW)
-        hosted = [given] if given else [address for address in addresses if address.host]
-        public = next((one for one, host in _PUBLIC.items() for address in hosted if address.host == host), None)
+        hosted = [given] if given else [_behind_ssh(address) for address in addresses if address.host]
+        public = next(filter(None, (_kind_at(address.host or "") for address in hosted)), None)
         if (kind := kind.strip().lower().replace("forgejo", "gitea") if kind else public) is None:
             where = f"which forge {hosted[0].host} is" if hosted else "which forge to use"
             raise ConfigurationError(f"cannot tell {where}", _HOW)
@@ -37,11 +55,21 @@ class Site(NamedTuple):
             return cls(ForgeKind(kind), f"{given.site}/{given.path}".rstrip("/"))
         if public and public != kind:  # or one forge would be sent another's token
             raise ConfigurationError(f"the remote is on {_PUBLIC[public]}, which is not {kind}", _HOW)
+        if tenant := next((one.host for one in hosted if (one.host or "").endswith(".ghe.com")), None):
+            return cls(ForgeKind.GITHUB, f"https://{tenant}")
         if public or (not addresses and kind in _PUBLIC):
             return cls(ForgeKind(kind), f"https://{_PUBLIC[ForgeKind(kind)]}")
         if not hosted:
             raise ConfigurationError("cannot tell the forge's address", _HOW)
+        if not (hosted[0].site or "." in (hosted[0].host or "")):
+            raise ConfigurationError(f'cannot tell the forge\'s address: "{hosted[0].host}" may be an alias', _HOW)
         return cls(ForgeKind(kind), hosted[0].site or f"https://{hosted[0].host}")
+
+    @property
+    def web_url(self) -> str:
+        """Where its repositories are, also if the API's address was given."""
+        url = re.sub(r"/api/v\d$", "", self.url)
+        return re.sub(r"(?<=^https://)api\.(?=github\.com$|[\w-]+\.ghe\.com$)", "", url)
 
     def repository_at(self, addresses: list[Address]) -> str:
         own = Address.of(self.url)

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, urlsplit
 
@@ -90,6 +90,15 @@ class Client:
 
     def call(self, shape: type[T], method: str, path: str, body: object = None, **query: str | int) -> T:
         return self.read(self.send(method, path, body, **query), shape)
+
+    def optional(self, read: Callable[[], T]) -> T | None:
+        """None where the forge lacks the feature, or the token may not see it."""
+        try:
+            return read()
+        except ForgeError as error:
+            if error.status not in (403, 404) or "rate limit" in str(error).lower():
+                raise
+            return None
 
     def pages(self, shape: type[list[T]], path: str, **query: Any) -> Iterator[T]:
         """Every item, however few the forge puts on a page. Of a link, only the query is used."""

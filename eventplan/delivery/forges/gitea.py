@@ -7,8 +7,10 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from eventplan.delivery.forges.client import PAGE_ITEMS
-from eventplan.delivery.forges.github import GitHub, PullJson, RepositoryJson, at
+from eventplan.delivery.forges.github import GitHub, Outcome, at
+from eventplan.delivery.forges.github_json import PullJson, RepositoryJson
 from eventplan.delivery.forges.records import ForgeError, PullRequest, Repository, obstacle
+from eventplan.domain.wording import count
 from eventplan.domain.work import ForgeKind
 
 # Its API shows a push a moment late.
@@ -19,18 +21,55 @@ class _Label(Struct):
     name: str
 
 
+class _Branch(Struct):
+    required_approvals: int = 0
+    user_can_merge: bool = True
+
+
+class _Styles(Struct):
+    default_merge_style: str = "merge"
+    allow_merge_commits: bool = True
+    allow_squash_merge: bool = False
+    allow_rebase: bool = False
+    allow_rebase_explicit: bool = False
+    allow_fast_forward_only_merge: bool = False
+
+    def chosen(self) -> str:
+        """The default may name a style that is turned off."""
+        allowed = {
+            "merge": self.allow_merge_commits,
+            "squash": self.allow_squash_merge,
+            "rebase": self.allow_rebase,
+            "rebase-merge": self.allow_rebase_explicit,
+            "fast-forward-only": self.allow_fast_forward_only_merge,
+        }
+        return next(filter(allowed.get, [self.default_merge_style, *allowed]), self.default_merge_style)
+
+
 class Gitea(GitHub):
     kind = ForgeKind.GITEA
     draft_prefixes = "WIP: ", "WIP:", "[WIP] "
     headers: ClassVar = {}
     read_limits = write_limits = ()
 
-    def outcomes(self, repository: str, commit: str) -> list[tuple[str, str | None]]:
+    def outcomes(self, repository: str, commit: str) -> list[Outcome]:
         return self.statuses(repository, commit)
 
-    def merge(self, repository: str, number: int, commit: str) -> None:
-        style = self.client.call(RepositoryJson, "GET", at(repository)).default_merge_style or "merge"
-        path, fields = f"{at(repository)}/pulls/{number}/merge", {"Do": style, "head_commit_id": commit}
+    def refusal(self, repository: str, pull: PullRequest) -> str | None:
+        """Gitea bypasses nothing unless it is told to, so what cannot be read here is left for it to refuse."""
+        branch = self.client.call(_Branch, "GET", f"{at(repository)}/branches/{quote(pull.base or '')}")
+        if not branch.user_can_merge:
+            return f"the token's user may not merge into {pull.base}"
+        if branch.required_approvals:
+            verdicts = self.verdicts(repository, pull).values()
+            approvals = sum(one.state == "APPROVED" and one.official and not one.dismissed for one in verdicts)
+            if approvals < branch.required_approvals:
+                return f"it has {approvals} of the {count(branch.required_approvals, 'approval')} that it needs"
+        return None
+
+    def merge(self, repository: str, pull: PullRequest) -> None:
+        style = self.client.call(_Styles, "GET", at(repository)).chosen()
+        path, fields = f"{at(repository)}/pulls/{pull.number}/merge", {"Do": style, "head_commit_id": pull.head}
         for seconds in _PAUSES_SECONDS:
             try:
                 self.client.send("POST", path, fields)

@@ -1,5 +1,6 @@
 """GitLab's REST API, where a pull request is a merge request."""
 
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from urllib.parse import quote
@@ -14,6 +15,9 @@ from eventplan.domain.events import PullRequestState
 from eventplan.domain.work import ForgeKind
 
 _DEVELOPER = 30
+_PAUSES_SECONDS = 0, 1, 2, 4
+_UNDECIDED = "unchecked", "checking", "preparing", "approvals_syncing"
+_MAY_NOT_MERGE = "the token's role may not merge into that branch; by default only a Maintainer may"
 _STATES = {"closed": PullRequestState.CLOSED, "merged": PullRequestState.MERGED}
 
 
@@ -29,10 +33,21 @@ class _Project(Struct):
     permissions: dict[str, _Access | None] = {}
     http_url_to_repo: str | None = None
     topics: list[str] = []
+    merge_trains_enabled: bool | None = None
 
 
 class _Pipeline(Struct):
     status: str
+    sha: str | None = None
+    ref: str = ""
+
+
+class _Commit(Struct):
+    parent_ids: list[str]
+
+
+class _Rights(Struct):
+    can_merge: bool = True
 
 
 class _Token(Struct):
@@ -41,6 +56,12 @@ class _Token(Struct):
 
 class _User(Struct):
     id: int
+    username: str = ""
+
+
+class _Reviewer(Struct):
+    user: _User
+    state: str = ""
 
 
 class _MergeRequest(Struct):
@@ -54,10 +75,27 @@ class _MergeRequest(Struct):
     target_project_id: int | None = None
     draft: bool = False
     head_pipeline: _Pipeline | None = None
+    target_branch: str | None = None
+    merge_commit_sha: str | None = None
+    squash_commit_sha: str | None = None
+    detailed_merge_status: str = "unchecked"
+    user: _Rights | None = None
 
     def read(self) -> PullRequest:
         state = _STATES.get(self.state, PullRequestState.OPEN)
-        return PullRequest(self.iid, self.web_url, state, self.title, self.description or "", self.sha, self.draft)
+        # A fast-forward makes no commit of its own.
+        merged_as = self.merge_commit_sha or self.squash_commit_sha or self.sha
+        return PullRequest(
+            number=self.iid,
+            url=self.web_url,
+            state=state,
+            title=self.title,
+            body=self.description or "",
+            head=self.sha,
+            draft=self.draft,
+            base=self.target_branch,
+            merged_as=merged_as if state is PullRequestState.MERGED else None,
+        )
 
 
 def _at(repository: str) -> str:
@@ -78,16 +116,60 @@ class GitLab(Forge):
         for one in self.client.pages(list[_Project], path, per_page=PAGE_ITEMS, **query):
             yield Listed(one.path_with_namespace or "", one.http_url_to_repo, one.archived, one.topics)
 
+    def present_name(self, repository: str) -> str:
+        """Writes to a moved project's old path are refused."""
+        return self.client.call(_Project, "GET", _at(repository)).path_with_namespace or repository
+
+    def _whole(self, repository: str, pull: PullRequest) -> _MergeRequest:
+        return self.client.call(_MergeRequest, "GET", f"{_at(repository)}/merge_requests/{pull.number}")
+
+    def objectors(self, repository: str, pull: PullRequest) -> list[str]:
+        """Only the paid tiers make a request for changes block the merge."""
+        path = f"{_at(repository)}/merge_requests/{pull.number}/reviewers"
+        reviewers = self.client.optional(lambda: list(self.client.pages(list[_Reviewer], path, per_page=PAGE_ITEMS)))
+        return [one.user.username for one in reviewers or () if one.state == "requested_changes"]
+
     def checks(self, repository: str, pull: PullRequest) -> Checks:
-        found = self.client.call(_MergeRequest, "GET", f"{_at(repository)}/merge_requests/{pull.number}")
-        status = found.head_pipeline.status if found.head_pipeline else "success"
-        failing = status in ("failed", "canceled")
-        return Checks(
-            ["the pipeline"] * failing, ["the pipeline"] * (not failing and status not in ("success", "skipped"))
+        pipeline, names = self._whole(repository, pull).head_pipeline, ["the pipeline"]
+        if pipeline is None or not self._has_tested(repository, pipeline, pull.head):
+            return Checks([], [], [])
+        if pipeline.status in ("failed", "canceled"):
+            return Checks(names, [], [])
+        return Checks([], [], names) if pipeline.status == "success" else Checks([], names, [])
+
+    def _has_tested(self, repository: str, pipeline: _Pipeline, head: str | None) -> bool:
+        """It may still be the previous commit's. One for merged results runs on a merge of the head."""
+        if pipeline.sha == head:
+            return True
+        if not pipeline.ref.endswith(("/merge", "/train")):
+            return False
+        return (
+            head in self.client.call(_Commit, "GET", f"{_at(repository)}/repository/commits/{pipeline.sha}").parent_ids
         )
 
-    def merge(self, repository: str, number: int, commit: str) -> None:
-        self.client.send("PUT", f"{_at(repository)}/merge_requests/{number}/merge", {"sha": commit})
+    def has_ci(self, repository: str, pull: PullRequest, earlier_heads: list[str]) -> bool:
+        path = f"{_at(repository)}/pipelines"
+        any_at_all = self.client.optional(lambda: self.client.call(list[_Pipeline], "GET", path, per_page=1))
+        return bool(any_at_all or self._whole(repository, pull).head_pipeline)
+
+    def refusal(self, repository: str, pull: PullRequest) -> str | None:
+        for seconds in _PAUSES_SECONDS:
+            time.sleep(seconds)
+            if (found := self._whole(repository, pull)).detailed_merge_status not in _UNDECIDED:
+                break
+        if found.detailed_merge_status != "mergeable":
+            return f"the forge has it as {found.detailed_merge_status.replace('_', ' ')}"
+        if found.user and not found.user.can_merge:
+            return _MAY_NOT_MERGE
+        if self.client.call(_Project, "GET", _at(repository)).merge_trains_enabled:
+            return "its base has a merge train; add it there"
+        return None
+
+    def merge(self, repository: str, pull: PullRequest) -> None:
+        try:
+            self.client.send("PUT", f"{_at(repository)}/merge_requests/{pull.number}/merge", {"sha": pull.head})
+        except ConfigurationError:  # a 401, although the token has just been accepted
+            raise ForgeError(_MAY_NOT_MERGE, "use a token of someone who may.", 405) from None
 
     def close(self, repository: str, number: int) -> None:
         self._change(repository, number, state_event="close")

@@ -25,10 +25,11 @@ class Listed(NamedTuple):
 
 
 class Checks(NamedTuple):
-    """The names of a forge's own checks that stand in the way of a merge."""
+    """The names of a forge's own checks on a commit."""
 
     failing: list[str]
     pending: list[str]
+    passed: list[str]
 
 
 class PullRequest(NamedTuple):
@@ -39,6 +40,9 @@ class PullRequest(NamedTuple):
     body: str
     head: str | None
     draft: bool = False
+    base: str | None = None
+    # What it became on its base, once it is merged.
+    merged_as: str | None = None
 
 
 class ForgeError(PlanError):

@@ -41,7 +41,7 @@ def run_again(plan: PlanState, sub: Subplan, reason: ev.RetryReason) -> Steps:
 
 def revive(plan: PlanState, sub: Subplan) -> Steps:
     """Bring back one that was stopped or left out. It runs only if it has no result to carry over."""
-    if sub.carried:
+    if sub.carried or sub.shelved:
         yield sub, ev.SubplanCarried()
     else:
         yield from withdraw_spawned(plan, sub)
@@ -130,7 +130,7 @@ def close_cancelled(run: Run) -> None:
     """End a plan of which nothing is running. What has merged stays merged."""
     close_lost_races(run)
     for sub in run.plan.having(*UNFINISHED, SubplanState.COMPLETE, SubplanState.CONFLICTED):
-        run.emit(ev.SubplanCancelled(error=ON_REQUEST), sub.name)
+        run.emit(ev.SubplanCancelled(error=ON_REQUEST, finished=sub.state not in UNFINISHED), sub.name)
     run.emit(ev.PlanCancelled())
 
 

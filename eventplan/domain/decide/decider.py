@@ -74,6 +74,8 @@ def _carry_out(run: Run) -> Flow[None]:
                 yield from delivering.deliver(run, request)
             case cmd.NoteEnding():
                 delivering.note_ending(run, request.ended)
+            case cmd.CheckPullRequest():
+                yield from delivering.check_pull_request(run, request)
             case cmd.Undo():
                 yield from delivering.undo(run)
             case cmd.Recover():

@@ -7,7 +7,7 @@ from typing import NoReturn
 from msgspec.structs import replace
 
 from eventplan.domain import events as ev
-from eventplan.domain.commands import Deliver, Publish
+from eventplan.domain.commands import CheckPullRequest, Deliver, Publish
 from eventplan.domain.decide.checks import CancelledError, judge
 from eventplan.domain.decide.run import Flow, HaltError, Run
 from eventplan.domain.effects import Landing, OpenWorkers, PrepareDelivery, PrepareUndo, Write
@@ -46,6 +46,18 @@ def note_ending(run: Run, ended: ev.PullRequestEnded) -> None:
         run.emit(ended)
 
 
+def check_pull_request(run: Run, request: CheckPullRequest) -> Flow[None]:
+    tree = request.checking.tree
+    require(run.plan, ev.PullRequestChecking, "check the pull request of")
+    yield from run.ask(OpenWorkers(request.origin))
+    run.emit(request.checking)
+    try:
+        for check in run.plan.unproven_on(tree):
+            yield from judge(run, check, tree)
+    except CancelledError:
+        run.halt(KeyboardInterrupt())
+
+
 def deliverable(plan: PlanState, request: Deliver) -> Deliver:
     if isinstance(request, Publish):
         return publishable(plan, request)
@@ -66,13 +78,15 @@ def publishable(plan: PlanState, request: Publish) -> Publish:
     pushed = next((one.branch for one in reversed(made) if one.pull_request), None)
     slug = re.sub(r"\W+", "-", plan.created.name.lower(), flags=re.ASCII).strip("-")[:50]
     unnamed = f"eventplan/{slug if slug not in ('', 'plan') else (home.campaign if home else plan.id).lower()}"
-    branch = request.branch or pushed or plan.settings.pull_request.branch or (names or [unnamed])[-1]
+    chosen = request.branch or pushed or plan.settings.pull_request.branch or next(reversed(names), None)
+    branch = chosen or unnamed
+    request = replace(request, named=bool(chosen))
     if (last := next((one for one in reversed(made) if one.branch == branch), None)) is None:
         return replace(request, branch=branch)
     request = replace(request, branch=branch, squash=last.squash, signoff=last.signoff)
     if (target := last.pull_request) and request.remote in (None, last.remote):
         forge, url = request.forge or target.forge, request.forge_url or (None if request.forge else target.forge_url)
-        return replace(request, remote=last.remote, forge=forge, forge_url=url, draft=request.draft or target.draft)
+        return replace(request, remote=last.remote, forge=forge, forge_url=url)
     return request
 
 
@@ -101,7 +115,7 @@ def _checked_journal(run: Run, request: Deliver) -> Flow[ev.ApplyStarted | ev.Pu
     plan, unchecked = run.plan, f"to land it unchecked, run `{_again(run.plan, request, '--no-check')}`."
     verb = "publish" if isinstance(request, Publish) else "apply"
     if verb == "publish":
-        unchecked = f"commit what the checks need, then run `{command('rebase', plan)}`."
+        unchecked = f"commit and push what the checks need, then run `{command('rebase', plan)}`."
     for rounds in range(MAX_ROUNDS + 1):
         landing = yield from run.ask(PrepareDelivery(request))
         if not isinstance(landing, Landing):
@@ -116,6 +130,8 @@ def _checked_journal(run: Run, request: Deliver) -> Flow[ev.ApplyStarted | ev.Pu
                 yield from judge(run, check, landing.tree)
             if broken := plan.unproven_on(landing.tree):
                 where = "without your uncommitted edits" if request.branch else "on your files as they are now"
+                if verb == "publish":
+                    where += " and unpushed commits"
                 hint = f"nothing was changed. `{command('logs', plan)}` has the output; {unchecked}"
                 raise PlanError(f"cannot {verb} plan {plan.id}: {where}, checks fail: {some(broken)}", hint)
     hint = f"nothing was changed. Have git ignore what is being written, such as a log; or {unchecked}"

@@ -121,7 +121,7 @@ def _subplans_error(plan: PlanState) -> str | None:
 def _checked_ending(run: Run, summary: Summary) -> Flow[ev.Fact]:
     plan = run.plan
     for command in plan.settings.checks:
-        if command not in plan.checks:
+        if not plan.verdict_stands(command):
             yield from judge(run, command, plan.tree)
         if not plan.checks[command].passed and plan.checks[command].culprits is None:
             run.emit((yield from find_culprits(run, command)))

@@ -17,6 +17,7 @@ def passed_fact(ended: Ended, attempt: int) -> ev.AttemptPassed:
         key=ended.reuse_key,
         spawn=ended.spawn,
         kept=ended.kept,
+        rewritten=ended.rewritten,
     )
 
 
@@ -31,6 +32,7 @@ def best_of(sub: Subplan) -> tuple[AttemptKey, Ended]:
     best = max(sub.passed, key=merit)
     ended = Ended(key := AttemptKey(sub.name, best.attempt or 0), None, best.tree, None, best.output, best.worker)
     ended.reuse_key, ended.kept, ended.standing = best.key, best.kept, best.standing
+    ended.rewritten = best.rewritten
     return key, ended
 
 

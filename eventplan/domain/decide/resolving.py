@@ -1,13 +1,15 @@
 """Settling conflicts: by running again, by taking a side, in an editor, or by an agent."""
 
+from functools import partial
+
 from msgspec.structs import replace
 
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Merge, Pending, Revision, Side, display_path
+from eventplan.domain.candidates import REGENERATE, Collision, Merge, Pending, Revision, Side, display_path
 from eventplan.domain.commands import Reported, Resolve
 from eventplan.domain.decide.checks import CancelledError, run_alone
 from eventplan.domain.decide.control import record, run_again
-from eventplan.domain.decide.merge_line import merged_fact
+from eventplan.domain.decide.merge_line import amendment_conflicts, attributed, merged_fact
 from eventplan.domain.decide.run import Flow, Run
 from eventplan.domain.effects import (
     Carry,
@@ -22,6 +24,7 @@ from eventplan.domain.errors import MergeConflictError, ValidationError
 from eventplan.domain.ids import TreeId
 from eventplan.domain.moves import command, require
 from eventplan.domain.state import PlanState, Subplan, SubplanState
+from eventplan.domain.wording import some
 from eventplan.domain.work import Spec, describe_work
 
 _PROMPT = """\
@@ -41,57 +44,112 @@ The files:
 
 def resolve(run: Run, request: Resolve) -> Flow[None]:
     """No resolution is recorded unless all of them succeed."""
-    plan, take = run.plan, request.take
+    plan = run.plan
     require(plan, ev.ConflictResolved, "resolve")
-    conflicted = plan.having(SubplanState.CONFLICTED)
-    if take is not None:
-        involved = {name for item in plan.conflicts() for name in item.subplans}
-        if plan.find(take).name not in involved:
-            raise ValidationError(f'subplan "{take}" is in no conflict', f"take one of {', '.join(sorted(involved))}.")
-        conflicted = [sub for sub in conflicted if any(take in item.subplans for item in sub.conflicts or ())]
-    if request.edit and not (conflicted := [sub for sub in conflicted if sub.name == request.edit[0]]):
-        raise ValidationError(f'subplan "{request.edit[0]}" has no conflict', f"run `{command('status', plan)}`.")
-    # The taken subplan goes first, so that the others then lose to its lines.
-    conflicted.sort(key=lambda sub: sub.name != take)
-    if request.how is ev.Resolving.RERUN:
-        conflicted = _worth_rerunning(plan, conflicted)
-    settled: list[tuple[Subplan, Merge | Carry]] = []
+    conflicted = _concerned(plan, request)
+    settled: list[tuple[Subplan, Merge | Carry | ev.CollisionsTaken]] = []
     pending = Pending(plan.pending)
+    # The paths that the taken subplan has only just merged into.
+    taken_paths: set[str] = set()
     for sub in conflicted if request.how is not ev.Resolving.RERUN else ():
-        assert sub.revision is not None
-        where, side = (plan.tree, pending, sub.revision), Side.THEIRS if sub.name == take else Side.OURS
-        carry = (yield from _settle_amendment(run, request, sub, sub.revision.tree)) if sub.lacks else None
-        if carry:
-            merge = carry.merge
+        if request.take is None:
+            outcome: Merge | Carry | ev.CollisionsTaken = yield from _by_editing(run, request, sub, pending)
         else:
-            merge = yield from (
-                run.ask(MergeRevision(*where, {}, side)) if take else _edited(run, request, sub, *where)
-            )
-        if merge.conflicts:
+            outcome = yield from _by_taking(run, request, sub, pending, taken_paths)
+        merge = outcome.merge if isinstance(outcome, Carry) else outcome
+        if isinstance(merge, Merge) and merge.conflicts:
             why = f"cannot resolve {display_path(merge.conflicts[0].path)}: {merge.conflicts[0].note}"
             run.halt(MergeConflictError(why, f"`{command('logs', plan)}` has the output. Mend that, or use --rerun."))
-        settled.append((sub, carry or merge))
-        pending.add({} if carry else merge.changes)
-    run.emit(ev.ConflictResolved(how=request.how, take=take, user=run.user))
+        settled.append((sub, outcome))
+        if isinstance(outcome, Merge):
+            pending.add(outcome.changes)
+            taken_paths.update(outcome.changes if sub.name == request.take else ())
+    run.emit(ev.ConflictResolved(how=request.how, take=request.take, user=run.user))
     for sub, outcome in settled:
         if isinstance(outcome, Carry):
             run.emit(ev.AmendmentCarried(tree=outcome.tree, settled=outcome.merge.resolution), sub.name)
         else:
-            run.emit(merged_fact(plan, sub, outcome), sub.name)
-    for sub in conflicted:
+            run.emit(merged_fact(plan, sub, outcome) if isinstance(outcome, Merge) else outcome, sub.name)
+    for sub in conflicted if request.how is ev.Resolving.RERUN else ():
         if sub.state is SubplanState.CONFLICTED:
             record(run, run_again(plan, sub, ev.RetryReason.CONFLICT))
+
+
+def _concerned(plan: PlanState, request: Resolve) -> list[Subplan]:
+    conflicted = plan.having(SubplanState.CONFLICTED)
+    if request.how is ev.Resolving.RERUN:
+        return _worth_rerunning(plan, conflicted)
+    if request.edit:
+        if not (edited := [sub for sub in conflicted if sub.name == request.edit[0]]):
+            raise ValidationError(f'subplan "{request.edit[0]}" has no conflict', f"run `{command('status', plan)}`.")
+        return edited
+    if request.take is None:
+        return conflicted
+    _require_takeable(plan, request.take, request.paths)
+    concerned = [sub for sub in conflicted if any(_is_taken(request, item) for item in sub.conflicts or ())]
+    # The taken subplan goes first, so that the others then lose to its lines.
+    return sorted(concerned, key=lambda sub: sub.name != request.take)
+
+
+def _require_takeable(plan: PlanState, take: str, paths: tuple[str, ...]) -> None:
+    involved = {name for item in plan.conflicts() for name in item.subplans}
+    if plan.find(take).name not in involved:
+        raise ValidationError(f'subplan "{take}" is in no conflict', f"take one of {', '.join(sorted(involved))}.")
+    own = sorted({display_path(item.path) for item in plan.conflicts() if take in item.subplans})
+    for path in paths:
+        if path.removeprefix("./") not in own:
+            raise ValidationError(f'subplan "{take}" has no conflict in {path}', f"it has in {some(own)}.")
+
+
+def _is_named(request: Resolve, collision: Collision) -> bool:
+    return not request.paths or display_path(collision.path) in (path.removeprefix("./") for path in request.paths)
+
+
+def _is_taken(request: Resolve, collision: Collision) -> bool:
+    return request.take in collision.subplans and _is_named(request, collision)
+
+
+def _by_taking(
+    run: Run, request: Resolve, sub: Subplan, pending: Pending, taken_paths: set[str]
+) -> Flow[Merge | Carry | ev.CollisionsTaken]:
+    """Only the collisions that the taken subplan has a part in are settled. The others wait."""
+    assert sub.revision is not None
+    revision, sides = sub.revision, dict(sub.taken or {})
+    side = Side.THEIRS if sub.name == request.take else Side.OURS
+    # Asked twice, since it may collide in more files by now than when it first tried to merge.
+    while True:
+        if sub.lacks:
+            outcome: Merge | Carry = yield from run.ask(CarryAmendment(revision.tree, sub.lacks[0].revision, {}, sides))
+        else:
+            outcome = yield from run.ask(MergeRevision(run.plan.tree, pending, revision, {}, sides))
+        merge = outcome.merge if isinstance(outcome, Carry) else outcome
+        if not merge.conflicts or merge.conflicts[0].kind == REGENERATE:
+            return outcome
+        left = amendment_conflicts(sub, merge).conflicts if sub.lacks else attributed(run.plan, sub, merge.conflicts)
+        won = [one for one in left if _is_taken(request, one) or (one.path in taken_paths and _is_named(request, one))]
+        if not (more := {one.path: side for one in won if one.path not in sides}):
+            return ev.CollisionsTaken(sides=sides, conflicts=left)
+        sides = sides | more
+
+
+def _by_editing(run: Run, request: Resolve, sub: Subplan, pending: Pending) -> Flow[Merge | Carry]:
+    assert sub.revision is not None
+    if not sub.lacks:
+        return (yield from _edited(run, request, sub, run.plan.tree, pending, sub.revision))
+    result, amendment = sub.revision.tree, sub.lacks[0].revision
+    resolution = (yield from _edited(run, request, sub, result, Pending(), amendment)).resolution
+    return (yield from run.ask(CarryAmendment(result, amendment, {resolution.key: resolution} if resolution else {})))
 
 
 def _edited(
     run: Run, request: Resolve, sub: Subplan, tree: TreeId, pending: Pending, revision: Revision
 ) -> Flow[Merge]:
+    editing = partial(EditConflicts, tree, pending, revision, sides=sub.taken)
     if (agent := request.agent) is None:
-        files = request.edit[1] if request.edit else None
-        return (yield from run.ask(EditConflicts(tree, pending, revision, files=files)))
-    marked, paths = yield from run.ask(MarkConflicts(tree, pending, revision))
+        return (yield from run.ask(editing(files=request.edit[1] if request.edit else None)))
+    marked, paths = yield from run.ask(MarkConflicts(tree, pending, revision, sub.taken))
     if not paths:
-        return (yield from run.ask(EditConflicts(tree, pending, revision, marked)))
+        return (yield from run.ask(editing(marked)))
     yield from run.ask(OpenWorkers(run.plan.origin))
     spec, heard = _briefed(run.plan, agent, sub, paths), list[Reported]()
     try:
@@ -105,7 +163,7 @@ def _edited(
         run.halt(KeyboardInterrupt())
     merge, error = None, ended.failure.text if ended.failure else None
     try:
-        merge = None if error else (yield from run.ask(EditConflicts(tree, pending, revision, ended.tree)))
+        merge = None if error else (yield from run.ask(editing(ended.tree)))
     except MergeConflictError as refusal:
         error = str(refusal)
     reports = [ev.AgentReported(attempt=0, kind=one.kind, detail=one.detail) for one in heard]
@@ -130,14 +188,6 @@ def _briefed(plan: PlanState, agent: Spec, sub: Subplan, paths: list[str]) -> Sp
         ours, theirs = theirs, f"- a reviewer's correction of an earlier result of it, {sub.lacks[0].describe()}"
     listed = "\n".join(f"- {display_path(path)}" for path in paths)
     return replace(agent, prompt=_PROMPT.format(paths=listed, ours=ours, theirs=theirs))
-
-
-def _settle_amendment(run: Run, request: Resolve, sub: Subplan, result: TreeId) -> Flow[Carry]:
-    amendment = sub.lacks[0].revision
-    if request.take is not None:
-        return (yield from run.ask(CarryAmendment(result, amendment, {}, Side.THEIRS)))
-    resolution = (yield from _edited(run, request, sub, result, Pending(), amendment)).resolution
-    return (yield from run.ask(CarryAmendment(result, amendment, {resolution.key: resolution} if resolution else {})))
 
 
 def _worth_rerunning(plan: PlanState, conflicted: list[Subplan]) -> list[Subplan]:

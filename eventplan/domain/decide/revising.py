@@ -64,28 +64,32 @@ def _downstream(plan: PlanState, changed: list[Subplan]) -> list[Subplan]:
 
 def drop(run: Run, request: Drop) -> None:
     plan = run.plan
-    subs = plan.select(request.group)
+    subs = list({sub.name: sub for group in request.groups for sub in plan.select(group)}.values())
     if request.restore:
         return _restore(run, request, subs)
     if all(sub.name in plan.left_out for sub in subs):
         return
     require(plan, ev.CandidateOpened, "drop a subplan of")
-    _open(run, ev.Reopening.DROP, request.group, plan.origin, plan.ref)
+    _open(run, ev.Reopening.DROP, ", ".join(request.groups), plan.origin, plan.ref)
     record(run, leave_out(plan, subs))
     _go_on(run, _downstream(plan, subs), request.rerun)
 
 
 def _restore(run: Run, request: Drop, subs: list[Subplan]) -> None:
-    plan, refused = run.plan, f'cannot restore subplan "{request.group}"'
+    plan = run.plan
+    named = ", ".join(request.groups)
     require(plan, ev.CandidateOpened, "restore a subplan of")
-    if not (subs := [sub for sub in subs if sub.state is DROPPED]):
-        raise PlanError(f"{refused}: it is not dropped", f"`{command('status', plan)}` shows which are.")
+    for group in request.groups:
+        if not any(sub.state is DROPPED for sub in plan.select(group)):
+            hint = f"`{command('status', plan)}` shows which are."
+            raise PlanError(f'cannot restore subplan "{group}": it is not dropped', hint)
+    subs = [sub for sub in subs if sub.state is DROPPED]
     names = {sub.name for sub in subs}
     for need in plan.ancestors(subs):
         if need.state is DROPPED and need.name not in names:
             hint = f"run `{command('drop', plan, '--subplan', need.name, '--restore')}` first."
-            raise PlanError(f'{refused}: it needs "{need.name}", which is dropped', hint)
-    _open(run, ev.Reopening.RESTORE, request.group, plan.origin, plan.ref)
+            raise PlanError(f'cannot restore subplan "{named}": it needs "{need.name}", which is dropped', hint)
+    _open(run, ev.Reopening.RESTORE, named, plan.origin, plan.ref)
     followers = {sub.name for sub in plan.descendants(subs)} - plan.left_out
     for sub in plan.having(DROPPED):
         wanted = sub.state is DROPPED and (sub.name in names or sub.name in followers)
@@ -176,7 +180,8 @@ def _result_of(plan: PlanState, sub: Subplan, rival: str) -> tuple[Revision, Kep
     if not (attempt and attempt.tree and attempt.state in (AttemptState.COMPLETE, AttemptState.ERRORED)):
         hint = f"with a `score`, every rival runs to its end. `{command('status', plan)}` shows which did."
         raise PlanError(f'cannot take the rival "{rival}": it did not finish', hint)
-    return Revision(attempt.start_tree, attempt.tree), attempt.kept
+    corrected = sub.latest if sub.corrected and rival == sub.last_rival else (sub.set_aside or {}).get(rival)
+    return corrected or Revision(attempt.start_tree, attempt.tree), attempt.kept
 
 
 def _as_it_stands(run: Run, sub: Subplan, latest: Revision) -> Flow[Revision]:
@@ -192,7 +197,7 @@ def _as_it_stands(run: Run, sub: Subplan, latest: Revision) -> Flow[Revision]:
 
 
 def _last_spec(sub: Subplan) -> Spec:
-    return sub.spec.of(sub.winner or next((one.rival for one in reversed(sub.attempts) if one.tree), None))
+    return sub.spec.of(sub.last_rival)
 
 
 def _spec_for(sub: Subplan, request: Amend) -> Spec:

@@ -271,6 +271,7 @@ class _Scheduler:
                 source=ended.source,
                 kept=ended.kept,
                 rival=ended.rival,
+                rewritten=ended.rewritten,
             )
         else:
             fact = ev.SubplanCompleted(
@@ -285,6 +286,7 @@ class _Scheduler:
                 rival=sub.attempt(attempt).rival,
                 standing=ended.standing,
                 kept=ended.kept,
+                rewritten=ended.rewritten,
             )
         self._emit(sub, fact)
         self._line.completed(sub)

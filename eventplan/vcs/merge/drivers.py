@@ -79,7 +79,7 @@ class Drivers:
         """An earlier failure is tried again by each new command, since the user may have mended its cause."""
         with self._mutex:
             known = self._made.get(key) or self._plan.outcomes.get(key)
-            if self._host is None or key in self._made or (known and not known.error):
+            if self._host is None or key in self._made or (known and not known.error and known.version == version):
                 return known
             made = Outcome(key=key, driver=name, version=version, paths=paths, **make()._asdict())
             self._made[key] = made
@@ -119,6 +119,9 @@ class Drivers:
 
     def rule_for(self, path: str) -> Regeneration | None:
         return next((rule for rule in self.rules if matcher(rule.paths)(path)), None)
+
+    def can_regenerate(self, rule: Regeneration, tree: TreeId) -> bool:
+        return self._host is not None or _key(REGENERATE, rule.run, rule.paths, tree) in self._plan.outcomes
 
     def regenerated(self, rule: Regeneration, paths: list[str], tree: TreeId) -> Outcome:
         key, host = _key(REGENERATE, rule.run, rule.paths, tree), self._host

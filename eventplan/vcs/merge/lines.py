@@ -31,11 +31,15 @@ class Sides(NamedTuple):
     theirs: Changes
 
 
+# Who wins a collision at a path; None if no one does.
+Favor = Callable[[str], Side | None]
+
+
 class Setting(NamedTuple):
     """All that one merge goes by, beside its sides. `around` makes the tree that a user's driver runs in."""
 
     attributes: dict[str, bytes]
-    favor: Side | None
+    favor: Favor
     limited: bool
     folder_renames: str
     drivers: Drivers | None
@@ -92,10 +96,10 @@ def merge_with_git(trees: Trees, sides: Sides, setting: Setting) -> Merge:
             records.append(Collision(path=path, kind=kind, hunks=hunks, related=others, note=note or None))
             three_sides = scratch.colliding_lines(stages) if kind == "content" else sorted(stages.items())
             key.update(ascii((path, kind, three_sides)).encode())
-            if favor:
-                scratch.settle(merged, path, stages, kind, favor)
-        if records and not favor:
-            return Merge(conflicts=records, key=key.hexdigest())
+            if side_taken := favor(path):
+                scratch.settle(merged, path, stages, kind, side_taken)
+        if unsettled := [record for record in records if not favor(record.path)]:
+            return Merge(conflicts=unsettled, key=key.hexdigest())
         changes = {path: merged.get(path) for path in sorted(merged.keys() | sides.ours.keys())}
         changes = {path: entry for path, entry in changes.items() if entry != sides.ours.get(path)}
         for path, entry in changes.items():

@@ -22,6 +22,7 @@ from eventplan.domain.work import MergeStrategy, Regeneration
 from eventplan.vcs.merge.drivers import Drivers
 from eventplan.vcs.merge.folders import has_folder, may_be_renamed
 from eventplan.vcs.merge.lines import Setting, Sides, merge_with_git
+from eventplan.vcs.merge.pins import loses_a_pin
 from eventplan.vcs.trees import Trees, parents_of
 
 # It stands for the files of a folder that neither side touched, or git would take the folder for renamed.
@@ -99,13 +100,31 @@ class Merger:
             reference = self.merge(tree, pending, revision.base, theirs, Side.OURS)
             merge = self._resolved(tree, pending, reference, resolution) or merge
         for rule, diff in generated if not merge.conflicts else ():
-            if (merge := self._regenerated(tree, pending, merge, rule, Patch(revision.base, diff))).conflicts:
+            merge = self._regenerated(tree, pending, merge, rule, Patch(revision.base, diff), theirs)
+            if merge.conflicts:
                 break
         return merge
 
-    def favouring(self, tree: TreeId, pending: Pending, revision: Revision, side: Side) -> Merge:
-        """With its collisions settled one way, and nothing regenerated yet."""
-        return self.merge(tree, pending, revision.base, self._apart(tree, pending, revision)[0], side)
+    def favouring(
+        self, tree: TreeId, pending: Pending, revision: Revision, side: Side | None, sides: Mapping[str, Side] = {}
+    ) -> Merge:
+        """With its collisions settled as `sides` has them, and else for `side`. Nothing is regenerated yet."""
+        return self.merge(tree, pending, revision.base, self._apart(tree, pending, revision)[0], side, sides)
+
+    def taking(
+        self,
+        tree: TreeId,
+        pending: Pending,
+        revision: Revision,
+        resolutions: Mapping[str, Resolution],
+        sides: Mapping[str, Side] | None,
+    ) -> Merge:
+        """With a side chosen for some paths. If no other path collides, the merge holds the resolution."""
+        if not sides:
+            return self.merge_revision(tree, pending, revision, resolutions)
+        if (settled := self.favouring(tree, pending, revision, None, sides)).conflicts:
+            return settled
+        return self.remember(tree, pending, revision, settled, [*sides.values()][-1])
 
     def _apart(
         self, tree: TreeId, pending: Pending, revision: Revision | Patch
@@ -133,17 +152,25 @@ class Merger:
             return theirs, []
         return rest, groups
 
-    def _regenerated(self, tree: TreeId, pending: Pending, merge: Merge, rule: Regeneration, theirs: Patch) -> Merge:
+    def _regenerated(
+        self, tree: TreeId, pending: Pending, merge: Merge, rule: Regeneration, theirs: Patch, sources: Diff
+    ) -> Merge:
+        """`theirs` is their change to the generated files, and `sources` the rest of it."""
         assert self._drivers is not None
         trees, paths, ours = self._trees, list(theirs.diff), _Ours(self._trees, tree, pending)
         # Tools keep what a lock file already pins, so they start from both sides' lines if git can join those.
         spliced = Merger(trees).merge(tree, pending, theirs.base, theirs.diff).changes
         for seed in [spliced] * bool(spliced) + [{}]:
             outcome = self._drivers.regenerated(rule, paths, trees.write(tree, pending | merge.changes | seed))
-            if outcome.changes is not None:
-                changes = {p: new for p, new in (merge.changes | seed | outcome.changes).items() if new != ours.file(p)}
+            error = outcome.error
+            if outcome.changes is None:
+                continue
+            changes = {p: new for p, new in (merge.changes | seed | outcome.changes).items() if new != ours.file(p)}
+            made = {path: (ours.file(path), changes.get(path, ours.file(path))) for path in paths}
+            if not loses_a_pin(trees, self._drivers, rule, theirs, sources, made):
                 return replace(merge, changes=changes, driven=[*merge.driven, outcome.key])
-        failed = [Collision(path=path, kind=REGENERATE, note=outcome.error) for path in paths]
+            error = f"`{rule.run}` would lose a change that was made in this file itself"
+        failed = [Collision(path=path, kind=REGENERATE, note=error) for path in paths]
         if self._strategy not in (MergeStrategy.LAST_WINS, MergeStrategy.SEQUENTIAL_APPLY):
             return Merge(conflicts=failed)
         later = {path: new for path, (_, new) in theirs.diff.items()}
@@ -177,7 +204,15 @@ class Merger:
             known = {reference.key: Resolution(key=reference.key, side=side, before=before, after=after)}
         return self.merge_revision(tree, pending, revision, known)
 
-    def merge(self, tree: TreeId, pending: Pending, base: TreeId, theirs: Diff, favor: Side | None = None) -> Merge:
+    def merge(
+        self,
+        tree: TreeId,
+        pending: Pending,
+        base: TreeId,
+        theirs: Diff,
+        favor: Side | None = None,
+        taken: Mapping[str, Side] = {},
+    ) -> Merge:
         """Merge `theirs`, a change to `base`, into ours: `tree` with `pending` on top."""
         ours = _Ours(self._trees, tree, pending)
         changes: Changes = {}
@@ -222,7 +257,7 @@ class Merger:
         alone = {path: entry for path, entry in changes.items() if path not in paths}
         setting = Setting(
             ours.attributes(paths),
-            favor,
+            lambda path: taken.get(path, favor),
             self._limited,
             renames if moved else "false",
             self._drivers,

@@ -1,0 +1,44 @@
+"""Secrets that commands wrote into files. The store notes where, so that a later process without the variable knows."""
+
+import os
+from collections.abc import Iterator
+
+from eventplan.domain.ids import Diff
+from eventplan.domain.secrets import Secrets, Sighting, secrets_of
+from eventplan.domain.state import PlanState
+from eventplan.store.store import Store
+from eventplan.vcs.trees import Trees, hash_of
+
+
+def in_the_environment(plan: PlanState) -> Secrets:
+    return secrets_of(plan.settings, (sub.spec for sub in plan.subplans.values()), os.environ)
+
+
+def known_secrets(store: Store, plan: PlanState) -> Secrets:
+    """With those that were ever written into a file which the store still has."""
+    secrets, objects = in_the_environment(plan), store.trees.objects
+    for blob, name, start, size in store.log.query("SELECT object, name, start, size FROM secrets"):
+        if blob in objects:
+            with objects.spool(blob) as file:
+                file.seek(start)
+                secrets[file.read(size)] = name
+    return secrets
+
+
+def _sightings(trees: Trees, secrets: Secrets, entry: str | None) -> list[Sighting]:
+    if entry is None or trees.objects.is_withheld(hash_of(entry)):
+        return []
+    return secrets.sightings(trees.objects.chunks(hash_of(entry)))
+
+
+def added_secrets(trees: Trees, secrets: Secrets, diff: Diff) -> Iterator[tuple[str, Sighting]]:
+    """Each path whose new content holds a secret that its old content did not."""
+    for path, (old, new) in diff.items() if secrets else ():
+        if found := _sightings(trees, secrets, new):
+            before = {one.name for one in _sightings(trees, secrets, old)}
+            yield from ((path, one) for one in found if one.name not in before)
+
+
+def note_secrets(store: Store, secrets: Secrets, diff: Diff) -> None:
+    for path, sighting in added_secrets(store.trees, secrets, diff):
+        store.log.query("INSERT OR IGNORE INTO secrets VALUES (?, ?, ?, ?)", (hash_of(diff[path][1] or ""), *sighting))
