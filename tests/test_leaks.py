@@ -63,10 +63,33 @@ def test_a_secret_is_published_only_once_it_is_taken_out(repo, forge, monkeypatc
     assert KEY.encode() not in everything_on(forge, tmp_path)
 
 
-def test_a_secret_in_a_files_name_is_never_committed(repo, monkeypatch):
+def test_a_secret_in_a_files_name_fails_the_attempt(repo, monkeypatch, tmp_path):
     monkeypatch.setenv("API_KEY", KEY)
-    repo.run({"a": 'touch "$API_KEY.txt"'}, secrets=["API_KEY"])
-    assert KEY not in repo.cli("apply", "--branch", "b", code=1).stderr
+    assert "whose name holds" in repo.run({"a": 'touch "$API_KEY.txt"'}, secrets=["API_KEY"]).subplans[0].error
+    repo.project.export(output=tmp_path / "plan.zip")
+    assert KEY.encode() not in unpacked(tmp_path / "plan.zip")
+
+
+def test_a_secret_that_regenerate_wrote_is_never_committed(repo, monkeypatch):
+    monkeypatch.setenv("API_KEY", KEY)
+    rule = {"paths": ["b.txt"], "run": 'cat x* > b.txt; test $(ls x* | wc -l) = 1 || echo "$API_KEY" >> b.txt'}
+    repo.run({name: f"echo {name} > x{name}; cat x* > b.txt" for name in "12"}, secrets=["API_KEY"], regenerate=[rule])
+    monkeypatch.delenv("API_KEY")
+    assert "b.txt holds the value" in repo.cli("apply", "--branch", "b", code=1).stderr
+
+
+def test_a_nested_plans_secret_is_masked_in_every_job(repo, monkeypatch):
+    monkeypatch.setenv("API_KEY", KEY)
+    repo.commit({"inner.toml": 'secrets = ["API_KEY"]\n[subplans.a]\nrun = "true"\n'})
+    repo.run({"inner": {"plan": "inner.toml"}}, checks=["env | grep API_KEY"])
+    assert "API_KEY=***" in repo.logs()
+
+
+def test_a_common_word_is_a_secret_only_for_the_plans_that_name_it(repo, monkeypatch):
+    monkeypatch.setenv("PASSWORD", "secret")
+    assert repo.run({"a": "echo $PASSWORD > a"}, secrets=["PASSWORD"]).ok
+    repo.run({"a": "echo no secret > a"})
+    assert repo.project.apply(branch="b").ok
 
 
 @pytest.mark.parametrize(

@@ -51,6 +51,17 @@ def test_a_committed_plan_keeps_one_pull_request_for_each_set_of_parameters(repo
         assert (len(forge.pulls()), forge.pulls()[-1].head) == (pulls, delivery.commit)
 
 
+def test_a_branch_that_has_gone_to_another_change_since_the_merge_is_left_alone(repo, forge):
+    forge.host(repo)
+    published(repo, "-c", "touch one", "--name", "Tidy")
+    forge.merge(1)
+    theirs = published(clone(forge, repo, "other"), "-c", "touch two", "--name", "Tidy")
+    assert repo.project.publish().deliveries[-1].state == "merged"
+    repo.project.amend(subplan="1", command="touch more")
+    repo.project.publish()
+    assert (len(forge.pulls()), forge.tip(theirs.branch)) == (3, theirs.commit)
+
+
 @only_github
 def test_a_closed_pull_request_silences_no_unrelated_plan(repo, forge):
     forge.host(repo)
@@ -120,7 +131,7 @@ def test_gc_keeps_a_plan_whose_pull_request_is_open(repo, forge):
     ("mine", "command", "is_last"),
     [
         ({"notes": "only here\n"}, "rm notes", True),
-        ({"notes": "only here\n"}, "echo other > notes", True),
+        ({"notes": "only\n\nhere\n"}, "(echo other; echo) > notes", True),
         ({"b.txt": "b\nonly here\n"}, "echo b > b.txt", True),
         ({"notes": "only here\n"}, "mv notes moved; rm b.txt", False),
         ({"b.txt": "b\nonly here\n"}, "echo more >> b.txt", False),

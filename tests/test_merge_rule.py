@@ -148,6 +148,15 @@ def test_a_base_that_moves_at_the_last_moment_is_checked_and_said(shop, forge):
     assert "other files than had been checked" in shop.home.cli("status", shop.member.plan_id).stdout
 
 
+def test_a_later_pull_request_from_the_same_branch_is_not_taken_for_ours(shop, forge):
+    shop.publish()
+    forge.merge(1)
+    shop.repo.run({"a": "touch theirs"}, name="Edit")
+    assert shop.repo.project.publish().deliveries[-1].branch == BRANCH
+    assert shop.campaigns.close().counts == {"merged": 1}
+    assert forge.pulls()[1].state == "open"
+
+
 def test_a_repository_that_was_renamed_is_followed(shop, forge):
     shop.publish()
     forge.rename("shop", "store")
@@ -177,6 +186,8 @@ def test_a_run_gives_way_only_to_a_later_one_of_its_own_workflow(shop, forge, fi
     forge.repositories["shop"]["fine_grained"] = fine_grained
     forge.add_run(forge.tip(BRANCH), "cancelled", workflow=1)
     forge.add_run(forge.tip(BRANCH), "success", workflow=2)
+    forge.add_run(forge.tip(BRANCH), "skipped", workflow=1)
+    forge.add_run(forge.tip(BRANCH), "success", workflow=1, event="push")
     shop.refuses("failed")
     forge.add_run(forge.tip(BRANCH), "success", workflow=1)
     shop.merges()

@@ -74,6 +74,12 @@ def test_a_prepare_step_with_no_inputs_makes_every_file_one(repo):
     assert not was_reused(repo.run(**plan))
 
 
+def test_prepare_runs_again_with_other_secrets(repo, out):
+    for secrets in ([], [], ["GITHUB_TOKEN"]):
+        repo.run({"a": "true"}, prepare=[{"run": 'echo >> "$OUT/runs"', "inputs": []}], secrets=secrets)
+    assert len((out / "runs").read_text()) == 2
+
+
 def test_setup_runs_again_for_other_parameters(repo):
     repo.commit({".gitignore": "made\n"})
     plan = make_plan({"a": "cp made a"}, setup="echo $EVENTPLAN_PARAM_WORD > made", params={"word": {}})

@@ -66,7 +66,7 @@ class AttemptRun:
         self._env = environment_for(job.env, job.secrets)
         # A token that it is not given may still reach it in another variable, or in a file.
         tokens = [os.environ[name].strip() for name in TOKEN_VARIABLES if name in os.environ]
-        self._masker = Masker([*tokens, *(self._env.get(name, "") for name in job.secrets)])
+        self._masker = Masker([*tokens, *(self._env.get(name, "") for name in (*job.secrets, *job.masked))])
         self._act = act
         self._noted: Failure | None = None
         # A mount that the command said it could not remove.

@@ -1,5 +1,6 @@
 """All that a worker needs in order to perform one attempt."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from eventplan.domain.candidates import Kept
@@ -15,6 +16,8 @@ class Job:
     # On top of the worker's own environment.
     env: dict[str, str] = field(default_factory=dict)
     secrets: list[str] = field(default_factory=list)
+    # Those that any part of the plan names. Every job inherits them, so every job's output is masked.
+    masked: Collection[str] = ()
     protect: list[list[str]] = field(default_factory=list)
     prompt: str | None = None
     # What went wrong last time, for EVENTPLAN_FEEDBACK.
@@ -25,6 +28,7 @@ class Job:
     prepare: list[PrepareStep] = field(default_factory=list)
     # What `prepare` gets: nothing that one subplan has and another lacks.
     plan_env: dict[str, str] = field(default_factory=dict)
+    plan_secrets: list[str] = field(default_factory=list)
     kept: tuple[Kept, ...] = ()
     confinement: Confinement = field(default_factory=Confinement)
     # It may be there to mend what makes `prepare` fail, and so starts even then.

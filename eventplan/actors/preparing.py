@@ -73,7 +73,10 @@ class Preparer:
         job, blueprint, layers, chain = self._job, self._blueprint, list[Layer](), ""
         for step in job.prepare:
             place = blueprint.root, blueprint.namespace, blueprint.setup, os.uname().machine
-            own = _digest(place, job.plan_env, job.assets, step.run, self._inputs(step, self._trees.split(tree, None)))
+            allowed = job.plan_secrets, job.confinement.writable
+            own = _digest(
+                place, job.plan_env, job.assets, allowed, step.run, self._inputs(step, self._trees.split(tree, None))
+            )
             # A step that adds to what an earlier one made, as to its virtual environment, holds only for that.
             chain = _digest(chain, own)
             if not (found := self._cache.find(chain) or self._cache.find(own)):

@@ -8,10 +8,10 @@ from eventplan.delivery.forges.choosing import Site
 from eventplan.delivery.forges.records import ForgeError, PullRequest
 from eventplan.domain import commands as cmd
 from eventplan.domain import events as ev
-from eventplan.domain.campaigns import merged_otherwise, published
+from eventplan.domain.campaigns import last_pull_request, merged_otherwise, published, recorded_url
 from eventplan.domain.errors import PlanError
 from eventplan.domain.moves import may_cancel, objection
-from eventplan.domain.state import PlanState
+from eventplan.domain.state import DeliveryState, PlanState
 from eventplan.domain.wording import some
 from eventplan.engine.clones import Clone
 from eventplan.sandbox.boundaries import Boundaries
@@ -40,11 +40,13 @@ class Landing:
         self._name = target.repository
 
     def look(self) -> PullRequest | None:
+        self._name = self.forge.present_name(self._name)
+        last = last_pull_request(self._plan)
+        if last and last.url and last.branch == self._branch and last.state is not DeliveryState.MERGED:
+            return self.forge.at_address(self._name, last.url)
+        # A crash came between opening it and recording that.
         found = self.forge.find(self._name, self._branch, self._target.base)
-        if (name := self.forge.present_name(self._name)) == self._name:
-            return found
-        self._name = name
-        return self.forge.find(name, self._branch, self._target.base)
+        return found if found and found.head in [one.commit for one in self._journals] else None
 
     def base_tip(self, pull: PullRequest) -> str:
         """Bring the clone to the pull request's own base, whichever branch is the default by now."""
@@ -71,7 +73,8 @@ class Landing:
                 self._clone.update(pull.base)
             if commit_named(self._clone.root, pull.merged_as):
                 self._check(pull, pull.merged_as, f"{pull.merged_as}^", merged=True)
-        self._plan = self._drive(cmd.NoteEnding(ev.PullRequestEnded(branch=self._branch, url=pull.url, state=state)))
+        ended = ev.PullRequestEnded(branch=self._branch, url=recorded_url(self._plan, pull.url), state=state)
+        self._plan = self._drive(cmd.NoteEnding(ended))
         if pull.state is OPEN and state is MERGED:
             return f"{pull.base} has its change already, so its pull request can be closed"
         return merged_otherwise(self._plan)

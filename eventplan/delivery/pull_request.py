@@ -12,7 +12,7 @@ from eventplan.delivery.messages import whole_message
 from eventplan.delivery.ownership import commits_on, require_no_loss, require_own
 from eventplan.delivery.remote import Address, Remote, pushed_meanwhile, token_options
 from eventplan.domain import events as ev
-from eventplan.domain.campaigns import has_open_pull_request, published_to
+from eventplan.domain.campaigns import has_open_pull_request, last_pull_request, published_to
 from eventplan.domain.commands import Publish
 from eventplan.domain.errors import ConfigurationError, PlanError, ValidationError
 from eventplan.domain.events import PullRequestState
@@ -99,6 +99,8 @@ class Publisher:
     def look(self, tree: TreeId) -> ev.PullRequestEnded | None:
         """How the pull request has ended, if that leaves nothing to do."""
         self._read_the_remote()
+        if ended := self._own_has_ended(tree):
+            return ended
         self._mark = committed_mark(self._root, self._plan, self.start())
         if self._may_rename:
             self._may_rename = False
@@ -123,6 +125,20 @@ class Publisher:
             return None
         return ev.PullRequestEnded(branch=self._branch, url=found.url, state=state)
 
+    def _own_has_ended(self, tree: TreeId) -> ev.PullRequestEnded | None:
+        """The branch of this result's own pull request may have gone to a later one since."""
+        last, target = last_pull_request(self._plan), published_to(self._plan)
+        if not (last and last.url and last.journal and target and self._found):
+            return None
+        if (last.branch, last.started.tree, target.repository) != (self._branch, tree, self._name):
+            return None
+        if (
+            last.url == self._found.url
+            or (own := self._forge.at_address(self._name, last.url)).state is PullRequestState.OPEN
+        ):
+            return None
+        return ev.PullRequestEnded(branch=self._branch, url=last.url, state=own.state)
+
     def _read_the_remote(self) -> None:
         self._found = found = self._forge.find(self._name, self._branch, self._base)
         # Whatever the branch holds beside the plan's change would reach the base that the pull request has now.
@@ -140,7 +156,8 @@ class Publisher:
         """A name that was made up from the plan's may be another change's too."""
         plain, base = self._branch, self._base
         own = f"{plain}-{(self._mark or short_hash((self._store.identity, source_of(self._plan))))[:8]}"
-        if self._is_another_changes() or self.remote.tips(own):
+        is_ours = self._found is not None and any(one.url == self._found.url for one in self._plan.deliveries)
+        if not is_ours and (self._is_another_changes() or self.remote.tips(own)):
             self._branch, self._base = own, self._wanted.base or self._default_branch or base
             self._read_the_remote()
 

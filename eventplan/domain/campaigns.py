@@ -178,6 +178,13 @@ def last_pull_request(plan: PlanState) -> Delivery | None:
     return next((one for one in reversed(plan.deliveries) if one.url), None)
 
 
+def recorded_url(plan: PlanState, url: str) -> str:
+    """As the plan knows a pull request, whose address changes with its repository's name."""
+    last = last_pull_request(plan)
+    same = last and last.url and last.url.rpartition("/")[2] == url.rpartition("/")[2]
+    return last.url if last and last.url and same else url
+
+
 def published_to(plan: PlanState) -> ev.PullRequestTarget | None:
     """Where its pull request is, or was about to be opened."""
     targets = (one.started.pull_request for one in reversed(plan.deliveries) if one.journal)

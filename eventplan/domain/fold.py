@@ -175,6 +175,8 @@ def _queued(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanQueu
     subplans = plan.subplans
     sub.rank, sub.needs, sub.spec, sub.parent = (event.version,), list(fact.needs), fact.spec, fact.parent
     sub.mends = fact.mends
+    if fact.spec.secrets:
+        plan.secret_names |= frozenset(fact.spec.secrets)
     if fact.parent is not None:
         parent = subplans[fact.parent]
         # Ranked inside its parent, so the plan's order does not depend on who spawned first.

@@ -1,7 +1,6 @@
 """Which variables are secret, and finding their values where they must not be."""
 
-import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec import to_builtins
@@ -36,6 +35,14 @@ class Sighting(NamedTuple):
     size: int
 
 
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+
+
 class Secrets(dict[bytes, str]):
     """Each secret value, with the name of its variable."""
 
@@ -62,9 +69,9 @@ class Secrets(dict[bytes, str]):
         """The variable whose value some text of a struct, a list or a table holds."""
         if not self:
             return None
-        text = json.dumps(to_builtins(thing))
+        text = "\0".join(_texts(to_builtins(thing)))
         for value, name in self.items():
-            if json.dumps(value.decode(errors="surrogateescape"))[1:-1] in text:
+            if value.decode(errors="surrogateescape") in text:
                 return name
         return None
 
@@ -79,6 +86,10 @@ class Secrets(dict[bytes, str]):
             if name in TOKEN_VARIABLES:
                 hint += f' Name it in the plan too: secrets = ["{name}"].'
             raise ValidationError(f"{what} holds the value of {name}, which would be logged", hint)
+
+
+def secret_names(settings: Settings, specs: Iterable[Spec]) -> set[str]:
+    return {*TOKEN_VARIABLES, *settings.secrets, *(name for spec in specs for name in spec.secrets)}
 
 
 def secrets_of(settings: Settings, specs: Iterable[Spec], environment: Mapping[str, str]) -> Secrets:

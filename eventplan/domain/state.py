@@ -285,6 +285,8 @@ class PlanState:
     subplans: dict[str, Subplan] = field(default_factory=dict)
     # By a subplan's name, so that they outlast one that is spawned again.
     amendments: dict[str, list[Amendment]] = field(default_factory=dict)
+    # Of its subplans, beside the plan's own.
+    secret_names: frozenset[str] = frozenset()
     left_out: set[str] = field(default_factory=set)
     # Whether any subplan has kept files. Most plans need never look for them.
     keeps: bool = False

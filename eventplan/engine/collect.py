@@ -72,15 +72,13 @@ def _last_copy(store: Store, plan: PlanState) -> str | None:
 
 
 def _is_lost(trees: Trees, old: str, new: str | None, committed: str | None) -> bool:
-    """An edit of a file that git does not have is no loss, so long as some of it stays."""
+    """Whether it had a line that neither its new version nor its committed one has."""
     if old == committed:
         return False
-    if new is None or trees.is_huge(old) or trees.is_huge(new) or trees.is_huge(committed):
+    if new is None or any(map(trees.is_huge, (old, new, committed))):
         return True
-    before, after = (set(trees.read(entry).splitlines()) for entry in (old, new))
-    if committed is None:
-        return bool(before) and before.isdisjoint(after)
-    return bool(before - after - set(trees.read(committed).splitlines()))
+    elsewhere = {line for entry in (new, committed) if entry for line in trees.read(entry).splitlines()}
+    return not elsewhere.issuperset(trees.read(old).splitlines())
 
 
 def _unreachable(store: Store, going: list[str]) -> dict[str, int]:

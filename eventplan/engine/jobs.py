@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from eventplan.actors.job import Job
 from eventplan.actors.prompt import compose
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Origin, Standing
+from eventplan.domain.candidates import Origin, Revision, Standing
 from eventplan.domain.commands import Command, Ended
 from eventplan.domain.effects import RunAmendment, RunAttempt, RunCheck, Stop
 from eventplan.domain.errors import missing_extra
@@ -47,6 +47,7 @@ def plain_job(plan: PlanState, key: JobKey, tree: TreeId, spec: Spec) -> Job:
         env["EVENTPLAN_REPOSITORY"] = params["EVENTPLAN_REPOSITORY"] = repository.name
     job = Job(key, tree, spec, env, [*settings.secrets, *spec.secrets], [*settings.protected, *spec.protect])
     job.assets, job.prepare, job.plan_env = plan.created.assets, settings.prepare, settings.env | params
+    job.masked, job.plan_secrets = plan.secret_names, settings.secrets
     job.confinement = settings.confinement_of(spec)
     job.kept = plan.kept_for(plan.subplans[key.subplan]) if isinstance(key, AttemptKey) else ()
     return job
@@ -162,7 +163,7 @@ class Jobs:
                         score=news.score, **size_of(self._store.trees, job.tree, news.tree)._asdict()
                     )
                 if news.tree and self._secrets and not isinstance(job.spec.work, OnlyChecks):
-                    note_secrets(self._store, self._secrets, self._store.trees.diff(job.tree, news.tree))
+                    note_secrets(self._store, self._secrets, Revision(job.start, news.tree), news)
                 if isinstance(job.key, AttemptKey) and news.failure is None and not isinstance(job.spec.work, Lent):
                     news.reuse_key = self.reuser.key(job.key.subplan, whole, job.tree, job.kept)
                     read_spawn(self._plan.settings, self._store.trees, job.key.subplan, job.spec, news)

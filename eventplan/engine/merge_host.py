@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
 
+from eventplan.domain.candidates import Revision
 from eventplan.domain.commands import Ended
 from eventplan.domain.ids import CheckKey, TreeId
 from eventplan.domain.patterns import matcher
@@ -18,6 +19,7 @@ from eventplan.domain.work import Network, Regeneration, Spec
 from eventplan.engine.aside import Aside, aside
 from eventplan.engine.jobs import plain_job
 from eventplan.sandbox.boundaries import Boundaries
+from eventplan.store.secrets import in_the_environment, note_secrets
 from eventplan.store.store import Store
 from eventplan.vcs.git import run_git, split
 from eventplan.vcs.gitfolders import git_folder
@@ -106,7 +108,10 @@ class MergeHost:
         job = plain_job(self._plan, CheckKey(0), tree, spec)
         job.prepare = [step for step in job.prepare if step.inputs is not None and is_sound(step.inputs)]
         job.protect, job.mends = [], True
-        return self._aside.run(job, self._plan.settings.timeout_seconds or seconds)
+        ended = self._aside.run(job, self._plan.settings.timeout_seconds or seconds)
+        if ended.tree:
+            note_secrets(self._store, in_the_environment(self._plan), Revision(tree, ended.tree), ended)
+        return ended
 
 
 def _why(ended: Ended) -> str:

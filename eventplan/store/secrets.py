@@ -3,8 +3,11 @@
 import os
 from collections.abc import Iterator
 
+from eventplan.domain.candidates import Revision
+from eventplan.domain.commands import Ended
+from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import Diff
-from eventplan.domain.secrets import Secrets, Sighting, secrets_of
+from eventplan.domain.secrets import Secrets, Sighting, secret_names, secrets_of
 from eventplan.domain.state import PlanState
 from eventplan.store.store import Store
 from eventplan.vcs.trees import Trees, hash_of
@@ -15,10 +18,11 @@ def in_the_environment(plan: PlanState) -> Secrets:
 
 
 def known_secrets(store: Store, plan: PlanState) -> Secrets:
-    """With those that were ever written into a file which the store still has."""
+    """With the values of its variables that were ever written into a file which the store still has."""
+    names = secret_names(plan.settings, (sub.spec for sub in plan.subplans.values()))
     secrets, objects = in_the_environment(plan), store.trees.objects
     for blob, name, start, size in store.log.query("SELECT object, name, start, size FROM secrets"):
-        if blob in objects:
+        if name in names and blob in objects:
             with objects.spool(blob) as file:
                 file.seek(start)
                 secrets[file.read(size)] = name
@@ -39,6 +43,12 @@ def added_secrets(trees: Trees, secrets: Secrets, diff: Diff) -> Iterator[tuple[
             yield from ((path, one) for one in found if one.name not in before)
 
 
-def note_secrets(store: Store, secrets: Secrets, diff: Diff) -> None:
+def note_secrets(store: Store, secrets: Secrets, job: Revision, ended: Ended) -> None:
+    """A secret in a file's name fails the job, since the log holds the names of what changed."""
+    diff = store.trees.diff(*job)
+    if name := secrets.named_in([path for path, (old, _) in diff.items() if old is None]):
+        ended.failure = Failure.because(FailureKind.INVALID, f"it made a file whose name holds the value of {name}")
+        ended.tree, ended.kept = job.base, None
+        return
     for path, sighting in added_secrets(store.trees, secrets, diff):
         store.log.query("INSERT OR IGNORE INTO secrets VALUES (?, ?, ?, ?)", (hash_of(diff[path][1] or ""), *sighting))

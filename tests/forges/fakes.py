@@ -151,11 +151,11 @@ class FakeGitHub(Fake):
             "archived": found["archived"],
         }
 
-    def add_run(self, commit, state, workflow=1, name="shop"):
+    def add_run(self, commit, state, workflow=1, event="pull_request", name="shop"):
         """Each run of a workflow has a check suite of its own."""
         runs = self.repositories[name].setdefault("runs", [])
         run = {"id": len(runs) + 1, "check_suite_id": len(runs) + 1, "workflow_id": workflow, "head_sha": commit}
-        runs.append(run | {"name": "ci", "conclusion": None if state == "pending" else state})
+        runs.append(run | {"name": "ci", "event": event, "conclusion": None if state == "pending" else state})
 
     def set_check(self, commit, state, name="shop"):
         self.add_run(commit, state, name=name)

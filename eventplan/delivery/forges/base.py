@@ -79,6 +79,13 @@ class Forge(ABC):
     def find(self, repository: str, branch: str, base: str) -> PullRequest | None:
         """The branch's open pull request, or else its latest."""
 
+    def at_address(self, repository: str, url: str) -> PullRequest:
+        """One that is known. Its branch may have gone to another by now."""
+        return self.numbered(repository, int(url.rstrip("/").rpartition("/")[2]))
+
+    @abstractmethod
+    def numbered(self, repository: str, number: int) -> PullRequest: ...
+
     @abstractmethod
     def open(self, repository: str, branch: str, base: str, title: str, body: str, draft: bool) -> PullRequest: ...
 

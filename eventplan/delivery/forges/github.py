@@ -47,6 +47,12 @@ def at(repository: str) -> str:
     return f"/repos/{quote(repository)}"
 
 
+def _supersede(latest: dict[object, Outcome], job: object, outcome: Outcome) -> None:
+    """A run that was skipped says nothing of the one before it."""
+    if job not in latest or outcome[1] != "skipped":
+        latest[job] = outcome
+
+
 class GitHub(Forge):
     kind = ForgeKind.GITHUB
     max_body_chars = 65_536
@@ -85,12 +91,12 @@ class GitHub(Forge):
         workflow_of = {one.check_suite_id: one.workflow_id for one in workflows or ()}
         latest: dict[object, Outcome] = {}
         for run in sorted(workflows or (), key=lambda one: one.id):
-            latest[run.workflow_id] = run.name or "a workflow", run.conclusion
+            _supersede(latest, (run.workflow_id, run.event), (run.name or "a workflow", run.conclusion))
         for check in sorted(checks or (), key=lambda one: one.id):
             suite = check.check_suite.id if check.check_suite else None
             # A workflow's own outcome stands for its jobs, of which a cancelled run may have had others.
             if suite is None or suite not in workflow_of:
-                latest[check.app and check.app.id, check.name] = check.name, check.conclusion
+                _supersede(latest, (check.app and check.app.id, check.name), (check.name, check.conclusion))
         return [*self.statuses(repository, commit), *latest.values()]
 
     def _check_runs(self, repository: str, commit: str) -> list[CheckRun]:
@@ -195,6 +201,9 @@ class GitHub(Forge):
             list[PullJson], f"{at(repository)}/pulls", head=head, state="all", per_page=PAGE_ITEMS
         )
         return current([pull.read() for pull in pulls])
+
+    def numbered(self, repository: str, number: int) -> PullRequest:
+        return self.client.call(PullJson, "GET", f"{at(repository)}/pulls/{number}").read()
 
     def open(self, repository: str, branch: str, base: str, title: str, body: str, draft: bool) -> PullRequest:
         fields = {"head": branch, "base": base, "title": title, "body": body, "draft": draft}

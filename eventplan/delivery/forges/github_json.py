@@ -45,6 +45,7 @@ class WorkflowRun(Identified):
     name: str | None = None
     conclusion: str | None = None
     workflow_id: int = 0
+    event: str = ""
     check_suite_id: int | None = None
 
 

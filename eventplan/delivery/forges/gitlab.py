@@ -135,7 +135,7 @@ class GitLab(Forge):
             return Checks([], [], [])
         if pipeline.status in ("failed", "canceled"):
             return Checks(names, [], [])
-        return Checks([], [], names) if pipeline.status == "success" else Checks([], names, [])
+        return Checks([], [], names) if pipeline.status in ("success", "skipped") else Checks([], names, [])
 
     def _has_tested(self, repository: str, pipeline: _Pipeline, head: str | None) -> bool:
         """It may still be the previous commit's. One for merged results runs on a merge of the head."""
@@ -190,6 +190,9 @@ class GitLab(Forge):
         path = f"{_at(repository)}/merge_requests"
         found = self.client.pages(list[_MergeRequest], path, source_branch=branch, state="all", per_page=PAGE_ITEMS)
         return current([one.read() for one in found if one.source_project_id == one.target_project_id])
+
+    def numbered(self, repository: str, number: int) -> PullRequest:
+        return self.client.call(_MergeRequest, "GET", f"{_at(repository)}/merge_requests/{number}").read()
 
     def open(self, repository: str, branch: str, base: str, title: str, body: str, draft: bool) -> PullRequest:
         title = self.draft_prefixes[0] * draft + title

@@ -80,7 +80,9 @@ def publishable(plan: PlanState, request: Publish) -> Publish:
     unnamed = f"eventplan/{slug if slug not in ('', 'plan') else (home.campaign if home else plan.id).lower()}"
     chosen = request.branch or pushed or plan.settings.pull_request.branch or next(reversed(names), None)
     branch = chosen or unnamed
-    request = replace(request, named=bool(chosen))
+    request = replace(
+        request, named=bool(request.branch or plan.settings.pull_request.branch) or not branch.startswith(unnamed)
+    )
     if (last := next((one for one in reversed(made) if one.branch == branch), None)) is None:
         return replace(request, branch=branch)
     request = replace(request, branch=branch, squash=last.squash, signoff=last.signoff)
