@@ -357,3 +357,29 @@ def test_a_mark_in_each_private_place_is_found_nowhere_outside_the_store(repo, f
     assert [pull.state for pull in forge.pulls()] == ["open", "merged"]
     for secret in (mark, forge.token):
         assert [place for place, content in outside.items() if os.fsencode(secret) in content] == []
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "git mv scripts tools && sed -i -e 's/=/ = /' -e \"s/'/\\\"/g\" tools/*",
+        "mv scripts/mine.py NOTES.md; sed -i 's/^/- /' NOTES.md",
+        "cat scripts/mine.py >> b.txt; rm scripts/mine.py",
+        "git mv a.txt z.txt; seq 100 200 >> z.txt",
+    ],
+)
+def test_a_private_file_that_is_moved_and_edited_at_once_is_still_private(repo, tmp_path, command):
+    repo.commit({"scripts/build.py": "print('build')\n"})
+    repo.write({"scripts/mine.py": f"password='{KEY}'\n"})
+    repo.sh(edit(20, KEY))
+    assert repo.run({"a": command}).ok
+    repo.cli("apply", "--branch", "b", code=3)
+    repo.cli("export", "-o", tmp_path / "plan.zip", code=1)
+    assert KEY not in repo.project.report()
+
+
+def test_one_that_is_only_deleted_stops_nothing(repo):
+    repo.write({"notes": KEY})
+    repo.run({"a": "rm notes; echo other words > new"})
+    repo.project.apply(branch="b")
+    assert repo.git("diff", "--name-only", "main", "b") == "new"

@@ -270,3 +270,25 @@ def test_several_subplans_are_dropped_and_restored_at_once(repo):
     repo.run({name: f"touch {name}" for name in "abc"})
     assert repo.json("drop", "--subplan", "a", "--subplan", "b")["changed"] == ["c"]
     assert repo.project.drop(subplan=["a", "b"], restore=True).changed == ["a", "b", "c"]
+
+
+def two_collisions(repo):
+    repo.run({name: f"{edit(4, name)}; echo {name} > b.txt" for name in "xy"} | {"other": "touch other"})
+
+
+def test_a_rerun_does_not_undo_a_side_that_was_taken(repo):
+    two_collisions(repo)
+    assert "--rerun" not in repo.project.resolve(take="x", path=["b.txt"]).next
+    repo.follow(repo.cli("resolve", "--rerun", code=3).stderr)
+    repo.project.apply()
+    assert (repo.read("b.txt"), repo.line(4)) == ("x\n", "y")
+
+
+def test_a_side_that_was_taken_for_one_file_outlasts_a_drop(repo):
+    two_collisions(repo)
+    repo.project.resolve(take="y", path=["b.txt"])
+    assert conflicts(repo.project.drop(subplan="other")) == ["a.txt"]
+    repo.project.resolve(take="x")
+    repo.project.apply()
+    assert (repo.read("b.txt"), repo.line(4)) == ("y\n", "x")
+    assert repo.project.verify().ok

@@ -64,10 +64,19 @@ def test_a_request_for_changes_stands_until_its_author_approves(shop, forge):
     shop.merges()
 
 
+def test_another_branch_does_not_get_round_it(shop, forge):
+    shop.publish()
+    forge.review(1, "reject")
+    shop.home.cli("publish", shop.member.plan_id, "--branch", "again")
+    shop.refuses("its earlier pull request")
+
+
 def test_the_checks_must_pass_on_the_merge_with_the_base_as_it_is(shop):
     shop.publish()
     shop.push({"b": ""})
+    assert "if the checks pass" in shop.merge(dry_run=True).note
     shop.refuses("checks fail on its merge with main")
+    assert "checks fail" in shop.merge(dry_run=True).note
     shop.repo.git("rm", "-q", "b")
     shop.push({"harmless": ""})
     shop.merges()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -10,9 +11,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
 
-from eventplan.domain.campaigns import Action, CampaignState, RepositoryAdded, RepositorySkipped
+from eventplan.domain.campaigns import Action, CampaignState, RepositoryAdded, RepositorySkipped, RepositoryState
 from eventplan.domain.errors import ValidationError
 from eventplan.domain.events import Fact, Repository
+from eventplan.domain.wording import some
 from eventplan.engine.opening import ProjectStore
 from eventplan.store.campaigns import find_campaign, load_campaign, no_campaigns, record
 from eventplan.store.location import find_root, find_store
@@ -153,6 +155,10 @@ class Campaign:
             due = [member for member in members if report_of(store, member, False).state in CONCERNS[action]]
             if publish and due:
                 _require_a_forge(due[0].repository, publish)
+            opened = [one.repository.name for one in members if one.report.state is RepositoryState.PUBLISHED]
+            if publish and publish.draft and opened:
+                unchanged = "The pull requests of %s are open already, and are not made drafts."
+                logging.getLogger("eventplan").warning(unchanged, some(opened))
             with launch.cluster(workers) as client:
                 sized = client and "max_parallel" not in template.plan.model_fields_set
                 shared = Shared(

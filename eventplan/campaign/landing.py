@@ -25,6 +25,10 @@ MAX_ROUNDS = 3
 _PAUSES_SECONDS = 0.5, 1, 2
 
 
+def _failing(pull: PullRequest, checks: list[str]) -> str:
+    return f"not merged: checks fail on its merge with {pull.base} as it is now: {some(checks)}"
+
+
 class Landing:
     """Each action returns a note, if it left something undone or is a dry run. The caller holds the clone."""
 
@@ -100,16 +104,25 @@ class Landing:
             if (trial := trial_merge(self._clone.root, tip, pull.head or "")) is None:
                 return f"not merged: it conflicts with {pull.base}; sync it"
             if self._dry_run:
-                return "would merge"
+                return self._prospect(pull, trial)
             if not (self._plan.can_be_checked and self._check(pull, trial, tip, merged=False)):
                 return self._merge_now(pull)
             assert self._plan.merging is not None
             if failing := self._plan.unproven_on(self._plan.merging.tree):
-                return f"not merged: checks fail on its merge with {pull.base} as it is now: {some(failing)}"
+                return _failing(pull, failing)
             # Anything may have happened while the checks ran.
             if (pull := self.look() or pull).state is not OPEN:
                 return self.note_ending(pull, pull.state)
         return f"not merged: {pull.base} moved during each of {MAX_ROUNDS} rounds of checks"
+
+    def _prospect(self, pull: PullRequest, trial: str) -> str:
+        """A dry run runs no check, and says what is known."""
+        tree = Boundaries(self._clone.root, self._plan.settings, self._store.folder).origin(self._store, trial).base
+        if failing := [name for name, verdict in self._plan.verdicts.get(tree, {}).items() if not verdict.passed]:
+            return _failing(pull, failing)
+        return "would merge" + f", if the checks pass with {pull.base} as it is now" * bool(
+            self._plan.unproven_on(tree)
+        )
 
     def _at_our_commit(self, pull: PullRequest) -> PullRequest:
         commit = self._journals[-1].commit
@@ -127,6 +140,11 @@ class Landing:
             raise PlanError("not merged: its pull request has a commit that eventplan did not check")
         if pull.base != self._target.base:
             return f"it was published to {self._target.base}, and is now for {pull.base}; sync it"
+        # Or publishing to another branch would get round its reviewers, and strand what was pushed to it.
+        others = {one.url for one in self._plan.deliveries if one.url and one.branch != self._branch}
+        for url in sorted(others):
+            if self.forge.at_address(self._name, url).state is OPEN:
+                return f"its earlier pull request, {url}, is still open; close that first"
         earlier = [one.commit for one in self._journals if one.commit and one.commit != pull.head]
         return self.forge.hindrance(self._name, pull, earlier)
 

@@ -11,7 +11,7 @@ from eventplan.delivery.messages import commits_of, inert, whole_message, with_t
 from eventplan.delivery.ownership import commits_on, require_own
 from eventplan.delivery.staging import Staging
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Candidate, Patch, display_path, split_path
+from eventplan.domain.candidates import Candidate, Collision, Patch, display_path, split_path
 from eventplan.domain.commands import Deliver
 from eventplan.domain.conflicts import conflicts_of, places
 from eventplan.domain.errors import MergeConflictError, PlanError, ValidationError
@@ -24,6 +24,7 @@ from eventplan.store.store import Store
 from eventplan.vcs.commits import commit_named, head_of, is_ancestor, moved_to
 from eventplan.vcs.git import git, run_git, split
 from eventplan.vcs.merge.merger import Merger
+from eventplan.vcs.moves import heirs
 from eventplan.vcs.snapshot import is_checkout
 from eventplan.vcs.trees import Trees, parents_of
 
@@ -182,14 +183,23 @@ def _carried(
         patches.append(Patch(base, {path: (trees.file(base, path), new) for path, new in changes.items()}))
         base = trees.write(base, changes)
     tree, merges, stuck = merger.evaluate(Candidate(start.files, patches))
-    if stuck is not None:
-        conflicts = conflicts_of(merges[stuck].conflicts)
+    collisions = _moved_in(trees, plan, start, patches) if stuck is None else merges[stuck].conflicts
+    if conflicts := conflicts_of(collisions):
         message = f"cannot make the branch: in {places(conflicts)}, the plan builds on what only your checkout has"
         onto = "HEAD" if start.commit in (None, plan.origin.commit) else (start.commit or "")[:12]
         again = command("rebase", plan, "--onto", onto, "--rerun")
         hint = f"nothing was changed. Run `{again}`; or commit and push your own work, and rebase."
         raise MergeConflictError(message, hint, conflicts)
     return [step._replace(changes=merge.changes) for step, merge in zip(steps, merges, strict=True)], tree
+
+
+def _moved_in(trees: Trees, plan: PlanState, start: Start, patches: list[Patch]) -> list[Collision]:
+    """A private file that is moved and edited at once merges cleanly, as one deletion and one new file."""
+    deleted = {path for patch in patches for path, (_, new) in patch.diff.items() if new is None}
+    versions = ((trees.file(start.files, path), trees.file(plan.base, path)) for path in deleted)
+    private = [(theirs, ours) for theirs, ours in versions if theirs != ours]
+    paths = {path for patch in patches for path in heirs(trees, private, patch.diff)}
+    return [Collision(path=path, kind="moved") for path in sorted(paths)]
 
 
 def _refuse_other_repositories(root: Path, commit: str | None, touched: set[str]) -> None:

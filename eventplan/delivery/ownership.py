@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from eventplan.delivery.lineage import Maker, work_in, work_known_to
 from eventplan.domain.errors import MergeConflictError
+from eventplan.domain.moves import command
 from eventplan.domain.state import PlanState
 from eventplan.store.store import Store
 from eventplan.vcs.git import git
@@ -65,7 +66,7 @@ def require_own(root: Path, plan: PlanState, tip: str, known: list[str], where: 
         message = (
             f'{where} has a commit that eventplan did not make, or that was changed: {foreign.id[:12]} "{subject}"'
         )
-        raise MergeConflictError(message, "it was left as it is. Name another branch with --branch.")
+        raise MergeConflictError(message, f"it was left as it is. Name {_another_branch(plan)}.")
 
 
 def require_no_loss(store: Store, plan: PlanState, tip: str, known: list[str], where: str) -> None:
@@ -77,11 +78,17 @@ def require_no_loss(store: Store, plan: PlanState, tip: str, known: list[str], w
     maker = Maker.of(commits[0].message)
     there = maker.plan_as_it_was(store)
     work = maker.work | work_in(there) if there else maker.work
-    hint = "it was left as it is. Carry on from the plan that made it, or name another branch with --branch."
+    hint = f"it was left as it is. Carry on from the plan that made it, or name {_another_branch(plan)}."
     if work - work_known_to(plan):
         raise MergeConflictError(f"{where} holds an amendment or a resolution that this plan lacks", hint)
     if maker.plan == plan.id and there is None and not _has_made(plan, commits[0].tree):
         raise MergeConflictError(f"{where} was changed from another copy of this plan", hint)
+
+
+def _another_branch(plan: PlanState) -> str:
+    """A campaign's own commands take no branch."""
+    way = f"`{command('publish', plan, '--branch', 'NAME')}`" if plan.created.repository else "--branch"
+    return f"another branch with {way}"
 
 
 def _has_made(plan: PlanState, tree: str) -> bool:

@@ -123,5 +123,5 @@ class Remote:
 
 
 def pushed_meanwhile(remote: str, branch: str) -> MergeConflictError:
-    hint = "their work stays. Name another branch with --branch."
+    hint = "their work stays. Publish again, to see what they did."
     return MergeConflictError(f'someone has just pushed to the branch "{branch}" of "{remote}"', hint)

@@ -334,6 +334,7 @@ def _conflicted(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.Subplan
 
 @_folds(ev.CollisionsTaken)
 def _collisions_taken(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.CollisionsTaken) -> None:
+    sub.chosen += tuple((one, fact.sides[one.path]) for one in sub.conflicts or () if one.path in fact.sides)
     sub.conflicts, sub.taken = fact.conflicts, fact.sides
 
 

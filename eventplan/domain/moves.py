@@ -107,9 +107,8 @@ def next_command(plan: PlanState, live: bool) -> str | None:
     if Move.RESUME in possible or plan.delivery:
         return command(Move.RESUME, plan)
     if Move.RESOLVE in possible:
-        # Running again cannot settle a collision with an amendment.
         conflicted = plan.having(SubplanState.CONFLICTED)
-        way = ["--take", conflicted[0].name] if all(sub.lacks for sub in conflicted) else ["--rerun"]
+        way = ["--rerun"] if any(sub.can_run_again for sub in conflicted) else ["--take", conflicted[0].name]
         return command(Move.RESOLVE, plan, *way)
     if Move.RETRY in possible:
         # A retry cannot mend a check that fails on what was written; an edited plan can.

@@ -169,6 +169,8 @@ class Subplan:
     shelved: bool = False
     # The side that was chosen for some files of its present conflict.
     taken: Mapping[str, Side] | None = None
+    # Those collisions, so that the choice stands when they come up again in a later candidate.
+    chosen: tuple[tuple[Collision, Side], ...] = ()
     # Whether a person has corrected its present rival's result, and the corrected results of rivals not taken now.
     corrected: bool = False
     set_aside: Mapping[str, Revision] | None = None
@@ -213,6 +215,11 @@ class Subplan:
         if self.revision and (stands or self.amended_after == len(self.attempts)):
             return self.revision
         return next((Revision(one.start_tree, one.tree) for one in reversed(self.attempts) if one.tree), None)
+
+    @property
+    def can_run_again(self) -> bool:
+        """To settle its conflict. That cannot help against its amendment, and would undo a choice of the other side."""
+        return not self.lacks and Side.OURS not in (self.taken or {}).values()
 
     @property
     def is_settled(self) -> bool:

@@ -45,7 +45,8 @@ def plain_job(plan: PlanState, key: JobKey, tree: TreeId, spec: Spec) -> Job:
         env["EVENTPLAN_ITEM"] = spec.item
     if repository := plan.created.repository:
         env["EVENTPLAN_REPOSITORY"] = params["EVENTPLAN_REPOSITORY"] = repository.name
-    job = Job(key, tree, spec, env, [*settings.secrets, *spec.secrets], [*settings.protected, *spec.protect])
+    job = Job(key, tree, spec, env, [*settings.secrets, *spec.secrets])
+    job.protect = [*settings.protected, *spec.protect]
     job.assets, job.prepare, job.plan_env = plan.created.assets, settings.prepare, settings.env | params
     job.masked, job.plan_secrets = plan.secret_names, settings.secrets
     job.confinement = settings.confinement_of(spec)

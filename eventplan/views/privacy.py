@@ -14,6 +14,7 @@ from eventplan.sandbox.boundaries import Boundaries
 from eventplan.store.secrets import added_secrets, known_secrets
 from eventplan.store.store import Store
 from eventplan.vcs.commits import commit_named, head_of, last_pushed, moved_to, unknown_to_git
+from eventplan.vcs.moves import heirs
 from eventplan.vcs.snapshot import is_checkout
 from eventplan.vcs.trees import Trees, hash_of, is_folder, tree_of
 
@@ -32,6 +33,9 @@ class Privacy:
         self._private: set[str] = set()
         # At each private path: the versions that are not the plan's work.
         self._versions: dict[str, set[str | None]] = {}
+        # Their public and private versions, and those of them that the last tree lacks.
+        self._pairs: Diff = {}
+        self._gone: set[str] = set()
         self._last = EMPTY
         self._named: set[str] = set()
         seen: set[str] = set()
@@ -73,9 +77,10 @@ class Privacy:
             if new and hash_of(new) not in self._shared and not self._is_empty(new):
                 self._private.add(hash_of(new))
                 self._versions.setdefault(path, {None}).update((old, new))
+                self._pairs[path] = old, new
             elif new:
                 self._shared.add(hash_of(new))
-        self._last = origin.base
+        self._last, self._gone = origin.base, set()
 
     def _is_empty(self, entry: str) -> bool:
         return not self._trees.is_huge(entry) and not self._trees.objects.size(hash_of(entry))
@@ -125,7 +130,10 @@ class Privacy:
         for name, is_tree in objects_in(fact):
             if is_tree:
                 # Against the last tree, which has been looked at, so that each step costs only what it changed.
-                self._changed(self._trees.diff(self._last, TreeId(name)))
+                diff = self._trees.diff(self._last, TreeId(name))
+                self._gone -= diff.keys()
+                self._gone |= {path for path in diff.keys() & self._pairs.keys() if diff[path][1] is None}
+                self._changed(diff)
                 self._last = TreeId(name)
             elif name not in self._private:
                 self._shared.add(name)
@@ -141,6 +149,7 @@ class Privacy:
             if path in self._versions or hash_of(new) in self._private:
                 self.mixed[path] = _ONLY_YOURS
         fresh = {path: pair for path, pair in diff.items() if pair[1] and not self._is_known(hash_of(pair[1]))}
+        self.mixed |= dict.fromkeys(heirs(self._trees, map(self._pairs.__getitem__, self._gone), fresh), _ONLY_YOURS)
         for path, sighting in added_secrets(self._trees, self.secrets, fresh):
             self.mixed[path] = f"the value of {sighting.name}"
         self._shared.update(hash_of(new) for _, new in fresh.values() if new)

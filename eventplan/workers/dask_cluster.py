@@ -119,7 +119,9 @@ class DaskWorkers(SandboxedWorkers):
     def _connect(self, plan: PlanState, origin: Origin, after_crash: bool) -> list[ev.Fact]:
         if after_crash:
             self._client.run(dask_node.release, self._marker, True, on_error="ignore")
-        blueprints, _ = draw_blueprints(self._boundaries, self._store, plan.settings, origin, lambda: False)
+        blueprints, _ = draw_blueprints(
+            self._boundaries, self._store, plan.settings, origin, lambda: False, plan.created.assets
+        )
         included = []
         for blueprint in blueprints:
             files = {

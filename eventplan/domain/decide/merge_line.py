@@ -12,7 +12,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Candidate, Collision, Merge, Revision, attribute
+from eventplan.domain.candidates import Candidate, Collision, Merge, Revision, Side, attribute
 from eventplan.domain.ids import TreeId
 from eventplan.domain.state import PlanState, Subplan, SubplanState
 from eventplan.domain.work import Mode
@@ -106,6 +106,11 @@ def attributed(plan: PlanState, sub: Subplan, collisions: Sequence[Collision]) -
     return attribute(
         collisions, ((one.name, one.changes) for one in plan.in_merge_order() if one.name not in seen), sub.name
     )
+
+
+def chosen_before(sub: Subplan, collisions: Sequence[Collision]) -> dict[str, Side]:
+    """The sides that a person took in an earlier candidate, where the same lines collide again."""
+    return {one.path: side for one, side in sub.chosen if one.hunks and one in collisions}
 
 
 def amendment_conflicts(sub: Subplan, merge: Merge) -> ev.SubplanConflicted:

@@ -191,8 +191,11 @@ def _briefed(plan: PlanState, agent: Spec, sub: Subplan, paths: list[str]) -> Sp
 
 
 def _worth_rerunning(plan: PlanState, conflicted: list[Subplan]) -> list[Subplan]:
-    if subs := [sub for sub in conflicted if not sub.lacks]:
+    if subs := [sub for sub in conflicted if sub.can_run_again]:
         return subs
     name = conflicted[0].name
+    if not conflicted[0].lacks:
+        hint = f"settle the rest with `{command('resolve', plan, '--take', name)}`, another --take, or --edit."
+        raise MergeConflictError(f'running subplan "{name}" again would undo the side that you took against it', hint)
     hint = f"run `{command('resolve', plan, '--take', name)}` to keep the amendment's lines, or use --edit."
     raise MergeConflictError(f'subplan "{name}" has run again already, and collides with its own amendment', hint)

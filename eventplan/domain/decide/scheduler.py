@@ -22,6 +22,7 @@ from eventplan.domain.decide.merge_line import (
     MergeLine,
     amendment_conflicts,
     attributed,
+    chosen_before,
     merged_fact,
     starting_candidate,
 )
@@ -119,7 +120,7 @@ class _Scheduler:
             if isinstance(command.question, PrepareStart):
                 self._prepared(command.question, command.value)
             elif isinstance(command.question, MergeRevision):
-                self._merged(command.value)
+                self._merged(command.question, command.value)
             elif isinstance(command.question, CarryAmendment):
                 self._amendment_merged(command.value)
         elif isinstance(command, Cancel):
@@ -382,13 +383,21 @@ class _Scheduler:
             carried = ev.AmendmentCarried(tree=carry.tree, settled=carry.merge.resolution)
             self._emit(sub, amendment_conflicts(sub, carry.merge) if carry.merge.conflicts else carried)
 
-    def _merged(self, merge: Merge) -> None:
+    def _merged(self, question: MergeRevision, merge: Merge) -> None:
         plan, sub = self._plan, self._end_merge()
         if sub is None:
             return
         if not merge.conflicts:
             return self._emit(sub, merged_fact(plan, sub, merge))
-        self._emit(sub, ev.SubplanConflicted(conflicts=attributed(plan, sub, merge.conflicts)))
+        collisions = attributed(plan, sub, merge.conflicts)
+        sides = {} if question.sides else chosen_before(sub, collisions)
+        left = [one for one in collisions if one.path not in sides]
+        if not left:
+            self._merging = sub
+            return self._run.effects.append(MergeRevision(plan.tree, plan.pending, question.revision, {}, sides))
+        self._emit(sub, ev.SubplanConflicted(conflicts=collisions))
+        if sides:
+            return self._emit(sub, ev.CollisionsTaken(sides=sides, conflicts=left))
         # One that ran on top of the merged tree and still conflicts would do so for ever. And a rerun would throw
         # away what a person had settled.
         if self._settings.on_conflict is OnConflict.RERUN and not (sub.on_top or sub.resolution or self._halted):

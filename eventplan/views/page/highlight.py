@@ -2,10 +2,14 @@
 
 from functools import cache, lru_cache
 from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
 
 from pygments.lexer import Lexer
 from pygments.lexers import find_lexer_class_for_filename
-from pygments.token import Comment, Keyword, Name, Number, String, _TokenType
+from pygments.token import Comment, Keyword, Name, Number, String
+
+if TYPE_CHECKING:
+    from pygments.token import _TokenType
 
 # Pygments reads about 200 kB a second.
 MAX_HIGHLIGHTED_CHARS = 200_000
@@ -20,7 +24,7 @@ def _lexer(name: str) -> Lexer | None:
 
 
 @cache
-def _kind(token: _TokenType) -> str:
+def _kind(token: "_TokenType") -> str:
     return next((kind for parent, kind in _KINDS.items() if token[: len(parent)] == parent), "")
 
 
