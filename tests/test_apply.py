@@ -94,7 +94,7 @@ def test_a_branch_does_not_credit_a_subplan_with_the_users_edits(repo):
     repo.run({"one": edit(1, "one")})
     repo.project.apply(branch="result")
     assert "mine" not in repo.git("show", "result")
-    assert "+mine" in repo.git("show", "result~")
+    assert repo.git("rev-parse", "result~") == repo.git("rev-parse", "main")
 
 
 def test_a_partial_apply_and_then_the_rest(repo, out):

@@ -97,12 +97,10 @@ def test_a_deleted_branch_is_made_again_and_the_next_step_is_the_push(repo, tmp_
     assert repo.json("status")["branches"] == ["b"]
 
 
-def test_an_uncommitted_edit_that_git_was_told_to_overlook_is_not_put_down_to_a_subplan(repo):
-    repo.sh(f"git update-index --assume-unchanged a.txt; {edit(20, 'mine')}; rm b.txt")
-    repo.run({"a": f"{edit(1, 'one')}; mkdir b.txt; touch b.txt/x"})
-    repo.project.apply(branch="b")
-    assert "mine" not in repo.git("show", "b")
-    assert repo.git("diff", "--name-status", "main", "b~").split() == ["M", "a.txt", "D", "b.txt"]
+def test_a_folder_in_place_of_a_file_that_only_the_user_deleted_is_refused(repo):
+    repo.sh("git update-index --assume-unchanged b.txt; rm b.txt")
+    repo.run({"a": "mkdir b.txt; touch b.txt/x"})
+    assert "b.txt (file/folder)" in repo.cli("apply", "--branch", "b", code=3).stderr
 
 
 TWO = {"a": edit(1, "one"), "b": "touch new"}

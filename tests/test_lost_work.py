@@ -172,7 +172,7 @@ def blind_to_case(tmp_path):
 def test_a_rename_of_case_on_a_disk_that_ignores_it(blind_to_case, tmp_path, monkeypatch, command, expected):
     monkeypatch.setenv("EVENTPLAN_STORE", str(tmp_path / "store"))
     with Repo.create(blind_to_case / "project", {"ui/button.js": "press\n"}) as repo:
-        assert (repo / "UI/BUTTON.JS").exists()
+        assert (repo / ".GIT").exists()
         before = repo.files()
         repo.run({"a": command})
         repo.project.apply(branch="b")

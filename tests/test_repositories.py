@@ -67,6 +67,10 @@ def test_unusual_checkouts(repo, tmp_path):
         with at(tmp_path / name, repo) as other:
             other.run({"a": f"git log --oneline && {edit(1, 'changed')}"})
             assert other.project.changes().files == {"a.txt": "modified"}, other.logs()
+            if name == "unborn":
+                assert "Commit your files" in other.cli("apply", "--branch", "result", code=3).stderr
+                other.commit()
+                other.project.rebase()
             other.project.apply(branch="result")
             other.project.apply()
             assert other.line(1) == other.git("show", "result:a.txt").splitlines()[0] == "changed"

@@ -186,9 +186,11 @@ def _carried(
     collisions = _moved_in(trees, plan, start, patches) if stuck is None else merges[stuck].conflicts
     if conflicts := conflicts_of(collisions):
         message = f"cannot make the branch: in {places(conflicts)}, the plan builds on what only your checkout has"
-        onto = "HEAD" if start.commit in (None, plan.origin.commit) else (start.commit or "")[:12]
+        onto = "HEAD" if start.commit == plan.origin.commit else (start.commit or "")[:12]
         again = command("rebase", plan, "--onto", onto, "--rerun")
         hint = f"nothing was changed. Run `{again}`; or commit and push your own work, and rebase."
+        if start.commit is None:
+            hint = f"nothing was changed. Commit your files first, then run `{command('rebase', plan)}`."
         raise MergeConflictError(message, hint, conflicts)
     return [step._replace(changes=merge.changes) for step, merge in zip(steps, merges, strict=True)], tree
 
