@@ -1,59 +1,25 @@
 """The plan that `init` writes, fitted to the tools that a project uses."""
 
-import json
-from collections.abc import Iterator
-from contextlib import suppress
+import logging
+import shutil
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 from eventplan.domain.errors import ValidationError
-from eventplan.domain.lockfiles import LOCK_FILES, regenerate_table
+from eventplan.toolchains.base import within
+from eventplan.toolchains.projects import Subproject, prepare_table, regenerate_table, subprojects
 from eventplan.vcs.snapshot import list_files
-
-
-class _Tool(NamedTuple):
-    sign: str
-    install: str
-    inputs: list[str]
-    check: str
-
-
-_PYTHON = ["pyproject.toml", ".python-version"]
-# Of each group, the first that is found.
-_TOOLS = [
-    [
-        _Tool("uv.lock", "uv sync --locked", [*_PYTHON, "uv.lock"], "uv run --no-sync {tests}"),
-        _Tool(
-            "poetry.lock",
-            "POETRY_VIRTUALENVS_IN_PROJECT=true poetry install",
-            [*_PYTHON, "poetry.lock"],
-            ".venv/bin/{tests}",
-        ),
-    ],
-    [
-        _Tool(
-            "pnpm-lock.yaml", "pnpm install --frozen-lockfile", ["package.json", "pnpm-*.yaml", ".npmrc"], "pnpm test"
-        ),
-        _Tool("package-lock.json", "npm ci", ["package.json", "package-lock.json", ".npmrc"], "npm test"),
-        _Tool("package.json", "npm install --no-package-lock", ["package.json", ".npmrc"], "npm test"),
-    ],
-    [_Tool("Cargo.toml", "cargo fetch", ["Cargo.toml", "Cargo.lock"], "cargo test")],
-    [_Tool("go.mod", "go mod download", ["go.mod", "go.sum"], "go test ./...")],
-]
 
 _HEAD = """\
 name = "My first plan"
-# Each runs on the merged result, and all must pass before anything is applied.
-checks = {checks}
 # When two subplans edit the same lines, run the later one again on top of the earlier.
 on_conflict = "rerun"
+# Each runs on the merged result, and all must pass before anything is applied.
 """
-_PREPARE = """
-# Runs once for each content of its inputs. Every sandbox gets the ignored files that it leaves.
-[[prepare]]
-run = {run}
-inputs = {inputs}
-"""
+_PREPARE = (
+    "\n# Runs again whenever something that it used changes. The checks get what it installs, and not your own.\n"
+)
+_REGENERATE = "\n# When two subplans change it, it is made again and not merged.\n"
 _SUBPLANS = """
 # Each subplan runs in its own copy of the project. Put your own commands here.
 [subplans.write]
@@ -66,36 +32,73 @@ needs = ["write"]
 _HOOKS = """
 # It exits with 1 when it fixes something, so it runs again until it passes.
 [subplans.pre-commit]
-run = "pre-commit run --all-files"
+run = 'xargs -0 pre-commit run --files < "$EVENTPLAN_CHANGED"'
 fixer = true
 needs = ["extend"]
 """
+_log = logging.getLogger("eventplan")
 
 
-def _checks(root: Path, tools: list[_Tool], files: list[str]) -> Iterator[str]:
-    for tool in tools:
-        if "{tests}" in tool.check:
-            runner = "pytest" if b'name = "pytest"' in (root / tool.sign).read_bytes() else "unittest"
-            if any(Path(path).match(pattern) for path in files for pattern in ("test*.py", "*_test.py")):
-                yield tool.check.format(tests=f"python -m {runner}")
-        elif "package.json" in tool.inputs:
-            with suppress(OSError, ValueError, LookupError, TypeError):
-                if "no test specified" not in json.loads((root / "package.json").read_bytes())["scripts"]["test"]:
-                    yield tool.check
+class _OnDisk(Mapping[str, bytes]):
+    def __init__(self, root: Path) -> None:
+        self._root, self._paths = root, dict.fromkeys(list_files(root))
+
+    def __getitem__(self, path: str) -> bytes:
+        if path not in self._paths or not (self._root / path).is_file():
+            raise KeyError(path)
+        return (self._root / path).read_bytes()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._paths)
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+
+class _Starter:
+    def __init__(self) -> None:
+        self.checks: list[str] = []
+        self.tables: list[str] = []
+        self.findings: list[str] = []
+
+    def add(self, project: Subproject) -> None:
+        toolchain, folder = project
+        found = f"Found {toolchain.name}" + f" in {folder.path}" * bool(folder.path)
+        if (recipe := project.recipe) is None:
+            self.findings.append(
+                f"{found}, for which eventplan has no recipe. Add its [[prepare]] step and its checks."
+            )
         else:
-            yield tool.check
+            checks = [within(folder.path, check) for check in recipe.checks]
+            self.checks += [check for check in checks if check not in self.checks]
+            self.tables.append(_PREPARE + prepare_table(project.step(recipe)))
+            self.findings.append(f"{found}, tested by: {'; '.join(checks)}" if checks else f"{found}, with no tests.")
+        for lock in filter(folder.has, toolchain.locks):
+            self.tables.append(f"{_REGENERATE}{regenerate_table(folder.whole(lock))}")
+
+    def text(self, hooks: bool) -> str:
+        import tomli_w
+
+        checks = tomli_w.dumps({"checks": self.checks or ["test -s NOTES.txt"]})
+        return _HEAD + checks + "".join(self.tables) + _SUBPLANS + _HOOKS * hooks
 
 
 def write_starter(root: Path, path: Path) -> Path:
-    files = list_files(root)
-    tools = [found[0] for group in _TOOLS if (found := [tool for tool in group if tool.sign in files])]
-    text = _HEAD.format(checks=json.dumps(list(_checks(root, tools, files)) or ["test -s NOTES.txt"]))
-    text += "".join(_PREPARE.format(run=json.dumps(tool.install), inputs=json.dumps(tool.inputs)) for tool in tools)
-    for table in filter(None, (regenerate_table(name) for name in LOCK_FILES if name in files)):
-        text += f"\n# When two subplans change it, it is made again and not merged.\n{table}"
+    files, starter = _OnDisk(root), _Starter()
+    for project in subprojects(files):
+        starter.add(project)
+    if not starter.checks:
+        what = "no tests" if starter.findings else "no toolchain that eventplan knows"
+        starter.findings.append(f"Found {what}, so the plan's check is only an example. Put your own in `checks`.")
+    hooks = ".pre-commit-config.yaml" in files
+    if hooks and not shutil.which("pre-commit"):
+        starter.findings.append("Found a pre-commit config, but not the program, so the plan does not run its hooks.")
+        hooks = False
     try:
-        with path.open("x") as file:
-            file.write(text + _SUBPLANS + _HOOKS * (".pre-commit-config.yaml" in files))
+        with path.open("x", encoding="utf-8") as file:
+            file.write(starter.text(hooks))
     except FileExistsError:
         raise ValidationError(f"{path} already exists", "edit it, or remove it first.") from None
+    for finding in starter.findings:
+        _log.warning("%s", finding)
     return path

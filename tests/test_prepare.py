@@ -1,12 +1,10 @@
 """`prepare` and `keep`: ignored files that go with a tree."""
 
-import os
 import sys
-import tomllib
 
 import pytest
 
-from tests.support import Repo, after, edit, has_namespaces, need, pid_in, subplan
+from tests.support import after, edit, has_namespaces, need, pid_in, subplan
 
 # It leaves a folder that is large enough to mount, a small one, and a file.
 INSTALL = 'echo >> "$OUT/installs"; mkdir big small; tee one small/1 $(seq -f big/%g 210) < lock > /dev/null'
@@ -127,25 +125,3 @@ def test_the_cache_keeps_to_its_limit(repo, out, tmp_path, monkeypatch):
         repo.write({".gitignore": "env\n", "lock": lock})
         assert repo.run({"a": "test -s env"}, prepare=prepare).ok
     assert installs(out) == 4 and len(list(tmp_path.glob("cache/prepared/*/files/env"))) == 2
-
-
-@pytest.mark.parametrize(
-    ("files", "prepare", "checks"),
-    [
-        (
-            {"uv.lock": 'name = "pytest"', "tests/test_a.py": ""},
-            ["uv sync --locked"],
-            ["uv run --no-sync python -m pytest"],
-        ),
-        ({"poetry.lock": "", "test_a.py": ""}, ["poetry install"], [".venv/bin/python -m unittest"]),
-        ({"package.json": '\ufeff{"scripts": {"test": "x"}}', "package-lock.json": ""}, ["npm ci"], ["npm test"]),
-        ({"package.json": "{", "pnpm-lock.yaml": ""}, ["--frozen-lockfile"], ["test -s NOTES.txt"]),
-        ({"Cargo.toml": "", "go.mod": ""}, ["cargo fetch", "go mod download"], ["cargo test", "go test ./..."]),
-    ],
-)
-def test_init_fits_the_project(tmp_path, files, prepare, checks):
-    with Repo.create(tmp_path / "p", files | {".pre-commit-config.yaml": ""}) as repo:
-        plan = tomllib.loads(repo.project.init().read_text())
-        assert plan["checks"] == checks and plan["subplans"]["pre-commit"]["fixer"]
-        assert all(step["run"].endswith(end) for step, end in zip(plan["prepare"], prepare, strict=True))
-        assert repo.project.validate("eventplan.toml") and os.path.exists(repo / "eventplan.toml")

@@ -165,16 +165,13 @@ def test_setup_runs_once_for_each_sandbox(repo, out):
     assert repo.read("got") == "v1\n"
 
 
-def test_an_editable_install_tests_the_merged_code_or_warns(repo, variant):
+def test_an_editable_install_tests_the_merged_code(repo):
     repo.commit({".gitignore": ".venv/\n__pycache__/\n", "src/shop.py": "PRICE = 1\n"})
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", repo / ".venv"], check=True)
     (next((repo / ".venv").glob("lib/*/site-packages")) / "shop.pth").write_text(f"{repo / 'src'}\n")
     check = ".venv/bin/python -c 'import shop; assert shop.PRICE == 2'"
     status = repo.run({"a": "echo 'PRICE = 2' > src/shop.py"}, checks=[check], include=[".venv"])
-    if variant.endswith("-bare"):
-        assert "editable install" in status.warnings[0]
-    else:
-        assert (status.state, status.warnings) == ("complete", [])
+    assert (status.state, status.warnings) == ("complete", [])
 
 
 def test_a_write_by_absolute_path_stays_in_a_namespace(repo, variant):

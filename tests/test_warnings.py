@@ -1,47 +1,4 @@
-"""What weakens a verdict is shown beside it, wherever it is shown."""
-
-import subprocess
-import sys
-
-import pytest
-
-from tests.support import edit
-
-
-def shown_everywhere(repo, words):
-    status = repo.json("status")
-    assert (status["ok"], [words in text for text in status["warnings"]]) == (True, [True])
-    assert status["checks"][0]["warnings"] == status["warnings"]
-    for command in (["status"], ["apply"], ["report", "--format", "markdown", "-o", "-"], ["replay"]):
-        assert words in repo.cli(*command).stdout.partition("passed")[2], command
-    assert words in repo.cli("why", "a.txt:1").stdout
-
-
-@pytest.mark.parametrize(
-    ("install", "manifest", "words"),
-    [
-        ("mkdir -p node_modules/x; touch node_modules/x/y", "package.json", "old node"),
-        (f"{sys.executable} -m venv --without-pip .venv", "requirements.txt", "old virtual environment"),
-        (f"{sys.executable} -m venv --without-pip own; echo '*' > own/.gitignore", "uv.lock", "old virtual"),
-    ],
-)
-def test_a_check_that_saw_the_old_dependencies(repo, install, manifest, words):
-    repo.commit({".gitignore": "node_modules/\n.venv/\n"})
-    repo.sh(install)
-    assert repo.run({"a": edit(1, "one")}, checks=["true"]).warnings == []
-    repo.run({"a": f"{edit(1, 'one')}; echo new > {manifest}"}, checks=["true"])
-    shown_everywhere(repo, words)
-
-
-def test_a_check_that_may_import_the_users_own_files(repo, tmp_path, monkeypatch):
-    monkeypatch.setenv("EVENTPLAN_NAMESPACES", "0")
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
-    (next(tmp_path.glob("env/lib/*/site-packages")) / "shop.pth").write_text(f"{repo.root}\n")
-    repo.write({"shop.py": ""})
-    repo.run(
-        {"a": f"{edit(1, 'one')}; echo broken > shop.py"}, checks=[f"{tmp_path}/env/bin/python -I -c 'import shop'"]
-    )
-    shown_everywhere(repo, "editable install")
+"""What a user should know about a result is said first."""
 
 
 def test_a_result_that_deletes_most_of_the_project_says_so_first(repo):

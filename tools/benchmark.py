@@ -15,7 +15,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from tools.bench import campaigns, cluster, engine, page, reading, real, sandboxes
+from tools.bench import borrowing, campaigns, cluster, engine, page, reading, real, sandboxes
 from tools.bench.harness import Bench, draw_chart
 
 SUITES = {
@@ -26,6 +26,7 @@ SUITES = {
     "apply": real.apply,
     "foreach": real.foreach,
     "ignored": real.ignored,
+    "borrowing": borrowing.borrowing,
     "campaign": campaigns.campaign,
     "page": page.page,
     "peers": engine.peers,

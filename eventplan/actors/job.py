@@ -26,6 +26,8 @@ class Job:
     continue_from: TreeId | None = None
     assets: TreeId | None = None
     prepare: list[PrepareStep] = field(default_factory=list)
+    # Whether the plan has `prepare`, if only an empty one. Its checks then borrow none of the user's folders.
+    clean: bool = False
     # What `prepare` gets: nothing that one subplan has and another lacks.
     plan_env: dict[str, str] = field(default_factory=dict)
     plan_secrets: list[str] = field(default_factory=list)

@@ -4,15 +4,20 @@ import json
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 
 from eventplan.domain.candidates import Kept, Revision
 from eventplan.domain.errors import ValidationError
 from eventplan.domain.ids import EMPTY
 from eventplan.sandbox.blueprint import COPIED_FILES
-from eventplan.sandbox.layers import Layer, mentioning, relocate
+from eventplan.sandbox.ignored import BYTECODE
+from eventplan.sandbox.layers import Layer, files_under, mentioning, relocate
 from eventplan.sandbox.processes import Exit
-from eventplan.sandbox.sandboxes import SandboxSet
+from eventplan.sandbox.sandboxes import Sandboxes, SandboxSet
+from eventplan.sandbox.strategies import Sandbox
+from eventplan.toolchains.table import TOOLCHAINS
 from eventplan.vcs.disk import store_file, write_tree
 from eventplan.vcs.trees import Trees, is_folder, parents_of
 
@@ -49,3 +54,26 @@ def kept_layer(trees: Trees, held: SandboxSet, kept: Sequence[Kept]) -> Layer:
     paths = sorted(path for path in named if named.isdisjoint(parents_of(path)) and os.path.lexists(folder / path))
     folders = (path for path in paths if is_folder(trees.entry(tree, path)))
     return Layer(folder, paths, [p for p in folders if len(list(trees.files(trees.subtree(tree, p)))) > COPIED_FILES])
+
+
+def ignored_in(sandbox: Sandbox) -> set[str]:
+    return {path for path in sandbox.new_files().outermost_ignored() if os.path.basename(path) != BYTECODE}
+
+
+def set_aside(sandbox: Sandbox, before: set[str], sandboxes: Sandboxes, holds: ExitStack, clean: bool) -> list[Layer]:
+    """The ignored paths that a subplan made from nothing. Its own checks get these, and none that it only changed."""
+    blueprint = sandbox.blueprint
+    given = {*before, *blueprint.shown(files_too=True)}
+    # With `prepare`, dependencies come from that alone.
+    installs = tuple(f"/{name}" for toolchain in TOOLCHAINS for name in toolchain.installed if clean)
+    made = [path for path in ignored_in(sandbox) if given.isdisjoint([path, *parents_of(path)])]
+    if not (paths := sorted(path for path in made if not (f"/{path}".endswith(installs) or sandbox.was_given(path)))):
+        return []
+    folder = holds.enter_context(sandboxes.spare_folder()) / "outputs"
+    for path in paths:
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        os.rename(sandbox.writable() / path, folder / path)
+    files = {path: list(files_under(folder, path)) for path in paths}
+    large, made_at = [path for path in paths if len(files[path]) > COPIED_FILES], str(sandbox.seen_at)
+    mentions = [] if blueprint.namespace else mentioning(folder, chain(*files.values()), made_at)
+    return [Layer(folder, paths, large, "" if blueprint.namespace else made_at, mentions)]

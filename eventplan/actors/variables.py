@@ -10,20 +10,18 @@ from eventplan.vcs.git import clean_environment
 from eventplan.vcs.trees import Trees
 
 # A plan that runs inside another's subplan must not take that one's for its own.
-_NOT_INHERITED = tuple(
-    f"EVENTPLAN_{name}"
-    for name in ("STORE", "ITEM", "SPAWN", "ASSETS", "BASE", "CHANGED", "FEEDBACK", "PORT", "REPOSITORY")
-)
+_OF_THE_JOB = "STORE", "ITEM", "SPAWN", "ASSETS", "BASE", "CHANGED", "FEEDBACK", "PORT", "REPOSITORY"
+_NOT_INHERITED = tuple(f"EVENTPLAN_{name}" for name in (*_OF_THE_JOB, "REDIRECT_FROM", "REDIRECT_TO"))
 
 
-def environment_for(own: dict[str, str], secrets: list[str]) -> dict[str, str]:
+def inherited_by(secrets: list[str]) -> dict[str, str]:
     inherited = without_credentials(clean_environment(), secrets)
     for name in TOKEN_VARIABLES:
         if name not in secrets:
             inherited.pop(name, None)
     for name in [name for name in inherited if name in _NOT_INHERITED or name.startswith("EVENTPLAN_PARAM_")]:
         del inherited[name]
-    return inherited | own
+    return inherited
 
 
 def lay_out(job: Job, trees: Trees, held: SandboxSet) -> dict[str, str]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from eventplan.delivery.lineage import CHANGE, WORK, committed_mark, work_in
 from eventplan.delivery.messages import commits_of, inert, whole_message, with_trailers
 from eventplan.delivery.ownership import commits_on, require_own
-from eventplan.delivery.staging import Staging
+from eventplan.delivery.staging import Staging, may_convert
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Candidate, Collision, Patch, display_path, split_path
 from eventplan.domain.commands import Deliver
@@ -107,6 +107,11 @@ def outline(
     _refuse_other_repositories(root, start.commit, {path for step in steps for path in step.changes})
     carried, tree = _carried(trees, merger, plan, start, steps)
     _refuse_secrets(store, plan, start.files, carried)
+    changes = {path: new for path, (_, new) in trees.diff(start.files, tree).items()}
+    if changes and may_convert(root, changes):
+        result = plan.base, trees.write(plan.tree, plan.pending)
+        with Staging(root, trees, start.commit, start.files, result) as staging:
+            tree = trees.write(tree, staging.as_checked_out(changes))
     return Outline(start, carried, tree)
 
 

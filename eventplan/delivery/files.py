@@ -14,8 +14,10 @@ from eventplan.domain.errors import EventplanError, MergeConflictError, PlanErro
 from eventplan.domain.ids import Diff, TreeId
 from eventplan.domain.moves import command, objection
 from eventplan.domain.state import PlanState
+from eventplan.domain.wording import some
 from eventplan.vcs.git import run_git, split
 from eventplan.vcs.merge.merger import Merger
+from eventplan.vcs.sparse import left_out
 from eventplan.vcs.trees import Trees
 
 
@@ -34,6 +36,13 @@ def _collided(collisions: list[Collision], doing: str, plan: PlanState) -> Merge
 def work_out(
     files: UserFiles, base: TreeId, wanted: Diff, doing: str, plan: PlanState, merger: Merger | None = None
 ) -> Journal:
+    absent = {path for path, (old, _) in wanted.items() if old and not os.path.lexists(f"{files.root}/{path}")}
+    if outside := sorted(left_out(files.root, absent)):
+        widen = shlex.join(
+            ["git", "sparse-checkout", "add", *sorted({os.path.dirname(path) or path for path in outside})]
+        )
+        hint = f"nothing was changed. Run `{widen}` first, or make a branch with --branch."
+        raise PlanError(f"cannot {doing}: your sparse checkout leaves out {some(outside)}", hint)
     journal, collisions = files.work_out(base, wanted, merger)
     if collisions:
         raise _collided(collisions, doing, plan)

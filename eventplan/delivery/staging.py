@@ -3,14 +3,14 @@
 import os
 import shlex
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Self
 
 from eventplan.delivery.ownership import sealed
 from eventplan.domain.errors import PlanError
 from eventplan.domain.ids import EMPTY, Changes, TreeId
-from eventplan.vcs.commits import SCRATCH_INDEX
+from eventplan.vcs.commits import SCRATCH_INDEX, checked_out
 from eventplan.vcs.disk import remove, write_tree
 from eventplan.vcs.git import git, run_git, split
 from eventplan.vcs.trees import EXECUTABLE, FILE, Trees, mode_of, parents_of
@@ -29,6 +29,17 @@ def _filter_settings(root: Path) -> list[str]:
             prefix = enter if key.endswith("clean") else enter.replace("%%", "%")
             settings += [f"{key}={prefix} || exit; {command}", f"{key.rpartition('.')[0]}.required=true"]
     return settings
+
+
+def may_convert(root: Path, paths: Collection[str]) -> bool:
+    """Whether git might store or check out one of these files as other bytes than it is given."""
+    if any(os.path.basename(path) == ".gitattributes" for path in paths):
+        return True
+    if run_git(root, "config", "--type=bool-or-str", "core.autocrlf").stdout.strip() not in (b"", b"false"):
+        return True
+    asked = "check-attr", "-z", "--stdin", "text", "eol", "crlf", "filter", "ident", "working-tree-encoding"
+    rows = split(run_git(root, *asked, stdin=os.fsencode("".join(f"{path}\0" for path in paths))).stdout)
+    return any(value not in ("unspecified", "unset") for value in rows[2::3])
 
 
 class Staging:
@@ -87,8 +98,19 @@ class Staging:
             return (self._root / path).read_bytes()
         return self._trees.read(after) if after else None
 
-    def commit(self, changes: Changes, message: str) -> None:
-        """Make a commit, unless git finds nothing changed."""
+    def as_checked_out(self, changes: Changes) -> Changes:
+        """What a fresh clone would have, once git has cleaned and smudged these. The repository gains no object."""
+        objects = git(self._root, "rev-parse", "--path-format=absolute", "--git-path", "objects")
+        (self._scratch / "objects/info").mkdir(parents=True)
+        (self._scratch / "objects/info/alternates").write_bytes(objects)
+        self._env |= (env := {"GIT_OBJECT_DIRECTORY": str(self._scratch / "objects")})
+        self._stage(changes)
+        # Other attributes can change how any file is checked out.
+        whole = any(os.path.basename(path) == ".gitattributes" for path in changes)
+        paths = [path for path, _ in self._trees.files(self._files)] if whole else list(changes)
+        return checked_out(self._trees, self._root, self._write_tree(), paths, env)
+
+    def _stage(self, changes: Changes) -> None:
         trees = self._trees
         remove(self._folder)
         self._folder.mkdir()
@@ -105,6 +127,10 @@ class Staging:
         for mode, flag in ((EXECUTABLE, "--chmod=+x"), (FILE, "--chmod=-x")):
             self._update((path for path in present if present[path] == mode != before[path]), flag)
         self._files = trees.write(self._files, changes)
+
+    def commit(self, changes: Changes, message: str) -> None:
+        """Make a commit, unless git finds nothing changed."""
+        self._stage(changes)
         earlier, self._tree = self._tree, self._write_tree()
         if earlier != self._tree:
             parent = ["-p", self.head] if self.head else []

@@ -157,6 +157,7 @@ class UserFiles:
     def write(self, before: Changes, after: Changes, permissions: dict[str, int], kept_folders: list[str]) -> None:
         """Each file changes in one step, so after a crash it is either as it was or as it should be."""
         deleted = [path for path, entry in after.items() if entry is None]
+        self._twins = _twins(after) if deleted else set()
         # A file that only moves stays as closed to others as it was.
         moved = {before[path]: stat.S_IMODE(info.st_mode) for path in deleted if (info := self._stat(path))}
         permissions = {p: moved[new] for p, new in after.items() if new in moved and not before[p]} | permissions
@@ -206,7 +207,8 @@ class UserFiles:
             permissions = stat.S_IMODE(info.st_mode)
         if permissions is not None and bool(permissions & stat.S_IXUSR) != (mode_of(entry) == EXECUTABLE):
             permissions = permissions & ~0o111 | ((permissions & 0o444) >> 2 if mode_of(entry) == EXECUTABLE else 0)
-        if info is None:
+        # A disk that ignores case may still answer for a twin that is gone.
+        if info is None or self._twins:
             os.makedirs(os.path.dirname(real), exist_ok=True)
         if os.access(draft := draft_of(real), os.F_OK, follow_symlinks=False):
             os.unlink(draft)

@@ -10,6 +10,7 @@ from eventplan.domain.candidates import Amending, Kept, Origin, Revision, Standi
 from eventplan.domain.effects import Question
 from eventplan.domain.failure import Failure
 from eventplan.domain.ids import BlobId, Changes, JobKey, Record, TreeId
+from eventplan.domain.sight import Sight
 from eventplan.domain.state import PlanState
 from eventplan.domain.work import Definition, Lent, Spec
 
@@ -181,6 +182,7 @@ class Ended:
     runaway: bool = False
     # What weakens the verdict of its checks.
     warnings: tuple[str, ...] = ()
+    sight: Sight | None = None
     tool_calls: list[Record] | None = None
     reuse_key: str | None = None
     source: ev.Source | None = None

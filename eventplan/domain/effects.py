@@ -9,7 +9,7 @@ from eventplan.domain import events as ev
 from eventplan.domain.candidates import Candidate, Evaluation, Kept, Merge, Origin, Pending, Resolution, Revision, Side
 from eventplan.domain.failure import Failure
 from eventplan.domain.ids import AttemptKey, Changes, CheckKey, JobKey, TreeId
-from eventplan.domain.work import Spec
+from eventplan.domain.work import Definition, Spec
 
 if TYPE_CHECKING:
     from eventplan.domain.commands import Deliver, Ended
@@ -27,6 +27,15 @@ class RunCheck(NamedTuple):
 
     key: CheckKey
     command: str
+    tree: TreeId
+    kept: tuple[Kept, ...]
+
+
+class RunBuild(NamedTuple):
+    """Run a subplan's own command again, for what it keeps and nothing else."""
+
+    key: CheckKey
+    subplan: str
     tree: TreeId
     kept: tuple[Kept, ...]
 
@@ -55,6 +64,19 @@ class TakeSnapshot(Question[Origin]):
     """The project as it is, or as it would be with `ref` checked out."""
 
     ref: str | None = None
+
+
+class ExpandAgain(Question[list[Definition]]):
+    """The plan's subplans, as they would be on another base."""
+
+    base: TreeId
+
+
+class StartOfBuild(Question[TreeId | None]):
+    """The files from which a subplan must build again, for what it kept to go with `tree`. None if it does already."""
+
+    subplan: str
+    tree: TreeId
 
 
 class AskStrategist(Question[ev.StrategizeComplete | Exception]):
@@ -190,4 +212,4 @@ class Write(Question[Written | None]):
     after_crash: bool = False
 
 
-Effect = RunAttempt | RunCheck | RunAmendment | Stop | Question[Any]
+Effect = RunAttempt | RunCheck | RunBuild | RunAmendment | Stop | Question[Any]

@@ -9,6 +9,7 @@ from msgspec import field
 from eventplan.domain.candidates import Amending, Amendment, Collision, Kept, Outcome, Resolution, Side, Standing
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import BlobId, Changes, Record, TreeId
+from eventplan.domain.sight import Sight
 from eventplan.domain.work import ForgeKind, Invariant, Settings, Spec, Value
 
 FACTS: dict[str, type["Fact"]] = {}
@@ -144,6 +145,8 @@ class PlanCreated(Fact, frozen=True, kw_only=True):
     repository: Repository | None = None
     # git's merge.directoryRenames, as the user had it.
     folder_renames: str = "false"
+    # If a `foreach` has a glob: the plan and those that it includes, as JSON text, to be expanded again on a new base.
+    sources: list[str] | None = None
 
 
 class StrategizeStarted(Fact, frozen=True):
@@ -218,7 +221,7 @@ class DriverRan(Fact, frozen=True, kw_only=True):
 
 
 class CheckComplete(Fact, frozen=True, kw_only=True):
-    """The verdict of one check on one tree: the merged one, or one that is about to land. `warnings` weaken it."""
+    """The verdict of one check on one tree: the merged one, or one that is about to land, and what else it `saw`."""
 
     command: str
     tree: TreeId
@@ -226,6 +229,7 @@ class CheckComplete(Fact, frozen=True, kw_only=True):
     output: BlobId | None
     kind: FailureKind | None = None
     warnings: list[str] = []
+    saw: Sight | None = None
 
 
 class CulpritsFound(Fact, frozen=True, kw_only=True):
@@ -294,6 +298,15 @@ class CandidateOpened(Fact, frozen=True, kw_only=True):
     commit: str | None
     committed: TreeId | None
     ref: str | None
+
+
+class PlanExpanded(Fact, frozen=True, kw_only=True):
+    """On the new base a `foreach` has other items. This is the plan's `order` now, and the `needs` that differ."""
+
+    added: list[str]
+    removed: list[str]
+    order: list[str]
+    needs: dict[str, list[str]]
 
 
 class JournalFact(Fact, frozen=True, kw_only=True):

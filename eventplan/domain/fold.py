@@ -67,6 +67,8 @@ def _fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
             plan.ref, plan.amendments = fact.ref, dict(fact.amendments)
         case ev.CandidateOpened():
             _open_candidate(plan, event, fact)
+        case ev.PlanExpanded():
+            _expand(plan, fact)
         case ev.StrategizeComplete():
             plan.decisions, plan.invariants = fact.decisions, fact.invariants
         case ev.ExecuteStarted() | ev.PlanResumed():
@@ -120,6 +122,22 @@ def _open_candidate(plan: PlanState, event: Envelope, fact: ev.CandidateOpened) 
     plan.origin, plan.ref, plan.driven_to_land = Origin(fact.base, fact.commit, fact.committed), fact.ref, []
     plan.tree, plan.pending, plan.summary, plan.discarded = fact.base, Pending(), None, []
     plan.error, plan.changeset_id, plan.cancelling, plan.retried_at = None, None, False, event.version
+
+
+def _expand(plan: PlanState, fact: ev.PlanExpanded) -> None:
+    # Below every version, so that repairs stay last.
+    places = {plan.subplans[name].rank[0]: number - len(fact.order) for number, name in enumerate(fact.order)}
+    present = plan.in_plan_order()
+    for sub in present:
+        sub.rank = (places.get(sub.rank[0], sub.rank[0]), *sub.rank[1:])
+    spawned = [sub for sub in present if sub.parent]
+    for name, needs in fact.needs.items():
+        roots = {plan.subplans[need].rank[0] for need in needs}
+        for need in (sub := plan.subplans[name]).needs:
+            plan.subplans[need].dependents.remove(name)
+        sub.needs = [*needs, *(other.name for other in spawned if other.rank[0] in roots)]
+        for need in sub.needs:
+            plan.subplans[need].dependents.append(name)
 
 
 def _end_pull_request(plan: PlanState, fact: ev.PullRequestEnded) -> None:

@@ -53,6 +53,7 @@ PLAN_TABLE: list[Row[Stage]] = [
     Row(ev.PlanRetried, _ABANDONED, P.STRATEGIZE_QUEUED, _IDLE),
     Row(ev.PlanRetried, _FAILED, P.QUEUED, _IDLE),
     Row(ev.CandidateOpened, [*_PASSED, *_FAILED, P.CONFLICTED], P.QUEUED, [*_IDLE, c.does_its_own_work]),
+    Row(ev.PlanExpanded, [P.QUEUED], SAME),
     Row(ev.DeliveryChecking, _PASSED, SAME, [c.not_collected, c.not_writing, c.has_passed]),
     Row(ev.DeliveryRefused, _PASSED, SAME),
     Row(ev.PullRequestChecking, _PASSED, SAME, _IDLE),

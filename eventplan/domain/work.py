@@ -124,6 +124,8 @@ class Settings(Value, frozen=True, kw_only=True):
     pull_request: PullRequestSettings = field(default_factory=PullRequestSettings)
     params: dict[str, str] = {}
     prepare: list[PrepareStep] = []
+    # It says `prepare = []`: its checks need no dependencies, and borrow none.
+    needs_none: bool = False
     regenerate: list[Regeneration] = []
     repair: Repair | None = None
     network: Network = Network.HOST

@@ -1,6 +1,7 @@
 """What this machine can do for a project, and why."""
 
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -18,6 +19,7 @@ from eventplan.vcs.objects import Objects
 from eventplan.vcs.snapshot import is_checkout
 from eventplan.vcs.trees import Trees
 
+_APPARMOR = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 _EXTRAS = {
     "agents": "acp",
     "forges": "requests",
@@ -50,7 +52,8 @@ def examine(root: Path, store: Path, count_plans: Callable[[], int]) -> list[Fin
     kind = "a git checkout" if is_checkout(root) else "a plain folder"
     namespaces = "available: sandboxes appear at the project's own path, and ignored files show through"
     if obstacle:
-        namespaces = f"not available, as {obstacle}; bring ignored files in with `include` and `setup`"
+        namespaces = f"not available, as {obstacle}; bring ignored folders in with `prepare` and `include`"
+        namespaces += _about_apparmor() * (sys.platform == "linux")
     installed = [name for name, module in _EXTRAS.items() if find_spec(module)]
     return [
         _attempted("git", git_version),
@@ -63,6 +66,12 @@ def examine(root: Path, store: Path, count_plans: Callable[[], int]) -> list[Fin
         _confining("writable", Confinement(writable=()), "`writable`"),
         Finding("extras", True, ", ".join(installed) or "none installed"),
     ]
+
+
+def _about_apparmor() -> str:
+    is_on = _APPARMOR.is_file() and _APPARMOR.read_text().strip() == "1"
+    cause = "AppArmor restricts them here" if is_on else "Where AppArmor restricts them, as on Ubuntu 24.04"
+    return f". {cause}: `sudo sysctl -w kernel.{_APPARMOR.name}=0` lifts that"
 
 
 def _confining(topic: str, wanted: Confinement, key: str) -> Finding:

@@ -7,15 +7,18 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from eventplan.actors.job import Job
 from eventplan.actors.prompt import compose
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Origin, Revision, Standing
 from eventplan.domain.commands import Command, Ended
-from eventplan.domain.effects import RunAmendment, RunAttempt, RunCheck, Stop
+from eventplan.domain.effects import RunAmendment, RunAttempt, RunBuild, RunCheck, Stop
 from eventplan.domain.errors import missing_extra
 from eventplan.domain.failure import FailureKind
 from eventplan.domain.ids import AttemptKey, JobKey, TreeId
+from eventplan.domain.patterns import matcher
 from eventplan.domain.secrets import Secrets, secrets_of
 from eventplan.domain.state import AttemptState, PlanState
 from eventplan.domain.work import Lent, OnlyChecks, Spec, param_variable
@@ -48,6 +51,7 @@ def plain_job(plan: PlanState, key: JobKey, tree: TreeId, spec: Spec) -> Job:
     job = Job(key, tree, spec, env, [*settings.secrets, *spec.secrets])
     job.protect = [*settings.protected, *spec.protect]
     job.assets, job.prepare, job.plan_env = plan.created.assets, settings.prepare, settings.env | params
+    job.clean = bool(settings.prepare or settings.needs_none)
     job.masked, job.plan_secrets = plan.secret_names, settings.secrets
     job.confinement = settings.confinement_of(spec)
     job.kept = plan.kept_for(plan.subplans[key.subplan]) if isinstance(key, AttemptKey) else ()
@@ -96,6 +100,25 @@ def _amendment_job(plan: PlanState, effect: RunAmendment) -> Job:
     return job
 
 
+def start_of_build(trees: Trees, plan: PlanState, name: str, tree: TreeId) -> TreeId | None:
+    sub = plan.subplans[name]
+    assert sub.revision is not None
+    changed, inputs = trees.diff(sub.revision.tree, tree), sub.winning_spec.inputs
+    if not (changed if inputs is None else any(map(matcher(inputs), changed))):
+        return None
+    # Its own edits are taken back, as it will make them again. It would not make an amendment's.
+    own = {} if name in plan.amendments else trees.diff(*sub.revision)
+    return trees.write(tree, {path: old for path, (old, _) in own.items() if path not in changed})
+
+
+def _build_job(plan: PlanState, effect: RunBuild) -> Job:
+    sub = plan.subplans[effect.subplan]
+    job = plain_job(plan, effect.key, effect.tree, replace(sub.winning_spec, checks=[], score=None, writes=[]))
+    job.env["EVENTPLAN_SUBPLAN"], job.env["EVENTPLAN_ATTEMPT"] = sub.name, str(sub.made_by or 1)
+    job.kept, job.protect = effect.kept, []
+    return job
+
+
 class Jobs:
     """A run's workers, and the jobs that they have."""
 
@@ -131,7 +154,7 @@ class Jobs:
             self._tracing = Tracing(self._plan, export)
         return []
 
-    def perform(self, effect: RunAttempt | RunCheck | RunAmendment | Stop) -> None:
+    def perform(self, effect: RunAttempt | RunCheck | RunBuild | RunAmendment | Stop) -> None:
         assert self._workers is not None
         if isinstance(effect, Stop):
             return self._workers.stop(effect.key)
@@ -139,6 +162,8 @@ class Jobs:
             job = _attempt_job(self._plan, self._store.trees, *effect)
         elif isinstance(effect, RunAmendment):
             job = _amendment_job(self._plan, effect)
+        elif isinstance(effect, RunBuild):
+            job = _build_job(self._plan, effect)
         else:
             job = plain_job(self._plan, effect.key, effect.tree, Spec(checks=[effect.command]))
             job.kept = effect.kept

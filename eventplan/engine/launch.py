@@ -134,6 +134,7 @@ def _draft(
         plan_file=_file_of(plan),
         plan_digests=expander.digests | (assets.digests() if _file_of(plan) else {}),
         overrides=source_of(plan).overrides,
+        sources=expander.sources(plan),
     )
     secrets = secrets_of(created.settings, (one.spec for one in definitions), os.environ)
     secrets.keep_out_of_the_log([created, definitions], source_of(plan).label)

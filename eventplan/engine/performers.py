@@ -19,18 +19,20 @@ from eventplan.domain.campaigns import published_to
 from eventplan.domain.candidates import Merge, Origin, Pending, Side
 from eventplan.domain.commands import Answer, Command
 from eventplan.domain.state import PlanState
-from eventplan.domain.work import Lent, MergeStrategy
+from eventplan.domain.work import Definition, Lent, MergeStrategy
 from eventplan.engine.clones import Clone
 from eventplan.engine.inbox import Inbox
 from eventplan.engine.interactive import edit_conflicts, edit_revision, mark_conflicts
-from eventplan.engine.jobs import Jobs
+from eventplan.engine.jobs import Jobs, start_of_build
 from eventplan.engine.merge_host import MergeHost
 from eventplan.engine.summary import edited_plan_file, summarise
+from eventplan.plan.expansion import expanded_again
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.sandbox.processes import Stopper, end_marked
 from eventplan.store.store import Store
 from eventplan.vcs.merge.drivers import Drivers
 from eventplan.vcs.merge.merger import Merger, NeedsGitError
+from eventplan.vcs.trees import Files
 from eventplan.workers.base import Workers
 from eventplan.workers.sandboxed import LocalWorkers, marker_of
 
@@ -67,11 +69,13 @@ class Performers:
             fx.PrepareStart: self._prepare_start,
             fx.CarryAmendment: self._carry,
             fx.Evaluate: lambda question, merger: merger.evaluate(question.candidate),
+            fx.StartOfBuild: lambda question, _: start_of_build(store.trees, plan, question.subplan, question.tree),
             fx.Summarise: lambda *_: summarise(store.trees, plan),
         }
         # These run on the caller's thread. They are asked for only while nothing else is running.
         self._waiting: dict[type, Callable[[Any], object]] = {
             fx.TakeSnapshot: lambda question: self._snapshot(question.ref),
+            fx.ExpandAgain: self._expand,
             fx.AskStrategist: lambda _: self._strategize(),
             fx.OpenWorkers: lambda question: [*self._jobs.open(question.origin), *edited_plan_file(plan)],
             fx.EndLeftovers: lambda _: end_marked(marker_of(store, plan.id)),
@@ -164,6 +168,12 @@ class Performers:
                 clone.update(target.base if target else None)
                 return self._boundaries().origin(self._store, ref)
         return self._boundaries().origin(self._store, ref)
+
+    def _expand(self, question: fx.ExpandAgain) -> list[Definition]:
+        trees, created = self._store.trees, self._plan.created
+        return expanded_again(
+            created.sources or [], Files(trees, trees.split(question.base, None)), created.settings.params
+        )
 
     def _strategize(self) -> ev.StrategizeComplete | Exception:
         plan, actor = self._plan, self._means.strategist

@@ -1,5 +1,6 @@
 """Write a plan out as a flat list of subplans: one for each `foreach` item, and each nested plan's own."""
 
+import json
 import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
@@ -43,6 +44,7 @@ def settings_of(plan: Plan, params: Mapping[str, str] = {}) -> Settings:
         spec = _work(plan.repair, convert(own["agents"], dict[str, AgentSettings]), "repair")
         spec = {"prompt": _REPAIR_PROMPT} | spec if plan.repair.agent else spec
         own["repair"] = {"rounds": plan.repair.rounds, "spec": _filled_in(spec, params)}
+    own["needs_none"] = "prepare" in plan.model_fields_set and not plan.prepare
     return convert(own | {"checks": checks_of(plan), "params": dict(params)}, Settings)
 
 
@@ -86,6 +88,7 @@ class Expander:
         self._glob = cache(lambda glob: match_glob(glob, files()))
         self._agents = agents or {}
         self._count = self._edges = 0
+        self._has_globs = False
         # Of each plan file that was read, by its absolute path.
         self.digests: dict[str, str] = {}
 
@@ -98,6 +101,20 @@ class Expander:
         if plan.repair and any(name.startswith(f"{REPAIR}[") for name, _, _ in definitions):
             raise ValidationError(f'{label}: "{REPAIR}[…]" names the rounds of [repair]', "rename that subplan.")
         return definitions
+
+    def sources(self, plan: Plan) -> list[str] | None:
+        """What `expanded_again` needs of a plan that was expanded. None if no other files could change the outcome."""
+        plans, numbers, texts = [plan], dict[Path, str](), []
+        for one in plans if self._has_globs else ():  # grows as nested plans are found
+            data = one.model_dump(exclude_unset=True)
+            for entry in data.get("subplans", {}).values():
+                if entry.get("plan") is not None:
+                    if (path := self._nested_path(one, entry["plan"])) not in numbers:
+                        numbers[path] = str(len(plans))
+                        plans.append(self._load(path))
+                    entry["plan"] = numbers[path]
+            texts.append(json.dumps(data))
+        return texts or None
 
     def expand_under(self, plan: Plan, name: str, spec: Spec) -> list[Definition]:
         """The same, as subplans that another spawned."""
@@ -205,6 +222,7 @@ class Expander:
             return [None]
         if isinstance(entry.foreach, list):
             return entry.foreach
+        self._has_globs = True
         if (items := self._glob(entry.foreach)) or self._lenient:
             return items
         hint = "the glob is relative to the project's root, and ignored files do not count."
@@ -218,6 +236,12 @@ class Expander:
             spec["rivals"] = {name: _work(entry.rival(name), agents, f"{where}.rivals.{name}") for name in entry.rivals}
         self._agents = own | self._agents
         return spec if item is None else spec | {"item": item}
+
+
+def expanded_again(sources: list[str], files: Iterable[str], params: Mapping[str, str]) -> list[Definition]:
+    plans = [Plan.model_validate(json.loads(text)) for text in sources]
+    expander = Expander(Path(), lambda: files, lambda path: plans[int(path.name)], params=params, lenient=True)
+    return expander.expand(plans[0])
 
 
 def _entry_order(plan: Plan, source: str) -> list[str]:

@@ -200,8 +200,8 @@ class SubplanEntry(WorkEntry):
 
     @model_validator(mode="after")
     def _one_actor(self) -> Self:
-        if self.inputs is not None and not self.cache:
-            raise ValueError("`inputs` has no effect without `cache = true`")
+        if self.inputs is not None and not (self.cache or self.keep):
+            raise ValueError("`inputs` has no effect without `cache = true` or `keep`")
         if (racers := self.attempts_in_parallel * (len(self.rivals) or 1)) > MAX_RACERS:
             raise ValueError(f"more than the limit of {MAX_RACERS} racing attempts")
         if self.score and racers == 1 and not self.rivals:

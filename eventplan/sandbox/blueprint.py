@@ -1,22 +1,22 @@
 """A blueprint: one boundary of a plan, with all that is needed to make its sandboxes."""
 
 import os
-import stat
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from pathlib import Path
 
 from eventplan.domain.ids import TreeId
-from eventplan.domain.patterns import matcher
-from eventplan.sandbox.caveats import Environments
+from eventplan.sandbox.installs import Install
 from eventplan.sandbox.processes import Command, Mount, Supervisor
+from eventplan.sandbox.pythons import Python
 from eventplan.sandbox.repository import History
-from eventplan.vcs.disk import lstat, remove
+from eventplan.store.store import short_hash
+from eventplan.toolchains.tooling import Tooling
+from eventplan.vcs.disk import remove
 from eventplan.vcs.snapshot import Snapshot
-from eventplan.vcs.trees import MAX_FOLDER_DEPTH, Trees
+from eventplan.vcs.trees import Trees, parents_of
 
 # What is ignored is copied within these limits, and so can be removed or renamed. What is larger is mounted.
 COPIED_FILES, COPIED_FOLDER_BYTES, COPIED_BYTES = 200, 32 << 20, 256 << 20
@@ -38,68 +38,62 @@ class Blueprint:
     empty_folders: list[str] = field(default_factory=list)
     # The modification time of each file of the base, in nanoseconds. Tools such as make go by it.
     times: dict[str, int] = field(default_factory=dict)
-    environments: Environments = field(default_factory=dict)
+    # The user's files when this was drawn, which is what their ignored ones answer for, and when that was.
+    checkout: TreeId | None = None
+    drawn_ns: int = 0
+    # The user's ignored folders, seen or not, and the ignored files that lie in none of them, such as `.env`.
+    folders: list[str] = field(default_factory=list)
+    loose: list[str] = field(default_factory=list)
+    # What `include` names: each file with its source, and with "" each folder that is not copied.
+    included: dict[str, str] = field(default_factory=dict)
+    installs: list[Install] = field(default_factory=list)
+    pythons: list[Python] = field(default_factory=list)
+    tooling: Tooling = field(default_factory=Tooling)
     # What weakens the verdict of any check that runs here.
     caveats: list[str] = field(default_factory=list)
     setup: str | None = None
     # Changes whenever `setup` must run again.
     setup_identity: str = ""
-    # The carried files that lie in no ignored folder, such as `.npmrc`.
-    loose: list[str] = field(default_factory=list)
 
-    def bare(self) -> "Blueprint":
-        """For `prepare`, whose result must not depend on what the user has installed."""
-        carried = {path: self.carried[path] for path in self.loose} if self.namespace else self.carried
-        identity, strategy = f"{self.setup_identity} bare", "git_worktree"
-        return replace(self, strategy=strategy, carried=carried, mounted=[], empty_folders=[], setup_identity=identity)
+    def named(self, path: str) -> str:
+        """As users see it."""
+        return f"{self.name}:{path}" if self.name else path
+
+    def shown(self, files_too: bool = False) -> list[str]:
+        """The user's ignored folders of which a sandbox gets anything."""
+        paths = {*self.carried, *self.mounted}
+        paths |= {
+            parent for folder in {path.rpartition("/")[0] for path in paths} for parent in parents_of(f"{folder}/")
+        }
+        return [path for path in (*self.folders, *(self.loose if files_too else ())) if path in paths]
+
+    def without(self, hidden: Collection[str], but_included: bool, set_up: bool = True) -> "Blueprint":
+        """The same, less some of the user's ignored paths. Itself, if that changes nothing."""
+        gone = {path for path in (*self.folders, *self.loose) if self.named(path) in hidden}
+
+        def stays(path: str) -> bool:
+            return (but_included and path in self.included) or gone.isdisjoint([path, *parents_of(path)])
+
+        mounted, empty = list(filter(stays, self.mounted)), list(filter(stays, self.empty_folders))
+        unmounted = set(self.mounted) - set(mounted)
+        carried = {path: source for path, source in self.carried.items() if stays(path)}
+        for path, source in self.included.items() if but_included else ():
+            carried |= {path: source} if source and not unmounted.isdisjoint(parents_of(path)) else {}
+        setup = self.setup if set_up else None
+        if (carried, mounted, empty, setup) == (self.carried, self.mounted, self.empty_folders, self.setup):
+            return self
+        identity = f"{self.setup_identity} {short_hash((sorted(gone), but_included))}"
+        return replace(
+            self, carried=carried, mounted=mounted, empty_folders=empty, setup=setup, setup_identity=identity
+        )
 
 
 def file_times(trees: Trees, base: TreeId, now: Snapshot) -> dict[str, int]:
     """The user's own times. A file that the user has changed since counts as new, as their targets are not its."""
     times = dict(zip(now.paths, now.times, strict=True))
+    for path in now.outside:
+        del times[path]
     return times | dict.fromkeys(trees.diff(base, now.tree), time.time_ns())
-
-
-def _walk(root: Path, top: str) -> Iterator[tuple[str, int | None]]:
-    """The files and links under a path, with their sizes, and the empty folders, with None."""
-    stack = [top]
-    while stack:
-        # Bytecode is made again when it is needed, and is most of what there would be to copy.
-        if os.path.basename(path := stack.pop()) == "__pycache__" or (info := lstat(f"{root}/{path}")) is None:
-            continue
-        if stat.S_ISLNK(info.st_mode) or (stat.S_ISREG(info.st_mode) and os.access(root / path, os.R_OK)):
-            yield path, info.st_size
-        elif stat.S_ISDIR(info.st_mode) and os.access(root / path, os.R_OK | os.X_OK):
-            names = os.listdir(root / path) if path.count("/") < MAX_FOLDER_DEPTH - 1 else []
-            stack += [f"{path}/{name}" for name in names]
-            if not names:
-                yield path, None
-
-
-def show_ignored(blueprint: Blueprint, ignored: list[str]) -> None:
-    """In a namespace, every ignored file shows through."""
-    found = {path: dict(islice(_walk(blueprint.root, path), COPIED_FILES + 1)) for path in ignored}
-    sizes, room = {path: sum(filter(None, files.values())) for path, files in found.items()}, COPIED_BYTES
-    for path in sorted(found, key=sizes.__getitem__):
-        files = found[path]
-        if len(files) > COPIED_FILES or sizes[path] > (room if path in files else min(room, COPIED_FOLDER_BYTES)):
-            blueprint.mounted.append(path)
-        else:
-            room -= sizes[path]
-            blueprint.carried |= {name: str(blueprint.root / name) for name, size in files.items() if size is not None}
-            blueprint.empty_folders += [name for name, size in files.items() if size is None]
-            if path in blueprint.carried and f"{os.path.dirname(path)}/.gitignore" not in found:
-                blueprint.loose.append(path)
-
-
-def include_ignored(blueprint: Blueprint, ignored: list[str], patterns: list[str] | None) -> None:
-    """Without one, the ignored files that the patterns name are copied."""
-    if patterns is None and (listing := blueprint.root / ".worktreeinclude").is_file():
-        patterns = listing.read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines()
-    if patterns:
-        wanted = matcher(patterns)
-        names = (name for path in ignored for name, size in _walk(blueprint.root, path) if size is not None)
-        blueprint.carried |= {name: str(blueprint.root / name) for name in names if wanted(name)}
 
 
 def why_no_namespace(roots: list[Path], home: Path, supervisor: Supervisor) -> str | None:

@@ -290,6 +290,9 @@ class SandboxFiles:
                 open(f"{self.root}/{path}", "x").close()
             else:
                 copy_file(source, f"{self.root}/{path}")
+                # What the user has built since is of other sources, and must not pass for up to date.
+                if 0 < self._blueprint.drawn_ns < os.lstat(source).st_ctime_ns:
+                    os.utime(f"{self.root}/{path}", (1, 1), follow_symlinks=False)
             info = os.lstat(f"{self.root}/{path}")
             self.manifest.files[path] = None if is_racy(info.st_mtime_ns) else signature(info)
             self.manifest.extras[path] = source

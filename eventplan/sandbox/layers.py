@@ -22,6 +22,9 @@ class Layer:
     # Where the project was when they were made, and the files that say so.
     made_at: str = ""
     mentions: Sequence[str] = ()
+    # Of a prepared one: a mark of this very making, and one of its files' names.
+    making: str = ""
+    names: str = ""
 
 
 def files_under(folder: Path, path: str) -> Iterator[str]:

@@ -13,7 +13,9 @@ from eventplan.domain.errors import ConfigurationError
 from eventplan.sandbox.blueprint import COPIED_FILES, COPIED_FOLDER_BYTES
 from eventplan.sandbox.layers import Layer, files_under, mentioning
 from eventplan.sandbox.processes import Stopper
+from eventplan.sandbox.reads import Reads
 from eventplan.store.locks import Lock
+from eventplan.store.store import short_hash
 from eventplan.vcs.disk import remove
 from eventplan.vcs.syncing import sync_all
 
@@ -30,6 +32,9 @@ class _About(msgspec.Struct):
     mentions: list[bytes]
     size: int
     warnings: list[bytes]
+    reads: Reads
+    making: str
+    names: str
 
 
 def _read(entry: Path) -> _About | None:
@@ -51,6 +56,10 @@ class PreparedCache:
         self._home, self._folder, self._project, self._holds = home, home / "prepared", project, holds
         self.warnings: list[str] = []
 
+    def ways(self, step: str) -> set[Reads]:
+        """What the runs of a step have read. Each entry's key is the step's, a dash, and a mark of what it read."""
+        return {about.reads for entry in self._folder.glob(f"{step}-*") if (about := _read(entry))}
+
     def find(self, key: str) -> Layer | None:
         entry = self._folder / key
         with suppress(FileNotFoundError), ExitStack() as held:
@@ -64,7 +73,8 @@ class PreparedCache:
                 os.utime(entry / "about")
                 self._holds.push(held.pop_all())
                 self.warnings += warnings
-                return Layer(entry / "files", paths, large, os.fsdecode(about.made_at), mentions)
+                made_at = os.fsdecode(about.made_at)
+                return Layer(entry / "files", paths, large, made_at, mentions, about.making, about.names)
         return None
 
     @contextmanager
@@ -79,7 +89,9 @@ class PreparedCache:
                 time.sleep(0.03)
             yield
 
-    def put(self, key: str, source: Path, paths: list[str], made_at: str | None, warnings: list[str]) -> Layer:
+    def put(
+        self, key: str, source: Path, paths: list[str], made_at: str | None, warnings: list[str], reads: Reads
+    ) -> Layer:
         """Move the paths out of `source`. `made_at` is None where every sandbox is seen at one place."""
         with Lock.take(self._folder, shared=True):
             remove(entry := self._folder / key)
@@ -96,7 +108,8 @@ class PreparedCache:
             mentions = mentioning(folder, files, made_at) if made_at else []
             names = [list(map(os.fsencode, listed)) for listed in (paths, large, mentions, warnings)]
             project, place = os.fsencode(self._project), os.fsencode(made_at or "")
-            about = _About(project, names[0], names[1], place, names[2], sum(files.values()), names[3])
+            marks = os.urandom(8).hex(), short_hash(ascii(sorted(files)))
+            about = _About(project, names[0], names[1], place, names[2], sum(files.values()), names[3], reads, *marks)
             (entry / "about").write_bytes(msgspec.msgpack.encode(about))
             layer = self.find(key)
         assert layer is not None

@@ -1,67 +1,26 @@
 """A run's sandboxes on one machine, and the set that one attempt gets: a sandbox for each boundary."""
 
+import copy
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from eventplan.domain.candidates import RESOURCES, Origin, split_path
+from eventplan.domain.candidates import RESOURCES, split_path
 from eventplan.domain.errors import ConfigurationError, SandboxError
 from eventplan.domain.ids import TreeId
-from eventplan.domain.work import Settings
-from eventplan.sandbox.blueprint import Blueprint, file_times, include_ignored, show_ignored, why_no_namespace
+from eventplan.sandbox.blueprint import Blueprint, why_no_namespace
 from eventplan.sandbox.boundaries import PROJECT, Boundaries
-from eventplan.sandbox.caveats import editable_installs, environments, stale_environments
-from eventplan.sandbox.pool import cache_folder, sweep
+from eventplan.sandbox.pool import Pool, cache_folder, sweep
 from eventplan.sandbox.ports import Ports
 from eventplan.sandbox.processes import Command, Exit, Supervisor, Supervisors
-from eventplan.sandbox.repository import History
 from eventplan.sandbox.resources import Registry, sandbox_boundary
 from eventplan.sandbox.strategies import CHANGED, OUTBOX, Sandbox
 from eventplan.sandbox.supply import Supply, put_back
-from eventplan.store.store import Store, short_hash
-from eventplan.vcs.snapshot import is_checkout, list_ignored
 from eventplan.vcs.trees import Trees
-
-
-def draw_blueprints(
-    boundaries: Boundaries,
-    store: Store,
-    settings: Settings,
-    origin: Origin,
-    has_namespace: Callable[[], bool],
-    assets: TreeId | None = None,
-) -> tuple[list[Blueprint], list[str]]:
-    """Each boundary as a blueprint, and warnings about what its sandboxes cannot do."""
-    blueprints, warnings = [], []
-    for boundary in boundaries.all:
-        root, tree, now = (
-            boundary.root,
-            store.trees.split(origin.base, boundary.name),
-            boundaries.latest(store, boundary),
-        )
-        commit, files = (None, None) if boundary.name else origin[1:]
-        history = History.of(root, commit, store.trees.split(files, None) if files else None)
-        ignored, namespace = list_ignored(root, now.nested, boundary.excluded), has_namespace()
-        blueprint = Blueprint(boundary.name, root, boundary.strategy, tree, history, is_checkout(root), namespace)
-        blueprint.times = file_times(store.trees, tree, now)
-        if namespace:
-            show_ignored(blueprint, ignored)
-        else:
-            include_ignored(blueprint, ignored, settings.include)
-            # `prepare` puts its own environments in place of the user's.
-            blueprint.caveats = editable_installs(root, [] if settings.prepare else ignored, settings.checks)
-            warnings += blueprint.caveats
-        blueprint.environments = environments(root, ignored, boundary.name is None and bool(settings.setup))
-        if boundary.name is None and settings.setup:
-            blueprint.setup = settings.setup
-            given = settings.env, settings.params, settings.secrets, settings.writable, settings.include, assets
-            blueprint.setup_identity = short_hash((blueprint.setup, root, tree, given, namespace, blueprint.mounted))
-        blueprints.append(blueprint)
-    return blueprints, warnings
 
 
 def check_overlays(boundaries: Boundaries, obstacle: str | None) -> None:
@@ -103,16 +62,39 @@ class Sandboxes:
         self._registry: Registry = {}
         self.shared = shared or self.home
         self.ports = Ports(self.shared / "ports")
-        self._bare: Sandboxes | None = None
+        self._narrower: dict[object, Sandboxes] = {}
+        # The user's ignored paths that were seen to change during this run.
+        self.disturbed: set[str] = set()
         self._mutex = threading.Lock()
 
-    def bare(self) -> "Sandboxes":
-        """The same, without the user's ignored folders."""
+    def without(
+        self, hidden: Collection[str], but_included: bool = False, set_up: bool = True, whole: bool = False
+    ) -> "Sandboxes":
+        """The same, less some of the user's ignored paths. With `whole`, the project's is a folder, and no overlay."""
+        key = frozenset(hidden), but_included, set_up, whole
         with self._mutex:
-            if self._bare is None:
-                self._bare = Sandboxes(self.trees, self._marker, self.home, commons=self._commons)
-                self._bare.use([self.blueprints[0].bare(), *self.blueprints[1:]], self._registry)
-            return self._bare
+            if key not in self._narrower:
+                wanted = [one.without(hidden, but_included, set_up) for one in self.blueprints]
+                if whole and wanted[0].strategy == "overlay":
+                    wanted[0] = replace(wanted[0], strategy="git_worktree")
+                same = (one for one in (self, *self._narrower.values()) if one.blueprints == wanted)
+                self._narrower[key] = next(same, None) or self._with(wanted)
+            return self._narrower[key]
+
+    def _with(self, blueprints: list[Blueprint]) -> "Sandboxes":
+        other = copy.copy(self)
+        other.use(blueprints, self._registry)
+        return other
+
+    @contextmanager
+    def spare_folder(self) -> Iterator[Path]:
+        """Among the sandboxes, so that files move to it at once, and a later run removes it after a crash."""
+        assert self.trees.objects.repository is not None
+        entry, _ = Pool(self.home, self.trees.objects.repository.parent, "spare").claim(reuse=False)
+        try:
+            yield entry.folder
+        finally:
+            entry.discard()
 
     def namespace_obstacle(self, boundaries: Boundaries) -> str | None:
         known = self._commons.obstacles if self._commons else []
@@ -129,8 +111,13 @@ class Sandboxes:
         return self._supervisors.lend(self._marker, interactive)
 
     @contextmanager
-    def take(self, tree: TreeId, run_setup: Callable[["SandboxSet", str], None]) -> Iterator["SandboxSet"]:
-        """Sandboxes that hold `tree`, for one user. One that fails is thrown away, not recycled."""
+    def take(
+        self, tree: TreeId, run_setup: Callable[["SandboxSet", str], None], head: TreeId | None = None
+    ) -> Iterator["SandboxSet"]:
+        """Sandboxes that hold `tree`, for one user. One that fails is thrown away, not recycled.
+
+        With `head`, git has that tree as its last commit, and shows the rest as edits.
+        """
         held: dict[str, Sandbox] = {}
         broken = True
 
@@ -142,7 +129,9 @@ class Sandboxes:
             for name, supply in self._supplies.items():
                 try:
                     held[name] = sandbox = supply.take()
-                    sandbox.prepare(self.trees.split(tree, sandbox.blueprint.name), set_up)
+                    sandbox.prepare(self.trees.split(head or tree, sandbox.blueprint.name), set_up)
+                    if head:
+                        sandbox.move_to(self.trees.split(tree, sandbox.blueprint.name), set_up)
                 except OSError as error:
                     raise SandboxError(f"cannot fill a sandbox: {error}") from error
                 finally:
@@ -161,12 +150,10 @@ class Sandboxes:
                 self._supplies[name].give_back(sandbox, broken)
 
     def close(self) -> None:
-        if self._bare:
-            self._bare.close()
         self.ports.close()
         if not self._commons:
             self._supervisors.close()
-        put_back(self._supplies.values())
+        put_back({supply for one in (self, *self._narrower.values()) for supply in one._supplies.values()})  # noqa: SLF001
         if not self._commons:
             sweep(self.home)
 
@@ -180,7 +167,7 @@ class Sandboxes:
 class SandboxSet:
     def __init__(self, owner: Sandboxes, sandboxes: list[Sandbox], locations: dict[str, str]) -> None:
         self._owner, self._sandboxes, self.locations = owner, sandboxes, locations
-        self.project = sandboxes[0]
+        self.project, self.all = sandboxes[0], sandboxes
         # For files that eventplan and the command pass to each other.
         self.scratch = self.project.scratch
         # All of it that a confined command may write. The rest holds what eventplan itself trusts.
@@ -203,17 +190,6 @@ class SandboxSet:
         with self._owner.supervisor(interactive) as supervisor:
             command = replace(command, env=command.env | variables)
             return supervisor.run(command, str(self.project.seen_at), mounts or None)
-
-    def caveats(self, tree: TreeId, is_prepared: Callable[[str], bool]) -> list[str]:
-        """Why a check that starts from this tree may pass here, and fail on a fresh checkout."""
-        trees, found = self._owner.trees, []
-        for blueprint in self._owner.blueprints:
-            changed = (
-                list(trees.diff(blueprint.base, trees.split(tree, blueprint.name))) if blueprint.environments else []
-            )
-            changed = [path for path in changed if blueprint.name or not is_prepared(path)]
-            found += [*blueprint.caveats, *stale_environments(blueprint.environments, changed)]
-        return found
 
     def list_changed(self, tree: TreeId) -> None:
         (self.scratch / CHANGED).write_bytes(self.project.list_changed(self._owner.trees.split(tree, None)))

@@ -47,6 +47,8 @@ class Sandbox(ABC):
         self._shown: dict[str, Layer] = {}
         # Of the shown paths that are mounted: the folder that takes the writes, or a file's own copy.
         self._private: dict[str, Path] = {}
+        # The folders that `keeping` wrote, each with the signatures of what it holds.
+        self._written: dict[Path, set[int]] = {}
         pooled.guard()
 
     @property
@@ -60,6 +62,39 @@ class Sandbox(ABC):
         self._shown, self._private = {}, {}
         self.fill(tree, run_setup)
         self._start_repository(tree)
+
+    def move_to(self, tree: TreeId, run_setup: RunSetup) -> None:
+        """Hold another tree, and leave git as it is."""
+        if tree == self._tree:
+            return
+        if self._repositories:
+            os.rename(self.path / ".git", self.scratch / "git")
+        self.fill(tree, run_setup)
+        if self._repositories:
+            os.rename(self.scratch / "git", self.path / ".git")
+        self._tree = tree
+        (self.scratch / CHANGED).write_bytes(self.list_changed(tree))
+
+    def writable(self) -> Path:
+        """`path`, for eventplan itself to write in as a command would."""
+        return self.path
+
+    def keeping(self, name: str, write: Callable[[Path], None]) -> Path:
+        """A small folder beside the files. It is written again only if a command has changed it."""
+        folder = self._pooled.folder / name
+        if self._written.get(folder) != _signatures(folder):
+            remove(folder)
+            write(folder)
+            self._written[folder] = _signatures(folder)
+        return folder
+
+    def was_given(self, path: str) -> bool:
+        """Whether it is a layer's, or lies under an overlay."""
+        shown = any(f"{other}/".startswith(f"{path}/") or path.startswith(f"{other}/") for other in self._shown)
+        return shown or any(os.path.lexists(layer / path) for layer in self._layers()[1:])
+
+    def holds(self, path: str) -> bool:
+        return self.was_given(path) or os.path.lexists(self.path / path)
 
     def list_changed(self, tree: TreeId) -> bytes:
         diff = self._trees.diff(self.blueprint.base, tree)
@@ -187,10 +222,11 @@ class Sandbox(ABC):
             if is_folder and not shared and self.blueprint.strategy == "overlay":
                 os.setxattr(self.path / path, "user.overlay.opaque", b"y")
 
-    def new_files(self) -> NewFiles:
+    def new_files(self, also_ignored: Iterable[str] = ()) -> NewFiles:
         # What is shown never joins a result, even where this tree's rules do not ignore it.
         shown = (path for path in self._shown if "\n" not in path and not self._trees.entry(self._tree, path))
         rules = "".join("/" + re.sub(r"([][\\*? ])", r"\\\1", path) + "\n" for path in shown)
+        rules += "".join(f"**/{name}\n" for name in also_ignored)
         return NewFiles(self.path, self._pooled.folder / "rules", self.blueprint.history.excludes + rules)
 
     def _store(self, path: str) -> str | None:
@@ -289,6 +325,10 @@ class FolderSandbox(Sandbox):
     def enter(self) -> tuple[list[Mount], list[Mount]]:
         self.folder.hand_over()
         return super().enter()
+
+    def writable(self) -> Path:
+        self.folder.hand_over()
+        return self.path
 
     def _show(self, path: str, tree: TreeId, copied: bool) -> None:
         self.folder.hand_over()
@@ -435,6 +475,11 @@ class OverlaySandbox(Sandbox):
 
     def close(self) -> None:
         self.discard()
+
+
+def _signatures(folder: Path) -> set[int]:
+    paths = (f"{top}/{name}" for top, folders, files in os.walk(folder) for name in (*folders, *files))
+    return {signature(os.lstat(path)) for path in paths}
 
 
 def _is_opaque(folder: str) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from eventplan.domain.errors import PlanError, ValidationError
@@ -140,20 +140,24 @@ def without_edits(trees: Trees, root: Path, head: str, snapshot: TreeId, exclude
     rows = split(git(root, "status", *options))
     untracked = [row[3:] for row in rows if row.startswith("??")]
     # `status` is blind to edits under assume-unchanged and skip-worktree.
-    hidden = [row[2:] for row in split(git(root, "ls-files", "-z", "-v")) if row[0] == "S" or row[0].islower()]
-    edited = [row[3:] for row in rows if not row.startswith("??")] + [p for p in hidden if trees.file(snapshot, p)]
+    flagged = [row for row in split(git(root, "ls-files", "-z", "-v")) if row[0] == "S" or row[0].islower()]
+    # What a sparse checkout leaves out is in the snapshot as git has it.
+    hidden = [row[2:] for row in flagged if row[0] not in "Ss" or lstat(f"{root}/{row[2:]}")]
+    edited = [row[3:] for row in rows if not row.startswith("??")] + [
+        path for path in hidden if lstat(f"{root}/{path}")
+    ]
     changes: Changes = dict.fromkeys(without(edited + [path for path in untracked if path[-1] != "/"], excluded))
     for nested in [path for path in untracked if path[-1] == "/"]:
         changes |= {path: None for path, _ in trees.files(trees.subtree(snapshot, nested[:-1]), nested)}
     return trees.write(snapshot, changes | checked_out(trees, root, head, without(edited, excluded)))
 
 
-def checked_out(trees: Trees, root: Path, commit: str, paths: list[str]) -> Changes:
+def checked_out(trees: Trees, root: Path, commit: str, paths: list[str], env: Mapping[str, str] = {}) -> Changes:
     """Those of the paths that are files of the commit, as git would write them."""
     if not paths:
         return {}
     with tempfile.TemporaryDirectory(prefix="eventplan-commit-") as scratch:
-        env = {"GIT_INDEX_FILE": f"{scratch}/index"}
+        env = {**env, "GIT_INDEX_FILE": f"{scratch}/index"}
         git(root, *SCRATCH_INDEX, "read-tree", commit, env=env)
         present = sorted(set(paths).intersection(split(git(root, *SCRATCH_INDEX, "ls-files", "-z", env=env))))
         listing = os.fsencode("".join(f"{path}\0" for path in present))

@@ -19,6 +19,7 @@ from eventplan.domain.ids import EMPTY, Changes, TreeId
 from eventplan.vcs.disk import is_racy, lstat, signature, store_file
 from eventplan.vcs.git import git, make_repository, split
 from eventplan.vcs.gitfolders import common_git_folder
+from eventplan.vcs.sparse import left_out, with_left_out
 from eventplan.vcs.trees import Trees, parents_of
 
 # A plain folder seldom has a .gitignore, and two subplans that import one module would collide on its bytecode.
@@ -53,14 +54,16 @@ def _is_nested(root: Path, path: str) -> bool:
 
 def list_files(root: Path, excluded: Sequence[str] = ()) -> list[str]:
     """Every file that a snapshot would hold, those of submodules and nested repositories too."""
-    found = []
+    found, absent = [], set()
     for path in without(split(_ls_files(root, "--cached", "--others")), excluded):
         path = path.rstrip("/")
         if (info := lstat(f"{root}/{path}")) and not stat.S_ISDIR(info.st_mode):
             found.append(path)
+        elif info is None:
+            absent.add(path)
         elif _is_nested(root, path):
             found += without([f"{path}/{inner}" for inner in list_files(root / path)], excluded)
-    return found
+    return [*found, *left_out(root, absent)]
 
 
 def list_ignored(root: Path, nested: Sequence[str], excluded: Sequence[str]) -> list[str]:
@@ -82,6 +85,8 @@ class Snapshot(NamedTuple):
     signatures: Sequence[int] = ()
     times: Sequence[int] = ()
     nested: Sequence[str] = ()
+    # Those of the paths that a sparse checkout leaves out, and that the tree holds.
+    outside: Sequence[str] = ()
 
 
 class Snapshots:
@@ -102,6 +107,16 @@ class Snapshots:
         return Snapshot()
 
     def take(self) -> Snapshot:
+        found = self._on_disk()
+        if _ABSENT not in found.signatures:
+            return found
+        absent = {path for path, mark in zip(found.paths, found.signatures, strict=True) if mark == _ABSENT}
+        if not (rows := left_out(self._root, absent)):
+            return found
+        tree = with_left_out(self._trees, self._root, found.tree, rows, self._memo.with_suffix(".sparse"))
+        return found._replace(tree=tree, outside=list(rows))
+
+    def _on_disk(self) -> Snapshot:
         started_ns = time.time_ns()
         with ThreadPoolExecutor(1) as pool:
             pending = pool.submit(_ls_files, self._root, "--cached", "--others")

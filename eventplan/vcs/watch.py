@@ -9,6 +9,8 @@ from collections.abc import Iterable
 
 # MODIFY, ATTRIB, CLOSE_WRITE (which catches writes through mmap), MOVED_FROM, MOVED_TO, CREATE, DELETE.
 _CHANGES = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200
+# OPEN, and ATTRIB, which is all that a new hard link gives.
+_USES = 0x20 | 0x4
 _NAME_LOST = 0x40 | 0x200
 _ONLY_FOLDERS, _DONT_FOLLOW, _OVERFLOW = 0x1000000, 0x2000000, 0x4000
 _HEADER = struct.Struct("iIII")
@@ -17,8 +19,9 @@ _HEADER = struct.Struct("iIII")
 class Watcher:
     """Where inotify is missing or runs out of watches, it reports that it cannot tell, and the caller scans."""
 
-    def __init__(self, root: str) -> None:
-        self._root = root
+    def __init__(self, root: str, reads: bool = False) -> None:
+        """With `reads`, it reports the files and folders that were opened, in place of those that changed."""
+        self._root, self._reads = root, reads
         # Whether the last drain saw a name removed or moved away, other than .git, which is made anew for each command.
         self.lost_a_name = False
         self._folders: dict[int, str] = {}
@@ -29,11 +32,16 @@ class Watcher:
     def add(self, folders: Iterable[str]) -> None:
         for folder in folders if self._descriptor >= 0 else ():
             path = os.fsencode(f"{self._root}/{folder}")
-            watch = self._libc.inotify_add_watch(self._descriptor, path, _CHANGES | _ONLY_FOLDERS | _DONT_FOLLOW)
+            mask = _USES if self._reads else _CHANGES
+            watch = self._libc.inotify_add_watch(self._descriptor, path, mask | _ONLY_FOLDERS | _DONT_FOLLOW)
             if watch < 0:
                 self.close()
                 return
             self._folders[watch] = f"{folder}/" if folder else ""
+
+    @property
+    def is_working(self) -> bool:
+        return self._descriptor >= 0
 
     def wait(self, seconds: float) -> bool | None:
         """Whether something was touched within that time. None, at once, if that cannot be known."""
@@ -58,7 +66,7 @@ class Watcher:
                 watch, mask, _, size = _HEADER.unpack_from(data, offset)
                 offset += _HEADER.size + size
                 complete = complete and not mask & _OVERFLOW
-                if size and watch in self._folders:
+                if (size or self._reads) and watch in self._folders:
                     path = self._folders[watch] + os.fsdecode(data[offset - size : offset].rstrip(b"\0"))
                     touched.add(path)
                     self.lost_a_name |= bool(mask & _NAME_LOST) and path != ".git"

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from eventplan.domain.candidates import Amending, display_path
 from eventplan.domain.ids import TreeId
+from eventplan.domain.sight import Sight
 from eventplan.domain.state import PlanState, Subplan, SubplanState
 from eventplan.domain.wording import count
 from eventplan.domain.work import PromptAgent, describe_work
@@ -53,9 +54,11 @@ def _change(plan: PlanState, sub: Subplan, limit: int) -> str:
     return "\n  - ".join(lines)
 
 
-def _verdict(check: Check) -> str:
+def _verdict(check: Check, saw: Sight | None) -> str:
     line = f"{'✅ Passed' if check.passed else '❌ Failed'}: {code(check.command)}"
     line += f", because of {', '.join(map(code, check.culprits[:10]))}" if check.culprits else ""
+    if saw:  # the names of the author's ignored files are no one else's business
+        line += f" ({_prose(saw.describe(names_files=False))})"
     return line + "".join(f"\n  - Warning: {code(warning)}" for warning in check.warnings[:3])
 
 
@@ -97,7 +100,7 @@ def markdown(
                 title: [f"{code(one.path)}, between {' and '.join(map(code, one.subplans[-5:]))}" for one in items]
                 for title, items in collisions.items()
             },
-            "Checks": list(map(_verdict, checks)),
+            "Checks": [_verdict(one, plan.verdicts[landed or plan.tree][one.command].check.saw) for one in checks],
             "Definition of done": [f"{item['verdict']}: {_prose(item['text'])}" for item in status.decisions]
             * bool(status.definition_of_done.strip()),
             "Changed files": [f"{kind} {code(path)}" for path, kind in files.items()],

@@ -14,7 +14,6 @@ from eventplan.domain.campaigns import merged_otherwise
 from eventplan.domain.candidates import REGENERATE, STRUCTURED, display_path
 from eventplan.domain.conflicts import Conflict, conflicts_of
 from eventplan.domain.ids import Record, TreeId
-from eventplan.domain.lockfiles import regenerate_table
 from eventplan.domain.moves import command, is_applied, next_command, objection, rebase_command
 from eventplan.domain.patterns import matcher
 from eventplan.domain.state import SUCCEEDED, DeliveryState, PlanState, Stage, Subplan, SubplanState, Verdict
@@ -109,6 +108,8 @@ class SubplanStatus:
 
 @dataclass(slots=True)
 class Check:
+    """`saw` says in words whether it was `clean`, what it `borrowed`, and which install steps were `inferred`."""
+
     command: str
     passed: bool
     culprits: list[str]
@@ -117,6 +118,11 @@ class Check:
     error: str | None
     output: str | None
     warnings: list[str] = field(default_factory=list)
+    # None if it did not get to run, or an older release ran it.
+    clean: bool | None = None
+    borrowed: list[str] = field(default_factory=list)
+    inferred: list[str] = field(default_factory=list)
+    saw: str | None = None
 
 
 @dataclass(slots=True)
@@ -305,7 +311,11 @@ def _invariant(plan: PlanState, record: ev.InvariantRecord) -> Record:
 def _check(verdict: Verdict) -> Check:
     check, found = verdict.check, verdict.culprits
     blame = (list(found.culprits), found.failed_on_base, found.minimal) if found else ([], False, True)
-    return Check(check.command, verdict.passed, *blame, check.error, check.output, list(check.warnings))
+    shown = Check(check.command, verdict.passed, *blame, check.error, check.output, list(check.warnings))
+    if saw := check.saw:
+        shown.clean, shown.borrowed, shown.inferred = saw.clean, list(saw.borrowed), list(saw.inferred)
+        shown.saw = saw.describe()
+    return shown
 
 
 def checks_on(plan: PlanState, tree: TreeId) -> list[Check]:
@@ -328,6 +338,15 @@ def _unused_corrections(plan: PlanState) -> Iterator[str]:
     for name in plan.amendments if plan.summary else ():
         if name not in plan.subplans or plan.subplans[name].state is SubplanState.WITHDRAWN:
             yield f'The plan no longer has a subplan "{name}", so your amendment of it is not used.'
+
+
+def _lock_file_hints(plan: PlanState) -> Iterator[str]:
+    for item in plan.conflicts():
+        from eventplan.toolchains.projects import regenerate_table
+
+        has_rule = any(matcher(rule.paths)(item.path) for rule in plan.settings.regenerate)
+        if not has_rule and (table := regenerate_table(item.path)):
+            yield f"{item.path} is better made again than merged. Add this to the plan, then fork it:\n{table}"
 
 
 def _behind(plan: PlanState, root: Path | None) -> int:
@@ -354,13 +373,7 @@ def plan_status(
     warnings = [plan.summary.warning if plan.summary else None, *plan.warnings, *weakened]
     warnings += _unused_corrections(plan)
     warnings.append(merged_otherwise(plan))
-    for item in plan.conflicts():
-        if not any(matcher(rule.paths)(item.path) for rule in plan.settings.regenerate) and (
-            table := regenerate_table(item.path)
-        ):
-            warnings.append(
-                f"{item.path} is better made again than merged. Add this to the plan, then fork it:\n{table}"
-            )
+    warnings += _lock_file_hints(plan)
     if behind := _behind(plan, root):
         lag = f"The plan's base is {count(behind, 'commit')} behind {plan.ref or 'HEAD'}."
         warnings.append(f"{lag} To catch up, run `{rebase_command(plan)}`.")

@@ -7,7 +7,7 @@ from eventplan.domain.candidates import Collision, display_path
 from eventplan.domain.chain import Event
 from eventplan.domain.fold import fact_of
 from eventplan.domain.state import PlanState
-from eventplan.domain.wording import count
+from eventplan.domain.wording import count, some
 from eventplan.store.log import decoded
 from eventplan.store.store import Store
 from eventplan.store.subscribers import OnEvent
@@ -71,6 +71,9 @@ def _words(fact: ev.Fact) -> str:
         case ev.CandidateOpened():
             onto = f"onto {fact.ref or 'the project as it is'}" + (f", at {fact.commit[:12]}" if fact.commit else "")
             return f"{fact.user} opened a new candidate: {fact.why} {fact.subplan or onto}"
+        case ev.PlanExpanded():
+            changes = {"added": fact.added, "removed": fact.removed}
+            return "`foreach` " + "; ".join(f"{verb} {some(names)}" for verb, names in changes.items() if names)
         case ev.SubplanDropped():
             return f'dropped, as it needs "{fact.because_of}"' if fact.because_of else "dropped"
         case ev.SubplanCarried():

@@ -20,6 +20,8 @@ from eventplan.vcs.git import git
 from eventplan.vcs.merge.drivers import Drivers
 from eventplan.vcs.merge.merger import Merger
 
+_NOT_RECORDED = "an older release ran it, and did not record what it borrowed"
+
 
 @dataclass(frozen=True)
 class Verification:
@@ -37,6 +39,8 @@ class Verification:
     checks: list[str] = field(default_factory=list)
     # How many files an import lacks, as only the plan's author has them.
     left_out: int = 0
+    # For each of those checks: "clean", or what it borrowed.
+    saw: dict[str, str] = field(default_factory=dict)
 
 
 def read_head(pasted: str) -> str:
@@ -124,11 +128,12 @@ def _verify_delivery(store: Store, plan_id: str, tree: str, head: str | None) ->
     if not (made := [one for one in made if one.is_complete or one.state is DeliveryState.UNDONE]):
         return replace(result, ok=False, problem=f"plan {plan_id} did not finish delivering these files")
     # A plan with no checks has none to pass, but it must have completed.
-    if any(
-        one.started.checked or (not plan.settings.checks and store.load(plan_id, one.version).has_passed)
-        for one in made
-    ):
-        return replace(result, checks=list(plan.settings.checks))
+    for one in reversed(made):
+        then = store.load(plan_id, one.version)
+        if one.started.checked or (not plan.settings.checks and then.has_passed):
+            checks = [verdict.check for verdict in then.verdicts.get(one.landed or then.tree, {}).values()]
+            saw = {check.command: check.saw.describe() if check.saw else _NOT_RECORDED for check in checks}
+            return replace(result, checks=list(plan.settings.checks), saw=saw)
     return replace(result, ok=False, problem=f"plan {plan_id} delivered these files unchecked")
 
 

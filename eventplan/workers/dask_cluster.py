@@ -24,8 +24,8 @@ from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import EMPTY
 from eventplan.domain.state import PlanState
 from eventplan.sandbox.boundaries import Boundaries
+from eventplan.sandbox.drawing import draw_blueprints
 from eventplan.sandbox.processes import Stopper
-from eventplan.sandbox.sandboxes import draw_blueprints
 from eventplan.vcs.disk import store_file
 from eventplan.vcs.objects import Objects
 from eventplan.vcs.trees import Trees
@@ -119,9 +119,7 @@ class DaskWorkers(SandboxedWorkers):
     def _connect(self, plan: PlanState, origin: Origin, after_crash: bool) -> list[ev.Fact]:
         if after_crash:
             self._client.run(dask_node.release, self._marker, True, on_error="ignore")
-        blueprints, _ = draw_blueprints(
-            self._boundaries, self._store, plan.settings, origin, lambda: False, plan.created.assets
-        )
+        blueprints = draw_blueprints(self._boundaries, self._store, plan.settings, origin, plan.created.assets, None)
         included = []
         for blueprint in blueprints:
             files = {
@@ -129,6 +127,9 @@ class DaskWorkers(SandboxedWorkers):
             }
             included.append(self._included.write(EMPTY, files))
             blueprint.carried, blueprint.times, blueprint.history = {}, {}, blueprint.history.portable()
+            blueprint.included, blueprint.drawn_ns = dict.fromkeys(blueprint.included, ""), 0
+            # A worker has the base, and not the user's files.
+            blueprint.checkout = blueprint.base
             if blueprint.is_checkout and any(re.search(r"\bgit\b", check) for check in plan.settings.checks):
                 blueprint.caveats.append("On a cluster, git sees only the files: none of your history, refs or config.")
             # A worker has no project folder for an overlay to appear at.

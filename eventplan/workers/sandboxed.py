@@ -17,8 +17,9 @@ from eventplan.domain.state import PlanState
 from eventplan.sandbox.blueprint import Blueprint
 from eventplan.sandbox.boundaries import PROJECT, Boundaries
 from eventplan.sandbox.confinement import require_confined, strictest, why_unconfined
+from eventplan.sandbox.drawing import draw_blueprints
 from eventplan.sandbox.processes import Stopper, end_marked
-from eventplan.sandbox.sandboxes import Commons, Sandboxes, check_overlays, draw_blueprints
+from eventplan.sandbox.sandboxes import Commons, Sandboxes, check_overlays
 from eventplan.store.output import OutputFile
 from eventplan.store.store import Store, short_hash
 from eventplan.workers.base import Tell, Workers
@@ -136,15 +137,12 @@ class LocalWorkers(SandboxedWorkers):
         self.sandboxes = Sandboxes(self._store.trees, self._marker, self._home, commons=self._commons)
         # Trying the mounts and asking git each wait for a process, so they wait together.
         trial = self._threads.submit(self.sandboxes.namespace_obstacle, self._boundaries)
-        blueprints, warnings = draw_blueprints(
-            self._boundaries, self._store, plan.settings, origin, lambda: trial.result() is None, plan.created.assets
+        blueprints = draw_blueprints(
+            self._boundaries, self._store, plan.settings, origin, plan.created.assets, lambda: trial.result() is None
         )
         check_overlays(self._boundaries, trial.result())
         self.sandboxes.use(blueprints, self._boundaries.registry)
-        return [
-            *(chosen(blueprint, str(self.sandboxes.home)) for blueprint in self.sandboxes.blueprints),
-            *(ev.WarningRaised(message=message) for message in warnings if message not in plan.warnings),
-        ]
+        return [chosen(blueprint, str(self.sandboxes.home)) for blueprint in self.sandboxes.blueprints]
 
     def _perform(self, job: Job, on_output: Callable[[bytes], None], stopper: Stopper) -> Ended:
         assert self.sandboxes is not None

@@ -2,16 +2,21 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Kept
 from eventplan.domain.commands import Began, Ended, Reported
 from eventplan.domain.decide.run import Flow, Run
-from eventplan.domain.effects import RunAmendment, RunCheck, Stop
+from eventplan.domain.effects import RunAmendment, RunBuild, RunCheck, StartOfBuild, Stop
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import CheckKey, TreeId
+from eventplan.domain.moves import rebase_command
+from eventplan.domain.state import Subplan
+from eventplan.domain.work import CallFunction, RunCommand
 
 MAX_LOSSES = 4
-Launch = Callable[[CheckKey], RunCheck | RunAmendment]
+Launch = Callable[[CheckKey], RunCheck | RunBuild | RunAmendment]
 
 
 class CancelledError(Exception):
@@ -24,16 +29,50 @@ def timed_out(seconds: float) -> Failure:
 
 def judge(run: Run, command: str, tree: TreeId) -> Flow[None]:
     """Run a check, and record its verdict."""
-    ended = yield from run_check(run, command, tree, run.plan.kept_for(None))
+    builders = [sub for sub in run.plan.in_merge_order() if sub.kept] if run.plan.keeps else []
+    ended = yield from run_check(run, command, tree, builders)
     kind, error = ended.failure or (None, None)
-    warnings = list(ended.warnings)
+    warnings, output, saw = list(ended.warnings), ended.output, ended.sight
     run.emit(
-        ev.CheckComplete(command=command, tree=tree, error=error, kind=kind, output=ended.output, warnings=warnings)
+        ev.CheckComplete(command=command, tree=tree, error=error, kind=kind, output=output, warnings=warnings, saw=saw)
     )
 
 
-def run_check(run: Run, command: str, tree: TreeId, kept: tuple[Kept, ...]) -> Flow[Ended]:
-    return run_alone(run, lambda key: RunCheck(key, command, tree, kept), run.plan.settings.timeout_seconds, [])
+def run_check(run: Run, command: str, tree: TreeId, builders: list[Subplan]) -> Flow[Ended]:
+    """With what the builders keep, made for this very tree."""
+    kept: tuple[Kept, ...] = ()
+    as_it_was = []
+    for sub in builders:
+        start = yield from run.ask(StartOfBuild(sub.name, tree))
+        # An agent costs money, and would not make the same again.
+        if start and not isinstance(sub.winning_spec.work, RunCommand | CallFunction):
+            if tree != run.plan.tree and run.plan.has_passed:
+                failure = Failure.because(FailureKind.CHECK, f'what "{sub.name}" kept was made for other files')
+                return Ended(CheckKey(0), failure.with_hint(f"run `{rebase_command(run.plan)}`."))
+            start = None
+            as_it_was.append(f"what {sub.name} kept from other files")
+        built = (yield from _build(run, sub, start, kept)) if start else Ended(CheckKey(0), kept=sub.kept)
+        if built.failure:
+            return built
+        kept += (built.kept,) if built.kept else ()
+    ended = yield from run_alone(
+        run, lambda key: RunCheck(key, command, tree, kept), run.plan.settings.timeout_seconds, []
+    )
+    if ended.sight and as_it_was:
+        ended.sight = replace(ended.sight, clean=False, borrowed=[*as_it_was, *ended.sight.borrowed])
+    return ended
+
+
+def _build(run: Run, sub: Subplan, start: TreeId, kept: tuple[Kept, ...]) -> Flow[Ended]:
+    inputs = sub.name, sub.version, start, *(one.tree for one in kept)
+    if inputs not in run.builds:
+        seconds = sub.winning_spec.timeout_seconds or run.plan.settings.timeout_seconds
+        ended = yield from run_alone(run, lambda key: RunBuild(key, sub.name, start, kept), seconds, [])
+        if (failure := ended.failure) and failure.is_conclusive:
+            why = f'"{sub.name}" must build again for these files, and failed: {failure.message}'
+            ended.failure = Failure.because(FailureKind.CHECK, why)
+        run.builds[inputs] = ended
+    return run.builds[inputs]
 
 
 def run_alone(run: Run, job: Launch, seconds: float | None, reports: list[Reported]) -> Flow[Ended]:

@@ -1,4 +1,6 @@
-"""Find a smallest set of subplans that breaks a check, by bisecting the merge order."""
+"""Find each smallest set of subplans that breaks a check, by bisecting the merge order."""
+
+from operator import attrgetter
 
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Candidate
@@ -8,7 +10,8 @@ from eventplan.domain.effects import Evaluate
 from eventplan.domain.ids import TreeId
 from eventplan.domain.state import Subplan
 
-BUDGET_RUNS = 24
+# The most runs of the check, for one set of culprits and for all.
+BUDGET_RUNS, TOTAL_RUNS = 24, 240
 
 
 class _UnknownError(Exception):
@@ -18,55 +21,80 @@ class _UnknownError(Exception):
 class _Search:
     def __init__(self, run: Run, command: str) -> None:
         self._run, self._command, self._plan = run, command, run.plan
-        self.order = run.plan.in_merge_order()
-        self._fails = {(run.plan.tree, *(one.tree for one in run.plan.kept_for(None))): True}
-        self.runs = 0
+        self._order = run.plan.in_merge_order()
+        self._fails = {(run.plan.tree, *(sub.name for sub in self._order if sub.kept)): True}
+        self.runs, self._budget = 0, BUDGET_RUNS
+        self.suspects = [sub for sub in self._order if sub.changes or sub.kept]
+        # The present round's, and the earlier rounds' with all that cannot do without those.
+        self.found: list[Subplan] = []
+        self._set_aside: set[str] = set()
 
     def _tree_of(self, subset: list[Subplan]) -> Flow[TreeId]:
         plan = self._plan
         names = {sub.name for sub in (*subset, *plan.ancestors(subset))}
         while True:
-            chosen = [sub for sub in self.order if sub.name in names]
+            chosen = [sub for sub in self._order if sub.name in names and sub.name not in self._set_aside]
             revisions = [sub.revision for sub in chosen if sub.revision]
             tree, _, stuck = yield from self._run.ask(Evaluate(Candidate(plan.base, revisions, plan.resolutions)))
             if stuck is None:
                 return tree
             # A result that was made on top of others, as a rerun's is, may merge only with them: it needs them too.
-            if not (absent := {sub.name for sub in self.order if sub.merged < chosen[stuck].merged} - names):
+            earlier = {sub.name for sub in self._order if sub.merged < chosen[stuck].merged}
+            if absent := earlier - names - self._set_aside:
+                names |= absent
+            elif earlier & self._set_aside:
+                self._leave_out([chosen[stuck]])
+            else:
                 raise _UnknownError
-            names |= absent
+
+    def _leave_out(self, subs: list[Subplan]) -> None:
+        self._set_aside |= {sub.name for sub in (*subs, *self._plan.descendants(subs))}
 
     def fails(self, subset: list[Subplan]) -> Flow[bool]:
-        tree, names = (yield from self._tree_of(subset)), {sub.name for sub in (*subset, *self._plan.ancestors(subset))}
-        kept = tuple(sub.kept for sub in self.order if sub.kept and sub.name in names)
-        if (files := (tree, *(one.tree for one in kept))) not in self._fails:
-            if self.runs >= BUDGET_RUNS:
+        tree = yield from self._tree_of(subset)
+        names = {sub.name for sub in (*subset, *self._plan.ancestors(subset))} - self._set_aside
+        builders = [sub for sub in self._order if sub.kept and sub.name in names]
+        if (files := (tree, *(sub.name for sub in builders))) not in self._fails:
+            if self.runs >= self._budget:
                 raise _UnknownError
             self.runs += 1
-            failure = (yield from run_check(self._run, self._command, tree, kept)).failure
+            failure = (yield from run_check(self._run, self._command, tree, builders)).failure
             if failure and not failure.is_conclusive:
                 raise _UnknownError
             self._fails[files] = failure is not None
         return self._fails[files]
 
-
-def find_culprits(run: Run, command: str) -> Flow[ev.CulpritsFound]:
-    """Each round finds the shortest prefix that still fails beside the culprits so far; its last member is one."""
-    search, on_base, minimal = _Search(run, command), False, True
-    found: list[Subplan] = []
-    suspects = [sub for sub in search.order if sub.changes or sub.kept]
-    try:
-        on_base = yield from search.fails([])
-        while suspects and not (yield from search.fails(found)):
+    def narrow(self) -> Flow[None]:
+        """Each turn finds the shortest prefix that still fails beside the culprits so far; its last member is one."""
+        while self.suspects and not (yield from self.fails(self.found)):
             passing = 0
-            while len(suspects) - passing > 1:
-                middle = (passing + len(suspects)) // 2
-                if (yield from search.fails(suspects[:middle] + found)):
-                    suspects = suspects[:middle]
+            while len(self.suspects) - passing > 1:
+                middle = (passing + len(self.suspects)) // 2
+                if (yield from self.fails(self.suspects[:middle] + self.found)):
+                    self.suspects = self.suspects[:middle]
                 else:
                     passing = middle
-            found.insert(0, suspects.pop())
+            self.found.insert(0, self.suspects.pop())
+
+    def has_more(self) -> Flow[bool]:
+        """Whether the check still fails without those that were found. If so, the next round looks among the rest."""
+        self._leave_out(self.found)
+        self._budget, self.found = min(self.runs + BUDGET_RUNS, TOTAL_RUNS), []
+        self.suspects = [sub for sub in self._order if (sub.changes or sub.kept) and sub.name not in self._set_aside]
+        return bool(self.suspects) and (yield from self.fails(self.suspects))
+
+
+def find_culprits(run: Run, command: str) -> Flow[ev.CulpritsFound]:
+    search, on_base, minimal = _Search(run, command), False, True
+    culprits: list[Subplan] = []
+    try:
+        on_base = yield from search.fails([])
+        while not on_base:
+            yield from search.narrow()
+            culprits += search.found
+            if not (search.found and (yield from search.has_more())):
+                break
     except _UnknownError:
-        found, minimal = suspects + found, False
-    names = [sub.name for sub in found]
+        culprits, minimal = culprits + search.suspects + search.found, False
+    names = [sub.name for sub in sorted(culprits, key=attrgetter("merged"))]
     return ev.CulpritsFound(command=command, culprits=names, failed_on_base=on_base, minimal=minimal, runs=search.runs)

@@ -135,6 +135,8 @@ def _checked_journal(run: Run, request: Deliver) -> Flow[ev.ApplyStarted | ev.Pu
                 if verb == "publish":
                     where += " and unpushed commits"
                 hint = f"nothing was changed. `{command('logs', plan)}` has the output; {unchecked}"
+                errors = (plan.verdicts[landing.tree][check].check.error or "" for check in broken)
+                hint += "".join(dict.fromkeys("".join(error.partition("\nHint: ")[1:]) for error in errors))
                 raise PlanError(f"cannot {verb} plan {plan.id}: {where}, checks fail: {some(broken)}", hint)
     hint = f"nothing was changed. Have git ignore what is being written, such as a log; or {unchecked}"
     raise PlanError(

@@ -15,9 +15,10 @@ from eventplan.domain.decide.control import (
     run_again,
     withdraw_spawned,
 )
+from eventplan.domain.decide.expanding import follow_expansion
 from eventplan.domain.decide.merge_line import MergeLine
 from eventplan.domain.decide.run import Flow, HaltError, Run
-from eventplan.domain.effects import EditRevision, Evaluate, OpenWorkers, RunAmendment, TakeSnapshot
+from eventplan.domain.effects import EditRevision, Evaluate, ExpandAgain, OpenWorkers, RunAmendment, TakeSnapshot
 from eventplan.domain.errors import PlanError, ValidationError
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import CheckKey
@@ -104,7 +105,10 @@ def rebase(run: Run, request: Rebase) -> Flow[None]:
     require(plan, ev.CandidateOpened, "rebase")
     origin = yield from run.ask(TakeSnapshot(request.onto))
     if request.rerun or (origin, request.onto) != (plan.origin, plan.ref):
+        definitions = (yield from run.ask(ExpandAgain(origin.base))) if plan.created.sources else None
         _open(run, ev.Reopening.REBASE, None, origin, request.onto)
+        if definitions is not None:
+            follow_expansion(run, definitions)
         _go_on(run, [sub for sub in plan.in_plan_order() if sub.state is not DROPPED], request.rerun)
 
 

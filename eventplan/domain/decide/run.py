@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Generator, Sequence
 from typing import NoReturn, TypeVar, cast
 
-from eventplan.domain.commands import Answer, Command, Request
+from eventplan.domain.commands import Answer, Command, Ended, Request
 from eventplan.domain.effects import Effect, Question
 from eventplan.domain.recorder import Recorder
 from eventplan.domain.state import PlanState
@@ -37,6 +37,8 @@ class Run:
         self.wake_at: float | None = None
         self.interrupted = self.cancelled = False
         self.checks_run = 0
+        # What subplans kept when they built again, by all that went into it.
+        self.builds: dict[object, Ended] = {}
         # What the caller is to be given once the run has ended.
         self.outcome: BaseException | None = None
 

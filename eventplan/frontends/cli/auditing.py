@@ -59,7 +59,10 @@ def verify(
         say_json(result)
     elif result.ok and result.commit:
         say(f"Commit {result.commit[:12]} is what plan {result.plan_id} delivered, and its log verifies.", "green")
-        say("\n".join(f"  ✓ passed: {check}" for check in result.checks) or "  That plan has no checks.")
+        lines = [
+            f"  ✓ passed: {check}" + f" ({result.saw.get(check)})" * (check in result.saw) for check in result.checks
+        ]
+        say("\n".join(lines) or "  That plan has no checks.")
     elif result.ok:
         noun = "Campaign" if result.plan_id in plans_of(here).open().campaigns() else "Plan"
         say(f"{noun} {result.plan_id} verifies: {result.events} events, head {result.head}", "green")

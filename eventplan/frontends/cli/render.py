@@ -102,7 +102,7 @@ def show_settled(status: PlanStatus) -> None:
 
 def _check_line(check: Check) -> str:
     if check.passed:
-        return f"✓ passed: {check.command}"
+        return f"✓ passed: {check.command}" + f" ({check.saw})" * bool(check.saw)
     blame = "it already fails on the base" if check.failed_on_base else f"culprits: {', '.join(check.culprits)}"
     blame = blame + ("" if check.minimal else "; perhaps fewer") if check.culprits or check.failed_on_base else ""
     return f"✗ failed: {check.command}" + (f" ({blame})" if blame else "")
@@ -122,6 +122,8 @@ def show_checks(checks: list[Check]) -> None:
         say(f"  {_check_line(check)}", "red" if not check.passed else "yellow" if check.warnings else "green")
         for warning in check.warnings:
             say(f"    Warning: {warning}", "yellow")
+        if check.error and "\nHint: " in check.error:
+            say(as_typed(check.error.partition(": ")[2]), "yellow")
 
 
 def show_deliveries(status: PlanStatus) -> None:
@@ -130,7 +132,8 @@ def show_deliveries(status: PlanStatus) -> None:
     for one in status.deliveries:
         where = one.url or (f"the branch {one.branch}" if one.branch else "your files")
         unchecked = "unchecked" if status.checks or not status.ok else "the plan has no checks"
-        how = one_line(one.error or ("checked" if one.checked else unchecked), 300)
+        sights = "; ".join(dict.fromkeys(check.saw for check in one.checks if check.saw))
+        how = one_line(one.error or ("checked" + f" ({sights})" * bool(sights) if one.checked else unchecked), 300)
         how = f", {how}" if one.commit or not one.url else ""
         say(f"  {where}: {one.state}{how}", "red" if one.error else None if one.checked else "yellow")
 

@@ -169,7 +169,7 @@ function drawPlanDetails(status, chosen, choose) {
   const judged = (text, verdict) => item(verdict, text, faint(verdicts[verdict]));
   return [
     section("Checks", status.checks.map((check) =>
-      choice(check.command, chosen, choose, check.passed ? "verified" : "failed", el("code", {}, check.command), faint(check.passed ? "passed" : "failed")))),
+      choice(check.command, chosen, choose, check.passed ? "verified" : "failed", el("code", {}, check.command), faint([check.passed ? "passed" : "failed", check.saw].filter(Boolean).join(", "))))),
     section("Deliveries", status.deliveries.map((one) =>
       item(one.error ? "failed" : one.checked ? "verified" : "unverified", one.url ? outsideLink(one.url) : one.branch ? `the branch ${one.branch}` : "your files",
         faint(`${word(one.state)}, ${one.error ?? (one.checked ? "checked" : "unchecked")}`)))),

@@ -1,0 +1,72 @@
+"""Drawing a plan's blueprints from the project as it is now."""
+
+import time
+from collections.abc import Callable
+
+from eventplan.domain.candidates import Origin
+from eventplan.domain.ids import TreeId
+from eventplan.domain.work import Settings
+from eventplan.sandbox import ignored
+from eventplan.sandbox.blueprint import Blueprint, file_times
+from eventplan.sandbox.boundaries import Boundaries
+from eventplan.sandbox.installs import find_installs
+from eventplan.sandbox.pythons import find_pythons
+from eventplan.sandbox.repository import History
+from eventplan.store.store import Store, short_hash
+from eventplan.toolchains.table import PYTHON
+from eventplan.toolchains.tooling import Tooling
+from eventplan.vcs.snapshot import is_checkout, list_ignored
+from eventplan.vcs.trees import parents_of
+
+
+def draw_blueprints(
+    boundaries: Boundaries,
+    store: Store,
+    settings: Settings,
+    origin: Origin,
+    assets: TreeId | None,
+    has_namespace: Callable[[], bool] | None,
+) -> list[Blueprint]:
+    """With `has_namespace` None they are for other machines, which get only what `include` names."""
+    blueprints = []
+    for boundary in boundaries.all:
+        root, now = boundary.root, boundaries.latest(store, boundary)
+        tree = store.trees.split(origin.base, boundary.name)
+        commit, files = (None, None) if boundary.name else origin[1:]
+        history = History.of(root, commit, store.trees.split(files, None) if files else None)
+        blueprint = Blueprint(boundary.name, root, boundary.strategy, tree, history, is_checkout(root))
+        blueprint.checkout, blueprint.drawn_ns = now.tree, time.time_ns()
+        blueprint.times, blueprint.tooling = file_times(store.trees, tree, now), Tooling.of(root, now.paths)
+        paths = list_ignored(root, now.nested, boundary.excluded)
+        _sort(blueprint, paths, settings.checks if has_namespace else None)
+        if has_namespace:
+            blueprint.namespace = has_namespace()
+            is_clean = settings.prepare or settings.needs_none
+            ignored.show(blueprint, paths if blueprint.namespace else _plain_files(blueprint) if is_clean else [])
+        ignored.include(blueprint, paths, settings.include)
+        if boundary.name is None and settings.setup:
+            blueprint.setup = settings.setup
+            given = settings.env, settings.params, settings.secrets, settings.writable, settings.include, assets
+            place = root, tree, blueprint.namespace, blueprint.mounted
+            blueprint.setup_identity = short_hash((blueprint.setup, given, place))
+        blueprints.append(blueprint)
+    return blueprints
+
+
+def _sort(blueprint: Blueprint, paths: list[str], checks: list[str] | None) -> None:
+    root, tooling = blueprint.root, blueprint.tooling
+    blueprint.folders = ignored.folders_among(root, paths)
+    folders = set(blueprint.folders)
+    others = (path for path in paths if folders.isdisjoint([path, *parents_of(path)]))
+    blueprint.loose = [path for path in others if not path.endswith(ignored.BYTECODE)]
+    if checks is not None and blueprint.name is None:
+        blueprint.pythons = find_pythons(
+            root, blueprint.folders, checks, tooling.has(PYTHON) or tooling.has_python_files
+        )
+    blueprint.installs = find_installs([*blueprint.folders, *blueprint.loose], blueprint.pythons, tooling.toolchains)
+
+
+def _plain_files(blueprint: Blueprint) -> list[str]:
+    """A part of an install is of no use without its folders."""
+    installed = {install.name for install in blueprint.installs}
+    return [path for path in blueprint.loose if path not in installed]

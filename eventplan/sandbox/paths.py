@@ -1,0 +1,32 @@
+"""Pointing the paths in a text at other places."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+
+Move = Callable[[str], str]
+# A path begins after a separator, a URL's scheme, or a flag such as -I.
+_BEFORE, _AFTER = r"(?:(?<![\w./~-])|(?<=//)|(?<=-[A-Za-z]))", r"""(?=$|[/:;,'"\s)])"""
+
+
+def is_under(path: str, folder: object) -> bool:
+    return f"{path}/".startswith(f"{folder}/")
+
+
+def mover(moves: Mapping[str, str]) -> Move:
+    """The longest path wins, and nothing is moved twice."""
+    if not moves:
+        return str
+    pattern = re.compile(f"{_BEFORE}(?:{'|'.join(map(re.escape, sorted(moves, key=len, reverse=True)))}){_AFTER}")
+    return lambda text: pattern.sub(lambda match: moves[match[0]], text) if "/" in text else text
+
+
+_real = lru_cache(maxsize=1024)(os.path.realpath)
+
+
+def with_aliases(moves: Mapping[str, str], paths: Iterable[str]) -> dict[str, str]:
+    """Also those of `paths` that reach a moved place through a link, as all under /tmp do on macOS."""
+    move = mover(moves)
+    linked = {path: _real(path) for path in paths if moves and path.startswith("/") and move(path) == path}
+    return {path: move(real) for path, real in linked.items() if move(real) != real} | dict(moves)

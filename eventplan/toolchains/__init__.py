@@ -1,0 +1,1 @@
+"""What eventplan knows of languages' tools. `table.py` is the one list of them."""

@@ -1,0 +1,158 @@
+"""Installing and testing a Python project, with uv, Poetry or pip."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from eventplan.toolchains.base import Folder, Recipe, dig, is_aside, table_in, texts_in, within
+
+VENV = ".venv"
+# The extras, groups and requirements files that tests are likely to need.
+_FOR_TESTS = re.compile(r"(?<![a-z])(tests?|testing|dev|development)(?![a-z])", re.IGNORECASE)
+_PYTEST = re.compile(r"(?<![\w-])pytest(?![\w.])", re.IGNORECASE)
+
+
+def _for_tests(groups: dict[str, object]) -> list[str]:
+    """The ones that bring pytest, or else the ones that are named for it."""
+    return [name for name, wanted in groups.items() if _PYTEST.search(str(wanted))] or list(
+        filter(_FOR_TESTS.fullmatch, groups)
+    )
+
+
+def _flags(flag: str, names: list[str]) -> str:
+    return "".join(f" {flag} {shlex.quote(name)}" for name in names)
+
+
+def _test_files(folder: Folder, others: list[str]) -> list[str]:
+    """But for those of the projects in `others`."""
+    named = (path for path in folder.names if re.fullmatch(r"(.*/)?(test(_\w*|s)?|\w+_test)\.py", path))
+    return [path for path in named if not path.startswith(tuple(f"{other}/" for other in others))]
+
+
+def _needs_pytest(folder: Folder, tests: list[str]) -> bool:
+    """unittest would pass over a test that is a plain function."""
+    return any(re.search(r"(?m)^(async )?def test|^(import|from) pytest", folder.text(path)) for path in tests)
+
+
+def _unittest_runs(folder: Folder, tests: list[str]) -> Iterator[str]:
+    """It looks only inside packages, so each other folder with tests is a start of its own."""
+    starts = set()
+    for path in tests:
+        top = start = posixpath.dirname(path)
+        while top and folder.has(f"{top}/__init__.py"):
+            start, top = top, posixpath.dirname(top)
+        pattern = "test*.py" if fnmatchcase(posixpath.basename(path), "test*.py") else "*_test.py"
+        starts.add((start or ".", top or ".", pattern))
+    for start, top, pattern in sorted(starts):
+        yield shlex.join(["-m", "unittest", "discover", "-s", start, "-t", top, "-p", pattern])
+
+
+def _checks(folder: Folder, members: list[str], has_pytest: bool) -> tuple[list[str], bool]:
+    """Each project's own tests, and whether pytest must be added for them."""
+    nested = [*folder.holding("pyproject.toml"), *folder.holding("setup.py")]
+    checks, lacks_pytest = [], False
+    for member in ("", *members):
+        inner = [path.removeprefix(f"{member}/") for path in nested if not member or path.startswith(f"{member}/")]
+        place = Folder(folder.files, folder.whole(member).removesuffix(".") if member else folder.path)
+        if not (tests := _test_files(place, inner)):
+            continue
+        python = posixpath.relpath(f"/{VENV}/bin/python", f"/{member}")
+        if has_pytest or _needs_pytest(place, tests):
+            apart = [path for path in inner if _test_files(Folder(folder.files, place.whole(path)), [])]
+            ignored = (
+                ""
+                if dig(place.data("pyproject.toml"), "tool", "pytest", "ini_options", "testpaths")
+                else _flags("--ignore", apart)
+            )
+            checks.append(within(member, f"{python} -m pytest -q{ignored}"))
+            lacks_pytest = not has_pytest
+        else:
+            checks += [within(member, f"{python} {run}") for run in _unittest_runs(place, tests)]
+    return checks, lacks_pytest
+
+
+def _copied(base: str, sources: list[object], editable: str) -> list[str]:
+    """The path dependencies that are not editable. A dependency may have several sources."""
+    flat = [one for source in sources for one in (source if isinstance(source, list) else [source])]
+    paths = [dig(one, "path") for one in flat if not dig(one, editable)]
+    return [posixpath.join(base, path) for path in paths if isinstance(path, str)]
+
+
+def _beside(folder: Folder, paths: list[str]) -> list[str]:
+    """Those that are projects of the same tree, and have tests to run."""
+    inside = {posixpath.normpath(path) for path in paths} - {"."}
+    return sorted(path for path in inside if not path.startswith("..") and folder.has(f"{path}/pyproject.toml"))
+
+
+def uv(folder: Folder) -> Recipe:
+    project = folder.data("pyproject.toml")
+    workspace = table_in(project, "tool", "uv", "workspace")
+    patterns = [*texts_in(workspace, "members"), *(f"!{one}" for one in texts_in(workspace, "exclude"))]
+    members = folder.members("pyproject.toml", patterns)
+    groups = _for_tests(table_in(project, "dependency-groups"))
+    extras = [] if groups else _for_tests(table_in(project, "project", "optional-dependencies"))
+    install = "uv sync --locked" + " --all-packages" * bool(members) + _flags("--extra", extras)
+    install += _flags("--group", [name for name in groups if name != "dev"])
+    sources = [one.get("source") for one in folder.data("uv.lock").get("package", ()) if isinstance(one, dict)]
+    local = [path for one in sources for key in ("directory", "path") if isinstance(path := dig(one, key), str)]
+    linked = [path for one in sources if isinstance(path := dig(one, "editable"), str)]
+    has_pytest = 'name = "pytest"' in folder.text("uv.lock")
+    checks, lacks_pytest = _checks(folder, _beside(folder, [*members, *local, *linked]), has_pytest)
+    return Recipe(install + " && uv pip install pytest" * lacks_pytest, checks, local)
+
+
+def poetry(folder: Folder) -> Recipe:
+    project = folder.data("pyproject.toml")
+    groups = table_in(project, "tool", "poetry", "group")
+    optional = [name for name in _for_tests(groups) if dig(groups, name, "optional")]
+    extras = _for_tests(
+        table_in(project, "project", "optional-dependencies") | table_in(project, "tool", "poetry", "extras")
+    )
+    packages = [
+        one
+        for one in folder.data("poetry.lock").get("package", ())
+        if dig(one, "source", "type") in ("directory", "file")
+    ]
+    sources: list[object] = [{"path": dig(one, "source", "url"), "develop": dig(one, "develop")} for one in packages]
+    beside = _beside(folder, _copied("", sources, "none"))
+    checks, lacks_pytest = _checks(folder, beside, 'name = "pytest"' in folder.text("poetry.lock"))
+    install = "poetry install --no-interaction" + _flags("--with", optional) + _flags("--extras", extras)
+    install += f" && {VENV}/bin/python -m pip install pytest" * lacks_pytest
+    return Recipe(install, checks, _copied("", sources, "develop"))
+
+
+def _requirements(folder: Folder) -> list[str]:
+    plain, for_tests = [], []
+    for path in folder.names:
+        if not re.fullmatch(r"(requirements/[^/]+|[^/]*requirements[^/]*|tests?/requirements)\.txt", path):
+            continue
+        if path in ("requirements.txt", "requirements/base.txt"):
+            plain.append(path)
+        elif _FOR_TESTS.search(path):
+            for_tests.append(path)
+    # One for development brings linters and all else, and is slow.
+    return plain + ([path for path in for_tests if "test" in path] or for_tests)
+
+
+def pip(folder: Folder) -> Recipe:
+    project, files = folder.data("pyproject.toml"), _requirements(folder)
+    wanted = _flags("-r", files)
+    extras = table_in(project, "project", "optional-dependencies")
+    groups = table_in(project, "dependency-groups")
+    chosen = {name: extras[name] for name in _for_tests(extras)}
+    if "project" in project or "build-system" in project or folder.has("setup.py"):
+        wanted += " -e " + shlex.quote(f".[{','.join(chosen)}]" if chosen else ".")
+    install = f"python3 -m venv {VENV}"
+    if grouped := {} if chosen else {name: groups[name] for name in _for_tests(groups)}:
+        install += f" && {VENV}/bin/python -m pip install --upgrade pip"
+        wanted += _flags("--group", list(grouped))
+    listed = "\n".join(map(folder.text, files))
+    paths = re.findall(r"(?m)^\s*(-e\s+|--editable[\s=]+)?(?:file:)?(\.[^\s\[#;]*)", listed)
+    has_pytest = bool(_PYTEST.search(f"{listed} {chosen} {grouped} {dig(project, 'project', 'dependencies')}"))
+    beside = [path for path in _beside(folder, [path for _, path in paths]) if not is_aside(f"{path}/")]
+    checks, lacks_pytest = _checks(folder, beside, has_pytest)
+    if wanted := wanted + " pytest" * lacks_pytest:
+        install += f" && {VENV}/bin/python -m pip install{wanted}"
+    return Recipe(install, checks, [path for editable, path in paths if not editable])
