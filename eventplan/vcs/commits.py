@@ -143,9 +143,7 @@ def without_edits(trees: Trees, root: Path, head: str, snapshot: TreeId, exclude
     flagged = [row for row in split(git(root, "ls-files", "-z", "-v")) if row[0] == "S" or row[0].islower()]
     # What a sparse checkout leaves out is in the snapshot as git has it.
     hidden = [row[2:] for row in flagged if row[0] not in "Ss" or lstat(f"{root}/{row[2:]}")]
-    edited = [row[3:] for row in rows if not row.startswith("??")] + [
-        path for path in hidden if lstat(f"{root}/{path}")
-    ]
+    edited = [row[3:] for row in rows if not row.startswith("??")] + hidden
     changes: Changes = dict.fromkeys(without(edited + [path for path in untracked if path[-1] != "/"], excluded))
     for nested in [path for path in untracked if path[-1] == "/"]:
         changes |= {path: None for path, _ in trees.files(trees.subtree(snapshot, nested[:-1]), nested)}
