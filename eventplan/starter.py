@@ -41,7 +41,8 @@ _log = logging.getLogger("eventplan")
 
 class _OnDisk(Mapping[str, bytes]):
     def __init__(self, root: Path) -> None:
-        self._root, self._paths = root, dict.fromkeys(list_files(root))
+        self._root = root
+        self._paths = dict.fromkeys(list_files(root))
 
     def __getitem__(self, path: str) -> bytes:
         if path not in self._paths or not (self._root / path).is_file():
@@ -84,7 +85,8 @@ class _Starter:
 
 
 def write_starter(root: Path, path: Path) -> Path:
-    files, starter = _OnDisk(root), _Starter()
+    files = _OnDisk(root)
+    starter = _Starter()
     for project in subprojects(files):
         starter.add(project)
     if not starter.checks:

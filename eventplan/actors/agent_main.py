@@ -96,7 +96,8 @@ class Meter:
 
 class Client:
     def __init__(self, roots: list[str], allow: list[str]) -> None:
-        self._roots, self._allow = [Path(root).resolve() for root in roots], allow
+        self._roots = [Path(root).resolve() for root in roots]
+        self._allow = allow
         self._kinds: dict[str, str] = {}
         self.cancelled = False
         self.agent = ""
@@ -222,8 +223,11 @@ async def _turn(connection: Any, client: Client, request: dict[str, Any], stop: 
 
 
 async def _run(request: dict[str, Any], meter: Meter) -> None:
-    loop, stop, pipe = asyncio.get_running_loop(), asyncio.Event(), asyncio.subprocess.PIPE
-    name, program = request["name"], request["command"][0]
+    loop = asyncio.get_running_loop()
+    stop = asyncio.Event()
+    pipe = asyncio.subprocess.PIPE
+    name = request["name"]
+    program = request["command"][0]
     missing = f"cannot start the agent `{program}`\nHint: install it, or set `command` under [agents.{name}]."
     try:
         process = await asyncio.create_subprocess_exec(
@@ -232,7 +236,8 @@ async def _run(request: dict[str, Any], meter: Meter) -> None:
     except OSError:
         raise ConfigurationError(missing) from None
     assert process.stdout is not None
-    client, messages = Client(request["roots"], request["allow"]), asyncio.StreamReader(limit=_MAX_LINE_BYTES)
+    client = Client(request["roots"], request["allow"])
+    messages = asyncio.StreamReader(limit=_MAX_LINE_BYTES)
     connection = acp.connect_to_agent(cast(acp.Client, client), process.stdin, messages)
     turn = asyncio.ensure_future(_turn(connection, client, request, stop))
     relay = asyncio.ensure_future(_relay(process.stdout, messages, meter))

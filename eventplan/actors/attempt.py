@@ -43,7 +43,10 @@ class AttemptRun:
         stopper: Stopper,
         act: Act | None = None,
     ) -> None:
-        self._job, self._sandboxes, self._stopper, self._act = job, sandboxes, stopper, act
+        self._job = job
+        self._sandboxes = sandboxes
+        self._stopper = stopper
+        self._act = act
         self._commands = Commands(job, sandboxes, on_output, tell, stopper)
         self._rooms = Rooms(job, sandboxes, self._commands)
         self._unprepared: Failure | None = None
@@ -68,7 +71,8 @@ class AttemptRun:
             with self._rooms.holds:
                 self._perform(ended)
         except (ConfigurationError, SandboxError, ValidationError) as error:
-            ended.failure, ended.tree = Failure.of(error), None
+            ended.failure = Failure.of(error)
+            ended.tree = None
         # The runner knows if it asked for this. If it did not, someone else cancelled the task on a cluster.
         ended.lost = self._stopper.requested
         ended.failure = self._commands.finish(ended.failure)
@@ -76,7 +80,8 @@ class AttemptRun:
         return ended
 
     def _perform(self, ended: Ended) -> None:
-        spec, outputs = self._job.spec, list[Layer]()
+        spec = self._job.spec
+        outputs = list[Layer]()
         is_judged = bool(spec.checks or spec.score)
         if spec.keep or not isinstance(spec.work, OnlyChecks):
             with self._room() as room:
@@ -111,8 +116,11 @@ class AttemptRun:
         ended.warnings = tuple(dict.fromkeys([*warnings, *self._rooms.preparer.warnings]))
 
     def _work(self, room: Room, ended: Ended) -> None:
-        job, trees, held = self._job, self._sandboxes.trees, room.held
-        spawn, tree = held.outbox / "spawn.toml", job.start
+        job = self._job
+        trees = self._sandboxes.trees
+        held = room.held
+        spawn = held.outbox / "spawn.toml"
+        tree = job.start
         if job.spec.actor:
             return self._call_actor(held, ended)
         if self._unprepared and not job.mends:
@@ -137,9 +145,12 @@ class AttemptRun:
                 ended.spawn = BlobId(trees.objects.put("blob", file.read(MAX_FILE_BYTES + 1)))
 
     def _run_main(self, held: SandboxSet, command: Command) -> tuple[Failure | None, TreeId]:
-        spec, tree = self._job.spec, self._job.start
+        spec = self._job.spec
+        tree = self._job.start
         for _ in range(FIXER_RUNS if spec.fixer else 1):
-            failure, before, tree = self._failure(held.run(command)), tree, held.capture()
+            failure = self._failure(held.run(command))
+            before = tree
+            tree = held.capture()
             if not failure or failure.kind is not FailureKind.COMMAND or tree == before or self._stopper.requested:
                 break
         if failure and failure.kind is FailureKind.COMMAND and tree != self._job.start:
@@ -167,7 +178,8 @@ class AttemptRun:
 
     def _main_command(self, room: Room, spawn: Path) -> Command | None:
         held = room.held
-        root, work = str(held.project.seen_at), self._job.spec.work
+        root = str(held.project.seen_at)
+        work = self._job.spec.work
         match work:
             case RunCommand(line):
                 argv = list(map(room.lending.in_commands, shell(line) if isinstance(line, str) else line))

@@ -24,8 +24,11 @@ def _as_a_verdict(failure: Failure) -> Failure:
 
 class Checker:
     def __init__(self, rooms: Rooms, ended: Ended, tree: TreeId) -> None:
-        self._rooms, self._job, self._commands = rooms, rooms.job, rooms.commands
-        self._ended, self._tree = ended, tree
+        self._rooms = rooms
+        self._job = rooms.job
+        self._commands = rooms.commands
+        self._ended = ended
+        self._tree = tree
 
     def check(self, outputs: Sequence[Layer] = ()) -> None:
         """In sandboxes of their own. `outputs` are the ignored files that the subplan made."""
@@ -40,11 +43,14 @@ class Checker:
 
     def _try(self, view: View, outputs: Sequence[Layer]) -> list[str]:
         """Returns what makes the outcome void."""
-        job, ended, commands = self._job, self._ended, self._commands
+        job = self._job
+        ended = self._ended
+        commands = self._commands
         installed, inferred, ended.failure = self._install(view)
         if ended.failure:
             return []
-        layers, kept = [*outputs, *view.prepared, *installed], [*job.kept, *filter(None, [ended.kept])]
+        layers = [*outputs, *view.prepared, *installed]
+        kept = [*job.kept, *filter(None, [ended.kept])]
         head = job.start if self._tree != job.start else None
         with view.sandboxes.take(self._tree, commands.set_up, head) as held:
             room = self._rooms.furnish(held, self._tree, layers, kept, Purpose.CHECK, view.hidden)
@@ -65,7 +71,8 @@ class Checker:
 
     def _install(self, view: View) -> tuple[list[Layer], list[str], Failure | None]:
         """The layers of the steps that the plan lacks, and those steps."""
-        layers, lines = list[Layer](), list[str]()
+        layers = list[Layer]()
+        lines = list[str]()
         if view.refusal:
             self._commands.say(view.refusal.message)
             return layers, lines, view.refusal
@@ -82,7 +89,8 @@ class Checker:
         return layers, lines, None
 
     def run_in(self, room: Room) -> None:
-        spec, ended = self._job.spec, self._ended
+        spec = self._job.spec
+        ended = self._ended
         for check in spec.checks:
             if failure := self._run(room, shell(room.lending.in_commands(check)), check):
                 ended.failure = failure
@@ -100,7 +108,8 @@ class Checker:
 
     def _score(self, room: Room, line: str) -> tuple[float | None, Failure | None]:
         # Apart from stderr, where a warning may well come last.
-        file, printed = room.held.outbox / "score", b""
+        file = room.held.outbox / "score"
+        printed = b""
         failure = self._run(room, [*shell('/bin/sh -c "$0" > "$1"'), room.lending.in_commands(line), str(file)], line)
         if file.is_file():
             with file.open("rb") as reader:

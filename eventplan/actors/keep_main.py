@@ -6,7 +6,8 @@ import os
 import shutil
 import sys
 
-MAX_FILES, MAX_BYTES = 200_000, 2 << 30
+MAX_FILES = 200_000
+MAX_BYTES = 2 << 30
 
 
 def main(target: str, *patterns: str) -> str | None:
@@ -14,7 +15,9 @@ def main(target: str, *patterns: str) -> str | None:
     paths = {os.path.normpath(path) for matched in found for path in matched}
     # Neither through a link, nor of git's own.
     paths = {p for p in paths if os.path.realpath(os.path.dirname(p)) == os.path.abspath(os.path.dirname(p))}
-    stack, files, size = list(paths), set(), 0
+    stack = list(paths)
+    files = set()
+    size = 0
     while stack:
         if ".git" in (path := stack.pop()).lower().split("/"):
             continue

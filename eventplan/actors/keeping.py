@@ -25,7 +25,8 @@ from eventplan.vcs.trees import Trees, is_folder, parents_of
 def take_kept(
     trees: Trees, held: SandboxSet, patterns: list[str], result: Revision, run: Callable[[list[str]], Exit]
 ) -> Kept | None:
-    folder, script = held.scratch / "keeping", Path(__file__).with_name("keep_main.py")
+    folder = held.scratch / "keeping"
+    script = Path(__file__).with_name("keep_main.py")
     if run([sys.executable, "-I", "-S", str(script), str(folder), *patterns]).code:
         raise ValidationError(
             "cannot copy what `keep` names", "the output says why. Install large things with [[prepare]]."
@@ -43,7 +44,9 @@ def take_kept(
 
 def kept_layer(trees: Trees, held: SandboxSet, kept: Sequence[Kept]) -> Layer:
     """Where several kept one file, the last wins."""
-    folder, tree, here = held.scratch / "kept", EMPTY, str(held.project.seen_at)
+    folder = held.scratch / "kept"
+    tree = EMPTY
+    here = str(held.project.seen_at)
     for one in kept:
         tree = trees.write(tree, dict(trees.files(one.tree))) if tree != EMPTY else one.tree
     write_tree(trees, tree, folder)
@@ -74,6 +77,7 @@ def set_aside(sandbox: Sandbox, before: set[str], sandboxes: Sandboxes, holds: E
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         os.rename(sandbox.writable() / path, folder / path)
     files = {path: list(files_under(folder, path)) for path in paths}
-    large, made_at = [path for path in paths if len(files[path]) > COPIED_FILES], str(sandbox.seen_at)
+    large = [path for path in paths if len(files[path]) > COPIED_FILES]
+    made_at = str(sandbox.seen_at)
     mentions = [] if blueprint.namespace else mentioning(folder, chain(*files.values()), made_at)
     return [Layer(folder, paths, large, "" if blueprint.namespace else made_at, mentions)]

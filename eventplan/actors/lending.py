@@ -35,8 +35,11 @@ class Lending:
     """What one sandbox's commands get in place of the user's own places."""
 
     def __init__(self, held: SandboxSet, purpose: Purpose, hidden: Collection[str], layers: Sequence[Layer]) -> None:
-        self._held, self._purpose, self._hidden = held, purpose, hidden
-        self._sandbox, self._blueprint = held.project, held.project.blueprint
+        self._held = held
+        self._purpose = purpose
+        self._hidden = hidden
+        self._sandbox = held.project
+        self._blueprint = held.project.blueprint
         self._prepared = [self._sandbox.seen_at / path for path in environments_in(layers)]
         self._checkout = {str(one.blueprint.root): str(one.seen_at) for one in held.all if not one.blueprint.namespace}
         # The environments that have a stand-in, and what takes the place of a hidden one on PATH.
@@ -54,7 +57,8 @@ class Lending:
             self._date_manifests()
 
     def _hide(self, python: Python, name: str) -> None:
-        sandbox, inside = self._sandbox, python.inside
+        sandbox = self._sandbox
+        inside = python.inside
         # A namespace covers the programs of one that lies in the project.
         installers = None if inside and self._blueprint.namespace else _INSTALLERS
         tools = sandbox.keeping(name, lambda folder: write_tools(python, folder, installers))
@@ -101,10 +105,8 @@ class Lending:
         env |= {name: value if name.startswith("EVENTPLAN_") else move(value) for name, value in own.items()}
         if self._checkout and self._blueprint.tooling.has_python_files:
             env["PYTHONPATH"] = os.pathsep.join(filter(None, [*redirect.__path__, env.get("PYTHONPATH")]))
-            env["EVENTPLAN_REDIRECT_FROM"], env["EVENTPLAN_REDIRECT_TO"] = (
-                str(self._blueprint.root),
-                str(self._sandbox.path),
-            )
+            env["EVENTPLAN_REDIRECT_FROM"] = str(self._blueprint.root)
+            env["EVENTPLAN_REDIRECT_TO"] = str(self._sandbox.path)
         return env
 
     def _is_ours(self, place: str) -> bool:

@@ -22,7 +22,8 @@ class Masker:
         data = self._held + data
         starts = range(max(len(data) - len(self._secrets[0]) + 1, 0), len(data))
         open_ends = [start for start in starts if self._begins_secret(data[start:])]
-        pieces, done = [], 0
+        pieces = []
+        done = 0
         for match in self._pattern.finditer(data):
             if any(done <= start <= match.start() for start in open_ends):
                 break
@@ -36,7 +37,8 @@ class Masker:
         return any(len(secret) > len(ending) and secret.startswith(ending) for secret in self._secrets)
 
     def finish(self) -> bytes:
-        held, self._held = self._held, b""
+        held = self._held
+        self._held = b""
         return self._pattern.sub(MASK, held) if held else b""
 
     def mask(self, value: Any) -> Any:

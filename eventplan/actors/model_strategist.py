@@ -16,7 +16,8 @@ MAX_CORRECTIONS = 3
 MAX_REQUESTS = 40
 # A small model can repeat itself for ever.
 MAX_REPLY_TOKENS = 16_000
-_LISTED_FILES, _READ_BYTES = 200, 20_000
+_LISTED_FILES = 200
+_READ_BYTES = 20_000
 
 # The shape is spelled out for local models whose chat template shows them no tools.
 _INSTRUCTIONS = """\

@@ -51,15 +51,19 @@ class Prepared(NamedTuple):
 
 class Preparer:
     def __init__(self, job: Job, sandboxes: Sandboxes, holds: ExitStack, commands: Commands) -> None:
-        self._job, self._sandboxes, self._commands = job, sandboxes, commands
-        self._trees, self._blueprint = sandboxes.trees, sandboxes.blueprints[0]
+        self._job = job
+        self._sandboxes = sandboxes
+        self._commands = commands
+        self._trees = sandboxes.trees
+        self._blueprint = sandboxes.blueprints[0]
         self._cache = PreparedCache(sandboxes.shared, self._blueprint.root, holds)
         self.warnings = self._cache.warnings
 
     def _inputs(self, step: PrepareStep, tree: TreeId) -> object:
         if step.inputs is None:
             return tree
-        wanted, base = matcher(step.inputs), self._blueprint.base
+        wanted = matcher(step.inputs)
+        base = self._blueprint.base
         changes = {path: new for path, (_, new) in self._trees.diff(base, tree).items() if wanted(path)}
         files = sorted(pair for pair in (_matching(self._trees, base, tuple(step.inputs)) | changes).items() if pair[1])
         if step.inputs and not files:
@@ -67,7 +71,9 @@ class Preparer:
         return files
 
     def layers(self, steps: Sequence[PrepareStep], tree: TreeId, set_up: bool = True) -> Prepared:
-        job, blueprint, layers = self._job, self._blueprint, list[Layer]()
+        job = self._job
+        blueprint = self._blueprint
+        layers = list[Layer]()
         files = self._trees.split(tree, None)
         for step in steps:
             place = blueprint.root, blueprint.namespace, blueprint.setup if set_up else None, os.uname().machine
@@ -93,11 +99,14 @@ class Preparer:
         return next(filter(None, map(self._cache.find, keys)), None)
 
     def _make(self, step: PrepareStep, tree: TreeId, earlier: list[Layer], own: str, set_up: bool) -> Layer | Failure:
-        trees, files, blueprint = self._trees, self._trees.split(tree, None), self._blueprint
+        trees = self._trees
+        files = self._trees.split(tree, None)
+        blueprint = self._blueprint
         installed = [name for toolchain in blueprint.tooling.toolchains for name in toolchain.installed]
         with for_preparing(self._sandboxes, set_up).take(tree, self._commands.set_up) as held:
             (sandbox := held.project).show(earlier, files, copied=True)
-            before, listed = _ignored(sandbox, installed), sandbox.new_files(installed).unignored_at_the_top()
+            before = _ignored(sandbox, installed)
+            listed = sandbox.new_files(installed).unignored_at_the_top()
             command = self._commands.preparing(held, step.run, earlier)
             with watching(sandbox.path) as opened:
                 failure = self._commands.prepare(held, command, step.run)

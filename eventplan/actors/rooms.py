@@ -38,7 +38,10 @@ class Rooms:
     """What one job takes from the machine is held until `holds` is closed."""
 
     def __init__(self, job: Job, sandboxes: Sandboxes, commands: Commands) -> None:
-        self.job, self.sandboxes, self.commands, self.holds = job, sandboxes, commands, ExitStack()
+        self.job = job
+        self.sandboxes = sandboxes
+        self.commands = commands
+        self.holds = ExitStack()
         self.preparer = Preparer(job, sandboxes, self.holds, commands)
 
     @cached_property
@@ -54,7 +57,8 @@ class Rooms:
         purpose: Purpose,
         hidden: Collection[str] = (),
     ) -> Room:
-        job, trees = self.job, self.sandboxes.trees
+        job = self.job
+        trees = self.sandboxes.trees
         with bringing():
             shown = [*layers, kept_layer(trees, held, kept)] if kept else list(layers)
             if shown:

@@ -37,8 +37,12 @@ class Commands:
         tell: Callable[[Began | Reported], object],
         stopper: Stopper,
     ) -> None:
-        self._job, self._sandboxes, self._on_output, self._tell = job, sandboxes, on_output, tell
-        self.stopper, self.inherited = stopper, inherited_by(job.secrets)
+        self._job = job
+        self._sandboxes = sandboxes
+        self._on_output = on_output
+        self._tell = tell
+        self.stopper = stopper
+        self.inherited = inherited_by(job.secrets)
         # A token that it is not given may still reach it in another variable, or in a file.
         tokens = [os.environ[name].strip() for name in TOKEN_VARIABLES if name in os.environ]
         given = self.inherited | job.env
@@ -48,7 +52,8 @@ class Commands:
         self.mounted = {path for blueprint in sandboxes.blueprints for path in blueprint.mounted}
         # One of those that the command said it could not remove.
         self._busy: str | None = None
-        self._last_printed, self._denied = b"", False
+        self._last_printed = b""
+        self._denied = False
 
     def begin(self) -> None:
         """Each install has a timeout of its own, and the job's starts afresh after it."""
@@ -91,7 +96,8 @@ class Commands:
 
     def printed(self, data: bytes) -> None:
         self._on_output(self._masker.feed(data))
-        recent, self._last_printed = self._last_printed + data, data[-500:]
+        recent = self._last_printed + data
+        self._last_printed = data[-500:]
         self._denied = self._denied or b"ermission denied" in recent or b"EACCES" in recent
         if b"resource busy" in recent:
             named = (path for path in self.mounted if os.fsencode(os.path.basename(path)) in recent)

@@ -30,7 +30,8 @@ from eventplan.vcs.trees import parents_of
 NEEDS_NONE = "If the checks need no dependencies, set `prepare = []`."
 # A check made of these alone starts no Python.
 _PLAIN = {"!", "[", "test", "true", "false", "cat", "cmp", "diff", "echo", "exit", "git", "grep", "ls", "wc", "cd"}
-_NAMED_FOLDERS, _NAMED_FILES = 50, 5
+_NAMED_FOLDERS = 50
+_NAMED_FILES = 5
 
 
 def _all_but_files(blueprint: Blueprint) -> set[str]:
@@ -79,7 +80,8 @@ class View:
             self.hidden |= _all_but_files(blueprint) if self.job.clean else self.whole.disturbed
             for install in blueprint.installs:
                 self._consider(blueprint, install)
-        project, trees = self.whole.blueprints[0], self.whole.trees
+        project = self.whole.blueprints[0]
+        trees = self.whole.trees
         if project.setup and not self.job.clean:
             families = {toolchain.family for toolchain in project.tooling.toolchains}
             self.sets_up_again = any(redeclared(trees, project.base, self._files(project), one) for one in families)
@@ -138,7 +140,8 @@ class View:
 
     def was_disturbed(self, layers: Sequence[Layer], pythons: list[Python]) -> list[str]:
         """The borrowed paths that the user changed meanwhile. No later check sees them."""
-        project, changed = self.whole.blueprints[0], []
+        project = self.whole.blueprints[0]
+        changed = []
         for blueprint, path in () if self.job.clean else self._seen(layers):
             # A copy was given an old time instead.
             mounts = [
@@ -152,7 +155,9 @@ class View:
         return changed
 
     def sight(self, layers: Sequence[Layer], pythons: list[Python], inferred: list[str]) -> Sight:
-        folders, files, unasked = list[str](), list[str](), list[str]()
+        folders = list[str]()
+        files = list[str]()
+        unasked = list[str]()
         for blueprint, path in self._seen(layers):
             is_file = path in blueprint.loose and all(install.name != path for install in blueprint.installs)
             (files if is_file else folders).append(blueprint.named(path))
@@ -178,7 +183,9 @@ class View:
     def hint(self, layers: Sequence[Layer], sight: Sight) -> str | None:
         """For a check that failed: what it lacked of the user's, and how to give it that."""
         given = {path for layer in layers for path in layer.paths}
-        unseen, steps, pythons = [], [], []
+        unseen = []
+        steps = []
+        pythons = []
         for blueprint in self.whole.blueprints:
             installs = {install.name: install for install in blueprint.installs}
             lacking = [path for path in blueprint.loose if path not in blueprint.carried and not blueprint.namespace]

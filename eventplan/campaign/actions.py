@@ -62,7 +62,9 @@ class Child:
     """One repository and its plan. Each action returns a note, if it left something undone or is a dry run."""
 
     def __init__(self, store: Store, member: Member, shared: Shared, stopper: Stopper) -> None:
-        self._member, self._shared, self._stopper = member, shared, stopper
+        self._member = member
+        self._shared = shared
+        self._stopper = stopper
         self._clone = Clone(member.repository, stopper)
         self._store = store.used_from(self._clone.root)
         self.plan: PlanState = store.load(member.plan_id)

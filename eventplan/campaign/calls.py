@@ -151,7 +151,8 @@ class Campaign:
         store, campaign_id = self._find(campaign_id)
         with subscribed(store.log.committed, campaign_id, on_event), store.driving(campaign_id, "campaign"):
             campaign = load_campaign(store, campaign_id)
-            members, template = campaign.select(_listed(repo)), Template(campaign.created)
+            members = campaign.select(_listed(repo))
+            template = Template(campaign.created)
             due = [member for member in members if report_of(store, member, False).state in CONCERNS[action]]
             if publish and due:
                 _require_a_forge(due[0].repository, publish)

@@ -67,7 +67,8 @@ def read_list(file: Path) -> Iterator[str]:
 def _place(given: str, folder: Path, forge: str | None, forge_url: str | None) -> Place:
     if not given or not given.isprintable():
         raise ValidationError(f"{given[:80]!r} is no path or URL", "give one repository a line, as UTF-8 text.")
-    address, path = Address.of(given), folder / os.path.expanduser(given)
+    address = Address.of(given)
+    path = folder / os.path.expanduser(given)
     if address.site and "@" in given.split("/")[2]:
         hint = "leave it out, and put the token in GITHUB_TOKEN, GITLAB_TOKEN or GITEA_TOKEN."
         raise ValidationError(
@@ -124,7 +125,8 @@ def _listing(site: Site, owner: str) -> list[Listed]:
 def of_organisation(
     owner: str, topic: str | None, match: str | None, forge: str | None, forge_url: str | None
 ) -> Found:
-    site, found = Site.choose(forge, forge_url, []), Found()
+    site = Site.choose(forge, forge_url, [])
+    found = Found()
     for one in sorted(_listing(site, owner), key=lambda one: one.name.lower()):
         names = one.name.lower(), one.name.lower().rpartition("/")[2]
         if topic and topic.lower() not in map(str.lower, one.topics):

@@ -18,7 +18,8 @@ from eventplan.sandbox.boundaries import Boundaries
 from eventplan.store.store import Store
 from eventplan.vcs.commits import commit_named, is_within, trial_merge
 
-OPEN, MERGED = ev.PullRequestState.OPEN, ev.PullRequestState.MERGED
+OPEN = ev.PullRequestState.OPEN
+MERGED = ev.PullRequestState.MERGED
 # The base may move while the merge is checked, and it is then checked again.
 MAX_ROUNDS = 3
 # A forge may show a push a moment late.
@@ -35,7 +36,11 @@ class Landing:
     def __init__(
         self, store: Store, plan: PlanState, clone: Clone, drive: Callable[[cmd.Request], PlanState], dry_run: bool
     ) -> None:
-        self._store, self._plan, self._clone, self._drive, self._dry_run = store, plan, clone, drive, dry_run
+        self._store = store
+        self._plan = plan
+        self._clone = clone
+        self._drive = drive
+        self._dry_run = dry_run
         self._journals = [one.started for one in plan.deliveries if one.journal and one.started.pull_request]
         target = self._journals[-1].pull_request
         assert target is not None

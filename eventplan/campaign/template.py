@@ -57,7 +57,8 @@ class Template:
         self.plan = self._plans[created.plan_file]
 
     def draft(self, member: Member, root: Path, max_parallel: int) -> launch.Draft:
-        created, plans = self._created, self._plans
+        created = self._created
+        plans = self._plans
         draft = launch.draft_child(self.plan, root, lambda: list_files(root), created.given, lambda p: plans[str(p)])
         settings = replace(draft.created.settings, max_parallel=max_parallel)
         draft.created = replace(draft.created, assets=created.assets, repository=member.repository, settings=settings)

@@ -42,7 +42,10 @@ CONCERNS = {
 
 class Work:
     def __init__(self, store: Store, campaign: CampaignState, action: Action, shared: Shared) -> None:
-        self._store, self._campaign, self._action, self._shared = store, campaign, action, shared
+        self._store = store
+        self._campaign = campaign
+        self._action = action
+        self._shared = shared
         self._waiting: deque[Member] = deque()
         self._running: dict[str, Stopper] = {}
         self._cancelled: set[str] = set()
@@ -74,7 +77,8 @@ class Work:
             remove(self._store.live_folder(self._campaign.id) or "")
 
     def _record(self) -> None:
-        batch, self._unrecorded = self._unrecorded, []
+        batch = self._unrecorded
+        self._unrecorded = []
         if not self._shared.dry_run:
             record(self._store, self._campaign.id, self._campaign, batch, wall_time())
 
@@ -117,7 +121,9 @@ class Work:
             self._ended.put((member.repository.name, error))
 
     def _outcome(self, member: Member, stopper: Stopper) -> Fact:
-        name, child, note = member.repository.name, Child(self._store, member, self._shared, stopper), None
+        name = member.repository.name
+        child = Child(self._store, member, self._shared, stopper)
+        note = None
         try:
             try:
                 if name not in self._cancelled:

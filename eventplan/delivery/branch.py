@@ -102,8 +102,10 @@ def outline(
     store: Store, boundaries: Boundaries, plan: PlanState, request: Deliver, merger: Merger, onto: str | None = None
 ) -> Outline:
     """The plan's change alone: on the commit that it started at, or `onto` another."""
-    root, trees = boundaries.root, store.trees
-    start, steps = _start(store, boundaries, plan, onto), _steps(trees, plan, request.squash)
+    root = boundaries.root
+    trees = store.trees
+    start = _start(store, boundaries, plan, onto)
+    steps = _steps(trees, plan, request.squash)
     _refuse_other_repositories(root, start.commit, {path for step in steps for path in step.changes})
     carried, tree = _carried(trees, merger, plan, start, steps)
     _refuse_secrets(store, plan, start.files, carried)
@@ -119,7 +121,8 @@ def _refuse_secrets(store: Store, plan: PlanState, files: TreeId, steps: list[St
     """In any commit, since one that a later commit takes out again is still in the history."""
     if not (secrets := known_secrets(store, plan)):
         return
-    trees, latest = store.trees, Changes()
+    trees = store.trees
+    latest = Changes()
     for message, changes, names in steps:
         diff = {path: (latest.get(path, trees.file(files, path)), new) for path, new in changes.items()}
         latest |= changes
@@ -134,7 +137,8 @@ def _refuse_secrets(store: Store, plan: PlanState, files: TreeId, steps: list[St
 
 def make_commits(root: Path, trees: Trees, plan: PlanState, outlined: Outline, signoff: bool) -> str:
     """Write the commits, and return the last. No ref names them yet."""
-    start, result = outlined.start, trees.write(plan.tree, plan.pending)
+    start = outlined.start
+    result = trees.write(plan.tree, plan.pending)
     if start.commit and plan.ref is None and start.commit == plan.origin.commit != head_of(root):
         moved = "HEAD has moved since the plan started. The branch starts where the plan did, at %s."
         logging.getLogger("eventplan").warning(moved, start.commit[:12])
@@ -166,7 +170,8 @@ def _start(store: Store, boundaries: Boundaries, plan: PlanState, onto: str | No
 
 
 def _steps(trees: Trees, plan: PlanState, squash: bool) -> list[Step]:
-    tree, steps = plan.base, []
+    tree = plan.base
+    steps = []
     if not (whole := trees.diff(plan.base, trees.write(plan.tree, plan.pending))):
         return []
     for message, subs in commits_of(plan, squash):
@@ -183,7 +188,8 @@ def _carried(
     trees: Trees, merger: Merger, plan: PlanState, start: Start, steps: list[Step]
 ) -> tuple[list[Step], TreeId]:
     """The steps merged three ways so that they count from `start`, and the tree that they end in."""
-    patches, base = [], plan.base
+    patches = []
+    base = plan.base
     for _, changes, _ in steps:
         patches.append(Patch(base, {path: (trees.file(base, path), new) for path, new in changes.items()}))
         base = trees.write(base, changes)

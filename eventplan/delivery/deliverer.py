@@ -52,8 +52,12 @@ class Deliverer:
     ) -> None:
         self._merger = merger
         assert store.checkout is not None and store.folder is not None
-        self._store, self._plan, self._boundaries, self._user = store, plan, boundaries, user
-        self._here, self._store_folder = store.checkout, store.folder
+        self._store = store
+        self._plan = plan
+        self._boundaries = boundaries
+        self._user = user
+        self._here = store.checkout
+        self._store_folder = store.folder
         self._turn: Lock | None = None
         self._locks = ExitStack()
         self._describe = describe
@@ -102,7 +106,9 @@ class Deliverer:
         return self._prepare_branch(request, request.branch, tree)
 
     def _prepare_files(self, request: Deliver, tree: TreeId) -> Landing | None:
-        plan, trees, boundaries = self._plan, self._store.trees, self._boundaries()
+        plan = self._plan
+        trees = self._store.trees
+        boundaries = self._boundaries()
         # What an earlier candidate put there is replaced, unless a rebase has made it part of the base.
         last = next(reversed(self._applies_here()), None)
         if last and last.started.tree == tree:
@@ -110,7 +116,8 @@ class Deliverer:
         base = last.started.tree if last and last.base == plan.base else None
         # Held through the checks, so that another apply does not spoil their verdict. Runs are not held up by it.
         self._turn = self._turn or Lock.take(self._store.path("locks", f"landing-{short_hash(self._here.root)}"))
-        user_files, wanted = self._lock_files(boundaries), trees.diff(base or plan.base, tree)
+        user_files = self._lock_files(boundaries)
+        wanted = trees.diff(base or plan.base, tree)
         journal = files.work_out(user_files, base or plan.base, wanted, "apply", plan, self._merger)
         landed = user_files.tree_after(journal, wanted) if plan.can_be_checked else None
         if request.must_check(plan, landed):
@@ -120,7 +127,8 @@ class Deliverer:
         return Landing(landed, plan.origin, started)
 
     def _prepare_branch(self, request: Deliver, name: str, tree: TreeId) -> Landing | None:
-        root, plan = self._here.root, self._plan
+        root = self._here.root
+        plan = self._plan
         if branch.made_already(root, plan, request, tree):
             return None
         if not request.update:
@@ -160,7 +168,9 @@ class Deliverer:
     def _prepare_pull_request(self, request: Publish, tree: TreeId) -> Landing | ev.PullRequestEnded | None:
         if not isinstance(found := self._look(request, tree), tuple):
             return found
-        root, plan, (publisher, outline) = self._here.root, self._plan, found
+        root = self._here.root
+        plan = self._plan
+        publisher, outline = found
         request = replace(request, branch=publisher.branch)
         replaces = branch.replaceable(root, plan, publisher.branch, outline.start.commit)
         if request.must_check(plan, outline.tree):
@@ -179,7 +189,8 @@ class Deliverer:
     def _branch_landing(
         self, request: Deliver, tree: TreeId, outline: branch.Outline, commit: str, replaces: str | None
     ) -> Landing:
-        root, publisher = self._here.root, self._publisher
+        root = self._here.root
+        publisher = self._publisher
         if replaces not in (None, commit):
             branch.require_not_checked_out(root, request.branch or "")
         started = ev.ApplyStarted(

@@ -54,7 +54,10 @@ class Writing:
 
     def __init__(self, files: UserFiles, trees: Trees, plan: PlanState) -> None:
         assert plan.delivery is not None
-        self._files, self._trees, self._plan, self._journal = files, trees, plan, plan.delivery.open_journal
+        self._files = files
+        self._trees = trees
+        self._plan = plan
+        self._journal = plan.delivery.open_journal
         self._undoing = isinstance(self._journal, ev.UndoStarted)
         # An undo brings back the permissions and folders that its apply found.
         applied = plan.delivery.started
@@ -72,7 +75,8 @@ class Writing:
         return Written(error, None if isinstance(refusal, MergeConflictError) else refusal)
 
     def carry_out(self, rest: Journal | None = None) -> Written:
-        files, part = self._files, rest or self._journal
+        files = self._files
+        part = rest or self._journal
         try:
             files.write(part.before, part.after, self._permissions, self._folders)
             files.prune([path for path, entry in self._journal.after.items() if entry is None], self._folders)
@@ -90,7 +94,8 @@ class Writing:
         return Written()
 
     def _roll_back(self, why: str, unwritten: Collection[str] = ()) -> str:
-        files, journal = self._files, self._journal
+        files = self._files
+        journal = self._journal
         files.tidy(journal.before, journal.after)
         base = self._trees.write(self._plan.tree, journal.after)
         wanted = {path: pair for path, pair in reversal(journal).items() if path not in unwritten}

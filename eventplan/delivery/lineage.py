@@ -13,7 +13,8 @@ from eventplan.domain.work import describe_work
 from eventplan.store.store import Store, short_hash
 from eventplan.vcs.git import run_git
 
-CHANGE, WORK = "Eventplan-Change", "Eventplan-Work"
+CHANGE = "Eventplan-Change"
+WORK = "Eventplan-Work"
 
 
 def _marks(amendments: Iterable[Amendment], resolutions: Iterable[Resolution]) -> set[str]:

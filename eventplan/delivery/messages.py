@@ -50,7 +50,8 @@ def _headline(sub: Subplan) -> str:
 
 
 def _described(plan: PlanState, sub: Subplan) -> str:
-    subject, text = _short(_headline(sub)), describe_work(sub.winning_spec.work)
+    subject = _short(_headline(sub))
+    text = describe_work(sub.winning_spec.work)
     paragraphs = [subject]
     if isinstance(work := sub.winning_spec.work, PromptAgent):
         paragraphs += [f"Written by the agent {work.name}, from this prompt:", textwrap.indent(work.prompt, "    ")]

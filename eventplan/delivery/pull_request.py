@@ -24,7 +24,8 @@ from eventplan.vcs.commits import is_ancestor, is_within, merge_base
 # The report of a plan, on the tree that lands, in at most so many characters.
 Describe = Callable[[PlanState, TreeId | None, int], str]
 # Only what lies between these is ours to rewrite.
-_BEGIN, _END = "<!-- eventplan -->", "<!-- /eventplan -->"
+_BEGIN = "<!-- eventplan -->"
+_END = "<!-- /eventplan -->"
 _REPORT_CHARS = 4000
 _log = logging.getLogger("eventplan")
 
@@ -52,9 +53,14 @@ class Publisher:
 
     def __init__(self, store: Store, plan: PlanState, request: Publish, describe: Describe) -> None:
         assert request.branch is not None
-        self._store, self._root, self._plan, self._describe = store, store.root, plan, describe
-        self._branch, self._may_rename = request.branch, not request.named
-        self._wanted, self._asked_for_a_draft = plan.settings.pull_request, request.draft
+        self._store = store
+        self._root = store.root
+        self._plan = plan
+        self._describe = describe
+        self._branch = request.branch
+        self._may_rename = not request.named
+        self._wanted = plan.settings.pull_request
+        self._asked_for_a_draft = request.draft
         self.remote = Remote.named(self._root, request.remote)
         addresses = list(map(Address.of, self.remote.urls))
         self._site = Site.choose(request.forge, request.forge_url, addresses)
@@ -63,7 +69,8 @@ class Publisher:
         self.close = self._forge.client.close
         self.remote.options = token_options(Address.of(self._site.web_url).site or "", self._site.kind.token_variable)
         self._name, default_branch = self._writable_repository(self._site.repository_at(addresses))
-        self._default_branch, earlier = default_branch, published_to(plan)
+        self._default_branch = default_branch
+        earlier = published_to(plan)
         self._draft = request.draft or self._wanted.draft or bool(earlier and earlier.draft)
         # A pull request keeps its base when the default branch is switched.
         kept = earlier.base if earlier and has_open_pull_request(plan) else None
@@ -127,7 +134,8 @@ class Publisher:
 
     def _own_has_ended(self, tree: TreeId) -> ev.PullRequestEnded | None:
         """The branch of this result's own pull request may have gone to a later one since."""
-        last, target = last_pull_request(self._plan), published_to(self._plan)
+        last = last_pull_request(self._plan)
+        target = published_to(self._plan)
         if not (last and last.url and last.journal and target and self._found):
             return None
         if (last.branch, last.started.tree, target.repository) != (self._branch, tree, self._name):
@@ -154,7 +162,8 @@ class Publisher:
 
     def _choose_a_branch(self) -> None:
         """A name that was made up from the plan's may be another change's too."""
-        plain, base = self._branch, self._base
+        plain = self._branch
+        base = self._base
         own = f"{plain}-{(self._mark or short_hash((self._store.identity, source_of(self._plan))))[:8]}"
         is_ours = self._found is not None and any(one.url == self._found.url for one in self._plan.deliveries)
         if not is_ours and (self._is_another_changes() or self.remote.tips(own)):
@@ -162,7 +171,8 @@ class Publisher:
             self._read_the_remote()
 
     def _is_another_changes(self) -> bool:
-        found, tip = self._found, self._tips.get(self._branch)
+        found = self._found
+        tip = self._tips.get(self._branch)
         if found and found.state is PullRequestState.MERGED and tip in (None, found.head):
             return False
         texts = [found.body] if found else []
@@ -174,7 +184,8 @@ class Publisher:
 
     def start(self) -> str:
         """The commit that the branch starts at. Any that the base lacks would be published with it."""
-        tip, commit = self._base_tip(), self._plan.origin.commit
+        tip = self._base_tip()
+        commit = self._plan.origin.commit
         if commit and is_ancestor(self._root, commit, tip):
             return commit
         # Where it started last time, so that publishing again does not restart CI whenever the base has moved.
@@ -200,13 +211,15 @@ class Publisher:
         """The one that is there already, if it makes the same change: a push would only restart CI and reviews."""
         if start is None or (tip := self._tips.get(self._branch)) is None:
             return commit
-        there, here = commits_on(self._root, tip, start), commits_on(self._root, commit, start)
+        there = commits_on(self._root, tip, start)
+        here = commits_on(self._root, commit, start)
         same = [one.substance for one in there] == [one.substance for one in here] and there[-1].parents == start
         return tip if same else commit
 
     def is_published(self, commit: str) -> bool:
         last = next((one for one in reversed(self._plan.deliveries) if one.branch == self._branch), None)
-        found, pushed = self._found, self._tips.get(self._branch) == commit
+        found = self._found
+        pushed = self._tips.get(self._branch) == commit
         is_open = found and found.state is PullRequestState.OPEN and last and last.url == found.url
         if not (pushed and is_open and last and last.is_complete and last.started.pull_request):
             return False
@@ -223,7 +236,8 @@ class Publisher:
         )
 
     def _words(self, landed: TreeId | None) -> tuple[str, str]:
-        plan, subs = self._plan, [sub for sub in self._plan.in_merge_order() if sub.changes]
+        plan = self._plan
+        subs = [sub for sub in self._plan.in_merge_order() if sub.changes]
         title = " ".join((self._wanted.title or whole_message(plan, subs).partition("\n")[0]).split())
         title = title[:MAX_TITLE_CHARS].encode(errors="replace").decode().strip()
         marks = _title_mark(title), self._mark and f"<!-- {CHANGE}: {self._mark} -->"

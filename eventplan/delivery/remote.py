@@ -29,14 +29,18 @@ class Address(NamedTuple):
     @classmethod
     def of(cls, url: str) -> "Address":
         if scp := _SCP.fullmatch(url):
-            host, site, path = scp[1].lower(), None, scp[2]
+            host = scp[1].lower()
+            site = None
+            path = scp[2]
         else:
             try:
                 parts = urlsplit(url)
             except ValueError:
                 return cls(None, None, "")
             site = f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}"
-            host, site, path = parts.hostname, site if parts.scheme in ("http", "https") else None, parts.path
+            host = parts.hostname
+            site = site if parts.scheme in ("http", "https") else None
+            path = parts.path
         return cls(host, site, path.strip("/").removesuffix(".git"))
 
 

@@ -49,7 +49,11 @@ class Staging:
         self, root: Path, trees: Trees, head: str | None, files: TreeId, result: tuple[TreeId, TreeId]
     ) -> None:
         """`files` is `head` as checked out. `result` is the plan's base and tree, whose attributes count."""
-        self._root, self._trees, self.head, self._files, self._result = root, trees, head, files, result
+        self._root = root
+        self._trees = trees
+        self.head = head
+        self._files = files
+        self._result = result
         self._scratch = Path(tempfile.mkdtemp(prefix="eventplan-branch-"))
         self._folder = self._scratch / "files"
 
@@ -131,7 +135,8 @@ class Staging:
     def commit(self, changes: Changes, message: str) -> None:
         """Make a commit, unless git finds nothing changed."""
         self._stage(changes)
-        earlier, self._tree = self._tree, self._write_tree()
+        earlier = self._tree
+        self._tree = self._write_tree()
         if earlier != self._tree:
             parent = ["-p", self.head] if self.head else []
             text = sealed(message.encode(errors="replace").decode(), self._tree, self.head or "").encode()

@@ -18,7 +18,9 @@ from eventplan.vcs.disk import entry_at, lstat
 
 DRAFT = ".eventplan-draft"
 _THREADS = 8
-_AT_FDCWD, _NO_REPLACE, _EXCHANGE = -100, 1, 2
+_AT_FDCWD = -100
+_NO_REPLACE = 1
+_EXCHANGE = 2
 _renameat2 = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
 
 
@@ -101,7 +103,8 @@ def _require(path: str, expected: str) -> None:
 
 def replace(real: str, expected: str | None, entry: str | None) -> None:
     """Put the draft, which holds `entry`, in the place of `expected`, which is left aside. None stands for no file."""
-    draft, aside = draft_of(real), aside_of(real)
+    draft = draft_of(real)
+    aside = aside_of(real)
     if expected is None:
         if entry and not _move_if_free(draft, real):
             raise EditedError("already exists")
@@ -151,6 +154,7 @@ def put_back(real: str, ours: str | None, stored: str | None = None) -> None:
     if (left := entry_at(aside)) and left in (ours, stored) and not _has_writer(aside):
         return os.unlink(aside)
     # It was saved twice, once on each side of the swap. Both stay.
-    number, (folder, name) = 1, os.path.split(real)
+    number = 1
+    folder, name = os.path.split(real)
     while not _move_if_free(aside, f"{folder}/{name[:200]}.eventplan-saved-{number}"):
         number += 1

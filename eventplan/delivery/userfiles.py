@@ -40,12 +40,15 @@ class CollisionError(Exception):
     """The user changed a file between the look at it and the write. `written` are the paths changed before that."""
 
     def __init__(self, collision: Collision, written: list[str]) -> None:
-        self.collision, self.written = collision, written
+        self.collision = collision
+        self.written = written
 
 
 class UserFiles:
     def __init__(self, store: Store, boundaries: Boundaries) -> None:
-        self._store, self._trees, self._boundaries = store, store.trees, boundaries
+        self._store = store
+        self._trees = store.trees
+        self._boundaries = boundaries
         self.root = boundaries.root
         self._folders = cache(self._way_down)
         # Names that another in the same change differs from only in case. A disk may take them for one.
@@ -62,7 +65,8 @@ class UserFiles:
     def _way_down(self, folder: str) -> list[tuple[str, str]]:
         """From a folder's boundary down to itself: each as a path of the tree, and as a real one."""
         root, inner = self._boundaries.locate(folder)
-        top, steps = folder.removesuffix(inner), [*parents_of(f"{inner}/")][::-1]
+        top = folder.removesuffix(inner)
+        steps = [*parents_of(f"{inner}/")][::-1]
         return [(top, str(root)), *((top + step, f"{root}/{step}") for step in steps)]
 
     def _blocking_parent(self, path: str) -> str | None:

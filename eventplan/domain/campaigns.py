@@ -152,10 +152,13 @@ class CampaignState:
 
 
 def fold_campaign(campaign: CampaignState, event: Envelope, fact: ev.Fact) -> None:
-    campaign.stage, name = CAMPAIGN[campaign.stage, event.type][0][0], event.subplan or ""
+    campaign.stage = CAMPAIGN[campaign.stage, event.type][0][0]
+    name = event.subplan or ""
     match fact:
         case CampaignCreated():
-            campaign.id, campaign.creation, campaign.created_at = event.plan_id, fact, event.at
+            campaign.id = event.plan_id
+            campaign.creation = fact
+            campaign.created_at = event.at
         case RepositoryAdded() if name in campaign.members:
             raise IllegalMoveError("that repository was added before")
         case RepositoryAdded():
@@ -170,8 +173,10 @@ def fold_campaign(campaign: CampaignState, event: Envelope, fact: ev.Fact) -> No
         case RepositoryStarted():
             campaign.members[name].busy = True
         case RepositoryReported():
-            campaign.members[name].report, campaign.members[name].busy = fact, False
-    campaign.version, campaign.head = event.version, event.hash
+            campaign.members[name].report = fact
+            campaign.members[name].busy = False
+    campaign.version = event.version
+    campaign.head = event.hash
 
 
 def last_pull_request(plan: PlanState) -> Delivery | None:
@@ -226,7 +231,8 @@ def _cause(plan: PlanState) -> str:
 
 
 def report_on(plan: PlanState) -> RepositoryReported:
-    last, error = last_pull_request(plan), None
+    last = last_pull_request(plan)
+    error = None
     if last and last.state in (DeliveryState.MERGED, DeliveryState.CLOSED):
         state = RepositoryState(last.state.value)
         error = merged_otherwise(plan) if _failing_as_merged(plan) else None

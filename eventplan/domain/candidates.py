@@ -110,7 +110,8 @@ class Collision(Value, frozen=True, kw_only=True):
     note: str | None = None
 
 
-STRUCTURED, REGENERATE = "structured", "regenerate"
+STRUCTURED = "structured"
+REGENERATE = "regenerate"
 
 
 class Outcome(Value, frozen=True, kw_only=True):

@@ -55,24 +55,33 @@ def fold(plan: PlanState, event: Envelope, fact: ev.Fact, strict: bool = False) 
         sub.state = SUBPLAN.after(sub.state, plan, sub, fact, True) if strict else SUBPLAN[sub.state, event.type][0][0]
         sub.version = event.version
         _SUBPLAN_FOLDS[event.type](plan, sub, event, fact)
-    plan.version, plan.head, plan.updated_at = event.version, event.hash, event.at
+    plan.version = event.version
+    plan.head = event.hash
+    plan.updated_at = event.at
 
 
 def _fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
     match fact:
         case ev.PlanCreated():
-            plan.id, plan.creation, plan.created_at, plan.user = event.plan_id, fact, event.at, fact.user
-            plan.origin, plan.tree = Origin(fact.base, fact.commit, fact.committed), fact.base
+            plan.id = event.plan_id
+            plan.creation = fact
+            plan.created_at = event.at
+            plan.user = fact.user
+            plan.origin = Origin(fact.base, fact.commit, fact.committed)
+            plan.tree = fact.base
             plan.resolutions = {resolution.key: resolution for resolution in fact.resolutions}
-            plan.ref, plan.amendments = fact.ref, dict(fact.amendments)
+            plan.ref = fact.ref
+            plan.amendments = dict(fact.amendments)
         case ev.CandidateOpened():
             _open_candidate(plan, event, fact)
         case ev.PlanExpanded():
             _expand(plan, fact)
         case ev.StrategizeComplete():
-            plan.decisions, plan.invariants = fact.decisions, fact.invariants
+            plan.decisions = fact.decisions
+            plan.invariants = fact.invariants
         case ev.ExecuteStarted() | ev.PlanResumed():
-            plan.user, plan.pid = fact.user, fact.pid
+            plan.user = fact.user
+            plan.pid = fact.pid
         case ev.SandboxChosen():
             plan.sandboxes[fact.boundary] = fact
         case ev.WarningRaised():
@@ -81,7 +90,9 @@ def _fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
             plan.file_edited = True
             plan.warnings.append(fact.message)
         case ev.MergeComplete():
-            plan.tree, plan.pending, plan.summary = fact.tree, Pending(), fact
+            plan.tree = fact.tree
+            plan.pending = Pending()
+            plan.summary = fact
         case ev.DriverRan():
             plan.outcomes = plan.outcomes | {fact.outcome.key: fact.outcome}
             plan.driven_to_land += [fact.outcome.key] * plan.has_passed
@@ -98,7 +109,8 @@ def _fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
         case ev.CancelRequested():
             plan.cancelling = True
         case ev.PlanRetried() | ev.ConflictResolved():
-            plan.error, plan.cancelling = None, False
+            plan.error = None
+            plan.cancelling = False
             plan.verdicts.pop(plan.tree, None)
             plan.retried_at = event.version if isinstance(fact, ev.PlanRetried) else plan.retried_at
         case ev.PullRequestChecking():
@@ -112,16 +124,27 @@ def _open_candidate(plan: PlanState, event: Envelope, fact: ev.CandidateOpened) 
         sub.lap = max(sub.lap, earlier.lap + (sub.rank < earlier.rank))
     for sub in plan.subplans.values():
         if sub.shelved or sub.state in (*SUCCEEDED, SubplanState.CONFLICTED):
-            sub.carried, sub.on_top, sub.merged, sub.changes = True, False, 0, None
+            sub.carried = True
+            sub.on_top = False
+            sub.merged = 0
+            sub.changes = None
     if fact.base != plan.base:
         plan.rebased_at = event.version
     # A check that failed is tried again, as under `retry`. One that passed on the very same tree need not be.
     plan.verdicts[plan.tree] = {command: verdict for command, verdict in plan.checks.items() if verdict.passed}
     if plan.keeps:  # the same tree may now come with other kept files
         plan.verdicts.clear()
-    plan.origin, plan.ref, plan.driven_to_land = Origin(fact.base, fact.commit, fact.committed), fact.ref, []
-    plan.tree, plan.pending, plan.summary, plan.discarded = fact.base, Pending(), None, []
-    plan.error, plan.changeset_id, plan.cancelling, plan.retried_at = None, None, False, event.version
+    plan.origin = Origin(fact.base, fact.commit, fact.committed)
+    plan.ref = fact.ref
+    plan.driven_to_land = []
+    plan.tree = fact.base
+    plan.pending = Pending()
+    plan.summary = None
+    plan.discarded = []
+    plan.error = None
+    plan.changeset_id = None
+    plan.cancelling = False
+    plan.retried_at = event.version
 
 
 def _expand(plan: PlanState, fact: ev.PlanExpanded) -> None:
@@ -163,7 +186,9 @@ def _fold_delivery(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
         case ev.DeliveryChecking():
             delivery.landed = fact.tree
         case ev.ApplyStarted():
-            delivery.journal, delivery.version, delivery.landed = fact, event.version, fact.landed
+            delivery.journal = fact
+            delivery.version = event.version
+            delivery.landed = fact.landed
             delivery.branch = fact.branch
         case ev.ApplyComplete():
             delivery.url = fact.url
@@ -191,7 +216,10 @@ def _folds(*kinds: type[_F]) -> Callable[[_Fold[_F]], _Fold[_F]]:
 @_folds(ev.SubplanQueued)
 def _queued(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanQueued) -> None:
     subplans = plan.subplans
-    sub.rank, sub.needs, sub.spec, sub.parent = (event.version,), list(fact.needs), fact.spec, fact.parent
+    sub.rank = (event.version,)
+    sub.needs = list(fact.needs)
+    sub.spec = fact.spec
+    sub.parent = fact.parent
     sub.mends = fact.mends
     if fact.spec.secrets:
         plan.secret_names |= frozenset(fact.spec.secrets)
@@ -222,7 +250,8 @@ def _withdrawn(plan: PlanState, sub: Subplan, event: Envelope, _: ev.SubplanWith
 def _start_from(plan: PlanState, sub: Subplan, tree: TreeId) -> None:
     sub.start_tree, sub.saw_merged = tree, sub.on_top or plan.settings.mode is Mode.SEQUENTIAL
     if sub.saw_merged:
-        plan.tree, plan.pending = tree, Pending()
+        plan.tree = tree
+        plan.pending = Pending()
     if plan.amendments:
         sub.lacks = tuple(plan.amendments.get(sub.name, ()))
 
@@ -246,7 +275,8 @@ def _open(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.AttemptRaced 
     sub.raced += 1
     sub.attempts.append(Attempt(fact.attempt, fact.tree, event.at, ATTEMPT[_NEW, event.type][0][0]))
     if fact.rival:
-        sub.attempts[-1].rival, sub.entered = fact.rival, (*sub.entered, fact.rival)
+        sub.attempts[-1].rival = fact.rival
+        sub.entered = (*sub.entered, fact.rival)
 
 
 _NEW = AttemptState.NEW
@@ -257,42 +287,59 @@ def _close(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.EndingFact, 
     if fact.attempt:
         attempt = sub.attempts[fact.attempt - 1]
         attempt.state = ATTEMPT.after(attempt.state, plan, sub, fact, False)
-        attempt.ended_at, attempt.failure = event.at, failure
-        attempt.tree, attempt.output, attempt.worker = fact.tree, fact.output, fact.worker
+        attempt.ended_at = event.at
+        attempt.failure = failure
+        attempt.tree = fact.tree
+        attempt.output = fact.output
+        attempt.worker = fact.worker
         attempt.standing = fact.standing
 
 
 def _interrupt_the_rest(plan: PlanState, sub: Subplan, event: Envelope) -> None:
     for attempt in sub.running_attempts():
-        attempt.state, attempt.ended_at = ATTEMPT.after(attempt.state, plan, sub, _CUT_SHORT, False), event.at
+        attempt.state = ATTEMPT.after(attempt.state, plan, sub, _CUT_SHORT, False)
+        attempt.ended_at = event.at
 
 
 @_folds(ev.AttemptPassed)
 def _passed(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.AttemptPassed) -> None:
     _close(plan, sub, event, fact)
-    sub.passed, sub.attempt(fact.attempt).kept = (*sub.passed, fact), fact.kept
+    sub.passed = (*sub.passed, fact)
+    sub.attempt(fact.attempt).kept = fact.kept
 
 
 @_folds(ev.SubplanCompleted)
 def _completed(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanCompleted) -> None:
     if not sub.passed:
         _close(plan, sub, event, fact)
-    sub.winner, sub.passed = fact.rival, ()
-    sub.revision, sub.made_by, sub.ended = Revision(fact.base, fact.tree or fact.base), fact.attempt, event.version
-    sub.tool_calls, sub.kept, plan.keeps = fact.tool_calls, fact.kept, plan.keeps or bool(fact.kept)
+    sub.winner = fact.rival
+    sub.passed = ()
+    sub.revision = Revision(fact.base, fact.tree or fact.base)
+    sub.made_by = fact.attempt
+    sub.ended = event.version
+    sub.tool_calls = fact.tool_calls
+    sub.kept = fact.kept
+    plan.keeps = plan.keeps or bool(fact.kept)
 
 
 @_folds(ev.SubplanReused)
 def _reused(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanReused) -> None:
     _start_from(plan, sub, fact.base)
-    sub.revision, sub.made_by, sub.ended = Revision(fact.base, fact.tree or fact.base), None, event.version
-    sub.winner, sub.passed = fact.rival, ()
-    sub.reused, sub.kept, plan.keeps = fact, fact.kept, plan.keeps or bool(fact.kept)
+    sub.revision = Revision(fact.base, fact.tree or fact.base)
+    sub.made_by = None
+    sub.ended = event.version
+    sub.winner = fact.rival
+    sub.passed = ()
+    sub.reused = fact
+    sub.kept = fact.kept
+    plan.keeps = plan.keeps or bool(fact.kept)
 
 
 @_folds(ev.SubplanErrored)
 def _errored(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanErrored) -> None:
-    sub.error, sub.ended, sub.carried = fact.error, event.version, False
+    sub.error = fact.error
+    sub.ended = event.version
+    sub.carried = False
     sub.failures += 1
     _close(plan, sub, event, fact, ev.failure_of(fact.error, fact.kind))
     _interrupt_the_rest(plan, sub, event)
@@ -314,7 +361,9 @@ def _interrupted(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.Subpla
 def _cancelled(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanCancelled) -> None:
     _close(plan, sub, event, fact)
     _interrupt_the_rest(plan, sub, event)
-    sub.error, sub.blocked_by, sub.conflicts = fact.error, fact.blocked_by, None
+    sub.error = fact.error
+    sub.blocked_by = fact.blocked_by
+    sub.conflicts = None
     sub.shelved = fact.finished
     if not (sub.carried or sub.shelved):
         sub.ended = event.version
@@ -323,7 +372,10 @@ def _cancelled(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanC
 @_folds(ev.SubplanRetried)
 def _retried(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanRetried) -> None:
     sub.error = sub.blocked_by = sub.conflicts = sub.reused = sub.made_by = None
-    sub.ended, sub.cancelling, sub.carried, sub.winner = 0, False, False, None
+    sub.ended = 0
+    sub.cancelling = False
+    sub.carried = False
+    sub.winner = None
     sub.shelved = False
     sub.passed = sub.passed if fact.reason is ev.RetryReason.USER else ()
     sub.lap = 0 if fact.reason is ev.RetryReason.RERUN else sub.lap
@@ -336,9 +388,13 @@ def _retried(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanRet
 @_folds(ev.SubplanMerged)
 def _merged(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanMerged) -> None:
     sub.lost_resolution = bool(sub.resolution or sub.lost_resolution) and not fact.settled
-    sub.merged, sub.conflicts, sub.resolution, sub.driven = event.version, None, fact.settled, fact.driven
+    sub.merged = event.version
+    sub.conflicts = None
+    sub.resolution = fact.settled
+    sub.driven = fact.driven
     if fact.changes:
-        sub.changes, plan.summary = fact.changes, None
+        sub.changes = fact.changes
+        plan.summary = None
         plan.pending.add(fact.changes)
     if fact.settled:
         plan.resolutions = plan.resolutions | {fact.settled.key: fact.settled}
@@ -347,13 +403,15 @@ def _merged(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanMerg
 
 @_folds(ev.SubplanConflicted)
 def _conflicted(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanConflicted) -> None:
-    sub.conflicts, sub.taken = fact.conflicts, None
+    sub.conflicts = fact.conflicts
+    sub.taken = None
 
 
 @_folds(ev.CollisionsTaken)
 def _collisions_taken(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.CollisionsTaken) -> None:
     sub.chosen += tuple((one, fact.sides[one.path]) for one in sub.conflicts or () if one.path in fact.sides)
-    sub.conflicts, sub.taken = fact.conflicts, fact.sides
+    sub.conflicts = fact.conflicts
+    sub.taken = fact.sides
 
 
 @_folds(ev.SubplanDropped)
@@ -387,11 +445,17 @@ def _amended(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanAme
     _set_aside(sub, fact.amendment)
     sub.shelved = False
     plan.amendments[sub.name] = [*plan.amendments.get(sub.name, ()), fact.amendment]
-    sub.revision, sub.start_tree = Revision(fact.base, fact.amendment.tree), fact.base
-    sub.kept, plan.keeps = fact.kept, plan.keeps or bool(fact.kept)
+    sub.revision = Revision(fact.base, fact.amendment.tree)
+    sub.start_tree = fact.base
+    sub.kept = fact.kept
+    plan.keeps = plan.keeps or bool(fact.kept)
     sub.winner = fact.amendment.text if fact.amendment.how is Amending.TAKE else sub.winner
     sub.amends, sub.amended_after = (*sub.amends, fact), len(sub.attempts)
-    sub.error, sub.blocked_by, sub.carried, sub.on_top, sub.cancelling = None, None, True, False, False
+    sub.error = None
+    sub.blocked_by = None
+    sub.carried = True
+    sub.on_top = False
+    sub.cancelling = False
 
 
 @_folds(ev.AmendmentFailed)

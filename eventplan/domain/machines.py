@@ -26,7 +26,10 @@ class Row(NamedTuple, Generic[State]):
     conditions: Sequence[Condition] = ()
 
 
-P, S, A, D = Stage, SubplanState, AttemptState, DeliveryState
+P = Stage
+S = SubplanState
+A = AttemptState
+D = DeliveryState
 
 _PLANNING = P.STRATEGIZE_QUEUED, P.STRATEGIZING, P.STRATEGIZED
 _UNFINISHED = P.QUEUED, P.EXECUTING, P.CONFLICTED

@@ -96,7 +96,8 @@ def way_on(plan: PlanState) -> str:
 
 
 def next_command(plan: PlanState, live: bool) -> str | None:
-    file, possible = plan.created.plan_file, moves(plan, live)
+    file = plan.created.plan_file
+    possible = moves(plan, live)
     if plan.collected:
         given = [f"--param={name}={value}" for name, value in plan.created.given.items()]
         return file and shlex.join(["eventplan", "run", file, *given])

@@ -32,5 +32,6 @@ class Recorder:
         self._uncommitted.append((event, text))
 
     def take(self) -> Batch:
-        taken, self._uncommitted = self._uncommitted, []
+        taken = self._uncommitted
+        self._uncommitted = []
         return taken

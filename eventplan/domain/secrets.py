@@ -55,7 +55,8 @@ class Secrets(dict[bytes, str]):
         """The first place of each value in a stream."""
         overlap = max(map(len, self), default=0)
         found: dict[bytes, Sighting] = {}
-        window, offset = b"", 0
+        window = b""
+        offset = 0
         for chunk in chunks:
             kept = window[-overlap:]
             offset += len(window) - len(kept)

@@ -426,7 +426,8 @@ class PlanState:
         return sorted(self._reach(subs, attrgetter("dependents")), key=attrgetter("rank"))
 
     def _reach(self, subs: Iterable[Subplan], edges: "attrgetter[list[str]]") -> Iterator[Subplan]:
-        seen, stack = set(), list(subs)
+        seen = set()
+        stack = list(subs)
         while stack:
             for name in edges(stack.pop()):
                 if name not in seen:

@@ -22,7 +22,8 @@ class Aside:
     def run(self, job: Job, seconds: float | None) -> Ended:
         """One at a time."""
         self.workers.launch(job)
-        timeout, late = None, False
+        timeout = None
+        late = False
         while True:
             try:
                 heard = self.inbox.get(timeout=timeout)

@@ -12,7 +12,8 @@ from eventplan.vcs.disk import store_file
 from eventplan.vcs.trees import Trees
 
 # Each attempt gets a copy of its own.
-MAX_FILES, MAX_BYTES = 10_000, 256 << 20
+MAX_FILES = 10_000
+MAX_BYTES = 256 << 20
 
 
 @dataclass
@@ -32,18 +33,23 @@ class Assets:
 
 
 def find_assets(plan: Plan, root: Path) -> Assets:
-    source, assets, size = source_of(plan), Assets(), 0
+    source = source_of(plan)
+    assets = Assets()
+    size = 0
     folder = source.path.parent if source.path else root
     for pattern in plan.assets:
         from wcmatch import glob
 
-        flags, exclude = glob.GLOBSTAR | glob.DOTGLOB | glob.NODIR, ["**/.git", "**/.git/**", "**/__pycache__/**"]
-        wanted, matched = os.path.normpath(pattern), False
+        flags = glob.GLOBSTAR | glob.DOTGLOB | glob.NODIR
+        exclude = ["**/.git", "**/.git/**", "**/__pycache__/**"]
+        wanted = os.path.normpath(pattern)
+        matched = False
         for name in glob.iglob([wanted, f"{wanted}/**"], root_dir=folder, flags=flags, exclude=exclude):
             if not ((path := folder / name).is_file() and os.access(path, os.R_OK)):
                 raise ValidationError(f"{source.label}: assets: cannot read {path}", "mend it, or leave it out.")
             size += path.stat().st_size
-            assets.files[os.path.normpath(name)], matched = path, True
+            assets.files[os.path.normpath(name)] = path
+            matched = True
             if len(assets.files) > MAX_FILES or size > MAX_BYTES:
                 why = f"past the limit of {MAX_FILES:,} files or {MAX_BYTES >> 20} MiB"
                 raise ValidationError(f"{source.label}: assets: {why}", "install large tools with [[prepare]].")

@@ -40,7 +40,9 @@ def folder_of(repository: Repository) -> Path:
 
 class Clone:
     def __init__(self, repository: Repository, stopper: Stopper | None = None) -> None:
-        self._repository, self._stopper, self.root = repository, stopper or Stopper(), folder_of(repository)
+        self._repository = repository
+        self._stopper = stopper or Stopper()
+        self.root = folder_of(repository)
         self._lock: Lock | None = None
 
     @contextmanager
@@ -65,13 +67,15 @@ class Clone:
             raise KeyboardInterrupt
 
     def _git(self, folder: Path, *arguments: str) -> None:
-        repository, options = self._repository, ["-c", "gc.auto=0", "-c", "maintenance.auto=false"]
+        repository = self._repository
+        options = ["-c", "gc.auto=0", "-c", "maintenance.auto=false"]
         if repository.forge and os.environ.get(variable := repository.forge.token_variable):
             options += token_options(
                 Address.of(Site(repository.forge, repository.forge_url or "").web_url).site or "", variable
             )
         command = ["git", "-C", str(folder), *options, "-c", f"core.hooksPath={os.devnull}", *arguments]
-        env, pipe = git_environment(folder, False) | UNATTENDED | {"LC_ALL": "C"}, subprocess.PIPE
+        env = git_environment(folder, False) | UNATTENDED | {"LC_ALL": "C"}
+        pipe = subprocess.PIPE
         try:
             process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, env=env, start_new_session=True
@@ -155,7 +159,8 @@ class Clone:
 
 def sweep_clones(drain: Container[Path] = ()) -> None:
     """Remove these, and those that have long been idle. None that is in use."""
-    cutoff, folder = time.time() - IDLE_DAYS * 86400, clones_folder()
+    cutoff = time.time() - IDLE_DAYS * 86400
+    folder = clones_folder()
     for lock in folder.glob("*.lock"):
         with suppress(OSError):
             if lock.with_suffix("") in drain or lock.stat().st_mtime < cutoff:

@@ -53,7 +53,8 @@ def _why_kept(store: Store, plan: PlanState, unapplied: bool, last_copies: bool)
 
 def _last_copy(store: Store, plan: PlanState) -> str | None:
     """A file of the user's that an apply deleted or wrote over, and that git cannot bring back."""
-    trees, committed = store.trees, plan.origin.committed or EMPTY
+    trees = store.trees
+    committed = plan.origin.committed or EMPTY
     for journal in (one.started for one in plan.landed(ev.DeliveryKind.FILES)):
         stays = {hash_of(entry) for entry in journal.after.values() if entry}
         lost = {

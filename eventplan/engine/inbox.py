@@ -18,7 +18,8 @@ GROUP_COMMIT_SECONDS = 0.0002
 
 class Inbox:
     def __init__(self, store: Store, plan_id: str) -> None:
-        self._store, self._plan_id = store, plan_id
+        self._store = store
+        self._plan_id = plan_id
         # An exception means that the store failed: the run stops, and can be resumed.
         self._queue: queue.SimpleQueue[Command | BaseException] = queue.SimpleQueue()
         self.put = self._queue.put

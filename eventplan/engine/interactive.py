@@ -46,7 +46,8 @@ def take_sandboxes(
     plan: PlanState, sandboxes: Sandboxes, tree: TreeId
 ) -> AbstractContextManager[tuple[SandboxSet, dict[str, str]]]:
     job = plain_job(plan, CheckKey(0), tree, Spec())
-    job.mends, job.kept = True, plan.kept_for(None)
+    job.mends = True
+    job.kept = plan.kept_for(None)
     run = AttemptRun(job, sandboxes, lambda data: sys.stderr.write(data.decode(errors="replace")), len, Stopper())
     return run.ready()
 
@@ -95,7 +96,8 @@ def reproduce(store: Store, boundaries: Boundaries, plan: PlanState) -> list[Rep
                 return Reproduction(sub.name, None, [], "it is no command")
             if not (own := _unamended(sub)):
                 return Reproduction(sub.name, None, [], "it failed, and was amended")
-            key, (base, tree) = AttemptKey(sub.name, sub.made_by or 1), own
+            key = AttemptKey(sub.name, sub.made_by or 1)
+            base, tree = own
             ended = jobs.run(plain_job(plan, key, base, spec), spec.timeout_seconds or plan.settings.timeout_seconds)
             paths = list(map(display_path, store.trees.diff(tree, ended.tree or tree)))
             return Reproduction(sub.name, not (paths or ended.failure), paths, ended.failure and ended.failure.text)
@@ -137,11 +139,14 @@ def _markers(trees: Trees, tree: TreeId, path: str) -> Counter[bytes]:
 def edit_conflicts(
     store: Store, boundaries: Boundaries, plan: PlanState, merger: Merger, question: EditConflicts
 ) -> Changes:
-    trees, edited = store.trees, question.edited
-    merged, (marked, paths) = trees.write(question.tree, question.pending), mark_conflicts(trees, merger, question)
+    trees = store.trees
+    edited = question.edited
+    merged = trees.write(question.tree, question.pending)
+    marked, paths = mark_conflicts(trees, merger, question)
     again = f"nothing was changed. Run `{command('resolve', plan, '--edit')}` again."
     if question.files is not None:
-        edited, again = trees.write(marked, question.files), "nothing was changed. Remove them, and try again."
+        edited = trees.write(marked, question.files)
+        again = "nothing was changed. Remove them, and try again."
     elif edited is None:
         code, edited = run_editor(store, boundaries, plan, marked, paths) if paths else (0, marked)
         if code:

@@ -43,16 +43,20 @@ def plain_job(plan: PlanState, key: JobKey, tree: TreeId, spec: Spec) -> Job:
     params = {param_variable(name): value for name, value in settings.params.items()}
     env = {**settings.env, **spec.env, **params, "EVENTPLAN_PLAN": plan.id}
     if isinstance(key, AttemptKey):
-        env["EVENTPLAN_SUBPLAN"], env["EVENTPLAN_ATTEMPT"] = key.subplan, str(key.attempt)
+        env["EVENTPLAN_SUBPLAN"] = key.subplan
+        env["EVENTPLAN_ATTEMPT"] = str(key.attempt)
     if spec.item is not None:
         env["EVENTPLAN_ITEM"] = spec.item
     if repository := plan.created.repository:
         env["EVENTPLAN_REPOSITORY"] = params["EVENTPLAN_REPOSITORY"] = repository.name
     job = Job(key, tree, spec, env, [*settings.secrets, *spec.secrets])
     job.protect = [*settings.protected, *spec.protect]
-    job.assets, job.prepare, job.plan_env = plan.created.assets, settings.prepare, settings.env | params
+    job.assets = plan.created.assets
+    job.prepare = settings.prepare
+    job.plan_env = settings.env | params
     job.clean = bool(settings.prepare or settings.needs_none)
-    job.masked, job.plan_secrets = plan.secret_names, settings.secrets
+    job.masked = plan.secret_names
+    job.plan_secrets = settings.secrets
     job.confinement = settings.confinement_of(spec)
     job.kept = plan.kept_for(plan.subplans[key.subplan]) if isinstance(key, AttemptKey) else ()
     return job
@@ -68,8 +72,10 @@ def _attempt_job(plan: PlanState, trees: Trees, key: AttemptKey, tree: TreeId) -
     ended = AttemptState.ERRORED, AttemptState.COMPLETE
     earlier = [attempt for attempt in sub.attempts if attempt.state in ended and attempt.rival == rival]
     last = earlier[-1] if earlier else None
-    failure, broken = feedback.of_attempt(trees, spec, last) if last else None, feedback.of_checks(trees, plan, sub)
-    job.feedback, job.mends = "\n".join(filter(None, [failure, broken])), bool(sub.mends)
+    failure = feedback.of_attempt(trees, spec, last) if last else None
+    broken = feedback.of_checks(trees, plan, sub)
+    job.feedback = "\n".join(filter(None, [failure, broken]))
+    job.mends = bool(sub.mends)
     if last and last.failure and last.start_tree == tree and _keeps_edits(spec, last.failure.kind):
         job.continue_from = last.tree
         job.mends = job.mends or last.tree != tree
@@ -90,9 +96,11 @@ def _keeps_edits(spec: Spec, kind: FailureKind) -> bool:
 
 def _amendment_job(plan: PlanState, effect: RunAmendment) -> Job:
     job = plain_job(plan, effect.key, effect.revision.base, effect.spec)
-    job.continue_from, job.env["EVENTPLAN_SUBPLAN"] = effect.revision.tree, effect.subplan
+    job.continue_from = effect.revision.tree
+    job.env["EVENTPLAN_SUBPLAN"] = effect.subplan
     job.env["EVENTPLAN_ATTEMPT"] = str(len((sub := plan.subplans[effect.subplan]).attempts) + 1)
-    job.kept, job.mends = (*plan.kept_for(sub), *filter(None, [effect.kept])), True
+    job.kept = (*plan.kept_for(sub), *filter(None, [effect.kept]))
+    job.mends = True
     if effect.spec.agent:
         job.prompt = compose(
             plan.settings, effect.spec, earlier_task=None if effect.resolves else sub.winning_spec.prompt
@@ -103,7 +111,8 @@ def _amendment_job(plan: PlanState, effect: RunAmendment) -> Job:
 def start_of_build(trees: Trees, plan: PlanState, name: str, tree: TreeId) -> TreeId | None:
     sub = plan.subplans[name]
     assert sub.revision is not None
-    changed, inputs = trees.diff(sub.revision.tree, tree), sub.winning_spec.inputs
+    changed = trees.diff(sub.revision.tree, tree)
+    inputs = sub.winning_spec.inputs
     if not (changed if inputs is None else any(map(matcher(inputs), changed))):
         return None
     # Its own edits are taken back, as it will make them again. It would not make an amendment's.
@@ -114,8 +123,10 @@ def start_of_build(trees: Trees, plan: PlanState, name: str, tree: TreeId) -> Tr
 def _build_job(plan: PlanState, effect: RunBuild) -> Job:
     sub = plan.subplans[effect.subplan]
     job = plain_job(plan, effect.key, effect.tree, replace(sub.winning_spec, checks=[], score=None, writes=[]))
-    job.env["EVENTPLAN_SUBPLAN"], job.env["EVENTPLAN_ATTEMPT"] = sub.name, str(sub.made_by or 1)
-    job.kept, job.protect = effect.kept, []
+    job.env["EVENTPLAN_SUBPLAN"] = sub.name
+    job.env["EVENTPLAN_ATTEMPT"] = str(sub.made_by or 1)
+    job.kept = effect.kept
+    job.protect = []
     return job
 
 
@@ -123,7 +134,10 @@ class Jobs:
     """A run's workers, and the jobs that they have."""
 
     def __init__(self, store: Store, plan: PlanState, inbox: Inbox, make_workers: Callable[[], Workers]) -> None:
-        self._store, self._plan, self._inbox, self._make_workers = store, plan, inbox, make_workers
+        self._store = store
+        self._plan = plan
+        self._inbox = inbox
+        self._make_workers = make_workers
         self._workers: Workers | None = None
         self._origin: Origin | None = None
         self._set_up: list[ev.Fact] = []
@@ -140,7 +154,8 @@ class Jobs:
             if self._workers:
                 self._workers.close()
             self._secrets = in_the_environment(self._plan)
-            self._workers, self._origin = self._make_workers(), origin
+            self._workers = self._make_workers()
+            self._origin = origin
             self._set_up = [*self._workers.open(self._store, self._plan, origin, self._heard), *self._start_tracing()]
         return self._set_up
 

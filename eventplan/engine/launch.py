@@ -87,7 +87,8 @@ def draft(
         boundaries = Boundaries(root, settings_of(plan), store_folder)
     except ValidationError as error:
         raise type(error)(f"{source_of(plan).label}: {error}", error.hint) from None
-    commit, excluded = None if ref is None else require_commit(root, ref), boundaries.all[0].excluded
+    commit = None if ref is None else require_commit(root, ref)
+    excluded = boundaries.all[0].excluded
     files = partial(files_of, root, commit) if commit else partial(list_files, root, excluded)
     new = _draft(plan, files, boundaries, params, may_be_empty, to_run)
     new.created = replace(new.created, ref=ref)
@@ -121,7 +122,8 @@ def _draft(
     to_run: bool = True,
     load: Callable[[Path], Plan] | None = None,
 ) -> Draft:
-    params, assets = values_of(plan, given, complete=to_run), find_assets(plan, boundaries.root)
+    params = values_of(plan, given, complete=to_run)
+    assets = find_assets(plan, boundaries.root)
     expander = Expander(boundaries.root, files, load or Plan.load, params=params, lenient=load is not None)
     definitions = [] if may_be_empty and not plan.subplans else expander.expand(plan)
     created = ev.PlanCreated(
@@ -166,7 +168,8 @@ def draft_fork(store: Store, old: PlanState, plan: Plan | None, from_subplan: st
         new = _draft(plan, files, Boundaries(root, settings, store.folder), given)
     if from_subplan and not any(is_within(name, from_subplan) for name, _, _ in new.definitions):
         old.select(from_subplan)
-    fork, resolutions = ev.Fork(plan=old.id, forced=from_subplan), list(old.resolutions.values())
+    fork = ev.Fork(plan=old.id, forced=from_subplan)
+    resolutions = list(old.resolutions.values())
     kept = {
         "resolutions": resolutions,
         "amendments": old.amendments,
@@ -242,7 +245,8 @@ def publish(store: Store, plan_id: str, request: Publish, describe: Describe) ->
 
 def preview(store: Store, plan_id: str, request: Publish, describe: Describe) -> Preview:
     assert store.checkout is not None
-    plan, root = store.load(plan_id), store.checkout.root
+    plan = store.load(plan_id)
+    root = store.checkout.root
     host = MergeHost(store, plan, boundaries := partial(Boundaries, root, plan.settings, store.folder))
     merger = Merger(store.trees, drivers=Drivers(store.trees, plan, host))
     deliverer = Deliverer(store, plan, boundaries, current_user(), describe, merger)

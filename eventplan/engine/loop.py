@@ -56,7 +56,8 @@ def drive(
     """Carry out requests as the plan's only writer, and return its state then. A new id starts from an empty state."""
     try:
         with subscribed(store.log.committed, plan_id, on_event), store.driving(plan_id):
-            run, inbox = Run(plan_id, store.load_to_drive(plan_id), current_user(), os.getpid()), Inbox(store, plan_id)
+            run = Run(plan_id, store.load_to_drive(plan_id), current_user(), os.getpid())
+            inbox = Inbox(store, plan_id)
             _refuse_secrets(run.plan, requests)
             performers = Performers(store, run.plan, means := means or Means(), inbox, run.user)
             with closing(performers), inbox.hearing_signals(), means.stopper.telling(lambda: inbox.put(Interrupt())):

@@ -26,14 +26,19 @@ from eventplan.vcs.gitfolders import git_folder
 from eventplan.vcs.merge.drivers import Driver, Made, Versions
 
 # Where the plan has no timeout.
-DRIVER_SECONDS, REGENERATE_SECONDS = 60, 600
+DRIVER_SECONDS = 60
+REGENERATE_SECONDS = 600
 _FILES = {"O": ".merge_file_base", "A": ".merge_file_ours", "B": ".merge_file_theirs"}
 
 
 class MergeHost:
     def __init__(self, store: Store, plan: PlanState, boundaries: Callable[[], Boundaries]) -> None:
-        self._store, self._plan, self._boundaries = store, plan, boundaries
-        self._stack, self._mutex, self._closed = ExitStack(), threading.Lock(), False
+        self._store = store
+        self._plan = plan
+        self._boundaries = boundaries
+        self._stack = ExitStack()
+        self._mutex = threading.Lock()
+        self._closed = False
 
     def close(self) -> None:
         """This also ends a command that is running."""
@@ -83,7 +88,8 @@ class MergeHost:
     def _merge(
         self, name: str, command: str, size: str, path: str, versions: Versions, around: Callable[[], TreeId]
     ) -> Made:
-        trees, labels = self._store.trees, {"S": "base", "X": "ours", "Y": "theirs", "%": "%"}
+        trees = self._store.trees
+        labels = {"S": "base", "X": "ours", "Y": "theirs", "%": "%"}
         values = _FILES | labels | {"L": size if size.isdecimal() else "7", "P": shlex.quote(path)}
         files = {file: entry or trees.blob(b"") for file, entry in zip(_FILES.values(), versions, strict=True)}
         line = re.sub(r"%(.)", lambda match: values.get(match[1], match[0]), command)
@@ -93,7 +99,8 @@ class MergeHost:
         return Made({path: merged}, None, ended.output)
 
     def regenerate(self, rule: Regeneration, tree: TreeId) -> Made:
-        trees, wanted = self._store.trees, matcher(rule.paths)
+        trees = self._store.trees
+        wanted = matcher(rule.paths)
         stale = [path for path, _ in trees.files(tree) if wanted(path)]
         spec = Spec(run=rule.run, network=Network.HOST)
         ended = self._run(spec, tree, REGENERATE_SECONDS, lambda inputs: not any(map(matcher(inputs), stale)))
@@ -107,7 +114,8 @@ class MergeHost:
         """A `prepare` step is left out unless its inputs are sound: it would fail on a stale lock file."""
         job = plain_job(self._plan, CheckKey(0), tree, spec)
         job.prepare = [step for step in job.prepare if step.inputs is not None and is_sound(step.inputs)]
-        job.protect, job.mends = [], True
+        job.protect = []
+        job.mends = True
         ended = self._aside.run(job, self._plan.settings.timeout_seconds or seconds)
         if ended.tree:
             note_secrets(self._store, in_the_environment(self._plan), Revision(tree, ended.tree), ended)

@@ -13,7 +13,8 @@ from eventplan.store.store import Store, no_plans
 
 class ProjectStore:
     def __init__(self, root: Path, folder: Path) -> None:
-        self._root, self._folder = root, folder
+        self._root = root
+        self._folder = folder
         self._opened: Store | None = None
 
     def close(self) -> None:

@@ -57,7 +57,10 @@ class Means:
 class Performers:
     def __init__(self, store: Store, plan: PlanState, means: Means, inbox: Inbox, user: str) -> None:
         self._user = user
-        self._store, self._plan, self._means, self._inbox = store, plan, means, inbox
+        self._store = store
+        self._plan = plan
+        self._means = means
+        self._inbox = inbox
         self._stack = ExitStack()
         self._jobs = Jobs(store, plan, inbox, lambda: means.workers(self._boundaries))
         self._stack.callback(self._jobs.close)
@@ -170,13 +173,15 @@ class Performers:
         return self._boundaries().origin(self._store, ref)
 
     def _expand(self, question: fx.ExpandAgain) -> list[Definition]:
-        trees, created = self._store.trees, self._plan.created
+        trees = self._store.trees
+        created = self._plan.created
         return expanded_again(
             created.sources or [], Files(trees, trees.split(question.base, None)), created.settings.params
         )
 
     def _strategize(self) -> ev.StrategizeComplete | Exception:
-        plan, actor = self._plan, self._means.strategist
+        plan = self._plan
+        actor = self._means.strategist
         try:
             result = actor(plan) if actor else strategist.strategize(plan.settings)
             decisions = [convert(asdict(one), ev.Decision) for one in result.decisions]

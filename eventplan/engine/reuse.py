@@ -31,7 +31,9 @@ _NOT_SEEN = {
 
 class Reuser:
     def __init__(self, store: Store, plan: PlanState) -> None:
-        self._store, self._trees, self._plan = store, store.trees, plan
+        self._store = store
+        self._trees = store.trees
+        self._plan = plan
 
     @cached_property
     def _forked(self) -> dict[str, Event]:
@@ -49,7 +51,8 @@ class Reuser:
         return settings | {"protected": created.settings.protected, "assets": created.assets, "repository": repository}
 
     def key(self, name: str, spec: Spec, tree: TreeId, kept: tuple[Kept, ...]) -> str:
-        plan, settings = self._plan, self._plan.settings
+        plan = self._plan
+        settings = self._plan.settings
         own = {key: value for key, value in to_builtins(spec).items() if key not in _SCHEDULING}
         if any(one.agent for one in spec.contenders):
             own["told"] = to_builtins([settings.definition_of_done, settings.invariants])
@@ -87,7 +90,8 @@ class Reuser:
             return None
         result = self._trees.write(tree, written)
         ended = Ended(AttemptKey(name, 0), tree=result, base=tree, output=fact.output, spawn=fact.spawn, reuse_key=key)
-        ended.kept, ended.rival = fact.kept, fact.rival
+        ended.kept = fact.kept
+        ended.rival = fact.rival
         if spec.inputs is not None:
             ended.rewritten = [path for path, entry in written.items() if entry == self._trees.file(tree, path)]
         ended.source = ev.Source(plan=event.plan_id, subplan=event.subplan, version=event.version)
@@ -96,7 +100,8 @@ class Reuser:
 
     def _replayable(self, fact: ev.SubplanCompleted | ev.SubplanReused, tree: TreeId) -> Changes | None:
         """What it wrote. With `inputs` the files around those may differ, and None says that this could matter."""
-        trees, result = self._trees, fact.tree or fact.base
+        trees = self._trees
+        result = fact.tree or fact.base
         written = {path: new for path, (_, new) in trees.diff(fact.base, result).items()}
         written |= {path: trees.file(result, path) for path in fact.rewritten or ()}
         for path, (_, now) in trees.diff(fact.base, tree).items():

@@ -18,7 +18,8 @@ def read_spawn(settings: Settings, trees: Trees, name: str, spec: Spec, ended: E
     """Turn it into subplans, or into the attempt's failure."""
     if not (ended.spawn and ended.tree and (raw := trees.objects.get(ended.spawn)).strip()):
         return
-    files, root = Files(trees, trees.split(ended.tree, None)), Path(os.devnull)
+    files = Files(trees, trees.split(ended.tree, None))
+    root = Path(os.devnull)
 
     def load(path: Path) -> Plan:
         if (inner := os.path.relpath(path, root)) not in files:
@@ -41,4 +42,5 @@ def read_spawn(settings: Settings, trees: Trees, name: str, spec: Spec, ended: E
         kind, text = Failure.of(error)
         text = secrets_of(settings, [spec], os.environ).masked(text)
         ended.spawned = ()
-        ended.failure, ended.runaway = Failure(kind, text.replace(f"{root}/", "")), isinstance(error, TooLargeError)
+        ended.failure = Failure(kind, text.replace(f"{root}/", ""))
+        ended.runaway = isinstance(error, TooLargeError)

@@ -82,8 +82,10 @@ class Expander:
     ) -> None:
         """With `lenient`, a `foreach` that matches nothing gives no subplans, and no error."""
         self._lenient = lenient
-        self._params, self._declared = params, set(params)
-        self._root, self._load = root, cache(load)
+        self._params = params
+        self._declared = set(params)
+        self._root = root
+        self._load = cache(load)
         files = cache(lambda: list(list_files()))
         self._glob = cache(lambda glob: match_glob(glob, files()))
         self._agents = agents or {}
@@ -95,7 +97,8 @@ class Expander:
     def expand(self, plan: Plan) -> list[Definition]:
         """The plan's subplans, in the plan's order."""
         self._declared |= plan.params.keys()
-        definitions, label = self._whole(plan, "", {}), source_of(plan).label
+        definitions = self._whole(plan, "", {})
+        label = source_of(plan).label
         if plan.repair and not checks_of(plan):
             raise ValidationError(f"{label}: repair: the plan has no checks, so it would never run", "add `checks`.")
         if plan.repair and any(name.startswith(f"{REPAIR}[") for name, _, _ in definitions):
@@ -104,7 +107,9 @@ class Expander:
 
     def sources(self, plan: Plan) -> list[str] | None:
         """What `expanded_again` needs of a plan that was expanded. None if no other files could change the outcome."""
-        plans, numbers, texts = [plan], dict[Path, str](), []
+        plans = [plan]
+        numbers = dict[Path, str]()
+        texts = []
         for one in plans if self._has_globs else ():  # grows as nested plans are found
             data = one.model_dump(exclude_unset=True)
             for entry in data.get("subplans", {}).values():
@@ -168,7 +173,8 @@ class Expander:
         for name in _entry_order(plan, source):
             entry = plan.subplans[name]
             earlier = [*entry.needs, *list(ends)[-1:]] if nested and plan.mode == "sequential" else entry.needs
-            needs, groups[name] = list(dict.fromkeys(end for need in earlier for end in ends[need])), []
+            needs = list(dict.fromkeys(end for need in earlier for end in ends[need]))
+            groups[name] = []
             for item in self._items(entry, f"{source}: subplans.{name}.foreach"):
                 label = prefix + name + ("" if item is None else f"[{_printable(item)}]")
                 spec = _inherit(inherited, self._spec(plan, entry, item, f"{source}: subplans.{name}"))

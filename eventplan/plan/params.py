@@ -18,14 +18,16 @@ def _as_text(value: object) -> str:
 
 def values_of(plan: Plan, given: Mapping[str, object], complete: bool = True) -> dict[str, str]:
     """Each parameter's value. Without `complete`, one that is missing is left out."""
-    label, values = source_of(plan).label, {}
+    label = source_of(plan).label
+    values = {}
     if len(set(map(param_variable, plan.params))) < len(plan.params):
         raise ValidationError(f"{label}: params: two names differ only in case, or in - and _", "rename one.")
     for name in given.keys() - plan.params.keys():
         known = f"its parameters are {', '.join(plan.params)}." if plan.params else "declare it under [params]."
         raise ValidationError(f'{label} has no parameter "{name}"', did_you_mean(name, list(plan.params)) or known)
     for name, entry in plan.params.items():
-        value, about = given.get(name, entry.default), f'the parameter "{name}"'
+        value = given.get(name, entry.default)
+        about = f'the parameter "{name}"'
         # An unset shell variable gives an empty value, which is no answer to a required parameter.
         if value is None or (value == "" and entry.default is None):
             if complete or value == "":

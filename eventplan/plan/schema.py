@@ -219,7 +219,8 @@ class SubplanEntry(WorkEntry):
 
     def rival(self, name: str) -> WorkEntry:
         """With the subplan's keys, where they suit its kind of work."""
-        own, shared = self.rivals[name], {key: getattr(self, key) for key in WorkEntry.model_fields}
+        own = self.rivals[name]
+        shared = {key: getattr(self, key) for key in WorkEntry.model_fields}
         unsuited = {"run", "call", "agent"} if own.run or own.call or own.agent else set()
         work = own if unsuited else self
         unsuited |= {"fixer", "ok_exit_codes"} if work.agent or own.fixer or own.ok_exit_codes else set()

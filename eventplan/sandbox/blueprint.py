@@ -19,7 +19,9 @@ from eventplan.vcs.snapshot import Snapshot
 from eventplan.vcs.trees import Trees, parents_of
 
 # What is ignored is copied within these limits, and so can be removed or renamed. What is larger is mounted.
-COPIED_FILES, COPIED_FOLDER_BYTES, COPIED_BYTES = 200, 32 << 20, 256 << 20
+COPIED_FILES = 200
+COPIED_FOLDER_BYTES = 32 << 20
+COPIED_BYTES = 256 << 20
 
 
 @dataclass
@@ -74,7 +76,8 @@ class Blueprint:
         def stays(path: str) -> bool:
             return (but_included and path in self.included) or gone.isdisjoint([path, *parents_of(path)])
 
-        mounted, empty = list(filter(stays, self.mounted)), list(filter(stays, self.empty_folders))
+        mounted = list(filter(stays, self.mounted))
+        empty = list(filter(stays, self.empty_folders))
         unmounted = set(self.mounted) - set(mounted)
         carried = {path: source for path, source in self.carried.items() if stays(path)}
         for path, source in self.included.items() if but_included else ():

@@ -80,7 +80,9 @@ class Boundaries:
         """The project as it is, or as a clean checkout of `ref` would be. Other resources are as they are."""
         if ref is None:
             return self._present(store)
-        commit, (now, head, committed), trees = require_commit(self.root, ref), self._present(store), store.trees
+        commit = require_commit(self.root, ref)
+        now, head, committed = self._present(store)
+        trees = store.trees
         files = trees.split(committed or self.without_edits(store, head, now), None) if head else EMPTY
         base = trees.graft(moved_to(trees, self.root, head, files, commit), RESOURCES, trees.subtree(now, RESOURCES))
         return Origin(base, commit, base)

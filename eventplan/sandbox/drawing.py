@@ -30,13 +30,16 @@ def draw_blueprints(
     """With `has_namespace` None they are for other machines, which get only what `include` names."""
     blueprints = []
     for boundary in boundaries.all:
-        root, now = boundary.root, boundaries.latest(store, boundary)
+        root = boundary.root
+        now = boundaries.latest(store, boundary)
         tree = store.trees.split(origin.base, boundary.name)
         commit, files = (None, None) if boundary.name else origin[1:]
         history = History.of(root, commit, store.trees.split(files, None) if files else None)
         blueprint = Blueprint(boundary.name, root, boundary.strategy, tree, history, is_checkout(root))
-        blueprint.checkout, blueprint.drawn_ns = now.tree, time.time_ns()
-        blueprint.times, blueprint.tooling = file_times(store.trees, tree, now), Tooling.of(root, now.paths)
+        blueprint.checkout = now.tree
+        blueprint.drawn_ns = time.time_ns()
+        blueprint.times = file_times(store.trees, tree, now)
+        blueprint.tooling = Tooling.of(root, now.paths)
         paths = list_ignored(root, now.nested, boundary.excluded)
         _sort(blueprint, paths, settings.checks if has_namespace else None)
         if has_namespace:
@@ -54,7 +57,8 @@ def draw_blueprints(
 
 
 def _sort(blueprint: Blueprint, paths: list[str], checks: list[str] | None) -> None:
-    root, tooling = blueprint.root, blueprint.tooling
+    root = blueprint.root
+    tooling = blueprint.tooling
     blueprint.folders = ignored.folders_among(root, paths)
     folders = set(blueprint.folders)
     others = (path for path in paths if folders.isdisjoint([path, *parents_of(path)]))

@@ -61,7 +61,10 @@ def copy_file(source: str, target: str) -> None:
 
 class SandboxFiles:
     def __init__(self, trees: Trees, root: str, manifest: Manifest, blueprint: Blueprint, watched: bool = True) -> None:
-        self._trees, self.root, self.manifest, self._blueprint = trees, root, manifest, blueprint
+        self._trees = trees
+        self.root = root
+        self.manifest = manifest
+        self._blueprint = blueprint
         self.index = Index(manifest.index)
         # Whether a copy of an ignored file had to make way for a file of a tree.
         self.displaced = False
@@ -134,8 +137,11 @@ class SandboxFiles:
         return survey
 
     def _scan(self) -> Survey:
-        survey, files, known_folders = Survey(), self.manifest.files, self.manifest.folders
-        seen, folders = set(), [""]
+        survey = Survey()
+        files = self.manifest.files
+        known_folders = self.manifest.folders
+        seen = set()
+        folders = [""]
         for folder in folders:
             prefix = f"{folder}/" if folder else ""
             for child in list(os.scandir(f"{self.root}/{folder}")):
@@ -163,7 +169,8 @@ class SandboxFiles:
 
     def restore(self) -> None:
         """Undo whatever was done in the folder. The tree's own files wait for `check_out`, which may want them so."""
-        survey, manifest = self.survey(), self.manifest
+        survey = self.survey()
+        manifest = self.manifest
         for path in survey.new:
             remove(f"{self.root}/{path}")
         for path in survey.gone:
@@ -184,11 +191,14 @@ class SandboxFiles:
     def settle(self) -> None:
         """The folder is as its manifest says; forget the events of our own writes."""
         self._watcher.drain()
-        self._touched, self._survey = set(), Survey()
+        self._touched = set()
+        self._survey = Survey()
 
     def check_out(self, tree: TreeId, template: "SandboxFiles | None" = None) -> None:
         """Go from the tree that the folder holds to another. Files that `template` holds are copied from it."""
-        trees, spoilt, held = self._trees, self._spoilt, self.manifest
+        trees = self._trees
+        spoilt = self._spoilt
+        held = self.manifest
         wanted = {path: new for path, (_, new) in trees.diff(held.tree, tree).items()}
         wanted |= {path: trees.file(tree, path) for path in spoilt - wanted.keys()}
         self.drop(path for path, entry in wanted.items() if entry is None)
@@ -201,7 +211,8 @@ class SandboxFiles:
             base = self._blueprint.base
             of_base = tree == base or entry == trees.file(base, path)
             self._note(path, entry, self._blueprint.times.get(path) if of_base else None)
-        held.tree, self._spoilt = tree, set()
+        held.tree = tree
+        self._spoilt = set()
 
     def _rewritten(self, path: str, entry: str, may_be_right: bool) -> bool:
         """Write over a file, if nothing would tell it from a new one. That spares freeing and finding its blocks."""
@@ -217,7 +228,8 @@ class SandboxFiles:
 
     def set_times(self) -> None:
         """Give the files of the base, which the folder holds, the times that the user's have now."""
-        given, wanted = self.manifest.times, self._blueprint.times
+        given = self.manifest.times
+        wanted = self._blueprint.times
         for path, _ in wanted.items() - given.items() if wanted != given else ():
             if entry := self._trees.file(self.manifest.tree, path):
                 self._note(path, entry, wanted[path])
@@ -299,7 +311,8 @@ class SandboxFiles:
 
     def keep_setup(self, identity: str) -> None:
         """Keep what `setup` made as extras. What it did to the tree's own files is undone."""
-        survey, manifest = self.survey(), self.manifest
+        survey = self.survey()
+        manifest = self.manifest
         made = list(survey.new | {path for path in survey.changed if path in manifest.extras})
         made = [path for path in made if not self._trees.entry(manifest.tree, path)]
         survey.new.difference_update(made)
@@ -314,6 +327,7 @@ class SandboxFiles:
                 self._watcher.add([path])
                 made += [f"{path}/{name}" for name in os.listdir(f"{self.root}/{path}")]
             else:
-                manifest.files[path], manifest.extras[path] = signature(info), ""
+                manifest.files[path] = signature(info)
+                manifest.extras[path] = ""
         self.restore()
         manifest.setup = identity

@@ -43,7 +43,8 @@ def folders_among(root: Path, ignored: list[str]) -> list[str]:
 def show(blueprint: Blueprint, ignored: list[str]) -> None:
     """What is small is copied. What is large is mounted, and so needs a namespace."""
     found = {path: dict(islice(_walk(blueprint.root, path), COPIED_FILES + 1)) for path in ignored}
-    sizes, room = {path: sum(filter(None, files.values())) for path, files in found.items()}, COPIED_BYTES
+    sizes = {path: sum(filter(None, files.values())) for path, files in found.items()}
+    room = COPIED_BYTES
     for path in sorted(found, key=sizes.__getitem__):
         files = found[path]
         is_lone = path in files and blueprint.namespace
@@ -61,7 +62,8 @@ def include(blueprint: Blueprint, ignored: list[str], patterns: list[str] | None
         patterns = listing.read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines()
     if not patterns:
         return
-    wanted, installs = matcher(patterns), {install.name for install in blueprint.installs}
+    wanted = matcher(patterns)
+    installs = {install.name for install in blueprint.installs}
     pythons = {python.inside for python in blueprint.pythons}
     for path in ignored:
         tops = {path, *parents_of(path)}
@@ -78,7 +80,8 @@ def include(blueprint: Blueprint, ignored: list[str], patterns: list[str] | None
 
 def changed_since(path: Path, moment_ns: int) -> bool:
     """Only the outermost entries are looked at. A build or an install changes some of those."""
-    folders, seen = [str(path)], 0
+    folders = [str(path)]
+    seen = 0
     if (info := lstat(path)) is None or info.st_ctime_ns > moment_ns:
         return True
     for folder in folders:

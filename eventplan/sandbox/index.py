@@ -37,13 +37,16 @@ class Index:
 
     def rows(self) -> dict[bytes, bytes]:
         if self._changes:
-            rows, grown = self._rows, not self._changes.keys() <= self._rows.keys()
+            rows = self._rows
+            grown = not self._changes.keys() <= self._rows.keys()
             for name, row in self._changes.items():
                 if row:
                     rows[name] = row
                 else:
                     rows.pop(name, None)
-            self._rows, self._changes, self._encoded = dict(sorted(rows.items())) if grown else rows, {}, None
+            self._rows = dict(sorted(rows.items())) if grown else rows
+            self._changes = {}
+            self._encoded = None
         return self._rows
 
     def encoded(self) -> bytes:

@@ -49,7 +49,8 @@ def _copied(trees: Trees, tree: TreeId, family: str) -> list[str]:
 
 def redeclared(trees: Trees, before: TreeId, after: TreeId, family: str) -> list[str]:
     """The paths in which two trees differ over what is to be installed."""
-    found, toolchains = [], of_family(family)
+    found = []
+    toolchains = of_family(family)
     diff = trees.diff(before, after)
     copied = _copied(trees, before, family) if diff else []
     for path, pair in diff.items():

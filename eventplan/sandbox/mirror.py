@@ -28,7 +28,8 @@ def _is_open_folder(info: os.stat_result | None) -> bool:
 def mirror(root: str, files: Mapping[str, bytes], folders: Iterable[str] = ()) -> None:
     """Nothing is taken on trust: a command may have done anything there."""
     missing_folders = {*folders, *(parent for path in (*files, *folders) for parent in parents_of(path))}
-    missing_files, prefixes = dict(files), [""]
+    missing_files = dict(files)
+    prefixes = [""]
     if not _is_open_folder(lstat(root)):
         remove(root)
         os.mkdir(root)

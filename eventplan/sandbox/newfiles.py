@@ -19,7 +19,9 @@ class NewFiles:
     """Asks git, from a repository that holds only the ignore rules: the subplan may have done anything to its own."""
 
     def __init__(self, folder: Path, rules: Path, excludes: str) -> None:
-        self._folder, self._rules, self._excludes = folder, rules, excludes
+        self._folder = folder
+        self._rules = rules
+        self._excludes = excludes
 
     @cached_property
     def _options(self) -> tuple[str, ...]:
@@ -76,7 +78,8 @@ class NewFiles:
         listing = os.fsencode("".join(f"./{path}\0" for path in deleted))
         command = *self._options, "check-ignore", "--no-index", "-z", "--stdin"
         forced = [path[2:] for path in split(run_git(self._folder, *command, stdin=listing, hermetic=True).stdout)]
-        names, entries = {os.path.basename(path) for path in forced}, {deleted[path] for path in forced}
+        names = {os.path.basename(path) for path in forced}
+        entries = {deleted[path] for path in forced}
         if not forced:
             return []
         return [path for path in ignored if os.path.basename(path) in names or entry_at(self._folder / path) in entries]

@@ -7,7 +7,8 @@ from functools import lru_cache
 
 Move = Callable[[str], str]
 # A path begins after a separator, a URL's scheme, or a flag such as -I.
-_BEFORE, _AFTER = r"(?:(?<![\w./~-])|(?<=//)|(?<=-[A-Za-z]))", r"""(?=$|[/:;,'"\s)])"""
+_BEFORE = r"(?:(?<![\w./~-])|(?<=//)|(?<=-[A-Za-z]))"
+_AFTER = r"""(?=$|[/:;,'"\s)])"""
 
 
 def is_under(path: str, folder: object) -> bool:

@@ -53,7 +53,10 @@ class PreparedCache:
     """One job's use of the cache. What it finds is not evicted until `holds` is closed."""
 
     def __init__(self, home: Path, project: Path, holds: ExitStack) -> None:
-        self._home, self._folder, self._project, self._holds = home, home / "prepared", project, holds
+        self._home = home
+        self._folder = home / "prepared"
+        self._project = project
+        self._holds = holds
         self.warnings: list[str] = []
 
     def ways(self, step: str) -> set[Reads]:
@@ -107,7 +110,8 @@ class PreparedCache:
             sync_all([f"{folder}/{name}" for name in files if not (folder / name).is_symlink()])
             mentions = mentioning(folder, files, made_at) if made_at else []
             names = [list(map(os.fsencode, listed)) for listed in (paths, large, mentions, warnings)]
-            project, place = os.fsencode(self._project), os.fsencode(made_at or "")
+            project = os.fsencode(self._project)
+            place = os.fsencode(made_at or "")
             marks = os.urandom(8).hex(), short_hash(ascii(sorted(files)))
             about = _About(project, names[0], names[1], place, names[2], sum(files.values()), names[3], reads, *marks)
             (entry / "about").write_bytes(msgspec.msgpack.encode(about))

@@ -109,7 +109,8 @@ class Supervisor:
     def __init__(self, marker: str, interactive: bool = False) -> None:
         self.mark(marker)
         self._interactive = interactive
-        (requests, self._requests), (self._replies, replies) = os.pipe(), os.pipe()
+        requests, self._requests = os.pipe()
+        self._replies, replies = os.pipe()
         psutil = importlib.util.find_spec("psutil")
         assert psutil is not None and psutil.origin is not None
         arguments = [supervisor.__file__, str(requests), str(replies), str(Path(psutil.origin).parents[1])]
@@ -156,7 +157,8 @@ class Supervisor:
             raise
 
     def _listen(self, command: Command) -> Exit:
-        notes, error = b"", None
+        notes = b""
+        error = None
         while message := supervisor.receive(self._replies):
             kind, payload = message
             if kind == "exit":

@@ -40,7 +40,9 @@ class Opened(set[str]):
 
 @contextmanager
 def watching(root: Path) -> Iterator[Opened]:
-    opened, done, folders = Opened(), threading.Event(), [""]
+    opened = Opened()
+    done = threading.Event()
+    folders = [""]
     for folder in folders:
         inner = (entry.name for entry in os.scandir(root / folder) if entry.is_dir(follow_symlinks=False))
         folders += [posixpath.join(folder, name) for name in inner if name != ".git"]

@@ -68,7 +68,9 @@ class History:
             return history
         head, tree, branch = now
         if commit not in (None, head) and (then := run_git(root, "rev-parse", f"{commit}^{{tree}}")).returncode == 0:
-            head, tree, branch = commit or "", then.stdout.decode().strip(), "HEAD"
+            head = commit or ""
+            tree = then.stdout.decode().strip()
+            branch = "HEAD"
         listed = git(root, "for-each-ref", "--format=%(objectname) %(refname) %(symref)").splitlines()
         refs = [row.split(b" ") for row in listed if b" refs/stash " not in row]
         return replace(
@@ -139,7 +141,8 @@ class Repositories:
     """Makes a `.git` whose HEAD is the tree that a subplan starts from, so `git diff` shows its own work alone."""
 
     def __init__(self, history: History) -> None:
-        self._history, self._config = history, _config_text(history)
+        self._history = history
+        self._config = _config_text(history)
 
     def _commit_of(self, tree: TreeId, files: dict[str, bytes]) -> str:
         if self._history.head and tree == self._history.head_files:

@@ -33,7 +33,8 @@ def is_sandbox_boundary(resource: Resource) -> bool:
 def sandbox_boundary(resource: Resource, resource_registry: Registry) -> Resource | None:
     """The nearest sandboxable ancestor, the resource itself included. Of equally near ones, the first listed."""
     _require(resource=resource, resource_registry=resource_registry)
-    queue, seen = deque([resource]), {resource.id}
+    queue = deque([resource])
+    seen = {resource.id}
     while queue:
         current = queue.popleft()
         if is_sandbox_boundary(current):

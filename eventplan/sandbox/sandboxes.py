@@ -54,9 +54,11 @@ class Sandboxes:
 
         `shared` is the machine's cache, where that is not `home`.
         """
-        self.trees, self._marker = trees, marker
+        self.trees = trees
+        self._marker = marker
         self._supplies: dict[str, Supply] = {}
-        self._commons, self._supervisors = commons, commons.supervisors if commons else Supervisors()
+        self._commons = commons
+        self._supervisors = commons.supervisors if commons else Supervisors()
         self.home = Path(home).resolve() if home else cache_folder()
         self.blueprints: list[Blueprint] = []
         self._registry: Registry = {}
@@ -104,7 +106,8 @@ class Sandboxes:
         return known[0]
 
     def use(self, blueprints: list[Blueprint], registry: Registry) -> None:
-        self.blueprints, self._registry = blueprints, registry
+        self.blueprints = blueprints
+        self._registry = registry
         self._supplies = {one.name or PROJECT: Supply(one, self.trees, self.home) for one in blueprints}
 
     def supervisor(self, interactive: bool = False) -> AbstractContextManager[Supervisor]:
@@ -166,8 +169,11 @@ class Sandboxes:
 
 class SandboxSet:
     def __init__(self, owner: Sandboxes, sandboxes: list[Sandbox], locations: dict[str, str]) -> None:
-        self._owner, self._sandboxes, self.locations = owner, sandboxes, locations
-        self.project, self.all = sandboxes[0], sandboxes
+        self._owner = owner
+        self._sandboxes = sandboxes
+        self.locations = locations
+        self.project = sandboxes[0]
+        self.all = sandboxes
         # For files that eventplan and the command pass to each other.
         self.scratch = self.project.scratch
         # All of it that a confined command may write. The rest holds what eventplan itself trusts.

@@ -23,7 +23,8 @@ from eventplan.vcs.disk import lstat, remove, signature, store_file, write_file
 from eventplan.vcs.trees import Trees, is_folder, parents_of, tree_of
 
 # In the scratch folder: the part that a confined command may write, and the file that EVENTPLAN_CHANGED names.
-OUTBOX, CHANGED = "out", "changed"
+OUTBOX = "out"
+CHANGED = "changed"
 
 RunSetup = Callable[["Sandbox"], None]
 
@@ -34,7 +35,10 @@ class Sandbox(ABC):
     def __init__(
         self, blueprint: Blueprint, trees: Trees, pooled: PoolEntry, repositories: Repositories | None
     ) -> None:
-        self.blueprint, self._trees, self._pooled, self._repositories = blueprint, trees, pooled, repositories
+        self.blueprint = blueprint
+        self._trees = trees
+        self._pooled = pooled
+        self._repositories = repositories
         self.path = pooled.folder / "files"
         self.scratch = pooled.folder / "scratch"
         self._tree = EMPTY
@@ -59,7 +63,8 @@ class Sandbox(ABC):
     def prepare(self, tree: TreeId, run_setup: RunSetup) -> None:
         """Hold exactly this tree, whatever the sandbox was used for before."""
         mirror(str(self.scratch), {CHANGED: self.list_changed(tree)}, [OUTBOX])
-        self._shown, self._private = {}, {}
+        self._shown = {}
+        self._private = {}
         self.fill(tree, run_setup)
         self._start_repository(tree)
 
@@ -170,7 +175,8 @@ class Sandbox(ABC):
         """Hand the sandbox to a command: the mounts that read the real project, then those that cover it."""
         if not self.blueprint.namespace:
             return [], []
-        root, view = self.blueprint.root, self.scratch / "ignored"
+        root = self.blueprint.root
+        view = self.scratch / "ignored"
         first: list[Mount] = [("read-only", target, source) for target, source in self._borrowed().items()]
         if self.blueprint.mounted and self._in_setup:
             first.append(self._overlay(view, self.setup_layer, root))
@@ -192,7 +198,8 @@ class Sandbox(ABC):
 
     def show(self, layers: Iterable[Layer], tree: TreeId, copied: bool = False) -> None:
         """Put the layers' paths in place of whatever is there, but for the files of `tree`. Later layers win."""
-        before, self._shown = self._shown, {path: layer for layer in layers for path in layer.paths}
+        before = self._shown
+        self._shown = {path: layer for layer in layers for path in layer.paths}
         stale = {path for path in before.keys() | self._shown.keys() if before.get(path) != self._shown.get(path)}
         for path in sorted(stale | {path for path in self._shown if not stale.isdisjoint(parents_of(path))}):
             self._private.pop(path, None)
@@ -200,7 +207,8 @@ class Sandbox(ABC):
                 self._show(path, tree, copied)
 
     def _show(self, path: str, tree: TreeId, copied: bool) -> None:
-        layer, shared = self._shown.get(path), self._trees.entry(tree, path) is not None
+        layer = self._shown.get(path)
+        shared = self._trees.entry(tree, path) is not None
         if not shared:
             remove(self.path / path)
         if layer is None:
@@ -283,12 +291,14 @@ class FolderSandbox(Sandbox):
         self._ignored_are_in = False
 
     def fill(self, tree: TreeId, run_setup: RunSetup) -> None:
-        folder, blueprint = self.folder, self.blueprint
+        folder = self.folder
+        blueprint = self.blueprint
         folder.restore()
         if folder.manifest.setup != (blueprint.setup and blueprint.setup_identity):
             folder.drop(folder.manifest.extras)
             remove(self.setup_layer)
-            folder.manifest.setup, self._ignored_are_in = None, False
+            folder.manifest.setup = None
+            self._ignored_are_in = False
         if folder.displaced or not self._ignored_are_in:
             self._add_ignored_and_set_up(run_setup)
         folder.check_out(tree, self._template)
@@ -303,12 +313,14 @@ class FolderSandbox(Sandbox):
         folder.settle()
 
     def _add_ignored_and_set_up(self, run_setup: RunSetup) -> None:
-        folder, blueprint = self.folder, self.blueprint
+        folder = self.folder
+        blueprint = self.blueprint
         folder.check_out(blueprint.base, self._template)
         folder.set_times()
         for path, source in blueprint.carried.items():
             folder.carry(path, source)
-        self._ignored_are_in, folder.displaced = True, False
+        self._ignored_are_in = True
+        folder.displaced = False
         if blueprint.setup and folder.manifest.setup is None:
             for path in blueprint.mounted:
                 if (blueprint.root / path).is_dir() and folder.is_free(path):
@@ -341,7 +353,8 @@ class FolderSandbox(Sandbox):
         return "bind", str(self.blueprint.root), str(self.path)
 
     def _changed_tree(self) -> TreeId:
-        survey, extras = self.folder.survey(), self.folder.manifest.extras
+        survey = self.folder.survey()
+        extras = self.folder.manifest.extras
         changes: Changes = dict.fromkeys(survey.gone - extras.keys())
         changes |= {path: self._store(path) for path in survey.changed - extras.keys()}
         # A file that `setup` made, or a copy of an ignored one, counts if it was rewritten and is not ignored now.
@@ -355,7 +368,8 @@ class FolderSandbox(Sandbox):
         return self.folder.written()
 
     def _differs(self, path: str, source: str) -> bool:
-        ours, theirs = lstat(f"{self.path}/{path}"), lstat(source)
+        ours = lstat(f"{self.path}/{path}")
+        theirs = lstat(source)
         return not (ours and theirs) or (ours.st_mtime_ns, ours.st_size) != (theirs.st_mtime_ns, theirs.st_size)
 
     def close(self) -> None:
@@ -426,7 +440,8 @@ class OverlaySandbox(Sandbox):
 
     def _write_difference(self, old: TreeId, new: TreeId, folder: str) -> None:
         os.mkdir(folder)
-        before, after = self._trees.entries(old), self._trees.entries(new)
+        before = self._trees.entries(old)
+        after = self._trees.entries(new)
         for name in {name for name, _ in before.items() ^ after.items()}:
             if (entry := after.get(name)) is None:
                 os.mknod(f"{folder}/{name}", stat.S_IFCHR, 0)  # a whiteout
@@ -456,7 +471,9 @@ class OverlaySandbox(Sandbox):
         return (path for name in os.listdir(self.path) if name != ".git" for path in files_under(self.path, name))
 
     def _read_upper(self, prefix: str, changes: Changes, new: list[str]) -> None:
-        trees, base, lower = self._trees, self.blueprint.base, self._lower.folder.manifest
+        trees = self._trees
+        base = self.blueprint.base
+        lower = self._lower.folder.manifest
         if not os.access(self.path / prefix, os.R_OK | os.W_OK | os.X_OK):
             os.chmod(self.path / prefix, 0o755)
         for child in list(os.scandir(self.path / prefix)):

@@ -23,19 +23,32 @@ if TYPE_CHECKING:
 GRACE_SECONDS = 2.0
 MARKER = "EVENTPLAN_RUNNER"
 NOTES_DESCRIPTOR = 3
-_NO_SANDBOX, _NO_FOLDER, _NO_PROGRAM = 125, 126, 127
+_NO_SANDBOX = 125
+_NO_FOLDER = 126
+_NO_PROGRAM = 127
 # In characters. It must fit in a pipe that no one is reading yet.
 _MAX_NOTE = 1000
 _RESET_SIGNALS = signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP
-_CLONE_NEWNS, _CLONE_NEWUSER, _PR_SET_CHILD_SUBREAPER = 0x20000, 0x10000000, 36
-_CLONE_NEWNET, _PR_SET_NO_NEW_PRIVS, _SIOCSIFFLAGS, _IFF_UP = 0x40000000, 38, 0x8914, 1
-_LANDLOCK_CREATE, _LANDLOCK_ADD, _LANDLOCK_RESTRICT = 444, 445, 446
+_CLONE_NEWNS = 0x20000
+_CLONE_NEWUSER = 0x10000000
+_PR_SET_CHILD_SUBREAPER = 36
+_CLONE_NEWNET = 0x40000000
+_PR_SET_NO_NEW_PRIVS = 38
+_SIOCSIFFLAGS = 0x8914
+_IFF_UP = 1
+_LANDLOCK_CREATE = 444
+_LANDLOCK_ADD = 445
+_LANDLOCK_RESTRICT = 446
 # Landlock's rights: to write and truncate a file; and with those, to make, remove, link and rename.
 _TO_A_FILE = 1 << 1 | 1 << 14
 _TO_A_FOLDER = _TO_A_FILE | 0b11_1111_1111 << 4
 # Programs take these for granted.
 _DEVICES = "/dev/null", "/dev/zero", "/dev/full", "/dev/tty", "/dev/ptmx", "/dev/pts"
-_RDONLY, _REMOUNT, _BIND, _REC, _SLAVE = 1, 32, 4096, 16384, 1 << 19
+_RDONLY = 1
+_REMOUNT = 32
+_BIND = 4096
+_REC = 16384
+_SLAVE = 1 << 19
 
 
 def send(descriptor: int, *message: object) -> None:
@@ -108,7 +121,8 @@ def _mount(libc: ctypes.CDLL, source: str, target: str, kind: bytes | None, flag
 
 
 def _as_own_user(libc: ctypes.CDLL, flags: int, what: str) -> None:
-    user, group = os.geteuid(), os.getegid()
+    user = os.geteuid()
+    group = os.getegid()
     _check(libc.unshare(_CLONE_NEWUSER | flags), f"cannot make {what}")
     # The user keeps their own id. The right to mount does not pass to a command.
     for name, text in ("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1"):
@@ -131,7 +145,8 @@ def _write_only_in(libc: ctypes.CDLL, paths: "tuple[str, ...]") -> None:
     for path in (*paths, *filter(os.path.exists, _DEVICES)):
         if not os.path.exists(path):
             os.makedirs(path, exist_ok=True)
-        rights, place = _TO_A_FOLDER if os.path.isdir(path) else _TO_A_FILE, os.open(path, os.O_PATH)
+        rights = _TO_A_FOLDER if os.path.isdir(path) else _TO_A_FILE
+        place = os.open(path, os.O_PATH)
         rule = rights.to_bytes(8, sys.byteorder) + place.to_bytes(4, sys.byteorder)
         _check(libc.syscall(_LANDLOCK_ADD, rules, 1, rule, 0), f"cannot let {path} be written")
     _check(libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0))), "cannot give up privileges")
@@ -242,7 +257,8 @@ def _become(libc: ctypes.CDLL, request: "dict[str, Any]", copies: "list[tuple[in
 
 def _spawn(libc: ctypes.CDLL, request: "dict[str, Any]", output: int, notes: int) -> int:
     copies = [(output, 1), (output, 2)] * (not request["interactive"]) + [(notes, NOTES_DESCRIPTOR)] * request["notes"]
-    argv, confined = request["argv"], request["loopback"] or request["writable"] is not None
+    argv = request["argv"]
+    confined = request["loopback"] or request["writable"] is not None
     if sys.platform == "linux" and "/" in argv[0] and not (confined or request["interactive"]):
         actions = [(os.POSIX_SPAWN_DUP2, *copy) for copy in copies]
         return os.posix_spawn(
@@ -263,7 +279,8 @@ def _readable(descriptors: list[int], seconds: float | None) -> list[int]:
 
 class _Supervisor:
     def __init__(self, requests: int, replies: int) -> None:
-        self._requests, self._replies = requests, replies
+        self._requests = requests
+        self._replies = replies
         self._libc = ctypes.CDLL(None, use_errno=True)
         self._adopts = sys.platform == "linux" and self._libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
         self._namespaces = _Namespaces(self._libc)
@@ -279,7 +296,8 @@ class _Supervisor:
                 self._run(message[1])
 
     def _run(self, request: "dict[str, Any]") -> None:
-        (output, child_output), (notes, child_notes) = os.pipe(), os.pipe()
+        output, child_output = os.pipe()
+        notes, child_notes = os.pipe()
         child, code = self._start(request, child_output, child_notes)
         os.close(child_output)
         os.close(child_notes)

@@ -20,14 +20,16 @@ from eventplan.vcs.trees import Trees
 class Supply:
     def __init__(self, blueprint: Blueprint, trees: Trees, home: Path) -> None:
         assert trees.objects.repository is not None
-        self.blueprint, self._trees = blueprint, trees
+        self.blueprint = blueprint
+        self._trees = trees
         self._idle: list[Sandbox] = []
         # Clones share one pool, or a campaign would leave idle copies of every repository.
         boundary = blueprint.root.parent if blueprint.root.parent.name == "clones" else blueprint.root
         self._pool = Pool(home, trees.objects.repository.parent, boundary)
         self._repositories = Repositories(blueprint.history) if blueprint.is_checkout else None
         self._shared: FolderSandbox | None = None
-        self._mutex, self._changed = threading.Lock(), threading.Condition()
+        self._mutex = threading.Lock()
+        self._changed = threading.Condition()
         # The thread that is filling a folder for its first use.
         self._filler: int | None = None
 
@@ -94,7 +96,8 @@ class Supply:
 
     def drain(self) -> list[Sandbox]:
         sandboxes = [*self._idle, *([self._shared] if self._shared else [])]
-        self._idle, self._shared = [], None
+        self._idle = []
+        self._shared = None
         return sandboxes
 
 

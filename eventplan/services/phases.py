@@ -83,7 +83,8 @@ class PlanExecutor:
         if lifecycle is None:
             raise ValidationError("the lifecycle service cannot be None")
         self._store, self._sandbox_root = lifecycle._store, sandbox_root  # noqa: SLF001
-        self._strategize_actor, self._execute_actor = strategize_actor, execute_actor
+        self._strategize_actor = strategize_actor
+        self._execute_actor = execute_actor
 
     def run_strategize(self, plan_id: str, on_event: OnEvent | None = None) -> StrategizeResult:
         actor = self._strategize_actor
@@ -98,7 +99,8 @@ class PlanExecutor:
 
         Where an execute actor has failed, calling this again retries it.
         """
-        store, actor = self._store, self._execute_actor
+        store = self._store
+        actor = self._execute_actor
         plan = store.load(plan_id := _find(store, plan_id))
         act = partial(self._act, actor, plan_id) if actor else None
         means = Means(workers=lambda boundaries: LocalWorkers(boundaries(), self._sandbox_root, act=act))
@@ -117,7 +119,8 @@ class PlanExecutor:
         return convert(json.loads(encode(calls)), list[Record])
 
     def _result(self, plan: PlanState) -> ExecuteResult:
-        status, hint = plan_status(plan), f"run `{way_on(plan)}`."
+        status = plan_status(plan)
+        hint = f"run `{way_on(plan)}`."
         if status.conflicts:
             raise MergeConflictError(f"plan {status.id} has conflicts", hint, status.conflicts)
         if not plan.has_passed:

@@ -68,7 +68,8 @@ class SandboxManager:
 
     def get_or_create(self, plan_id: str, resource: Resource, resource_registry: Registry) -> Sandbox:
         """The sandbox of the resource's boundary. Calls with one `plan_id` share it until `release`."""
-        boundary, held = self._boundary(plan_id, resource, resource_registry), self._held[plan_id]
+        boundary = self._boundary(plan_id, resource, resource_registry)
+        held = self._held[plan_id]
         if boundary.id not in held:
             held[boundary.id] = self._factory.create(boundary)
         return held[boundary.id]

@@ -72,7 +72,8 @@ class SubplanMergeService:
         if not outputs:
             raise ValidationError("outputs cannot be empty")
         trees = Trees(Objects(None))
-        base, patches = trees.write(EMPTY, store_files(trees, EMPTY, base_files)), []
+        base = trees.write(EMPTY, store_files(trees, EMPTY, base_files))
+        patches = []
         for output in outputs.values():
             sides = (
                 (path, trees.file(base, path), new) for path, new in store_files(trees, base, output.files).items()
@@ -81,7 +82,8 @@ class SubplanMergeService:
         merger = Merger(trees, work.MergeStrategy(self._strategy))
         tree, merges, _ = merger.evaluate(Candidate(base, patches), past_conflicts=True)
         written = [(name, merge.changes) for name, merge in zip(outputs, merges, strict=True)]
-        conflicts, discarded = [], []
+        conflicts = []
+        discarded = []
         for index, merge in enumerate(merges):
             if merge.conflicts or merge.discarded:
                 conflicts += attribute(merge.conflicts, written[:index], written[index][0])
@@ -99,7 +101,9 @@ class SubplanExecutionService:
             raise ValidationError(f"config cannot be {config!r}", "pass a SubplanConfig.")
         if not callable(executor):
             raise ValidationError(f"executor cannot be {executor!r}", "pass a function that takes a SubplanStatus.")
-        self._config, self._executor, self._log = config, executor, log
+        self._config = config
+        self._executor = executor
+        self._log = log
         self._merge_service = SubplanMergeService(config.merge)
 
     @property
@@ -127,7 +131,8 @@ class SubplanExecutionService:
         if plan_id is not None:
             check_name(plan_id)
         store = Store(log_of(self._log) if self._log else Log())
-        trees, plan_id = store.trees, plan_id or new_plan_id()
+        trees = store.trees
+        plan_id = plan_id or new_plan_id()
         with store.using_objects():
             base = trees.write(EMPTY, store_files(trees, EMPTY, base_files or {}))
             settings = settings_of(Plan(**self._config.model_dump(include=set(SubplanConfig.model_fields))))

@@ -35,7 +35,9 @@ def write_archive(store: Store, streams: dict[str, int], manifest: Record, withh
     rows = [row for stream, version in streams.items() for row in store.log.rows(stream) if row[2] <= version]
     freed = set(filter(store.is_collected, streams))
     facts = (fact_of(to_event(row)) for row in rows if row[1] not in freed)
-    objects, seen, left_out = store.trees.objects, set[str](), []
+    objects = store.trees.objects
+    seen = set[str]()
+    left_out = []
     with private_file(target) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr("manifest.json", json.dumps({"format": FORMAT_VERSION, **manifest}))
         archive.writestr("events.jsonl", "".join(f"{json.dumps(row[1:])}\n" for row in rows), zipfile.ZIP_DEFLATED)
@@ -89,7 +91,9 @@ def _unpack(archive: zipfile.ZipFile, store: Store, streams: set[str]) -> None:
     if _WITHHELD in archive.namelist():
         with archive.open(_WITHHELD) as listing:
             store.note_withheld(re.findall("[0-9a-f]{40}", listing.read(MAX_PIECE_BYTES).decode()))
-    batch, size, counts = [], 0, {EMPTY: 0}
+    batch = []
+    size = 0
+    counts = {EMPTY: 0}
     for row in _rows(archive):
         if row[1] not in streams:
             raise StoreError("its events are not those of its plan")
@@ -101,7 +105,8 @@ def _unpack(archive: zipfile.ZipFile, store: Store, streams: set[str]) -> None:
                 _count_files(store.trees, TreeId(name), counts)
         if (size := size + len(row[7]) + 200) > CHUNK_BYTES:
             store.log.append(batch)
-            batch, size = [], 0
+            batch = []
+            size = 0
     if batch:
         store.log.append(batch)
 

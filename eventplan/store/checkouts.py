@@ -15,7 +15,8 @@ class Checkout:
     """A git checkout is known by a token in its own git folder, so it keeps its plans when it is moved."""
 
     def __init__(self, root: Path, store: Path) -> None:
-        self.root, self._store = root, store
+        self.root = root
+        self._store = store
 
     def token(self) -> str | None:
         """None for a checkout in which no plan was ever made."""

@@ -21,7 +21,8 @@ from eventplan.store import projections
 from eventplan.store.database import connect, store_error, transaction
 
 Row = tuple[Any, ...]
-_PAGE_ROWS, _INSERT_ROWS = 2000, 64
+_PAGE_ROWS = 2000
+_INSERT_ROWS = 64
 _PROJECTED = {kind for projection in projections.BUILT_IN for kind in projection.types}
 _COLUMNS = "position, plan_id, version, type, subplan, at, cause, data, hash"
 _decode = msgspec.json.Decoder().decode

@@ -28,7 +28,8 @@ class OutputFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         # Past the head, output goes to two files by turns, which between them always hold the last KEPT_BYTES.
-        self._tail, self._older = path.with_suffix(".tail"), path.with_suffix(".older")
+        self._tail = path.with_suffix(".tail")
+        self._older = path.with_suffix(".older")
         self._file: IO[bytes] | None = None
         self._total = 0
 

@@ -20,7 +20,8 @@ def in_the_environment(plan: PlanState) -> Secrets:
 def known_secrets(store: Store, plan: PlanState) -> Secrets:
     """With the values of its variables that were ever written into a file which the store still has."""
     names = secret_names(plan.settings, (sub.spec for sub in plan.subplans.values()))
-    secrets, objects = in_the_environment(plan), store.trees.objects
+    secrets = in_the_environment(plan)
+    objects = store.trees.objects
     for blob, name, start, size in store.log.query("SELECT object, name, start, size FROM secrets"):
         if name in names and blob in objects:
             with objects.spool(blob) as file:
@@ -48,7 +49,8 @@ def note_secrets(store: Store, secrets: Secrets, job: Revision, ended: Ended) ->
     diff = store.trees.diff(*job)
     if name := secrets.named_in([path for path, (old, _) in diff.items() if old is None]):
         ended.failure = Failure.because(FailureKind.INVALID, f"it made a file whose name holds the value of {name}")
-        ended.tree, ended.kept = job.base, None
+        ended.tree = job.base
+        ended.kept = None
         return
     for path, sighting in added_secrets(store.trees, secrets, diff):
         store.log.query("INSERT OR IGNORE INTO secrets VALUES (?, ?, ?, ?)", (hash_of(diff[path][1] or ""), *sighting))

@@ -97,7 +97,8 @@ class Store:
 
     def used_from(self, root: Path) -> "Store":
         other = Store(self.log, root)
-        other.trees, other.seen = self.trees, self.seen
+        other.trees = self.trees
+        other.seen = self.seen
         return other
 
     def act_only_on(self, versions: dict[str, int]) -> None:
@@ -132,7 +133,8 @@ class Store:
         where = "WHERE instr(p.folder, ?) IS NOT 1 ORDER BY position DESC LIMIT ?"
         sql = f"SELECT id, name, state, created_at, {_ORIGINS} FROM {_PLANS} {where}"
         values = [outside and bytes(outside), limit or -1]
-        summaries, is_here = [], cache(self._is_here)
+        summaries = []
+        is_here = cache(self._is_here)
         for plan_id, name, both, created_at, token, folder in self.log.projected(sql, values):
             phase, _, state = str(both).partition(".")
             summaries.append(PlanSummary(plan_id, name, phase, state, created_at, self.is_live(plan_id)))
@@ -222,7 +224,8 @@ class Store:
                 raise BrokenHistoryError(event, f"event {version + 1} is missing before it")
             if link(head, event, event.text) != event.hash:
                 raise BrokenHistoryError(event, "its hash does not match")
-            version, head = event.version, event.hash
+            version = event.version
+            head = event.hash
             yield event
 
     def replay(
@@ -354,7 +357,8 @@ class Store:
         cancel = "cancel" if noun == "plan" else f"{noun} cancel {plan_id}"
         busy = PlanError(f"{noun} {plan_id} is being run by another process", f"wait, or run `eventplan {cancel}`.")
         if self.folder is None:
-            driven, token = self.log.memory.setdefault("driven", {}), object()
+            driven = self.log.memory.setdefault("driven", {})
+            token = object()
             if driven.setdefault(plan_id, token) is not token:
                 raise busy
             try:

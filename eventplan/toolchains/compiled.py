@@ -37,7 +37,8 @@ def go(folder: Folder) -> Recipe:
     """`./...` stops at the edge of a module, so each module has a check of its own."""
     modules = [""] * folder.has("go.mod") + [one for one in folder.holding("go.mod") if not is_aside(f"{one}/")]
     used = {posixpath.normpath(word.strip('"')) for word in folder.text("go.work").split()}
-    checks, downloads = [], []
+    checks = []
+    downloads = []
     for module in modules:
         alone = "GOWORK=off " * (folder.has("go.work") and (module or ".") not in used)
         checks.append(within(module, f"{alone}go test ./..."))

@@ -24,7 +24,8 @@ def _has_tests(folder: Folder, member: str) -> bool:
 
 def _local(folder: Folder, members: list[str], copies: bool) -> list[str]:
     """With `copies`, a `file:` dependency is copied, and not linked to."""
-    found, packages = [], ["", *members]
+    found = []
+    packages = ["", *members]
     for member in packages:  # grows as path dependencies are found
         package = _package(folder, member)
         scripts = [script for name, script in table_in(package, "scripts").items() if name in INSTALL_SCRIPTS]
@@ -66,7 +67,8 @@ def _members(folder: Folder) -> list[str]:
 
 
 def npm(folder: Folder) -> Recipe:
-    members, locked = _members(folder), folder.has("package-lock.json") or folder.has("npm-shrinkwrap.json")
+    members = _members(folder)
+    locked = folder.has("package-lock.json") or folder.has("npm-shrinkwrap.json")
     install = "npm ci" if locked else "npm install --no-package-lock"
     copies = bool(re.search(r"install-links\s*=\s*true", folder.text(".npmrc")))
     return Recipe(install, _checks(folder, members, "npm"), _local(folder, members, copies))

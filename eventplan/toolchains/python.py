@@ -42,7 +42,8 @@ def _unittest_runs(folder: Folder, tests: list[str]) -> Iterator[str]:
     for path in tests:
         top = start = posixpath.dirname(path)
         while top and folder.has(f"{top}/__init__.py"):
-            start, top = top, posixpath.dirname(top)
+            start = top
+            top = posixpath.dirname(top)
         pattern = "test*.py" if fnmatchcase(posixpath.basename(path), "test*.py") else "*_test.py"
         starts.add((start or ".", top or ".", pattern))
     for start, top, pattern in sorted(starts):
@@ -52,7 +53,8 @@ def _unittest_runs(folder: Folder, tests: list[str]) -> Iterator[str]:
 def _checks(folder: Folder, members: list[str], has_pytest: bool) -> tuple[list[str], bool]:
     """Each project's own tests, and whether pytest must be added for them."""
     nested = [*folder.holding("pyproject.toml"), *folder.holding("setup.py")]
-    checks, lacks_pytest = [], False
+    checks = []
+    lacks_pytest = False
     for member in ("", *members):
         inner = [path.removeprefix(f"{member}/") for path in nested if not member or path.startswith(f"{member}/")]
         place = Folder(folder.files, folder.whole(member).removesuffix(".") if member else folder.path)
@@ -124,7 +126,8 @@ def poetry(folder: Folder) -> Recipe:
 
 
 def _requirements(folder: Folder) -> list[str]:
-    plain, for_tests = [], []
+    plain = []
+    for_tests = []
     for path in folder.names:
         if not re.fullmatch(r"(requirements/[^/]+|[^/]*requirements[^/]*|tests?/requirements)\.txt", path):
             continue
@@ -137,7 +140,8 @@ def _requirements(folder: Folder) -> list[str]:
 
 
 def pip(folder: Folder) -> Recipe:
-    project, files = folder.data("pyproject.toml"), _requirements(folder)
+    project = folder.data("pyproject.toml")
+    files = _requirements(folder)
     wanted = _flags("-r", files)
     extras = table_in(project, "project", "optional-dependencies")
     groups = table_in(project, "dependency-groups")

@@ -5,7 +5,8 @@ from dataclasses import replace
 from eventplan.toolchains import compiled, node, python
 from eventplan.toolchains.base import Toolchain
 
-PYTHON, NODE = "python", "node"
+PYTHON = "python"
+NODE = "node"
 
 _PYTHON = Toolchain(
     name="pip",

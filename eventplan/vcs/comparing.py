@@ -51,7 +51,8 @@ class Comparer:
         return self._known[pair]
 
     def learn(self, pairs: Iterable[Pair]) -> None:
-        trees, asked = self._trees, []
+        trees = self._trees
+        asked = []
         for pair in dict.fromkeys(pair for pair in pairs if pair not in self._known):
             if len({entry and hash_of(entry) for entry in pair}) == 1:
                 self._known[pair] = []

@@ -23,7 +23,8 @@ from eventplan.vcs.syncing import sync_all
 
 CHUNK_BYTES = 1 << 20
 _HELD_BYTES = 64 << 20
-_FEW_OBJECTS, _MANY_PACKS = 16, 12
+_FEW_OBJECTS = 16
+_MANY_PACKS = 12
 _NAME = re.compile("[0-9a-f]{40}")
 
 
@@ -49,7 +50,8 @@ class Objects:
         return f"{self._folder}/{name[:2]}/{name[2:]}"
 
     def _list_packs(self) -> dict[str, Pack]:
-        known, packs = self._packs or {}, {}
+        known = self._packs or {}
+        packs = {}
         with suppress(FileNotFoundError):
             for stem in [name[:-4] for name in os.listdir(f"{self._folder}/pack") if name.endswith(".idx")]:
                 with suppress(FileNotFoundError):
@@ -128,7 +130,8 @@ class Objects:
         if size <= 8 * CHUNK_BYTES or self.repository is None:
             return self.put("blob", file.read())
         header = b"blob %d\0" % size
-        digest, packer = sha1(header, usedforsecurity=False), zlib.compressobj(1)
+        digest = sha1(header, usedforsecurity=False)
+        packer = zlib.compressobj(1)
         with self._draft() as draft:
             draft.write(packer.compress(header))
             while chunk := file.read(CHUNK_BYTES):
@@ -146,7 +149,8 @@ class Objects:
         if not self._held or self.repository is None:
             return
         with self._flushing:
-            held, self._held_bytes = dict(self._held), 0
+            held = dict(self._held)
+            self._held_bytes = 0
             entries = {bytes.fromhex(name): one for name, one in held.items() if isinstance(one, Entry)}
             try:
                 # Each pack slows every look-up until they are joined, so each further one must be more worth it.
@@ -171,7 +175,8 @@ class Objects:
             self._install(drafts)
 
     def _write_pack(self, names: list[bytes], entry_of: Callable[[bytes], Entry]) -> None:
-        stem, drafts = f"{self._folder}/pack/pack-{os.urandom(20).hex()}", dict[str, str]()
+        stem = f"{self._folder}/pack/pack-{os.urandom(20).hex()}"
+        drafts = dict[str, str]()
         with _removed_on_failure(drafts.values()):
             with self._draft() as pack, self._draft() as index:
                 drafts |= {f"{stem}.pack": pack.name, f"{stem}.idx": index.name}
@@ -294,7 +299,9 @@ def _removed_on_failure(drafts: Iterable[str]) -> Iterator[None]:
 
 
 def _inflate(name: str, packed: Iterable[bytes]) -> Iterator[bytes]:
-    digest, unpacker, in_header = sha1(usedforsecurity=False), zlib.decompressobj(), True
+    digest = sha1(usedforsecurity=False)
+    unpacker = zlib.decompressobj()
+    in_header = True
     try:
         for piece in packed:
             if unpacker.eof:

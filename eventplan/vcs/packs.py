@@ -27,7 +27,8 @@ class Entry(bytes):
 
     @classmethod
     def of(cls, kind: str, data: bytes) -> Self:
-        size, header = len(data) >> 4, [_KINDS[kind] << 4 | len(data) & 15]
+        size = len(data) >> 4
+        header = [_KINDS[kind] << 4 | len(data) & 15]
         while size:
             header[-1] |= 0x80
             header.append(size & 0x7F)
@@ -39,12 +40,14 @@ class Entry(bytes):
         """As a file of its own holds it. The header goes in front as a stored block, so nothing is compressed again."""
         if len(self) < 9:
             return b""
-        size, at = self[0] & 15, 1
+        size = self[0] & 15
+        at = 1
         while self[at - 1] & 0x80 and at < 8:
             size |= (self[at] & 0x7F) << (7 * at - 3)
             at += 1
         header = b"%s %d\0" % (_KIND_NAMES.get(self[0] >> 4 & 7, b""), size)
-        (high, low), (then_high, then_low) = divmod(zlib.adler32(header), 1 << 16), struct.unpack(">HH", self[-4:])
+        high, low = divmod(zlib.adler32(header), 1 << 16)
+        then_high, then_low = struct.unpack(">HH", self[-4:])
         checksum = (high + then_high + size * (low - 1)) % _ADLER_MODULUS, (low + then_low - 1) % _ADLER_MODULUS
         block = struct.pack("<BHH", 0, len(header), ~len(header) & 0xFFFF) + header
         return b"".join((self[at : at + 2], block, self[at + 2 : -4], struct.pack(">HH", *checksum)))
@@ -53,7 +56,8 @@ class Entry(bytes):
 class Pack:
     def __init__(self, stem: str) -> None:
         """`stem` is its path, less the suffix. One whose index is damaged holds nothing."""
-        self.path, self.index_path = f"{stem}.pack", f"{stem}.idx"
+        self.path = f"{stem}.pack"
+        self.index_path = f"{stem}.idx"
         with open(self.index_path, "rb") as file:
             self._index = index = file.read()
         self.is_sound = sha1(index[:-20], usedforsecurity=False).digest() == index[-20:]
@@ -62,7 +66,8 @@ class Pack:
 
     def find(self, name: bytes) -> int | None:
         """The object's number."""
-        at, end = _NAMES_AT + 20 * self._before[name[0]], _NAMES_AT + 20 * self._before[name[0] + 1]
+        at = _NAMES_AT + 20 * self._before[name[0]]
+        end = _NAMES_AT + 20 * self._before[name[0] + 1]
         while (at := self._index.find(name, at, end)) >= 0:
             if (at - _NAMES_AT) % 20 == 0:
                 return (at - _NAMES_AT) // 20
@@ -77,7 +82,8 @@ class Pack:
         return range(start, end if number + 1 < self._count else self.size - 20)
 
     def read(self, number: int) -> Entry:
-        span, descriptor = self.span(number), os.open(self.path, os.O_RDONLY)
+        span = self.span(number)
+        descriptor = os.open(self.path, os.O_RDONLY)
         try:
             return Entry(os.pread(descriptor, len(span), span.start))
         finally:
@@ -92,7 +98,8 @@ class Pack:
 def write_pack(pack: IO[bytes], index: IO[bytes], names: list[bytes], entry_of: Callable[[bytes], Entry]) -> None:
     names = sorted(names)
     digest = sha1(header := b"PACK" + struct.pack(">II", 2, len(names)), usedforsecurity=False)
-    offsets, checksums = [pack.write(header)], []
+    offsets = [pack.write(header)]
+    checksums = []
     for entry in map(entry_of, names):
         digest.update(entry)
         checksums.append(zlib.crc32(entry))

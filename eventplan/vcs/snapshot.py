@@ -25,7 +25,8 @@ from eventplan.vcs.trees import Trees, parents_of
 # A plain folder seldom has a .gitignore, and two subplans that import one module would collide on its bytecode.
 PLAIN_EXCLUDES = "__pycache__/\n"
 # Signatures for a listed file that is not there, and for one that must be read again whatever its stat data.
-_ABSENT, _RACY = 0, 1
+_ABSENT = 0
+_RACY = 1
 _Seen = dict[str, tuple[int, int]]
 
 
@@ -54,7 +55,8 @@ def _is_nested(root: Path, path: str) -> bool:
 
 def list_files(root: Path, excluded: Sequence[str] = ()) -> list[str]:
     """Every file that a snapshot would hold, those of submodules and nested repositories too."""
-    found, absent = [], set()
+    found = []
+    absent = set()
     for path in without(split(_ls_files(root, "--cached", "--others")), excluded):
         path = path.rstrip("/")
         if (info := lstat(f"{root}/{path}")) and not stat.S_ISDIR(info.st_mode):
@@ -93,7 +95,10 @@ class Snapshots:
     """Takes snapshots of one folder, reading only the files whose stat data changed since the last one."""
 
     def __init__(self, trees: Trees, root: Path, memo: Path, excluded: Sequence[str] = ()) -> None:
-        self._trees, self._root, self._memo, self._excluded = trees, root, memo, excluded
+        self._trees = trees
+        self._root = root
+        self._memo = memo
+        self._excluded = excluded
 
     def _load(self) -> Snapshot:
         try:
@@ -159,14 +164,16 @@ class Snapshots:
 
     def _read(self, listed: list[str], known: _Seen, since: int) -> tuple[Changes, _Seen, list[str]]:
         changes: Changes = {}
-        seen, nested = {}, []
+        seen = {}
+        nested = []
         is_link = cache(lambda folder: os.path.islink(f"{self._root}/{folder}"))
         for path in listed:  # grows as nested repositories are found
             if path in known:
                 seen[path] = known[path]
                 continue
             path = path.rstrip("/")
-            changes[path], seen[path] = None, (_ABSENT, 0)
+            changes[path] = None
+            seen[path] = (_ABSENT, 0)
             if (info := lstat(f"{self._root}/{path}")) is None:
                 continue
             seen[path] = _RACY if is_racy(info.st_ctime_ns, since) else signature(info), info.st_mtime_ns

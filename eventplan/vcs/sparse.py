@@ -25,7 +25,8 @@ def left_out(root: Path, absent: Collection[str]) -> dict[str, str]:
 
 def with_left_out(trees: Trees, root: Path, tree: TreeId, rows: dict[str, str], memo: Path) -> TreeId:
     """`memo` spares checking out what was checked out before."""
-    known, before = dict[str, str](), EMPTY
+    known = dict[str, str]()
+    before = EMPTY
     with suppress(OSError, ValueError, EOFError, TypeError):
         remembered, last = marshal.loads(memo.read_bytes())
         known, before = (remembered, last) if last in trees.objects else (known, before)

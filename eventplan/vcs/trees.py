@@ -13,7 +13,10 @@ from eventplan.domain.errors import StoreError, ValidationError
 from eventplan.domain.ids import EMPTY, Changes, Diff, TreeId
 from eventplan.vcs.objects import Objects
 
-FILE, EXECUTABLE, LINK, FOLDER = "100644", "100755", "120000", "40000"
+FILE = "100644"
+EXECUTABLE = "100755"
+LINK = "120000"
+FOLDER = "40000"
 MAX_FOLDER_DEPTH = 256
 # Past this a file is never read whole: git needs several times its size in memory to compare it.
 MAX_TEXT_BYTES = 100 << 20
@@ -106,7 +109,8 @@ class _Listings(dict[TreeId, _Listing]):
     """The folders that were used lately. It is bounded by their rows, since one folder may have thousands."""
 
     def __init__(self, objects: Objects) -> None:
-        self._objects, self._rows = objects, 0
+        self._objects = objects
+        self._rows = 0
         self._older: dict[TreeId, _Listing] = {}
 
     def __missing__(self, tree: TreeId) -> _Listing:
@@ -114,7 +118,8 @@ class _Listings(dict[TreeId, _Listing]):
 
     def keep(self, tree: TreeId, listing: _Listing) -> _Listing:
         if self._rows > 4 * _ROWS_KEPT and len(self) > 8:
-            self._older, self._rows = dict(self), 0
+            self._older = dict(self)
+            self._rows = 0
             self.clear()
         self[tree] = listing
         self._rows += len(listing) + 4
@@ -175,7 +180,8 @@ class Trees:
         found: Diff = {}
         if old == new:
             return found
-        before, after = self.entries(old), self.entries(new)
+        before = self.entries(old)
+        after = self.entries(new)
         for name in sorted({name for name, _ in before.items() ^ after.items()}):
             pair = before.get(name), after.get(name)
             if not (is_folder(pair[0]) or is_folder(pair[1])):
@@ -269,7 +275,8 @@ class Files(Mapping[str, bytes]):
     """A tree as a mapping from path to content, read on demand."""
 
     def __init__(self, trees: Trees, tree: TreeId) -> None:
-        self._trees, self._tree = trees, tree
+        self._trees = trees
+        self._tree = tree
 
     def __getitem__(self, path: str) -> bytes:
         if (entry := self._trees.file(self._tree, path)) is None:

@@ -12,7 +12,9 @@ _CHANGES = 0x2 | 0x4 | 0x8 | 0x40 | 0x80 | 0x100 | 0x200
 # OPEN, and ATTRIB, which is all that a new hard link gives.
 _USES = 0x20 | 0x4
 _NAME_LOST = 0x40 | 0x200
-_ONLY_FOLDERS, _DONT_FOLLOW, _OVERFLOW = 0x1000000, 0x2000000, 0x4000
+_ONLY_FOLDERS = 0x1000000
+_DONT_FOLLOW = 0x2000000
+_OVERFLOW = 0x4000
 _HEADER = struct.Struct("iIII")
 
 
@@ -21,7 +23,8 @@ class Watcher:
 
     def __init__(self, root: str, reads: bool = False) -> None:
         """With `reads`, it reports the files and folders that were opened, in place of those that changed."""
-        self._root, self._reads = root, reads
+        self._root = root
+        self._reads = reads
         # Whether the last drain saw a name removed or moved away, other than .git, which is made anew for each command.
         self.lost_a_name = False
         self._folders: dict[int, str] = {}
@@ -55,7 +58,9 @@ class Watcher:
         """The paths touched since the last call, or None if they are not known."""
         if self._descriptor < 0:
             return None
-        touched, complete, self.lost_a_name = set[str](), True, False
+        touched = set[str]()
+        complete = True
+        self.lost_a_name = False
         while True:
             try:
                 data = os.read(self._descriptor, 1 << 16)

@@ -69,7 +69,8 @@ def report_of(store: Store, member: Member, campaign_is_live: bool) -> Repositor
 
 
 def _cause(member: Member, error: str) -> str:
-    cause, repository = error.partition("\n")[0], member.repository
+    cause = error.partition("\n")[0]
+    repository = member.repository
     for own in (repository.url, repository.url.removesuffix(".git"), repository.name, member.plan_id):
         cause = re.sub(rf"(?<![\w-]){re.escape(own)}(?![\w-])", "…", cause)
     return re.sub(r"\d+ ms\b", "… ms", re.sub(r"^(subplan [^[:]*)\[.*?\]:", r"\1[…]:", cause))
@@ -90,7 +91,9 @@ def campaign_status(
     store: Store, campaign: CampaignState, members: list[Member], fresh: Mapping[str, RepositoryReported] = {}
 ) -> CampaignStatus:
     """`fresh` are reports that the campaign has not recorded, as of a dry run."""
-    live, rows, causes = store.is_live(campaign.id), [], dict[str, list[str]]()
+    live = store.is_live(campaign.id)
+    rows = []
+    causes = dict[str, list[str]]()
     for member in members:
         report = fresh.get(name := member.repository.name) or report_of(store, member, live)
         plan_id = member.plan_id if report.version else None

@@ -9,14 +9,17 @@ from eventplan.store.log import to_event
 from eventplan.store.store import Store
 from eventplan.vcs.watch import Watcher
 
-_SHORTEST_SECONDS, _LONGEST_SECONDS, _POLL_SECONDS = 0.001, 0.25, 0.012
+_SHORTEST_SECONDS = 0.001
+_LONGEST_SECONDS = 0.25
+_POLL_SECONDS = 0.012
 
 
 class _LogWatcher:
     """Waits until the log may have grown. A commit shows a sync later than its write, so the pauses start short."""
 
     def __init__(self, store: Store) -> None:
-        self._watcher, self._pause = Watcher(str(store.folder)), _SHORTEST_SECONDS
+        self._watcher = Watcher(str(store.folder))
+        self._pause = _SHORTEST_SECONDS
         self._watcher.add([""])
 
     def wait(self) -> None:
@@ -33,12 +36,15 @@ class EventStream:
     """Events in order, for `for` or `async for`. Pass the last `position` as `after` to take it up again."""
 
     def __init__(self, store: Store, plan_id: str, after: int, follow: bool) -> None:
-        self._store, self._plan_id, self._after = store, plan_id, after
+        self._store = store
+        self._plan_id = plan_id
+        self._after = after
         self._items = self._following() if follow else store.log.events(plan_id, after)
 
     def _following(self) -> Iterator[Event | Callable[[], None]]:
         """Events until no one is driving the plan, and between them a call that waits for more."""
-        store, version = self._store, 0
+        store = self._store
+        version = 0
         with closing(_LogWatcher(store)) as watcher:
             while True:
                 # Asked before reading, so that a runner's last events are never missed.

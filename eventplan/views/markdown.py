@@ -39,7 +39,9 @@ def _listed(items: list[str], limit: int) -> list[str]:
 
 
 def _change(plan: PlanState, sub: Subplan, limit: int) -> str:
-    paths, work, shown = [code(display_path(path)) for path in sub.changes or ()], sub.winning_spec.work, min(limit, 5)
+    paths = [code(display_path(path)) for path in sub.changes or ()]
+    work = sub.winning_spec.work
+    shown = min(limit, 5)
     by = f"the agent {code(work.name)}, told {code(work.prompt)}" if isinstance(work, PromptAgent) else None
     lines = [f"**{code(sub.name)}** changed {count(len(paths), 'file')}, by {by or code(describe_work(work))}"]
     lines.append(", ".join(paths[:shown]) + f" and {len(paths) - shown:,} more" * (len(paths) > shown))
@@ -76,8 +78,10 @@ def markdown(
     trees: Trees, plan: PlanState, landed: TreeId | None = None, room: int = sys.maxsize, verifies: bool | None = None
 ) -> str:
     """`landed` is the tree whose verdicts count, if that is not the merged one."""
-    status, subs = plan_status(plan), plan.in_plan_order()
-    files, checks = {} if plan.collected else changeset(trees, plan).files, checks_on(plan, landed or plan.tree)
+    status = plan_status(plan)
+    subs = plan.in_plan_order()
+    files = {} if plan.collected else changeset(trees, plan).files
+    checks = checks_on(plan, landed or plan.tree)
     outcome = f"This plan has not passed: **{plain_stage(status.phase, status.state, False)}**"
     if plan.has_passed:
         outcome = (

@@ -55,7 +55,8 @@ def search(store: Store, plan_id: str, among: list[Piece], words: str) -> Iterat
     """Each line that holds the words, in any case, with its number. Of a long line, only the part around them."""
     wanted = re.compile(re.escape(words), re.IGNORECASE)
     for piece in among:
-        number, unfinished = 1, b""
+        number = 1
+        unfinished = b""
         for chunk in chain(_read(store, plan_id, piece.key, piece.stored, 0), [b"\n"]):
             *lines, unfinished = (unfinished[-_LONGEST_LINE:] + chunk).split(b"\n")
             for offset, line in enumerate(lines):
@@ -68,7 +69,8 @@ def logs(store: Store, plan: PlanState, group: str | None, follow: bool) -> Iter
     """Output in pieces, with a heading wherever its source changes. One subplan's first attempt has none."""
     sent: dict[str, int] = {}
     finished: set[str] = set()
-    current, at_line_start = f"{group} (attempt 1)", True
+    current = f"{group} (attempt 1)"
+    at_line_start = True
     while True:
         live = follow and store.is_live(plan.id)
         store.advance(plan.id, plan)
@@ -78,7 +80,9 @@ def logs(store: Store, plan: PlanState, group: str | None, follow: bool) -> Iter
             for chunk in _read(store, plan.id, key, stored, sent.get(title, 0)):
                 if title != current:
                     yield (b"" if at_line_start else b"\n") + f"==> {title} <==\n".encode(errors="replace")
-                current, at_line_start, sent[title] = title, chunk.endswith(b"\n"), sent.get(title, 0) + len(chunk)
+                current = title
+                at_line_start = chunk.endswith(b"\n")
+                sent[title] = sent.get(title, 0) + len(chunk)
                 yield chunk
             finished |= {title} if stored else set()
         if not live or (group and all(sub.ended for sub in plan.select(group))):

@@ -25,7 +25,9 @@ class Privacy:
     """A file may be passed on only if it is known to be the project's, or the plan's own work."""
 
     def __init__(self, store: Store, plan: PlanState) -> None:
-        self._store, self._trees, self._plan = store, store.trees, plan
+        self._store = store
+        self._trees = store.trees
+        self._plan = plan
         self.secrets = known_secrets(store, plan)
         # The paths at which the plan's work is mixed with something private, and what that is.
         self.mixed: dict[str, str] = {}
@@ -80,7 +82,8 @@ class Privacy:
                 self._pairs[path] = old, new
             elif new:
                 self._shared.add(hash_of(new))
-        self._last, self._gone = origin.base, set()
+        self._last = origin.base
+        self._gone = set()
 
     def _is_empty(self, entry: str) -> bool:
         return not self._trees.is_huge(entry) and not self._trees.objects.size(hash_of(entry))
@@ -89,7 +92,8 @@ class Privacy:
         """A base without untracked files, uncommitted edits and unpushed commits."""
         if self._plan.created.repository or self._store.checkout is None:
             return origin.base
-        root, tree = self._store.root, origin.committed or origin.base
+        root = self._store.root
+        tree = origin.committed or origin.base
         if origin.committed and origin.commit and commit_named(root, origin.commit):
             published = [one.started.commit or "" for one in self._plan.landed(ev.DeliveryKind.PULL_REQUEST)]
             pushed = last_pushed(root, origin.commit, published)

@@ -29,7 +29,8 @@ _PRIVATE = "Left out: it holds a secret, or lines that only its author's checkou
 
 
 def render(store: Store, plan_id: str, format: str, private: bool) -> str:
-    plan, verification = store.load(plan_id), verify(store, plan_id)
+    plan = store.load(plan_id)
+    verification = verify(store, plan_id)
     if format == "markdown":
         return markdown(store.trees, plan, verifies=verification.ok)
     changes = _Changes(store)
@@ -43,8 +44,11 @@ class _Changes:
     """Lists of files, and each distinct file's lines once, until the budget is spent."""
 
     def __init__(self, store: Store) -> None:
-        self.review, self.budget, self._to_highlight = Review(store.trees), BUDGET_CHARS, HIGHLIGHTED_CHARS
-        self._trees, self._numbers = store.trees, dict[object, int]()
+        self.review = Review(store.trees)
+        self.budget = BUDGET_CHARS
+        self._to_highlight = HIGHLIGHTED_CHARS
+        self._trees = store.trees
+        self._numbers = dict[object, int]()
         self.lines: list[Record] = []
         self.privacy: Privacy | None = None
 
@@ -94,7 +98,9 @@ class _Changes:
 
 def _frames(store: Store, final: PlanState, changes: _Changes) -> Iterator[Record]:
     """One for each event, holding the values that the fold changed, so that the slider works from disk."""
-    plan, moment_diffs, conflicted = PlanState(), 0, False
+    plan = PlanState()
+    moment_diffs = 0
+    conflicted = False
     for event, fact in store.replay(final.id, plan, final.version):
         frame: Record = {"event": moment(decoded(event))}
         if event.subplan in plan.subplans:

@@ -257,7 +257,9 @@ def _failed_attempts(sub: Subplan) -> list[Attempt]:
 def executor_status(sub: Subplan, files: Mapping[str, bytes], cancelled: threading.Event) -> SubplanStatus:
     """What an executor is given for the attempt that has just started."""
     status = SubplanStatus(sub.name, str(sub.state), len(sub.attempts), _failed_attempts(sub), needs=list(sub.needs))
-    status.tree, status.files, status.cancelled = sub.start_tree, files, cancelled
+    status.tree = sub.start_tree
+    status.files = files
+    status.cancelled = cancelled
     return status
 
 
@@ -309,11 +311,14 @@ def _invariant(plan: PlanState, record: ev.InvariantRecord) -> Record:
 
 
 def _check(verdict: Verdict) -> Check:
-    check, found = verdict.check, verdict.culprits
+    check = verdict.check
+    found = verdict.culprits
     blame = (list(found.culprits), found.failed_on_base, found.minimal) if found else ([], False, True)
     shown = Check(check.command, verdict.passed, *blame, check.error, check.output, list(check.warnings))
     if saw := check.saw:
-        shown.clean, shown.borrowed, shown.inferred = saw.clean, list(saw.borrowed), list(saw.inferred)
+        shown.clean = saw.clean
+        shown.borrowed = list(saw.borrowed)
+        shown.inferred = list(saw.inferred)
         shown.saw = saw.describe()
     return shown
 
@@ -365,7 +370,8 @@ def plan_status(
     plan: PlanState, live: bool = False, root: Path | None = None, with_subplans: bool = True
 ) -> PlanStatus:
     """With `root`, it also says whether that checkout has moved on."""
-    subplans, checks = subplan_statuses(plan) if with_subplans else [], list(map(_check, plan.checks.values()))
+    subplans = subplan_statuses(plan) if with_subplans else []
+    checks = list(map(_check, plan.checks.values()))
     deliveries = [_delivery(plan, one) for one in plan.deliveries]
     weakened = [
         text for check in (*checks, *(c for one in deliveries[-1:] for c in one.checks)) for text in check.warnings

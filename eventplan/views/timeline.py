@@ -118,5 +118,6 @@ def _words(fact: ev.Fact) -> str:
             return "what would land is not the tree that was checked, so it is checked first"
         case ev.ApplyStarted():
             return f"apply started, {'checked' if fact.checked else 'unchecked'}"
-    words, error = fact.type.removeprefix("subplan_").replace("_", " "), getattr(fact, "error", None)
+    words = fact.type.removeprefix("subplan_").replace("_", " ")
+    error = getattr(fact, "error", None)
     return f"{words}: {error}" if error else words

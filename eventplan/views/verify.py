@@ -53,9 +53,13 @@ def read_head(pasted: str) -> str:
 def verify(store: Store, plan_id: str, head: str | None = None) -> Verification:
     # Read first: in a live run the log may pass this row, but can never fall behind it.
     projected = store.projected_plan(plan_id)
-    plan, before = PlanState(), PlanState()
-    with_files, seen = not store.is_collected(plan_id), set[str]()
-    position, head_found, rows = 0, head is None, {}
+    plan = PlanState()
+    before = PlanState()
+    with_files = not store.is_collected(plan_id)
+    seen = set[str]()
+    position = 0
+    head_found = head is None
+    rows = {}
     merger = cache(lambda: Merger(store.trees, before.settings.merge, Drivers(store.trees, before)))
     try:
         for event, fact in store.replay(plan_id, plan, strict=True):
@@ -69,7 +73,8 @@ def verify(store: Store, plan_id: str, head: str | None = None) -> Verification:
             except (EventplanError, LookupError, AssertionError) as error:
                 raise BrokenHistoryError(event, error) from None
             fold(before, event, fact)
-            position, head_found = event.position, head_found or event.hash == head
+            position = event.position
+            head_found = head_found or event.hash == head
             if event.type in Plans.types:
                 name = plan.created.name.encode(errors="replace").decode()
                 rows[event.version] = (name, plan.stage, plan.created_at, event.version)
@@ -112,7 +117,8 @@ def verify_campaign(store: Store, campaign_id: str, head: str | None) -> Verific
 def verify_commit(store: Store | None, root: Path, name: str, plan_id: str | None) -> Verification:
     """Whether a commit's tree is one that a plan delivered, checked, and that plan's log is sound."""
     commit = require_commit(root, name)
-    tree, text = object_named(root, f"{commit}^{{tree}}") or "", git(root, "cat-file", "commit", commit)
+    tree = object_named(root, f"{commit}^{{tree}}") or ""
+    text = git(root, "cat-file", "commit", commit)
     heads = [head.decode() for head in re.findall(rb"(?m)^Eventplan-Head: *(\S+)", text)[-1:]]
     found = [one for one in (store.delivering_tree(tree) if store else ()) if plan_id in (None, one)]
     results = [_verify_delivery(store, one, tree, heads[0] if heads else None) for one in found if store]

@@ -83,7 +83,8 @@ def _in_plan(
     store: Store, plan: PlanState, boundaries: Boundaries, path: str, content: bytes, line: int | None
 ) -> Provenance | None:
     trees = store.trees
-    subs, tree = plan.in_merge_order(), trees.write(plan.tree, plan.pending)
+    subs = plan.in_merge_order()
+    tree = trees.write(plan.tree, plan.pending)
     written = {name: new for name, (_, new) in trees.diff(plan.base, tree).items() if new and not trees.is_huge(new)}
     if path not in written:  # the user may have renamed it since
         names = [name for name in written if not split_path(name)[0] and not os.path.lexists(boundaries.root / name)]
@@ -124,25 +125,32 @@ def _amendment_of(trees: Trees, amendments: list[Amendment], path: str, content:
 
 def _moved(old: bytes, new: bytes, line: int) -> int | None:
     """A diff shows a line that was cut and pasted as a new one. If its text is unique, it is the same line."""
-    before, after = old.split(b"\n"), new.split(b"\n")
+    before = old.split(b"\n")
+    after = new.split(b"\n")
     text = after[line - 1]
     return before.index(text) + 1 if text.strip() and before.count(text) == after.count(text) == 1 else None
 
 
 def _provenance(store: Store, plan: PlanState, sub: Subplan | None, amendment: Amendment | None) -> Provenance:
-    name, passed = plan.created.name, [command for command, verdict in plan.checks.items() if verdict.passed]
+    name = plan.created.name
+    passed = [command for command, verdict in plan.checks.items() if verdict.passed]
     warnings = list(dict.fromkeys(text for verdict in plan.checks.values() for text in verdict.check.warnings))
     if sub is None:
         return Provenance(plan.id, name, None, None, None, plan.user, plan.created_at, passed, warnings=warnings)
-    then, merge = store.load(plan.id, sub.ended), fact_of(store.event(plan.id, sub.merged))
+    then = store.load(plan.id, sub.ended)
+    merge = fact_of(store.event(plan.id, sub.merged))
     by_hand = isinstance(merge, ev.SubplanMerged) and merge.resolution is Side.EDIT
-    work, checks = describe_work(sub.winning_spec.work), [*sub.spec.checks, *passed]
+    work = describe_work(sub.winning_spec.work)
+    checks = [*sub.spec.checks, *passed]
     source = sub.reused.source.plan if sub.reused else None
-    attempt, (user, at) = sub.made_by or len(sub.attempts) or None, (then.user, then.updated_at)
+    attempt = sub.made_by or len(sub.attempts) or None
+    user, at = (then.user, then.updated_at)
     if amendment is None:
         return Provenance(
             plan.id, name, sub.name, None if source else attempt, work, user, at, checks, source, by_hand, warnings
         )
     record = {"how": str(amendment.how), "text": amendment.text, "user": amendment.user, "at": amendment.at}
-    work, user, at = f"an amendment, {amendment.describe()}", amendment.user, amendment.at
+    work = f"an amendment, {amendment.describe()}"
+    user = amendment.user
+    at = amendment.at
     return Provenance(plan.id, name, sub.name, None, work, user, at, checks, None, by_hand, warnings, record)

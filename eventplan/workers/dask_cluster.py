@@ -127,7 +127,8 @@ class DaskWorkers(SandboxedWorkers):
             }
             included.append(self._included.write(EMPTY, files))
             blueprint.carried, blueprint.times, blueprint.history = {}, {}, blueprint.history.portable()
-            blueprint.included, blueprint.drawn_ns = dict.fromkeys(blueprint.included, ""), 0
+            blueprint.included = dict.fromkeys(blueprint.included, "")
+            blueprint.drawn_ns = 0
             # A worker has the base, and not the user's files.
             blueprint.checkout = blueprint.base
             if blueprint.is_checkout and any(re.search(r"\bgit\b", check) for check in plan.settings.checks):
@@ -183,7 +184,8 @@ class DaskWorkers(SandboxedWorkers):
                 continue
             quiet = False
             if kind == "hello" and token is None:
-                token, (name, address) = sender, payload
+                token = sender
+                name, address = payload
                 self._deliver(address, token, [])
             elif sender != token or kind == "abandoned":
                 # Dask moved the task. A new attempt takes its place, so that the log tells which worker ran what.

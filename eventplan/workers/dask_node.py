@@ -82,12 +82,14 @@ async def release(marker: str, end_processes: bool, dask_worker: distributed.Wor
 
 
 def batches(objects: Objects, names: Iterable[str]) -> Iterator[list[tuple[str, bytes]]]:
-    batch, size = [], 0
+    batch = []
+    size = 0
     for name in names:
         batch.append((name, objects.packed(name)))
         if (size := size + len(batch[-1][1])) > BATCH_BYTES:
             yield batch
-            batch, size = [], 0
+            batch = []
+            size = 0
     if batch:
         yield batch
 
@@ -110,7 +112,8 @@ class _Task:
         self._up = distributed.Queue(channel, client=distributed.get_client(), maxsize=16)
         self._token = os.urandom(8).hex()
         self._mailbox = _mailboxes[self._token] = queue.SimpleQueue()
-        self._stopper, self._over = Stopper(), threading.Event()
+        self._stopper = Stopper()
+        self._over = threading.Event()
         self._unheard = False
 
     def _watch(self) -> None:
@@ -142,7 +145,8 @@ class _Task:
 
     def _fetch(self, roots: list[TreeId]) -> None:
         """Ask for what is missing, a level at a time. Folders are kept last, so having one means having all of it."""
-        objects, folders = self._node.trees.objects, Trees(Objects(None))
+        objects = self._node.trees.objects
+        folders = Trees(Objects(None))
         levels: list[list[str]] = []
         wanted: dict[str, bool] = {name: True for name in roots if name != EMPTY and name not in objects}
         while wanted:

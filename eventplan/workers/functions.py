@@ -67,7 +67,8 @@ class FunctionWorkers(Workers, Generic[Status]):
         executor: Callable[[Status], SubplanOutput | Awaitable[SubplanOutput]],
         describe: Callable[[Subplan, Files, threading.Event], Status],
     ) -> None:
-        self._executor, self._describe = executor, describe
+        self._executor = executor
+        self._describe = describe
         self._cancelled: dict[JobKey, threading.Event] = {}
         self._tasks: dict[JobKey, Future[SubplanOutput]] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -76,7 +77,9 @@ class FunctionWorkers(Workers, Generic[Status]):
         self._idle: list[None] = []
 
     def open(self, store: Store, plan: PlanState, origin: Origin, tell: Tell) -> list[Fact]:
-        self._trees, self._plan, self._tell = store.trees, plan, tell
+        self._trees = store.trees
+        self._plan = plan
+        self._tell = tell
         return []
 
     def launch(self, job: Job) -> None:
@@ -121,7 +124,8 @@ class FunctionWorkers(Workers, Generic[Status]):
     def _base_for(self, job: Job, files: FileMap) -> TreeId:
         """A sequential subplan also sees those before it, but what it writes over their lines is a collision."""
         assert isinstance(job.key, AttemptKey)
-        plan, sub = self._plan, self._plan.subplans[job.key.subplan]
+        plan = self._plan
+        sub = self._plan.subplans[job.key.subplan]
         if plan.settings.mode is not Mode.SEQUENTIAL or sub.on_top:
             return job.tree
         differing = [path for path in files if self._trees.file(plan.base, path) != self._trees.file(job.tree, path)]

@@ -48,7 +48,8 @@ class SandboxedWorkers(Workers):
         self.slots: threading.Semaphore | None = None
 
     def open(self, store: Store, plan: PlanState, origin: Origin, tell: Tell) -> list[ev.Fact]:
-        self._store, self._tell = store, tell
+        self._store = store
+        self._tell = tell
         self.run_id = plan.id + self._suffix
         self._marker = marker_of(store, self.run_id)
         return self._connect(plan, origin, after_crash=bool(plan.sandboxes) and not self._suffix)
@@ -70,8 +71,10 @@ class SandboxedWorkers(Workers):
             self._threads.submit(lambda: self._tell(self._attempt(job)))
 
     def _attempt(self, job: Job) -> Ended | BaseException:
-        output, failures = OutputFile(self._store.live_output(self.run_id, job.key)), []
-        stopper, objects = self._stoppers[job.key], self._store.trees.objects
+        output = OutputFile(self._store.live_output(self.run_id, job.key))
+        failures = []
+        stopper = self._stoppers[job.key]
+        objects = self._store.trees.objects
 
         def write(data: bytes) -> None:
             try:
@@ -125,7 +128,9 @@ class LocalWorkers(SandboxedWorkers):
         commons: Commons | None = None,
     ) -> None:
         super().__init__(boundaries, aside)
-        self._home, self._act, self._commons = home, act, commons
+        self._home = home
+        self._act = act
+        self._commons = commons
         self.sandboxes: Sandboxes | None = None
 
     def _connect(self, plan: PlanState, origin: Origin, after_crash: bool) -> list[ev.Fact]:

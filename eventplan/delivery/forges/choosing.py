@@ -40,7 +40,8 @@ class Site(NamedTuple):
     @classmethod
     def choose(cls, kind: str | None, url: str | None, addresses: list[Address]) -> "Site":
         """By the flags, else by the variables, else by a remote's host."""
-        kind, url = kind or os.environ.get("EVENTPLAN_FORGE"), url or os.environ.get("EVENTPLAN_FORGE_URL")
+        kind = kind or os.environ.get("EVENTPLAN_FORGE")
+        url = url or os.environ.get("EVENTPLAN_FORGE_URL")
         given = Address.of(url.strip()) if url else None
         if given and not (given.site and given.host):
             raise ValidationError("the forge's URL must begin with https:// or http://", _HOW)

@@ -35,7 +35,9 @@ class _Retry(Retry):
 
 class Client:
     def __init__(self, api: str, token: str, variable: str, headers: dict[str, str]) -> None:
-        self._api, self._token, self._variable = api, token, variable
+        self._api = api
+        self._token = token
+        self._variable = variable
         # For reading and for writing. A client that has them is one of many, and also waits for a new hour's quota.
         self.paces: tuple[Pace, Pace] | None = None
         self._session = requests.Session()
@@ -70,7 +72,8 @@ class Client:
             raise ForgeError(f"no answer from {self._api}: {why}", "check the address, then try again.") from None
         if answer.ok:
             return answer
-        status, words = answer.status_code, _complaint(answer).replace(self._token, "***")
+        status = answer.status_code
+        words = _complaint(answer).replace(self._token, "***")
         if status == 401:
             raise ConfigurationError(f"{self._api} does not accept {self._variable}: {words}", "make a new token.")
         hint = f"give {self._variable} that permission." if status == 403 else "mend that, then try again."
@@ -79,7 +82,8 @@ class Client:
                 logging.getLogger("eventplan").warning("The forge's rate limit is used up. Pausing for %.0f s.", pause)
                 time.sleep(pause)
                 return self.send(method, path, body, **query)
-            hint, status = f"the rate limit is used up. Try again after {time.ctime(int(reset))}.", 429
+            hint = f"the rate limit is used up. Try again after {time.ctime(int(reset))}."
+            status = 429
         raise ForgeError(f"the forge refused {method} {path} with {answer.status_code}: {words}", hint, status)
 
     def read(self, answer: requests.Response, shape: type[T]) -> T:

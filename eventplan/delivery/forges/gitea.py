@@ -69,7 +69,8 @@ class Gitea(GitHub):
 
     def merge(self, repository: str, pull: PullRequest) -> None:
         style = self.client.call(_Styles, "GET", at(repository)).chosen()
-        path, fields = f"{at(repository)}/pulls/{pull.number}/merge", {"Do": style, "head_commit_id": pull.head}
+        path = f"{at(repository)}/pulls/{pull.number}/merge"
+        fields = {"Do": style, "head_commit_id": pull.head}
         for seconds in _PAUSES_SECONDS:
             try:
                 self.client.send("POST", path, fields)

@@ -130,7 +130,8 @@ class GitLab(Forge):
         return [one.user.username for one in reviewers or () if one.state == "requested_changes"]
 
     def checks(self, repository: str, pull: PullRequest) -> Checks:
-        pipeline, names = self._whole(repository, pull).head_pipeline, ["the pipeline"]
+        pipeline = self._whole(repository, pull).head_pipeline
+        names = ["the pipeline"]
         if pipeline is None or not self._has_tested(repository, pipeline, pull.head):
             return Checks([], [], [])
         if pipeline.status in ("failed", "canceled"):
@@ -178,7 +179,8 @@ class GitLab(Forge):
         return url.removesuffix("/api/v4") + "/api/v4"
 
     def repository(self, name: str) -> Repository:
-        found, has_scope = self.client.call(_Project, "GET", _at(name)), True
+        found = self.client.call(_Project, "GET", _at(name))
+        has_scope = True
         with suppress(ForgeError, ConfigurationError):  # not every kind of token can ask this
             has_scope = "api" in self.client.call(_Token, "GET", "/personal_access_tokens/self").scopes
         # An administrator has no level of their own.

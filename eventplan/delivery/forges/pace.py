@@ -13,7 +13,8 @@ Limit = tuple[int, float]
 
 class Pace:
     def __init__(self, limits: Sequence[Limit]) -> None:
-        self._limits, self._mutex = limits, threading.Lock()
+        self._limits = limits
+        self._mutex = threading.Lock()
         self._sent: deque[float] = deque(maxlen=max((count for count, _ in limits), default=0))
 
     def wait_for_turn(self) -> None:

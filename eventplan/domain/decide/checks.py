@@ -32,7 +32,9 @@ def judge(run: Run, command: str, tree: TreeId) -> Flow[None]:
     builders = [sub for sub in run.plan.in_merge_order() if sub.kept] if run.plan.keeps else []
     ended = yield from run_check(run, command, tree, builders)
     kind, error = ended.failure or (None, None)
-    warnings, output, saw = list(ended.warnings), ended.output, ended.sight
+    warnings = list(ended.warnings)
+    output = ended.output
+    saw = ended.sight
     run.emit(
         ev.CheckComplete(command=command, tree=tree, error=error, kind=kind, output=output, warnings=warnings, saw=saw)
     )
@@ -92,7 +94,9 @@ def _stop_if_asked(run: Run) -> None:
 def _run_once(run: Run, job: Launch, seconds: float | None, reports: list[Reported]) -> Flow[Ended]:
     _stop_if_asked(run)
     run.checks_run += 1
-    key, ended, stopped = CheckKey(run.checks_run), None, False
+    key = CheckKey(run.checks_run)
+    ended = None
+    stopped = False
     run.effects.append(job(key))
     while ended is None:
         for heard in (yield):
@@ -105,9 +109,11 @@ def _run_once(run: Run, job: Launch, seconds: float | None, reports: list[Report
         late = run.wake_at is not None and run.wake_at <= run.now
         if not (ended or stopped) and (late or run.interrupted or run.cancelled):
             run.effects.append(Stop(key))
-            stopped, run.wake_at = True, None
+            stopped = True
+            run.wake_at = None
     run.wake_at = None
     _stop_if_asked(run)
     if stopped and seconds:
-        ended.failure, ended.lost = timed_out(seconds), False
+        ended.failure = timed_out(seconds)
+        ended.lost = False
     return ended

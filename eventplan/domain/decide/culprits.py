@@ -11,7 +11,8 @@ from eventplan.domain.ids import TreeId
 from eventplan.domain.state import Subplan
 
 # The most runs of the check, for one set of culprits and for all.
-BUDGET_RUNS, TOTAL_RUNS = 24, 240
+BUDGET_RUNS = 24
+TOTAL_RUNS = 240
 
 
 class _UnknownError(Exception):
@@ -20,10 +21,13 @@ class _UnknownError(Exception):
 
 class _Search:
     def __init__(self, run: Run, command: str) -> None:
-        self._run, self._command, self._plan = run, command, run.plan
+        self._run = run
+        self._command = command
+        self._plan = run.plan
         self._order = run.plan.in_merge_order()
         self._fails = {(run.plan.tree, *(sub.name for sub in self._order if sub.kept)): True}
-        self.runs, self._budget = 0, BUDGET_RUNS
+        self.runs = 0
+        self._budget = BUDGET_RUNS
         self.suspects = [sub for sub in self._order if sub.changes or sub.kept]
         # The present round's, and the earlier rounds' with all that cannot do without those.
         self.found: list[Subplan] = []
@@ -79,13 +83,16 @@ class _Search:
     def has_more(self) -> Flow[bool]:
         """Whether the check still fails without those that were found. If so, the next round looks among the rest."""
         self._leave_out(self.found)
-        self._budget, self.found = min(self.runs + BUDGET_RUNS, TOTAL_RUNS), []
+        self._budget = min(self.runs + BUDGET_RUNS, TOTAL_RUNS)
+        self.found = []
         self.suspects = [sub for sub in self._order if (sub.changes or sub.kept) and sub.name not in self._set_aside]
         return bool(self.suspects) and (yield from self.fails(self.suspects))
 
 
 def find_culprits(run: Run, command: str) -> Flow[ev.CulpritsFound]:
-    search, on_base, minimal = _Search(run, command), False, True
+    search = _Search(run, command)
+    on_base = False
+    minimal = True
     culprits: list[Subplan] = []
     try:
         on_base = yield from search.fails([])
@@ -95,6 +102,7 @@ def find_culprits(run: Run, command: str) -> Flow[ev.CulpritsFound]:
             if not (search.found and (yield from search.has_more())):
                 break
     except _UnknownError:
-        culprits, minimal = culprits + search.suspects + search.found, False
+        culprits = culprits + search.suspects + search.found
+        minimal = False
     names = [sub.name for sub in sorted(culprits, key=attrgetter("merged"))]
     return ev.CulpritsFound(command=command, culprits=names, failed_on_base=on_base, minimal=minimal, runs=search.runs)

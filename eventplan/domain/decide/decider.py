@@ -18,7 +18,8 @@ class Decision(NamedTuple):
 
 def decide(run: Run, commands: Sequence[cmd.Command], now: float, at: str) -> Decision:
     """Take in what happened by the monotonic time `now`. `at` is the wall time, which is only ever recorded."""
-    run.now, run.recorder.at = now, at
+    run.now = now
+    run.recorder.at = at
     for command in commands:
         if isinstance(command, cmd.Interrupt):
             run.interrupted = True
@@ -37,9 +38,11 @@ def decide(run: Run, commands: Sequence[cmd.Command], now: float, at: str) -> De
     except StopIteration:
         run.flow = None
     except HaltError as halt:
-        run.flow, run.outcome = None, halt.outcome
+        run.flow = None
+        run.outcome = halt.outcome
         run.requests.clear()
-    effects, run.effects = run.effects, []
+    effects = run.effects
+    run.effects = []
     return Decision(run.recorder.take(), effects)
 
 

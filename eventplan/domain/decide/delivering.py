@@ -87,7 +87,8 @@ def publishable(plan: PlanState, request: Publish) -> Publish:
         return replace(request, branch=branch)
     request = replace(request, branch=branch, squash=last.squash, signoff=last.signoff)
     if (target := last.pull_request) and request.remote in (None, last.remote):
-        forge, url = request.forge or target.forge, request.forge_url or (None if request.forge else target.forge_url)
+        forge = request.forge or target.forge
+        url = request.forge_url or (None if request.forge else target.forge_url)
         return replace(request, remote=last.remote, forge=forge, forge_url=url)
     return request
 
@@ -114,7 +115,8 @@ def _require_deliverable(plan: PlanState, request: Deliver) -> None:
 
 
 def _checked_journal(run: Run, request: Deliver) -> Flow[ev.ApplyStarted | ev.PullRequestEnded | None]:
-    plan, unchecked = run.plan, f"to land it unchecked, run `{_again(run.plan, request, '--no-check')}`."
+    plan = run.plan
+    unchecked = f"to land it unchecked, run `{_again(run.plan, request, '--no-check')}`."
     verb = "publish" if isinstance(request, Publish) else "apply"
     if verb == "publish":
         unchecked = f"commit and push what the checks need, then run `{command('rebase', plan)}`."

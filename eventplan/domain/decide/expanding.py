@@ -25,7 +25,8 @@ def follow_expansion(run: Run, definitions: list[Definition]) -> None:
     for name, needs, spec in added:
         run.emit(ev.SubplanQueued(needs=needs, spec=spec), name)
     changed = {name: needs for name, needs, _ in definitions if name not in present or needs != _own_needs(plan, name)}
-    names, gone = [one.name for one in added], [sub.name for sub in removed]
+    names = [one.name for one in added]
+    gone = [sub.name for sub in removed]
     run.emit(ev.PlanExpanded(added=names, removed=gone, order=[one.name for one in definitions], needs=changed))
     dropped = [plan.subplans[name] for name in names if name in plan.left_out or _group(name) in unwanted]
     record(run, leave_out(plan, dropped))

@@ -57,7 +57,8 @@ class MergeLine:
 
     def head(self) -> Subplan | None:
         """Whose turn it is. The line passes what failed, what conflicts, and whatever needs those."""
-        subplans, line = self._plan.subplans, self._line
+        subplans = self._plan.subplans
+        line = self._line
         while self._cursor < len(line):
             sub = line[self._cursor]
             if sub.state in _IN_LINE:
@@ -78,7 +79,9 @@ def starting_candidate(plan: PlanState, sub: Subplan) -> Candidate:
     if len(views) <= 1 and not (plan.retried_at and any(plan.subplans[need].carried for need in sub.needs)):
         tree, revisions = views.pop() if views else (plan.base, ())
         return Candidate(tree, revisions, plan.resolutions)
-    ancestors, tree, revisions = plan.ancestors([sub]), plan.base, ()
+    ancestors = plan.ancestors([sub])
+    tree = plan.base
+    revisions = ()
     # A dependency that ran on top of the merged tree already holds all that merged before it.
     if anchors := [other for other in ancestors if other.on_top and other.merged]:
         anchor = max(anchors, key=attrgetter("merged"))
@@ -119,7 +122,8 @@ def amendment_conflicts(sub: Subplan, merge: Merge) -> ev.SubplanConflicted:
 
 
 def merged_fact(plan: PlanState, sub: Subplan, merge: Merge) -> ev.SubplanMerged:
-    discarded, side = attributed(plan, sub, merge.discarded), merge.resolution.side if merge.resolution else None
+    discarded = attributed(plan, sub, merge.discarded)
+    side = merge.resolution.side if merge.resolution else None
     return ev.SubplanMerged(
         changes=merge.changes, discarded=discarded, resolution=side, settled=merge.resolution, driven=list(merge.driven)
     )

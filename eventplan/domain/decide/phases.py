@@ -110,7 +110,8 @@ def _failed_ending(run: Run, summary: Summary) -> ev.Fact | None:
 
 
 def _subplans_error(plan: PlanState) -> str | None:
-    errored, failed = plan.having(SubplanState.ERRORED), plan.having(*FAILED)
+    errored = plan.having(SubplanState.ERRORED)
+    failed = plan.having(*FAILED)
     if errored and errored[0].spec.actor:
         return errored[0].error
     if errored:

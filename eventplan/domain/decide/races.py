@@ -31,7 +31,9 @@ def best_of(sub: Subplan) -> tuple[AttemptKey, Ended]:
 
     best = max(sub.passed, key=merit)
     ended = Ended(key := AttemptKey(sub.name, best.attempt or 0), None, best.tree, None, best.output, best.worker)
-    ended.reuse_key, ended.kept, ended.standing = best.key, best.kept, best.standing
+    ended.reuse_key = best.key
+    ended.kept = best.kept
+    ended.standing = best.standing
     ended.rewritten = best.rewritten
     return key, ended
 

@@ -114,7 +114,8 @@ def _by_taking(
 ) -> Flow[Merge | Carry | ev.CollisionsTaken]:
     """Only the collisions that the taken subplan has a part in are settled. The others wait."""
     assert sub.revision is not None
-    revision, sides = sub.revision, dict(sub.taken or {})
+    revision = sub.revision
+    sides = dict(sub.taken or {})
     side = Side.THEIRS if sub.name == request.take else Side.OURS
     # Asked twice, since it may collide in more files by now than when it first tried to merge.
     while True:
@@ -136,7 +137,8 @@ def _by_editing(run: Run, request: Resolve, sub: Subplan, pending: Pending) -> F
     assert sub.revision is not None
     if not sub.lacks:
         return (yield from _edited(run, request, sub, run.plan.tree, pending, sub.revision))
-    result, amendment = sub.revision.tree, sub.lacks[0].revision
+    result = sub.revision.tree
+    amendment = sub.lacks[0].revision
     resolution = (yield from _edited(run, request, sub, result, Pending(), amendment)).resolution
     return (yield from run.ask(CarryAmendment(result, amendment, {resolution.key: resolution} if resolution else {})))
 
@@ -151,7 +153,8 @@ def _edited(
     if not paths:
         return (yield from run.ask(editing(marked)))
     yield from run.ask(OpenWorkers(run.plan.origin))
-    spec, heard = _briefed(run.plan, agent, sub, paths), list[Reported]()
+    spec = _briefed(run.plan, agent, sub, paths)
+    heard = list[Reported]()
     try:
         ended = yield from run_alone(
             run,
@@ -161,7 +164,8 @@ def _edited(
         )
     except CancelledError:
         run.halt(KeyboardInterrupt())
-    merge, error = None, ended.failure.text if ended.failure else None
+    merge = None
+    error = ended.failure.text if ended.failure else None
     try:
         merge = None if error else (yield from run.ask(editing(ended.tree)))
     except MergeConflictError as refusal:
@@ -185,7 +189,8 @@ def _briefed(plan: PlanState, agent: Spec, sub: Subplan, paths: list[str]) -> Sp
     ours = "\n".join(purpose(name) for name in others if name in plan.subplans) or "- the project's own later commits"
     theirs = purpose(sub.name)
     if sub.lacks:
-        ours, theirs = theirs, f"- a reviewer's correction of an earlier result of it, {sub.lacks[0].describe()}"
+        ours = theirs
+        theirs = f"- a reviewer's correction of an earlier result of it, {sub.lacks[0].describe()}"
     listed = "\n".join(f"- {display_path(path)}" for path in paths)
     return replace(agent, prompt=_PROMPT.format(paths=listed, ours=ours, theirs=theirs))
 

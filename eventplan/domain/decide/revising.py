@@ -118,7 +118,8 @@ def amend(run: Run, request: Amend) -> Flow[None]:
     sub = _amendable(plan, request)
     assert sub.latest is not None
     base, before = yield from _as_it_stands(run, sub, sub.latest)
-    start, kept = before, sub.kept
+    start = before
+    kept = sub.kept
     if request.edit:
         # Merged, since the files that were edited may be from before a rebase.
         if (edited := (yield from run.ask(Evaluate(Candidate(before, [request.edit])))).clean_tree) is None:
@@ -145,7 +146,9 @@ def amend(run: Run, request: Amend) -> Flow[None]:
     reports = [ev.AgentReported(attempt=len(sub.attempts) + 1, kind=one.kind, detail=one.detail) for one in heard]
     # What was typed by hand is never thrown away, nor is work that only a check refused.
     if (failure := ended.failure) and start == before and failure.kind is not FailureKind.CHECK:
-        how, text, error = request.how, request.text, failure.text
+        how = request.how
+        text = request.text
+        error = failure.text
         failed = ev.AmendmentFailed(
             how=how, text=text, user=run.user, error=error, output=ended.output, reports=reports
         )
@@ -165,7 +168,8 @@ def amend(run: Run, request: Amend) -> Flow[None]:
 
 
 def _amendable(plan: PlanState, request: Amend) -> Subplan:
-    group, refused = plan.select(request.subplan), f'cannot amend subplan "{request.subplan}"'
+    group = plan.select(request.subplan)
+    refused = f'cannot amend subplan "{request.subplan}"'
     if (sub := group[0]).name != request.subplan:
         raise ValidationError(f"{refused}: it is a group", f'name one of its subplans, such as "{sub.name}".')
     require(plan, ev.CandidateOpened, "amend")

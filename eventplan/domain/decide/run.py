@@ -26,7 +26,9 @@ class HaltError(Exception):
 
 class Run:
     def __init__(self, plan_id: str, plan: PlanState, user: str, pid: int) -> None:
-        self.plan, self.user, self.pid = plan, user, pid
+        self.plan = plan
+        self.user = user
+        self.pid = pid
         self.recorder = Recorder(plan_id, plan)
         self.emit = self.recorder.emit
         self.effects: list[Effect] = []

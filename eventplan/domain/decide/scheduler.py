@@ -39,7 +39,9 @@ MAX_BACKOFF_SECONDS = 30.0
 # A subplan that was running at this many crashes runs alone, so that the next crash shows whose fault it is.
 SUSPECT_CRASHES = 2
 MAX_CRASHES = 4
-QUEUED, PROCESSING, COMPLETE = SubplanState.QUEUED, SubplanState.PROCESSING, SubplanState.COMPLETE
+QUEUED = SubplanState.QUEUED
+PROCESSING = SubplanState.PROCESSING
+COMPLETE = SubplanState.COMPLETE
 WITHDRAWN = SubplanState.WITHDRAWN
 _NOTHING_CHANGED = ev.SubplanMerged(changes={}, discarded=[])
 
@@ -67,9 +69,12 @@ def run_subplans(run: Run) -> Flow[None]:
 
 class _Scheduler:
     def __init__(self, run: Run) -> None:
-        self._run, self._plan = run, (plan := run.plan)
-        self._settings, self._sequential = plan.settings, plan.settings.mode is Mode.SEQUENTIAL
-        self._line, self._running = MergeLine(plan), RunningAttempts(run)
+        self._run = run
+        self._plan = (plan := run.plan)
+        self._settings = plan.settings
+        self._sequential = plan.settings.mode is Mode.SEQUENTIAL
+        self._line = MergeLine(plan)
+        self._running = RunningAttempts(run)
         self._backing_off: dict[str, float] = {}
         # Questions that are out: each subplan's start, with the plan's version then, and the one merge.
         self._preparing: dict[str, int] = {}
@@ -188,7 +193,9 @@ class _Scheduler:
                 self._running.stop(self._running.of(sub.name), Stopping(StopReason.BEATEN))
             return
         if stopping and stopping.reason is StopReason.TIMEOUT:
-            stopping, ended.failure, ended.lost = None, timed_out(self._timeout(sub, key) or 0), False
+            stopping = None
+            ended.failure = timed_out(self._timeout(sub, key) or 0)
+            ended.lost = False
         ending = _Ending(
             attempt=key.attempt, tree=ended.tree, output=ended.output, worker=ended.worker, standing=ended.standing
         )
@@ -254,13 +261,17 @@ class _Scheduler:
                 ended.failure = Failure.because(FailureKind.INVALID, why)
         if ended.spawned and len(subplans) + len(ended.spawned) > MAX_SUBPLANS:
             why = f"EVENTPLAN_SPAWN: more than the limit of {MAX_SUBPLANS:,} subplans"
-            ended.failure, ended.runaway = Failure.because(FailureKind.INVALID, why), True
+            ended.failure = Failure.because(FailureKind.INVALID, why)
+            ended.runaway = True
         return ended.failure is None
 
     def _complete(self, sub: Subplan, ended: Ended, attempt: int | None) -> None:
         if sub.revision:  # format 1 kept what an earlier attempt had spawned
             self._record(withdraw_spawned(self._plan, sub))
-        base, key, spawn, output = ended.base or sub.start_tree, ended.reuse_key, ended.spawn, ended.output
+        base = ended.base or sub.start_tree
+        key = ended.reuse_key
+        spawn = ended.spawn
+        output = ended.output
         fact: ev.Fact
         if ended.source and key:
             fact = ev.SubplanReused(
@@ -314,7 +325,8 @@ class _Scheduler:
         self._cancel_all(lineage, "cancelled: spawning passed a limit", failed)
 
     def _spread_failure(self, failed: Subplan) -> None:
-        stack, errored = [failed], failed.state is SubplanState.ERRORED
+        stack = [failed]
+        errored = failed.state is SubplanState.ERRORED
         why = f'cancelled: it depends on "{failed.name}", which {"failed" if errored else "was cancelled"}'
         while stack:
             cause = stack.pop()
@@ -373,7 +385,8 @@ class _Scheduler:
 
     def _end_merge(self) -> Subplan | None:
         """None if it was cancelled or sent back meanwhile."""
-        sub, self._merging = self._merging, None
+        sub = self._merging
+        self._merging = None
         while self._behind_merge:
             self._offer(self._behind_merge.pop())
         return sub if sub and sub.state is COMPLETE else None
@@ -384,7 +397,8 @@ class _Scheduler:
             self._emit(sub, amendment_conflicts(sub, carry.merge) if carry.merge.conflicts else carried)
 
     def _merged(self, question: MergeRevision, merge: Merge) -> None:
-        plan, sub = self._plan, self._end_merge()
+        plan = self._plan
+        sub = self._end_merge()
         if sub is None:
             return
         if not merge.conflicts:
@@ -446,7 +460,8 @@ class _Scheduler:
             rival = sub.next_rival(sub.start_tree)
             self._launch(sub, ev.AttemptRaced(attempt=len(sub.attempts) + 1, tree=sub.start_tree, rival=rival), None)
             return True
-        candidate, look_up = starting_candidate(self._plan, sub), bool(sub.spec.cache or self._plan.created.fork)
+        candidate = starting_candidate(self._plan, sub)
+        look_up = bool(sub.spec.cache or self._plan.created.fork)
         if candidate.revisions or candidate.pending or look_up:
             self._preparing[sub.name] = self._plan.version
             self._run.effects.append(PrepareStart(sub.name, sub.spec, candidate, look_up, self._plan.kept_for(sub)))
@@ -455,7 +470,8 @@ class _Scheduler:
         return True
 
     def _prepared(self, question: PrepareStart, start: Start) -> None:
-        plan, sub = self._plan, self._plan.subplans[question.subplan]
+        plan = self._plan
+        sub = self._plan.subplans[question.subplan]
         asked_at = self._preparing.pop(sub.name)
         if self._run.interrupted or not self._can_start(sub):
             return

@@ -25,7 +25,8 @@ def replay(
     as_json: Json = False,
 ) -> None:
     """Walk a run as a timeline, checking every transition."""
-    here, quiet = project(), as_json or rerun or checkout
+    here = project()
+    quiet = as_json or rerun or checkout
     status = here.replay(plan_id, at=at, checkout=checkout, on_event=None if quiet else lambda e: show_event(e, False))
     if checkout:
         say(f"Wrote the merged files as of event {status.version} to {checkout}", err=True)

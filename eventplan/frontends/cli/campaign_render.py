@@ -75,13 +75,16 @@ def campaign_progress(campaigns: Campaign, command: str) -> Iterator[OnEvent]:
 
 class _Table:
     def __init__(self, campaigns: Campaign, stack: ExitStack) -> None:
-        self._campaigns, self._stack, self._mutex = campaigns, stack, threading.Lock()
+        self._campaigns = campaigns
+        self._stack = stack
+        self._mutex = threading.Lock()
         self._states: dict[str, str] = {}
         self._done = self._due = 0
         self.campaign_id: str | None = None
 
     def show(self, event: Event) -> None:
-        name, state = event.subplan or "", event.data.get("state") or event.data.get("reason")
+        name = event.subplan or ""
+        state = event.data.get("state") or event.data.get("reason")
         if event.type == facts.CampaignStarted.type:
             self._begin(event)
         elif name and not sys.stderr.isatty() and state:
@@ -89,10 +92,12 @@ class _Table:
             say(one_line(f"{name}: {state}  {detail.partition(chr(10))[0]}", 400), err=True)
         elif name:
             with self._mutex:
-                self._states[name], self._done = state or RepositoryState.RUNNING, self._done + bool(state)
+                self._states[name] = state or RepositoryState.RUNNING
+                self._done = self._done + bool(state)
 
     def _begin(self, event: Event) -> None:
-        self.campaign_id, self._due = event.plan_id, event.data["repositories"]
+        self.campaign_id = event.plan_id
+        self._due = event.data["repositories"]
         say(f"Campaign {event.plan_id}", err=True)
         if sys.stderr.isatty():
             from rich.console import Console
@@ -108,8 +113,10 @@ class _Table:
         from rich.text import Text
 
         with self._mutex:
-            counts, running = Counter(self._states.values()), [n for n, s in self._states.items() if s == "running"]
-        table, footer = Table.grid(padding=(0, 2)), Table.grid(padding=(0, 1))
+            counts = Counter(self._states.values())
+            running = [n for n, s in self._states.items() if s == "running"]
+        table = Table.grid(padding=(0, 2))
+        footer = Table.grid(padding=(0, 1))
         for state in filter(counts.get, RepositoryState):
             names = Text(one_line(some(running), 80) if state is RepositoryState.RUNNING else "", "dim", no_wrap=True)
             table.add_row(Text(state, _COLOURS.get(state, "green")), f"{counts[state]:>6,}", names)

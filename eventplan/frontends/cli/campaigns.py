@@ -175,7 +175,8 @@ def _after_asking(
                 say("Nothing was changed.", err=True)
                 raise typer.Exit(1)
             # Only what was agreed to, although another's checks may have ended meanwhile.
-            campaign_id, repo = planned.id, names
+            campaign_id = planned.id
+            repo = names
     work(command, as_json, campaign_id, repo=repo, dry_run=dry_run)
 
 

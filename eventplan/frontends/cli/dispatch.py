@@ -40,7 +40,8 @@ def _only_what_was_typed() -> Typer:
     if not (typed := [command for name, command in names if [name] == sys.argv[1:2]]):
         return app
     small = copy(app)
-    small.registered_commands, small.registered_groups = typed, []
+    small.registered_commands = typed
+    small.registered_groups = []
     return small
 
 

@@ -30,7 +30,8 @@ def page_diff(diff: bytes, root: Path) -> None:
     if not diff:
         return
     text = "".join(f"{line}\n" for line in _coloured(diff.decode(errors="replace")))
-    data, pager = text.encode(sys.stdout.encoding, "replace"), os.fsdecode(run_git(root, "var", "GIT_PAGER").stdout)
+    data = text.encode(sys.stdout.encoding, "replace")
+    pager = os.fsdecode(run_git(root, "var", "GIT_PAGER").stdout)
     # Ctrl-C is the pager's, to stop a search with.
     signal.signal(signal.SIGINT, lambda *_: None)
     env = {"LESS": "FRX", "LV": "-c", **os.environ}

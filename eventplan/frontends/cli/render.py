@@ -10,7 +10,9 @@ from eventplan.project import Project, plans_of
 from eventplan.views.status import Check, PlanStatus, Rival, SubplanStatus
 from eventplan.views.words import plain_state
 
-_LISTED_FILES, _LISTED_FAILURES, _TAIL_LINES = 40, 5, 15
+_LISTED_FILES = 40
+_LISTED_FAILURES = 5
+_TAIL_LINES = 15
 _RIVAL_STATES = {"complete": "passed", "errored": "failed", "cancelled": "stopped", "processing": "running"}
 _VERDICTS = {"verified": "[verified]", "unverified": "[not verified]", "failed": "[failed]"}
 
@@ -42,7 +44,9 @@ def _rival_cells(rival: Rival, won: bool) -> list[str]:
 
 def show_subplans(status: PlanStatus) -> None:
     """As a tree: the subplans of a nested or spawned plan stand under it."""
-    rows, styles, opened = [], [], set()
+    rows = []
+    styles = []
+    opened = set()
     for sub in sorted(status.subplans, key=lambda sub: sub.index):
         *groups, leaf = _levels(sub.name)
         for depth in range(len(groups)):
@@ -62,7 +66,8 @@ def show_subplans(status: PlanStatus) -> None:
 
 def _levels(name: str) -> list[str]:
     """Split at the slashes that are not inside a `foreach` item."""
-    levels, depth = [""], 0
+    levels = [""]
+    depth = 0
     for char in name:
         depth += (char == "[") - (char == "]")
         if char == "/" and depth <= 0:

@@ -34,7 +34,8 @@ def _require_no_wait(wait_seconds: float, what: str) -> None:
 
 class CampaignTools:
     def __init__(self, campaigns: Campaign, load: Callable[[str | None, str | None], Plan]) -> None:
-        self._campaigns, self._load = campaigns, load
+        self._campaigns = campaigns
+        self._load = load
 
     def _begun(self, work: Callable[..., CampaignStatus], dry_run: bool, wait_seconds: float) -> Record:
         if dry_run:

@@ -45,7 +45,8 @@ def _with_files(project: Project, plan_id: str, action: str, options: dict[str, 
         raise ValidationError(f"choose one way to {action}", "send `files` alone.")
     with plans_of(project).open().using_objects():
         store, plan = plans_of(project).with_files(plan_id, writing=True)
-        sub, files = plan.find(options["subplan"]), options["files"]
+        sub = plan.find(options["subplan"])
+        files = options["files"]
         if action == "amend":
             edit = edit_of(store.trees, plan, sub, files)
             first: Amend | Resolve = Amend(sub.name, Amending.EDIT, rerun=options.get("rerun", False), edit=edit)
@@ -71,7 +72,8 @@ class Actions:
         return await run_in_threadpool(self._on_plan, request, action, options)
 
     def _on_plan(self, request: Request, action: str, options: dict[str, Any]) -> Response:
-        plan_id, version = plan_of(self._project, request)[1], options.pop("version", None)
+        plan_id = plan_of(self._project, request)[1]
+        version = options.pop("version", None)
 
         def call(**more: OnEvent) -> PlanStatus:
             # Of its own, as what this caller has seen must bind no other.
@@ -95,7 +97,8 @@ class Actions:
 
     def _publish_campaign(self, request: Request, options: dict[str, Any]) -> Response:
         store, campaign_id = campaign_of(self._project, request)
-        campaign, versions = load_campaign(store, campaign_id), options.pop("versions", {})
+        campaign = load_campaign(store, campaign_id)
+        versions = options.pop("versions", {})
         chosen = {member.plan_id for member in campaign.select(options.get("repo", []))}
         seen: dict[str, int] = {}
         for name, version in versions.items():

@@ -26,9 +26,11 @@ class Api:
         return json_answer(campaign_status(store, campaign := load_campaign(store, campaign_id), campaign.select([])))
 
     def plan(self, request: Request) -> Response:
-        project, query = self._project, request.query_params
+        project = self._project
+        query = request.query_params
         store, plan_id = plan_of(project, request)
-        at, name = number(query.get("at"), "at"), query.get("subplan")
+        at = number(query.get("at"), "at")
+        name = query.get("subplan")
         match request.path_params.get("what"):
             case None:
                 return json_answer(project.status(plan_id, at=at))

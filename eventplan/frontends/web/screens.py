@@ -27,14 +27,16 @@ from eventplan.views.page.review import Review, Reviewed, summary
 from eventplan.views.page.view import details, earlier_candidate, output_text, view
 from eventplan.views.words import plain_stage
 
-_LISTED, _MAX_MATCHES = 200, 200
+_LISTED = 200
+_MAX_MATCHES = 200
 
 
 class _Kept:
     """A plan's state, so that each request folds only the events since the last."""
 
     def __init__(self, _: str) -> None:
-        self.plan, self.lock = PlanState(), threading.RLock()
+        self.plan = PlanState()
+        self.lock = threading.RLock()
 
 
 class Screens:
@@ -112,13 +114,16 @@ class Screens:
         return self._review(plan_id).lines(files[index])
 
     def plan(self, request: Request) -> Response:
-        query, what = request.query_params, request.path_params["what"]
+        query = request.query_params
+        what = request.path_params["what"]
         store, plan_id = plan_of(self._project, request)
-        at, name = number(query.get("at"), "at"), query.get("subplan")
+        at = number(query.get("at"), "at")
+        name = query.get("subplan")
         if what == "changes":
             return json_answer(self._changes(store, plan_id, query, at))
         if what == "output":
-            stored, attempt = query.get("stored"), number(query.get("attempt"), "attempt")
+            stored = query.get("stored")
+            attempt = number(query.get("attempt"), "attempt")
             if stored and not (len(stored) == 40 and stored.isalnum()):
                 raise ValidationError("stored must be a hash")
             key = AttemptKey(name, attempt) if name and attempt else None

@@ -39,15 +39,18 @@ class _Guard:
     """The token keeps out other users of the machine. Host and Origin keep out other sites in the user's browser."""
 
     def __init__(self, app: ASGIApp, port: int, token: str) -> None:
-        self._app, self._token = app, token.encode()
+        self._app = app
+        self._token = token.encode()
         self._hosts = {f"{name}:{port}" for name in ("127.0.0.1", "localhost")}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
             await send({**message, "headers": [*message["headers"], *_HEADERS]} if "headers" in message else message)
 
-        request, answer = Request(scope), self._app
-        host, bearer = request.headers.get("host"), request.headers.get("authorization", "").removeprefix("Bearer ")
+        request = Request(scope)
+        answer = self._app
+        host = request.headers.get("host")
+        bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
         if host not in self._hosts or request.headers.get("origin", f"http://{host}") != f"http://{host}":
             answer = json_answer({"error": "the Host or the Origin is not this server's", "hint": None}, 403)
         elif not secrets.compare_digest((bearer or request.query_params.get("token", "")).encode(), self._token):
@@ -95,7 +98,8 @@ def serve(project: Project, port: int, on_ready: Callable[[str], object]) -> Non
     listener = _listen(project, port)
     # Sockets inherit this. Without it, each answer's body waits 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    port, token = listener.getsockname()[1], os.environ.get("EVENTPLAN_TOKEN") or secrets.token_urlsafe(24)
+    port = listener.getsockname()[1]
+    token = os.environ.get("EVENTPLAN_TOKEN") or secrets.token_urlsafe(24)
     screens = Screens(project)
     app = Starlette(
         routes=routes(project, screens),

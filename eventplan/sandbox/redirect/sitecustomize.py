@@ -3,7 +3,8 @@
 import os
 import sys
 
-_CHECKOUT, _SANDBOX = os.environ.get("EVENTPLAN_REDIRECT_FROM"), os.environ.get("EVENTPLAN_REDIRECT_TO")
+_CHECKOUT = os.environ.get("EVENTPLAN_REDIRECT_FROM")
+_SANDBOX = os.environ.get("EVENTPLAN_REDIRECT_TO")
 _HINT = "Its editable install cannot be pointed at the sandbox. Add the [[prepare]] step that `eventplan init` writes."
 
 

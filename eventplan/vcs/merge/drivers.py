@@ -59,7 +59,9 @@ class Drivers:
     """With no host nothing is run, and each driver is held to what the log says of it. That is how `verify` works."""
 
     def __init__(self, trees: Trees, plan: PlanState, host: Host | None = None) -> None:
-        self._trees, self._plan, self._host = trees, plan, host
+        self._trees = trees
+        self._plan = plan
+        self._host = host
         self._made: dict[str, Outcome] = {}
         self._unrecorded: list[Outcome] = []
         self._mutex = threading.Lock()
@@ -124,6 +126,7 @@ class Drivers:
         return self._host is not None or _key(REGENERATE, rule.run, rule.paths, tree) in self._plan.outcomes
 
     def regenerated(self, rule: Regeneration, paths: list[str], tree: TreeId) -> Outcome:
-        key, host = _key(REGENERATE, rule.run, rule.paths, tree), self._host
+        key = _key(REGENERATE, rule.run, rule.paths, tree)
+        host = self._host
         made = self._once(key, REGENERATE, rule.run, paths, lambda: host.regenerate(rule, tree) if host else Made(None))
         return made or Outcome(key=key, driver=REGENERATE, version=rule.run, paths=paths, error="it is not in the log")

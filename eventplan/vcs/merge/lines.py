@@ -17,12 +17,15 @@ from eventplan.vcs.merge.drivers import Driver, Drivers, Versions
 from eventplan.vcs.objects import Objects, hash_object
 from eventplan.vcs.trees import LINK, Trees, hash_of, mode_of, stand_in
 
-_BASE, _OURS, _THEIRS = "1", "2", "3"
+_BASE = "1"
+_OURS = "2"
+_THEIRS = "3"
 # Long enough that no real file holds it.
 _MARKER_SIZE = 47
 _HUNK = re.compile(rb"^<{47} ours\r?\n(.*?)^={47}\r?\n(.*?)^>{47} theirs\r?\n", re.DOTALL | re.MULTILINE)
 _FOLDER_RENAME = "folder rename"
-_MAX_HUNKS, _MAX_HUNK_BYTES = 50, 4000
+_MAX_HUNKS = 50
+_MAX_HUNK_BYTES = 4000
 
 
 class Sides(NamedTuple):
@@ -75,7 +78,9 @@ def merge_with_git(trees: Trees, sides: Sides, setting: Setting) -> Merge:
         merged, conflicted = scratch.merge(folder_renames, claimed)
         moved = [path for path, old in sides.base.items() if old and None in (sides.ours[path], sides.theirs[path])]
         related = [path for path in moved if sides.base[path] not in (sides.ours[path], sides.theirs[path])]
-        records, driven, key = [], [], sha256()
+        records = []
+        driven = []
+        key = sha256()
         for path, stages in sorted(conflicted.items()):
             # Where renames collide, git merges the contents first, and may leave markers in a side's own entry.
             for stage, side in ((_OURS, sides.ours), (_THEIRS, sides.theirs)):
@@ -90,7 +95,8 @@ def merge_with_git(trees: Trees, sides: Sides, setting: Setting) -> Merge:
                 merged[path] = f"{mode_of(merged.get(path) or stages[_OURS])} {hash_of(made or '')}"
                 driven += [outcome.key] if outcome else []
                 continue
-            hunks, note = scratch.hunks(stages) if kind == "content" else [], outcome and outcome.error
+            hunks = scratch.hunks(stages) if kind == "content" else []
+            note = outcome and outcome.error
             renamed = None in (sides.base.get(path), sides.ours.get(path), sides.theirs.get(path))
             others = _added_as(path, stages, sides) if kind == _FOLDER_RENAME else related if renamed else []
             records.append(Collision(path=path, kind=kind, hunks=hunks, related=others, note=note or None))
@@ -134,7 +140,8 @@ def _driven(
 def _added_as(path: str, stages: dict[str, str], sides: Sides) -> list[str]:
     """Where a file was added that git moved with its folder, and some files that the other side moved."""
     adder, mover = (sides.ours, sides.theirs) if _OURS in stages else (sides.theirs, sides.ours)
-    name, folder = os.path.basename(path), os.path.dirname(path)
+    name = os.path.basename(path)
+    folder = os.path.dirname(path)
     added = [p for p, entry in adder.items() if entry in stages.values() and os.path.basename(p) == name]
     return [*added, *[p for p, entry in mover.items() if entry and not sides.base[p] and p.startswith(folder)][:3]]
 
@@ -223,12 +230,14 @@ class _Scratch:
     def hunks(self, stages: dict[str, str]) -> list[Hunk]:
         text = self._merge_file(stages, f"--marker-size={_MARKER_SIZE}")
         hunks = []
-        line, done = 1, 0
+        line = 1
+        done = 0
         for match in _HUNK.finditer(text):
             line += text.count(b"\n", done, match.start())
             ours, theirs = (side[:_MAX_HUNK_BYTES].decode(errors="replace") for side in match.groups())
             hunks.append(Hunk(line=line, ours=ours, theirs=theirs))
-            line, done = line + match[1].count(b"\n"), match.end()
+            line = line + match[1].count(b"\n")
+            done = match.end()
         return hunks[:_MAX_HUNKS]
 
     def settle(self, merged: Changes, path: str, stages: dict[str, str], kind: str, favor: Side) -> None:

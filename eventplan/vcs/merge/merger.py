@@ -44,7 +44,10 @@ class Merger:
         limited: bool = True,
     ) -> None:
         """`limited` is false only to redo a merge from a format 1 log, where files of any size merged by lines."""
-        self._trees, self._strategy, self._at_once, self._limited = trees, strategy, at_once, limited
+        self._trees = trees
+        self._strategy = strategy
+        self._at_once = at_once
+        self._limited = limited
         self._drivers = drivers
         self._lately: deque[tuple[TreeId, list[Revision | Patch], TreeId]] = deque(maxlen=32)
 
@@ -57,7 +60,9 @@ class Merger:
 
     def evaluate(self, candidate: Candidate, past_conflicts: bool = False) -> Evaluation:
         """Compute a candidate's tree. It stops at a conflict, unless it is to leave that revision out and go on."""
-        pending, merges, stuck = Pending(candidate.pending), [], None
+        pending = Pending(candidate.pending)
+        merges = []
+        stuck = None
         for index, revision in enumerate(candidate.revisions):
             merges.append(merge := self.merge_revision(candidate.base, pending, revision, candidate.resolutions))
             if merge.conflicts and stuck is None:
@@ -74,10 +79,12 @@ class Merger:
         """
         if candidate.pending or not (revisions := list(candidate.revisions)):
             return self.evaluate(candidate).clean_tree
-        done, tree = 0, candidate.base
+        done = 0
+        tree = candidate.base
         for base, earlier, result in reversed(self._lately.copy()):
             if len(earlier) > done and base == candidate.base and earlier == revisions[: len(earlier)]:
-                done, tree = len(earlier), result
+                done = len(earlier)
+                tree = result
         evaluation = self.evaluate(Candidate(tree, revisions[done:], candidate.resolutions))
         # What a resolution or a driver settled may be settled otherwise next time.
         if evaluation.clean_tree and not any(
@@ -133,7 +140,8 @@ class Merger:
         theirs = revision.diff if isinstance(revision, Patch) else self._trees.diff(*revision)
         if not (self._drivers and self._drivers.rules):
             return theirs, []
-        ours, rule_for = _Ours(self._trees, tree, pending), self._drivers.rule_for
+        ours = _Ours(self._trees, tree, pending)
+        rule_for = self._drivers.rule_for
         both = {
             path: rule_for(path)
             for path, (old, new) in theirs.items()
@@ -157,7 +165,9 @@ class Merger:
     ) -> Merge:
         """`theirs` is their change to the generated files, and `sources` the rest of it."""
         assert self._drivers is not None
-        trees, paths, ours = self._trees, list(theirs.diff), _Ours(self._trees, tree, pending)
+        trees = self._trees
+        paths = list(theirs.diff)
+        ours = _Ours(self._trees, tree, pending)
         # Tools keep what a lock file already pins, so they start from both sides' lines if git can join those.
         spliced = Merger(trees).merge(tree, pending, theirs.base, theirs.diff).changes
         for seed in [spliced] * bool(spliced) + [{}]:
@@ -195,7 +205,8 @@ class Merger:
 
     def remember(self, tree: TreeId, pending: Pending, revision: Revision, settled: Merge, side: Side) -> Merge:
         """The merge that a user has settled, with the resolution that will settle it again."""
-        reference, known = self.favouring(tree, pending, revision, Side.OURS), {}
+        reference = self.favouring(tree, pending, revision, Side.OURS)
+        known = {}
         if reference.key:
             diff = self._trees.diff(
                 *(self._trees.write(tree, pending | merge.changes) for merge in (reference, settled))
@@ -273,7 +284,8 @@ class Merger:
         return merge
 
     def _mark_folders(self, sides: Sides, ours: "_Ours", base: TreeId, theirs: Diff) -> None:
-        trees, after = self._trees, {path: new for path, (_, new) in theirs.items()}
+        trees = self._trees
+        after = {path: new for path, (_, new) in theirs.items()}
         for folder in {parent for path in sides.base for parent in parents_of(path)}:
             kept = ours.has_folder(folder) and has_folder(trees, base, after, folder)
             if kept and trees.subtree(base, folder) != EMPTY:
@@ -283,7 +295,9 @@ class Merger:
 
 class _Ours:
     def __init__(self, trees: Trees, tree: TreeId, pending: Pending) -> None:
-        self._trees, self._tree, self._pending = trees, tree, pending
+        self._trees = trees
+        self._tree = tree
+        self._pending = pending
 
     def file(self, path: str) -> str | None:
         return self._pending[path] if path in self._pending else self._trees.file(self._tree, path)

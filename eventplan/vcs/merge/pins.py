@@ -48,7 +48,8 @@ def loses_a_pin(trees: Trees, drivers: Drivers, rule: Regeneration, theirs: Patc
         # Lines that differ at each run, such as a time, are no one's choice.
         again = generated_from(trees.write(unpinned, {path: new}), path) or wanted
         if again - wanted - implied:
-            implied, wanted = implied & (base | again), wanted & again
+            implied = implied & (base | again)
+            wanted = wanted & again
         if not _holds(implied, wanted, ours, merged):
             return True
     return False

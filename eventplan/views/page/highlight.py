@@ -30,13 +30,15 @@ def _kind(token: "_TokenType") -> str:
 
 def lines_of(text: str, path: str | None) -> list[Line]:
     """With no `path`, nothing is highlighted. Only a line feed ends a line, as in git."""
-    plain, name = text.removesuffix("\n").split("\n") if text else [], PurePosixPath(path or "")
+    plain = text.removesuffix("\n").split("\n") if text else []
+    name = PurePosixPath(path or "")
     lexer = path and len(text) <= MAX_HIGHLIGHTED_CHARS and _lexer(f"x{name.suffix}" if name.suffix else name.name)
     if not lexer:
         return [*plain]
     lines: list[list[tuple[str, str]]] = [[]]
     for _, token, value in lexer.get_tokens_unprocessed(text):
-        kind, (first, *rest) = _kind(token), value.split("\n")
+        kind = _kind(token)
+        first, *rest = value.split("\n")
         last = lines[-1]
         last.append((kind, last.pop()[1] + first) if last and last[-1][0] == kind else (kind, first))
         lines += [[(kind, part)] for part in rest]

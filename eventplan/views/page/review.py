@@ -39,7 +39,8 @@ class Reviewed(NamedTuple):
 
 class Review:
     def __init__(self, trees: Trees) -> None:
-        self._trees, self.comparer = trees, Comparer(trees)
+        self._trees = trees
+        self.comparer = Comparer(trees)
 
     def of_subplan(self, plan: PlanState, sub: Subplan, attempt: int | None = None) -> list[Reviewed]:
         changes = self.comparer.files(*work_of(self._trees, plan, sub, attempt))
@@ -72,7 +73,8 @@ class Review:
 
     def lines(self, file: Reviewed, highlight: bool = True, context: bool = True) -> Record:
         """`old` and `new` are lines by their number. With `context`, `new` is whole."""
-        change, trees = file.change, self._trees
+        change = file.change
+        trees = self._trees
         if not change.hunks:
             return {"hunks": []}
         if any(entry and trees.objects.size(hash_of(entry)) > MAX_SHOWN_BYTES for entry in (change.old, change.new)):
@@ -98,7 +100,8 @@ class Review:
 
     def _authors(self, file: Reviewed, hunks: Sequence[Hunk]) -> list[list[str]]:
         """For each hunk, the subplans that wrote its new lines or removed its old ones."""
-        names, from_base = list(dict.fromkeys(step.subplan for step in file.steps)), file.start == file.change.old
+        names = list(dict.fromkeys(step.subplan for step in file.steps))
+        from_base = file.start == file.change.old
         if len(names) < 2 and from_base:
             return [names for _ in hunks]
         self.comparer.learn(file.pairs)

@@ -37,13 +37,15 @@ def _name_of(node: Node, naming: Naming | None) -> bytes | None:
 
 class _File:
     def __init__(self, language: Language, text: bytes) -> None:
-        self._language, self.text = language, text
+        self._language = language
+        self.text = text
         self.root = tree_sitter.Parser(_grammar(language.grammar)).parse(text).root_node
         if self.root.has_error:
             raise ClashError
 
     def members(self, node: Node) -> Members | None:
-        members, parent = self._language.members.get(node.type), node.parent
+        members = self._language.members.get(node.type)
+        parent = node.parent
         if members and members.within:
             label = f"{parent.type} {(_name_of(parent, '0') or b'').decode(errors='replace')}" if parent else ""
             return members if re.fullmatch(members.within, label) else None
@@ -58,11 +60,15 @@ class _File:
 
     def children(self, node: Node) -> tuple[list[Item], bytes]:
         """Its children, and what is left after the last."""
-        language, text, members = self._language, self.text, self.members(node)
-        (done, last), items = self.span(node), list[Item]()
+        language = self._language
+        text = self.text
+        members = self.members(node)
+        done, last = self.span(node)
+        items = list[Item]()
         children = [(child, *span) for child in node.children if (span := self.span(child))[0] < span[1]]
         for number, (child, start, end) in enumerate(children):
-            lead, is_comment = text[done:start], _is_comment(child)
+            lead = text[done:start]
+            is_comment = _is_comment(child)
             after = text[end : children[number + 1][1]] if number + 1 < len(children) else b"\n\n"
             ends_its_line = items and is_comment and not lead.strip() and b"\n" not in lead
             if ends_its_line or (child.type == ";" and items and members and not (lead or items[-1].tail)):
@@ -92,11 +98,13 @@ class _File:
 
     def definitions(self, intact: set[bytes]) -> Counter[tuple[bytes, ...]]:
         """How often each name is defined in one place, at most; and how often each comment occurs."""
-        found, stack = Counter[tuple[bytes, ...]](), [(self.root, tuple[bytes, ...]())]
+        found = Counter[tuple[bytes, ...]]()
+        stack = [(self.root, tuple[bytes, ...]())]
         comments = Counter[tuple[bytes, ...]]()
         while stack:
             node, scope = stack.pop()
-            members, here = self.members(node), list[bytes]()
+            members = self.members(node)
+            here = list[bytes]()
             for child in node.named_children:
                 if child.type in self._language.imports:
                     here += self._language.imported.findall(re.sub(rb"(#|//).*", b"", child.text or b""))
@@ -130,7 +138,8 @@ def _rival_edits(versions: Sequence[list[Item]], rows: list[Row]) -> bool:
 
 class _Merge:
     def __init__(self, language: Language, files: list[_File]) -> None:
-        self._language, self._files = language, files
+        self._language = language
+        self._files = files
         self.text = bytearray()
         self.pieces: list[_Piece] = []
         # Children that one side gave whole, in which nothing can have been doubled.
@@ -140,7 +149,8 @@ class _Merge:
         base, ours, theirs = texts
         alike = len({node.type for node in nodes}) == 1 and all(node.child_count for node in nodes)
         if alike and len({*texts}) == 3 and nodes[0].type not in self._language.atoms:
-            size, count = len(self.text), len(self.pieces)
+            size = len(self.text)
+            count = len(self.pieces)
             try:
                 return self._children(nodes, depth)
             except RivalsError:
@@ -153,7 +163,8 @@ class _Merge:
         versions, rests = zip(
             *(file.children(node) for file, node in zip(self._files, nodes, strict=True)), strict=True
         )
-        rows, members = align(*versions), self._files[1].members(nodes[1])
+        rows = align(*versions)
+        members = self._files[1].members(nodes[1])
         if nodes[0].start_point.row == nodes[0].end_point.row and _rival_edits(versions, rows):
             raise ClashError
         with_commas = bool(members and members.commas)
@@ -175,7 +186,8 @@ class _Merge:
         sides = [row.base or blank, row.ours, row.theirs] if row.ours and row.theirs else [item] * 3
         base, ours, theirs = (side or blank for side in sides)
         self.text += space + merge_text(base.comments, ours.comments, theirs.comments)
-        start, nodes = len(self.text), [side.node for side in (base, ours, theirs) if side.node]
+        start = len(self.text)
+        nodes = [side.node for side in (base, ours, theirs) if side.node]
         if len(nodes) == 3:
             self.node(nodes, [base.body, ours.body, theirs.body], depth)
         elif ours.body == theirs.body:
@@ -192,7 +204,8 @@ class _Merge:
 
 
 def _places(file: _File, piece: _Piece) -> Iterator[_Piece]:
-    chain, node = [], file.root.descendant_for_byte_range(piece.start, piece.start + 1)
+    chain = []
+    node = file.root.descendant_for_byte_range(piece.start, piece.start + 1)
     while node:
         chain.append(node)
         node = node.parent

@@ -29,7 +29,8 @@ FORMATS = [
 
 def _lines(form: Format, text: bytes) -> tuple[list[Item], bytes]:
     """Those that are not blank, and the white space at the end."""
-    items, done = [], 0
+    items = []
+    done = 0
     for line in re.finditer(rb"(?m)^[^\n]*\S", text):
         is_comment = line[0].lstrip().startswith((b"#", b"//"))
         entry = None if is_comment else form.entry.match(line[0])
@@ -44,7 +45,8 @@ def merge_entries(form: Format, texts: list[bytes]) -> bytes:
     if form.unless and any(map(form.unless.search, texts)):
         raise ClashError
     versions, rests = zip(*(_lines(form, text) for text in texts), strict=True)
-    rows, pieces = align(*versions), []
+    rows = align(*versions)
+    pieces = []
     for row, space in zip(rows, layout.spaces(rows, versions, layout.line_end(texts[1])), strict=True):
         bodies = [item.body if item else b"" for item in row]
         pieces += [space, merge_text(*bodies) if row.ours and row.theirs else max(bodies[1:])]

@@ -43,7 +43,8 @@ def _guessed(
     side = 1 if row.ours else 2
     if not any(earlier):
         return versions[side][0].space
-    item, last = present(row), present(earlier)
+    item = present(row)
+    last = present(earlier)
     if item.name or item.inert:
         # As between two others of the same kinds; the widest, if a definition wants more room than an import.
         pairs = (pair for items in (versions[side], versions[3 - side]) for pair in pairwise(items))

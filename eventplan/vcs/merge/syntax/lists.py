@@ -30,9 +30,11 @@ def _sections(text: bytes, style: bytes) -> tuple[list[Item], bytes]:
     """What comes before the first heading of this style, then each such heading with all that is under it."""
     labels = {label.end(): label.start() for label in _LABELS.finditer(text)}
     starts = {0: b""} | {labels.get(at, at): text[at:end] for one, at, end in _headings(text) if one == style}
-    items, space = [], b""
+    items = []
+    space = b""
     for start, following in pairwise([*starts, len(text)]):
-        piece, heading = text[start:following], starts[start]
+        piece = text[start:following]
+        heading = starts[start]
         if body := piece.rstrip():
             name = heading.strip(b"=~^*#-+ \r\n") or None
             items.append(Item("section" if name else "text", space, b"", body, name=name, rank=_rank(name or b"")))
@@ -51,11 +53,16 @@ def _rank(heading: bytes) -> tuple[int, ...] | None:
 def _items(text: bytes) -> tuple[list[Item], bytes]:
     """Bullets, links' targets, the pages of a table of contents, and paragraphs; and the white space at the end."""
     items: list[Item] = []
-    space, fenced, indent, in_contents = b"", False, 0, False
+    space = b""
+    fenced = False
+    indent = 0
+    in_contents = False
     for line in text.splitlines(keepends=True):
-        body, last = line.rstrip(), items[-1] if items else None
+        body = line.rstrip()
+        last = items[-1] if items else None
         fenced ^= bool(_FENCE.match(line))
-        bullet, depth = not fenced and _BULLET.match(line), len(line) - len(line.lstrip())
+        bullet = not fenced and _BULLET.match(line)
+        depth = len(line) - len(line.lstrip())
         if not body:
             space += line
             continue
@@ -96,7 +103,9 @@ def merge_lists(texts: list[bytes]) -> bytes:
         return merge_text(*texts)
     style = next((style for text in texts for style, _, _ in _headings(text)), None)
     versions, rests = zip(*(_sections(text, style) if style else _items(text) for text in texts), strict=True)
-    rows, pieces, line_end = align(*versions), [], layout.line_end(texts[1])
+    rows = align(*versions)
+    pieces = []
+    line_end = layout.line_end(texts[1])
     for row, space in zip(rows, layout.spaces(rows, versions, line_end * (2 if style else 1)), strict=True):
         bodies = [item.body if item else b"" for item in row]
         pieces += [space, _merged(layout.present(row).kind, bodies) if row.ours and row.theirs else max(bodies[1:])]

@@ -46,7 +46,8 @@ def has_syntax(path: str) -> bool:
 
 
 def merge_by_syntax(path: str, base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
-    texts, merge = [base, ours, theirs], _merger(path)
+    texts = [base, ours, theirs]
+    merge = _merger(path)
     if merge and base and max(map(len, texts)) <= MAX_BYTES:
         with suppress(ClashError, RecursionError):
             if _holds_both(base, ours, theirs, result := merge(texts)):

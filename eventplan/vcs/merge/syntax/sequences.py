@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 # How alike two children must be for one to count as the other, edited.
 _ALIKE = 0.6
 _WORD = re.compile(rb"[\w\x80-\xff]+")
-_MAX_COMPARED, _MAX_PAIRS = 400, 100_000
+_MAX_COMPARED = 400
+_MAX_PAIRS = 100_000
 
 
 class ClashError(Exception):
@@ -99,12 +100,16 @@ def _matched(base: Sequence[Item], items: Sequence[Item], repeated: set[bytes]) 
     found: dict[int, int] = {n: places[mark(item)] for n, item in enumerate(items) if mark(item) in places}
     taken = set(found.values())
     for tag, i1, i2, j1, j2 in _opcodes([*map(mark, base)], [*map(mark, items)]):
-        old, new = [i for i in range(i1, i2) if i not in taken], [j for j in range(j1, j2) if j not in found]
+        old = [i for i in range(i1, i2) if i not in taken]
+        new = [j for j in range(j1, j2) if j not in found]
         if tag == "equal":
             found.update((j, i) for i, j in zip(range(i1, i2), range(j1, j2), strict=True) if i not in taken)
         else:
             found.update((new[j], old[i]) for i, j in _edited([base[i] for i in old], [items[j] for j in new]))
-    side, kept, last, seen = _Side(items), [*sorted(found.values()), len(base)], -1, Counter[Hashable]()
+    side = _Side(items)
+    kept = [*sorted(found.values()), len(base)]
+    last = -1
+    seen = Counter[Hashable]()
     for number, item in enumerate(items):
         if number in found:
             side.ids.append(last := found[number])
@@ -165,7 +170,8 @@ def _interleaved(ours: list[Item], theirs: list[Item]) -> list[Row]:
     if not (ours and theirs):
         return rows
     both = [*ours, *theirs]
-    first, second = rows[: len(ours)], rows[len(ours) :]
+    first = rows[: len(ours)]
+    second = rows[len(ours) :]
     free = [any(item.name for item in run) and all(item.name or item.inert for item in run) for run in (ours, theirs)]
     if not all(free):
         # An import needs nothing that the other side added, and can stand before any of it.
@@ -187,7 +193,8 @@ def align(base: Sequence[Item], ours: Sequence[Item], theirs: Sequence[Item]) ->
     """The children of the result, in order, each with its versions."""
     counts = (Counter(item.name for item in items if item.name) for items in (base, ours, theirs))
     repeated = {name for count in counts for name, number in count.items() if number > 1}
-    one, other = _matched(base, ours, repeated), _matched(base, theirs, repeated)
+    one = _matched(base, ours, repeated)
+    other = _matched(base, theirs, repeated)
     _require_apart(base, one, other)
     _require_apart(base, other, one)
     by_id = [dict(zip(side.ids, side.items, strict=True)) for side in (one, other)]
@@ -232,12 +239,14 @@ def merge_text(base: bytes, ours: bytes, theirs: bytes) -> bytes:
     """By lines. As in git, edits that touch each other clash."""
     if base in (ours, theirs) or ours == theirs:
         return theirs if base == ours else ours
-    lines, edits = base.splitlines(keepends=True), dict[tuple[int, int], list[bytes]]()
+    lines = base.splitlines(keepends=True)
+    edits = dict[tuple[int, int], list[bytes]]()
     for side in (ours.splitlines(keepends=True), theirs.splitlines(keepends=True)):
         for tag, i1, i2, j1, j2 in _opcodes(lines, side):
             if tag != "equal":
                 edits[i1, i2] = _fuller(side[j1:j2], edits.get((i1, i2), side[j1:j2]), i2 - i1)
-    pieces, done = [], -1
+    pieces = []
+    done = -1
     for (start, end), new in sorted(edits.items()):
         if start <= done:
             raise ClashError
