@@ -64,7 +64,7 @@ class _Starter:
 
     def add(self, project: Subproject) -> None:
         toolchain, folder = project
-        found = f"Found {toolchain.name}" + f" in {folder.path}" * bool(folder.path)
+        found = f"Found {toolchain.name} in {folder.path}" if folder.path else f"Found {toolchain.name}"
         if (recipe := project.recipe) is None:
             self.findings.append(
                 f"{found}, for which eventplan has no recipe. Add its [[prepare]] step and its checks."
@@ -81,7 +81,7 @@ class _Starter:
         import tomli_w
 
         checks = tomli_w.dumps({"checks": self.checks or ["test -s NOTES.txt"]})
-        return _HEAD + checks + "".join(self.tables) + _SUBPLANS + _HOOKS * hooks
+        return _HEAD + checks + "".join(self.tables) + _SUBPLANS + (_HOOKS if hooks else "")
 
 
 def write_starter(root: Path, path: Path) -> Path:

@@ -201,7 +201,8 @@ class AttemptRun:
 
     def _failure(self, outcome: Exit) -> Failure | None:
         code = outcome.code
-        if code and (failure := outcome.failure or self._commands.noted):
+        failure = outcome.failure or self._commands.noted
+        if code and failure:
             return failure
         if code in (self._job.spec.ok_exit_codes or (0,)):
             return None

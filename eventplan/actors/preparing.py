@@ -124,4 +124,5 @@ class Preparer:
             reads = reads_of(opened, trees, files, set(sandbox.blueprint.carried), earlier)
             made_at = None if sandbox.blueprint.namespace else str(sandbox.path)
             key = self._key(own, reads, files, earlier)
-            return self._cache.put(key, sandbox.path, left, made_at, [warning] * bool(lost), reads)
+            warnings = [warning] if lost else []
+            return self._cache.put(key, sandbox.path, left, made_at, warnings, reads)

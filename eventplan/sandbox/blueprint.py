@@ -80,8 +80,10 @@ class Blueprint:
         empty = list(filter(stays, self.empty_folders))
         unmounted = set(self.mounted) - set(mounted)
         carried = {path: source for path, source in self.carried.items() if stays(path)}
-        for path, source in self.included.items() if but_included else ():
-            carried |= {path: source} if source and not unmounted.isdisjoint(parents_of(path)) else {}
+        if but_included:
+            # What is included from a folder that is no longer mounted must be copied.
+            inside = (path for path in self.included if not unmounted.isdisjoint(parents_of(path)))
+            carried |= {path: self.included[path] for path in inside if self.included[path]}
         setup = self.setup if set_up else None
         if (carried, mounted, empty, setup) == (self.carried, self.mounted, self.empty_folders, self.setup):
             return self
@@ -117,8 +119,9 @@ def why_no_namespace(roots: list[Path], home: Path, supervisor: Supervisor) -> s
             upper.mkdir()
             mounts.append(("overlay", str(view), str(work), str(upper), str(root)))
         code, error = supervisor.run(Command(["/bin/sh", "-c", ":"], {}), "/", mounts)
-        if code:
-            supervisor.close()  # it may be left in a user namespace, where a plain command must not run
-        return (error.message if error else f"exit code {code}") if code else None
+        if not code:
+            return None
+        supervisor.close()  # it may be left in a user namespace, where a plain command must not run
+        return error.message if error else f"exit code {code}"
     finally:
         remove(scratch)

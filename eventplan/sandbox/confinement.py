@@ -27,7 +27,9 @@ def why_unconfined(wanted: Confinement) -> str | None:
         return "EVENTPLAN_NAMESPACES=0 turns network namespaces off"
     with closing(Supervisor("probe-")) as supervisor:
         code, error = supervisor.run(Command(["/bin/sh", "-c", ":"], {}, confinement=wanted), "/", None)
-    return (error.message if error else f"exit code {code}") if code else None
+    if not code:
+        return None
+    return error.message if error else f"exit code {code}"
 
 
 def require_confined(obstacles: Iterable[str | None]) -> None:

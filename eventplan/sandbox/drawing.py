@@ -44,8 +44,10 @@ def draw_blueprints(
         _sort(blueprint, paths, settings.checks if has_namespace else None)
         if has_namespace:
             blueprint.namespace = has_namespace()
-            is_clean = settings.prepare or settings.needs_none
-            ignored.show(blueprint, paths if blueprint.namespace else _plain_files(blueprint) if is_clean else [])
+            if blueprint.namespace:
+                ignored.show(blueprint, paths)
+            elif settings.prepare or settings.needs_none:
+                ignored.show(blueprint, _plain_files(blueprint))
         ignored.include(blueprint, paths, settings.include)
         if boundary.name is None and settings.setup:
             blueprint.setup = settings.setup

@@ -230,7 +230,9 @@ class SandboxFiles:
         """Give the files of the base, which the folder holds, the times that the user's have now."""
         given = self.manifest.times
         wanted = self._blueprint.times
-        for path, _ in wanted.items() - given.items() if wanted != given else ():
+        if wanted == given:
+            return
+        for path, _ in wanted.items() - given.items():
             if entry := self._trees.file(self.manifest.tree, path):
                 self._note(path, entry, wanted[path])
 

@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -22,7 +23,9 @@ def _walk(root: Path, top: str) -> Iterator[tuple[str, int | None]]:
     """The files and links under a path, with their sizes, and the empty folders, with None."""
     stack = [top]
     while stack:
-        if os.path.basename(path := stack.pop()) == BYTECODE or (info := lstat(f"{root}/{path}")) is None:
+        path = stack.pop()
+        info = lstat(f"{root}/{path}")
+        if info is None or os.path.basename(path) == BYTECODE:
             continue
         if stat.S_ISLNK(info.st_mode) or (stat.S_ISREG(info.st_mode) and os.access(root / path, os.R_OK)):
             yield path, info.st_size
@@ -48,17 +51,19 @@ def show(blueprint: Blueprint, ignored: list[str]) -> None:
     for path in sorted(found, key=sizes.__getitem__):
         files = found[path]
         is_lone = path in files and blueprint.namespace
-        if len(files) > COPIED_FILES or sizes[path] > (room if is_lone else min(room, COPIED_FOLDER_BYTES)):
-            blueprint.mounted += [path] * blueprint.namespace
-        else:
+        limit = room if is_lone else min(room, COPIED_FOLDER_BYTES)
+        if len(files) <= COPIED_FILES and sizes[path] <= limit:
             room -= sizes[path]
             blueprint.carried |= {name: str(blueprint.root / name) for name, size in files.items() if size is not None}
             blueprint.empty_folders += [name for name, size in files.items() if size is None]
+        elif blueprint.namespace:
+            blueprint.mounted.append(path)
 
 
 def include(blueprint: Blueprint, ignored: list[str], patterns: list[str] | None) -> None:
     """What the plan names is seen by every job."""
-    if patterns is None and (listing := blueprint.root / ".worktreeinclude").is_file():
+    listing = blueprint.root / ".worktreeinclude"
+    if patterns is None and listing.is_file():
         patterns = listing.read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines()
     if not patterns:
         return
@@ -78,23 +83,22 @@ def include(blueprint: Blueprint, ignored: list[str], patterns: list[str] | None
         blueprint.carried |= {name: source for name, source in blueprint.included.items() if source}
 
 
+def _outermost_first(top: Path) -> Iterator[os.stat_result]:
+    yield os.lstat(top)
+    folders = [str(top)]
+    for folder in folders:  # grows
+        with suppress(NotADirectoryError, PermissionError), os.scandir(folder) as listing:
+            for entry in listing:
+                if entry.name in _SCRATCH:
+                    continue
+                yield entry.stat(follow_symlinks=False)
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+
+
 def changed_since(path: Path, moment_ns: int) -> bool:
     """Only the outermost entries are looked at. A build or an install changes some of those."""
-    folders = [str(path)]
-    seen = 0
-    if (info := lstat(path)) is None or info.st_ctime_ns > moment_ns:
+    try:
+        return any(info.st_ctime_ns > moment_ns for info in islice(_outermost_first(path), _LOOKED_AT))
+    except FileNotFoundError:
         return True
-    for folder in folders:
-        try:
-            with os.scandir(folder) as listing:
-                for entry in listing:
-                    if entry.name not in _SCRATCH and entry.stat(follow_symlinks=False).st_ctime_ns > moment_ns:
-                        return True
-                    folders += [entry.path] * (entry.is_dir(follow_symlinks=False) and entry.name not in _SCRATCH)
-                    if (seen := seen + 1) >= _LOOKED_AT:
-                        return False
-        except FileNotFoundError:
-            return True
-        except (NotADirectoryError, PermissionError):
-            continue
-    return False

@@ -47,6 +47,12 @@ def _copied(trees: Trees, tree: TreeId, family: str) -> list[str]:
     return [path for one in projects_in(trees, tree, family) if (recipe := one.recipe) for path in one.local(recipe)]
 
 
+def _declared(trees: Trees, path: str, entry: str | None) -> object:
+    if entry is None or trees.is_huge(entry):
+        return entry
+    return declared(path, trees.read(entry))
+
+
 def redeclared(trees: Trees, before: TreeId, after: TreeId, family: str) -> list[str]:
     """The paths in which two trees differ over what is to be installed."""
     found = []
@@ -57,10 +63,9 @@ def redeclared(trees: Trees, before: TreeId, after: TreeId, family: str) -> list
         if any(is_inside(path, folder) for folder in copied):
             found.append(path)
         elif any(toolchain.declares_in(path) for toolchain in toolchains):
-            old, new = (
-                entry if not entry or trees.is_huge(entry) else declared(path, trees.read(entry)) for entry in pair
-            )
-            found += [path] * (old != new)
+            old, new = pair
+            if _declared(trees, path, old) != _declared(trees, path, new):
+                found.append(path)
     return found
 
 

@@ -31,7 +31,9 @@ def files_under(folder: Path, path: str) -> Iterator[str]:
     """Links count as files, and are not followed."""
     stack = [path]
     while stack:
-        if os.path.islink(full := f"{folder}/{(path := stack.pop())}") or os.path.isfile(full):
+        path = stack.pop()
+        full = f"{folder}/{path}"
+        if os.path.islink(full) or os.path.isfile(full):
             yield path
         elif os.path.isdir(full):
             stack += [f"{path}/{name}" for name in os.listdir(full)]
@@ -77,6 +79,8 @@ def copy_out(layer: Layer, path: str, root: Path, seen_at: str, is_taken: Callab
                 (root / name).parent.mkdir(parents=True, exist_ok=True)
                 remove(root / name)
                 copy_file(str(layer.folder / name), str(root / name))
-    for name in layer.mentions if layer.made_at != seen_at else ():
+    if layer.made_at == seen_at:
+        return
+    for name in layer.mentions:
         if f"{name}/".startswith(f"{path}/") and os.path.lexists(root / name):
             relocate(root / name, layer.made_at, seen_at)

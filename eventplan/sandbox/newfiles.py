@@ -73,7 +73,8 @@ class NewFiles:
 
     def moved(self, roots: Collection[str], deleted: Mapping[str, str]) -> list[str]:
         """Where a plain `mv` took files that were tracked although they are ignored. They must not just be deleted."""
-        if not (deleted and (ignored := self._under(roots, "--ignored"))):
+        ignored = self._under(roots, "--ignored") if deleted else []
+        if not ignored:
             return []
         listing = os.fsencode("".join(f"./{path}\0" for path in deleted))
         command = *self._options, "check-ignore", "--no-index", "-z", "--stdin"

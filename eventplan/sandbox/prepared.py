@@ -139,6 +139,8 @@ def trim(home: Path, drain: Collection[Path] = ()) -> None:
             with suppress(BlockingIOError), Lock.take(entry / "about", wait=False):
                 (entry / "about").unlink()
                 remove(entry)
-        for lock in folder.glob("*.lock") if drain else ():
+        if not drain:
+            return
+        for lock in folder.glob("*.lock"):
             with suppress(BlockingIOError), Lock.take(lock, wait=False):
                 lock.unlink()

@@ -41,7 +41,8 @@ class Python:
             with suppress(OSError, ValueError):
                 about = json.loads(record.read_bytes())
                 url = unquote(str(dig(about, "url")))
-                if url.startswith("file:///") and is_under(path := os.path.realpath(url[len("file://") :]), root):
+                path = os.path.realpath(url.removeprefix("file://"))
+                if url.startswith("file:///") and is_under(path, root):
                     found[os.path.relpath(path, root)] = bool(dig(about, "dir_info", "editable"))
         return found
 
@@ -79,7 +80,10 @@ def find_pythons(root: Path, folders: Iterable[str], checks: Iterable[str], is_p
         outside |= dict.fromkeys(_poetrys(root), True)
     known = {one.prefix.resolve() for one in found}
     for prefix, is_poetrys in outside.items():
-        if prefix.is_absolute() and is_environment(prefix) and (real := prefix.resolve()) not in known:
+        if not (prefix.is_absolute() and is_environment(prefix)):
+            continue
+        real = prefix.resolve()
+        if real not in known and not real.is_relative_to(root):
             known.add(real)
-            found += [Python(prefix, None, is_poetrys)] * (not real.is_relative_to(root))
+            found.append(Python(prefix, None, is_poetrys))
     return found

@@ -57,7 +57,8 @@ class History:
         effective = dict(setting for _, setting in scoped)
         default = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", "ignore")
         excludes = _text(root / Path(effective.get("core.excludesfile", default)).expanduser())
-        if not is_checkout(root) or (common := common_git_folder(root)) is None:
+        common = common_git_folder(root) if is_checkout(root) else None
+        if common is None:
             return cls(excludes=excludes + PLAIN_EXCLUDES)
         identity = tuple((key, effective.get(key, value)) for key, value in cls.identity)
         excludes += _text(common / "info/exclude")
@@ -67,10 +68,12 @@ class History:
         if algorithm != "sha1" or len(now) < 3:
             return history
         head, tree, branch = now
-        if commit not in (None, head) and (then := run_git(root, "rev-parse", f"{commit}^{{tree}}")).returncode == 0:
-            head = commit or ""
-            tree = then.stdout.decode().strip()
-            branch = "HEAD"
+        if commit is not None and commit != head:
+            then = run_git(root, "rev-parse", f"{commit}^{{tree}}")
+            if then.returncode == 0:
+                head = commit
+                tree = then.stdout.decode().strip()
+                branch = "HEAD"
         listed = git(root, "for-each-ref", "--format=%(objectname) %(refname) %(symref)").splitlines()
         refs = [row.split(b" ") for row in listed if b" refs/stash " not in row]
         return replace(

@@ -141,7 +141,8 @@ class Sandboxes:
                     supply.filled()
             locations = {}
             for name, resource in self._registry.items():
-                if name != PROJECT and (boundary := sandbox_boundary(resource, self._registry)):
+                boundary = sandbox_boundary(resource, self._registry)
+                if name != PROJECT and boundary:
                     inner = os.path.relpath(resource.location or "", boundary.location)
                     locations[name] = str(held[boundary.id].seen_at / inner)
             yield SandboxSet(self, list(held.values()), locations)

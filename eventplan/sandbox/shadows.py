@@ -57,8 +57,10 @@ def write_shadow(python: Python, folder: Path, checkout: dict[str, str]) -> None
     for file, is_script in _programs(python):
         if file.stem.lower() == "activate":
             (folder / "bin" / file.name).write_bytes(os.fsencode(own(_text(file))))
+        elif is_script:
+            _write_program(folder / "bin" / file.name, folder / "bin/python", file)
         else:
-            _write_program(folder / "bin" / file.name, *[folder / "bin/python"] * is_script, file)
+            _write_program(folder / "bin" / file.name, file)
     for site in python.sites:
         (here := folder / site.relative_to(python.prefix)).mkdir(parents=True)
         (here / _BORROWED).write_bytes(os.fsencode(f"{site}\n"))
@@ -68,8 +70,8 @@ def write_shadow(python: Python, folder: Path, checkout: dict[str, str]) -> None
 
 def _pointed(site: Path, name: str, moves: dict[str, str]) -> str:
     lines = _text(site / name).splitlines()
-    for number, line in enumerate(lines if name.endswith(".pth") else ()):
-        if line.strip() and not line.startswith(("#", "import ", "import\t")):
+    for number, line in enumerate(lines):
+        if name.endswith(".pth") and line.strip() and not line.startswith(("#", "import ", "import\t")):
             lines[number] = os.path.normpath(site / line.rstrip())
     text = "\n".join(lines) + "\n"
     return mover(with_aliases(moves, [*lines, *re.findall(r"['\"](/[^'\"]+)", text)]))(text)
@@ -80,6 +82,8 @@ def write_tools(python: Python, folder: Path, installers: Collection[str] | None
     (folder / "bin").mkdir(parents=True)
     for name, interpreter in _interpreters(python):
         _write_program(folder / "bin" / name, interpreter)
-    for file, is_script in _programs(python) if installers is not None else ():
-        if not is_script or file.name in (installers or ()):
+    if installers is None:
+        return
+    for file, is_script in _programs(python):
+        if not is_script or file.name in installers:
             _write_program(folder / "bin" / file.name, file)

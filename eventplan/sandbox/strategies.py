@@ -247,22 +247,27 @@ class Sandbox(ABC):
     def _with_new(self, changes: Changes, roots: Collection[str]) -> Changes:
         """Add to the changes of known files those new ones, at or under `roots`, that git would track."""
         index = lstat(f"{self.path}/.git/index") if self._repositories else None
-        if not ((staged := index and signature(index) != self._index_signature) or roots):
+        staged = index and signature(index) != self._index_signature
+        if not (staged or roots):
             return changes
         finder = self.new_files()
-        deleted = {p: old for p, new in changes.items() if new is None and (old := self._trees.file(self._tree, p))}
+        gone = [path for path, new in changes.items() if new is None]
+        deleted = {path: old for path in gone if (old := self._trees.file(self._tree, path))}
         paths = finder.unignored(roots) + finder.moved(roots, deleted)
         added: Changes = {path: entry for path in paths if (entry := self._store(path))}
         if staged:
             for path in finder.forced(self.path / ".git/index"):
-                if not self._trees.file(self._tree, path) and (entry := self._store_ignored(path)):
+                if self._trees.file(self._tree, path):
+                    continue
+                if entry := self._store_ignored(path):
                     added[path] = entry
         return changes | added
 
     def _store_ignored(self, path: str) -> str | None:
         """It is in the topmost of the folders that are laid over each other."""
         mounted = not set(self.blueprint.mounted).isdisjoint([path, *parents_of(path)])
-        for layer in [self.scratch / "upper", self.setup_layer, self.blueprint.root] if mounted else self._layers():
+        layers = [self.scratch / "upper", self.setup_layer, self.blueprint.root] if mounted else self._layers()
+        for layer in layers:
             if any(os.path.islink(layer / parent) for parent in parents_of(path)):
                 break
             if info := lstat(layer / path):

@@ -63,9 +63,12 @@ def receive(descriptor: int) -> "Any":
 
     def read(size: int) -> bytes:
         data = b""
-        while len(data) < size and (piece := os.read(descriptor, size - len(data))):
+        while len(data) < size:
+            piece = os.read(descriptor, size - len(data))
+            if not piece:
+                return b""
             data += piece
-        return data if len(data) == size else b""
+        return data
 
     data = read(int.from_bytes(read(4)))
     return marshal.loads(data) if data else None
@@ -256,7 +259,9 @@ def _become(libc: ctypes.CDLL, request: "dict[str, Any]", copies: "list[tuple[in
 
 
 def _spawn(libc: ctypes.CDLL, request: "dict[str, Any]", output: int, notes: int) -> int:
-    copies = [(output, 1), (output, 2)] * (not request["interactive"]) + [(notes, NOTES_DESCRIPTOR)] * request["notes"]
+    copies = [] if request["interactive"] else [(output, 1), (output, 2)]
+    if request["notes"]:
+        copies.append((notes, NOTES_DESCRIPTOR))
     argv = request["argv"]
     confined = request["loopback"] or request["writable"] is not None
     if sys.platform == "linux" and "/" in argv[0] and not (confined or request["interactive"]):
@@ -308,7 +313,10 @@ class _Supervisor:
                 code = -signal.SIGTERM if status is None else os.waitstatus_to_exitcode(status)
         finally:
             self._end_the_rest(request["env"][MARKER])
-        while streams and (ready := _readable(list(streams), 0)):
+        while streams:
+            ready = _readable(list(streams), 0)
+            if not ready:
+                break
             self._relay(ready, streams)
         os.close(output)
         os.close(notes)

@@ -8,7 +8,7 @@ from eventplan.toolchains.base import Folder, Recipe, is_aside, parsed, table_in
 
 
 def cargo(folder: Folder) -> Recipe:
-    locked = " --locked" * folder.has("Cargo.lock")
+    locked = " --locked" if folder.has("Cargo.lock") else ""
     checks = [f"cargo test --workspace{locked}"]
     # With no workspace, a crate that the root depends on by its path is no member, and is tested by itself.
     if "workspace" not in folder.data("Cargo.toml"):
@@ -29,18 +29,22 @@ def cargo_shares(root: Path) -> list[str]:
             for key, name in (("target-dir", "CARGO_TARGET_DIR"), ("build-dir", "CARGO_BUILD_BUILD_DIR")):
                 place = str(build.get(key, ""))
                 is_own = folder.parent == root and not place.startswith(("/", "..", "{cargo"))
-                found += [name] * (bool(place) and not is_own)
+                if place and not is_own:
+                    found.append(name)
     return found
 
 
 def go(folder: Folder) -> Recipe:
     """`./...` stops at the edge of a module, so each module has a check of its own."""
-    modules = [""] * folder.has("go.mod") + [one for one in folder.holding("go.mod") if not is_aside(f"{one}/")]
+    modules = [one for one in folder.holding("go.mod") if not is_aside(f"{one}/")]
+    if folder.has("go.mod"):
+        modules.insert(0, "")
     used = {posixpath.normpath(word.strip('"')) for word in folder.text("go.work").split()}
     checks = []
     downloads = []
     for module in modules:
-        alone = "GOWORK=off " * (folder.has("go.work") and (module or ".") not in used)
+        is_left_out = folder.has("go.work") and (module or ".") not in used
+        alone = "GOWORK=off " if is_left_out else ""
         checks.append(within(module, f"{alone}go test ./..."))
         downloads.append(f"({within(module, f'{alone}go mod download')})" if module else f"{alone}go mod download")
     return Recipe(" && ".join(downloads) or "true", checks, [])

@@ -34,8 +34,11 @@ def _local(folder: Folder, members: list[str], copies: bool) -> list[str]:
         for wanted in (str(one) for key in DEPENDENCIES for one in table_in(package, key).values()):
             if named := re.fullmatch(r"(file:|link:|portal:|(?=\.))(.+)", wanted):
                 path = posixpath.normpath(posixpath.join(member, named[2]))
-                packages += [path] * (path not in packages and path != ".")
-                found += [path] * (folder.has(path) or (copies and named[1] in ("file:", "")))
+                if path not in packages and path != ".":
+                    packages.append(path)
+                is_archive = folder.has(path)
+                if is_archive or (copies and named[1] in ("file:", "")):
+                    found.append(path)
     if any(
         dig(one, "injected")
         for member in packages
@@ -46,7 +49,7 @@ def _local(folder: Folder, members: list[str], copies: bool) -> list[str]:
 
 
 def _checks(folder: Folder, members: list[str], program: str) -> list[str]:
-    checks = [f"{program} test"] * _has_tests(folder, "")
+    checks = [f"{program} test"] if _has_tests(folder, "") else []
     if checks and _RUNS_THE_MEMBERS.search(str(dig(_package(folder, ""), "scripts", "test"))):
         return checks
     tested = [member for member in members if _has_tests(folder, member)]

@@ -71,7 +71,8 @@ def is_inside(path: str, folder: str) -> bool:
 def declared(path: str, content: bytes) -> object:
     """What in a manifest bears on an install. A linter's settings do not."""
     name = posixpath.basename(path)
-    if name not in ("pyproject.toml", "package.json") or not (data := parsed(name, content)):
+    data = parsed(name, content) if name in ("pyproject.toml", "package.json") else {}
+    if not data:
         return content
     if name == "package.json":
         scripts = _keeping(table_in(data, "scripts"), INSTALL_SCRIPTS)

@@ -16,9 +16,8 @@ _PYTEST = re.compile(r"(?<![\w-])pytest(?![\w.])", re.IGNORECASE)
 
 def _for_tests(groups: dict[str, object]) -> list[str]:
     """The ones that bring pytest, or else the ones that are named for it."""
-    return [name for name, wanted in groups.items() if _PYTEST.search(str(wanted))] or list(
-        filter(_FOR_TESTS.fullmatch, groups)
-    )
+    with_pytest = [name for name, wanted in groups.items() if _PYTEST.search(str(wanted))]
+    return with_pytest or list(filter(_FOR_TESTS.fullmatch, groups))
 
 
 def _flags(flag: str, names: list[str]) -> str:
@@ -63,23 +62,13 @@ def _checks(folder: Folder, members: list[str], has_pytest: bool) -> tuple[list[
         python = posixpath.relpath(f"/{VENV}/bin/python", f"/{member}")
         if has_pytest or _needs_pytest(place, tests):
             apart = [path for path in inner if _test_files(Folder(folder.files, place.whole(path)), [])]
-            ignored = (
-                ""
-                if dig(place.data("pyproject.toml"), "tool", "pytest", "ini_options", "testpaths")
-                else _flags("--ignore", apart)
-            )
+            has_paths = dig(place.data("pyproject.toml"), "tool", "pytest", "ini_options", "testpaths")
+            ignored = "" if has_paths else _flags("--ignore", apart)
             checks.append(within(member, f"{python} -m pytest -q{ignored}"))
             lacks_pytest = not has_pytest
         else:
             checks += [within(member, f"{python} {run}") for run in _unittest_runs(place, tests)]
     return checks, lacks_pytest
-
-
-def _copied(base: str, sources: list[object], editable: str) -> list[str]:
-    """The path dependencies that are not editable. A dependency may have several sources."""
-    flat = [one for source in sources for one in (source if isinstance(source, list) else [source])]
-    paths = [dig(one, "path") for one in flat if not dig(one, editable)]
-    return [posixpath.join(base, path) for path in paths if isinstance(path, str)]
 
 
 def _beside(folder: Folder, paths: list[str]) -> list[str]:
@@ -95,14 +84,17 @@ def uv(folder: Folder) -> Recipe:
     members = folder.members("pyproject.toml", patterns)
     groups = _for_tests(table_in(project, "dependency-groups"))
     extras = [] if groups else _for_tests(table_in(project, "project", "optional-dependencies"))
-    install = "uv sync --locked" + " --all-packages" * bool(members) + _flags("--extra", extras)
+    install = "uv sync --locked --all-packages" if members else "uv sync --locked"
+    install += _flags("--extra", extras)
     install += _flags("--group", [name for name in groups if name != "dev"])
     sources = [one.get("source") for one in folder.data("uv.lock").get("package", ()) if isinstance(one, dict)]
     local = [path for one in sources for key in ("directory", "path") if isinstance(path := dig(one, key), str)]
     linked = [path for one in sources if isinstance(path := dig(one, "editable"), str)]
     has_pytest = 'name = "pytest"' in folder.text("uv.lock")
     checks, lacks_pytest = _checks(folder, _beside(folder, [*members, *local, *linked]), has_pytest)
-    return Recipe(install + " && uv pip install pytest" * lacks_pytest, checks, local)
+    if lacks_pytest:
+        install += " && uv pip install pytest"
+    return Recipe(install, checks, local)
 
 
 def poetry(folder: Folder) -> Recipe:
@@ -117,12 +109,13 @@ def poetry(folder: Folder) -> Recipe:
         for one in folder.data("poetry.lock").get("package", ())
         if dig(one, "source", "type") in ("directory", "file")
     ]
-    sources: list[object] = [{"path": dig(one, "source", "url"), "develop": dig(one, "develop")} for one in packages]
-    beside = _beside(folder, _copied("", sources, "none"))
+    sources = {str(dig(one, "source", "url")): dig(one, "develop") for one in packages}
+    beside = _beside(folder, list(sources))
     checks, lacks_pytest = _checks(folder, beside, 'name = "pytest"' in folder.text("poetry.lock"))
     install = "poetry install --no-interaction" + _flags("--with", optional) + _flags("--extras", extras)
-    install += f" && {VENV}/bin/python -m pip install pytest" * lacks_pytest
-    return Recipe(install, checks, _copied("", sources, "develop"))
+    if lacks_pytest:
+        install += f" && {VENV}/bin/python -m pip install pytest"
+    return Recipe(install, checks, [path for path, is_linked in sources.items() if not is_linked])
 
 
 def _requirements(folder: Folder) -> list[str]:
@@ -149,7 +142,8 @@ def pip(folder: Folder) -> Recipe:
     if "project" in project or "build-system" in project or folder.has("setup.py"):
         wanted += " -e " + shlex.quote(f".[{','.join(chosen)}]" if chosen else ".")
     install = f"python3 -m venv {VENV}"
-    if grouped := {} if chosen else {name: groups[name] for name in _for_tests(groups)}:
+    grouped = {} if chosen else {name: groups[name] for name in _for_tests(groups)}
+    if grouped:
         install += f" && {VENV}/bin/python -m pip install --upgrade pip"
         wanted += _flags("--group", list(grouped))
     listed = "\n".join(map(folder.text, files))
@@ -157,6 +151,8 @@ def pip(folder: Folder) -> Recipe:
     has_pytest = bool(_PYTEST.search(f"{listed} {chosen} {grouped} {dig(project, 'project', 'dependencies')}"))
     beside = [path for path in _beside(folder, [path for _, path in paths]) if not is_aside(f"{path}/")]
     checks, lacks_pytest = _checks(folder, beside, has_pytest)
-    if wanted := wanted + " pytest" * lacks_pytest:
+    if lacks_pytest:
+        wanted += " pytest"
+    if wanted:
         install += f" && {VENV}/bin/python -m pip install{wanted}"
     return Recipe(install, checks, [path for editable, path in paths if not editable])
