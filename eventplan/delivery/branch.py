@@ -221,7 +221,12 @@ def _refuse_other_repositories(root: Path, commit: str | None, touched: set[str]
     for path in sorted(touched):
         holders = [p for p in (path, *parents_of(path)) if p in submodules or is_checkout(root / p)]
         if holder := split_path(path)[0] or next(iter(holders), None):
-            kind = "resource" if split_path(path)[0] else "submodule" if holder in submodules else "repository"
+            if split_path(path)[0]:
+                kind = "resource"
+            elif holder in submodules:
+                kind = "submodule"
+            else:
+                kind = "repository"
             hint = "one branch cannot hold it; apply to the files instead."
             raise PlanError(f'the plan changes {display_path(path)}, which is in the {kind} "{holder}"', hint)
 

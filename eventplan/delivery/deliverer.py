@@ -180,9 +180,10 @@ class Deliverer:
         # Unpushed commits that undo each other leave the same files.
         if not (commit and branch.starts_at(root, commit, outline.start.commit)):
             commit = branch.make_commits(root, self._store.trees, plan, outline, request.signoff)
-        if commit == outline.start.commit or publisher.is_published(
-            commit := publisher.commit_to_push(outline.start.commit, commit)
-        ):
+        if commit == outline.start.commit:
+            return None
+        commit = publisher.commit_to_push(outline.start.commit, commit)
+        if publisher.is_published(commit):
             return None
         return self._branch_landing(request, tree, outline, commit, replaces)
 
@@ -212,9 +213,11 @@ class Deliverer:
     def prepare_undo(self) -> ev.UndoStarted:
         plan = self._plan
         last = (self._applies_here() or plan.landed(ev.DeliveryKind.FILES))[-1]
-        if (there := self._checkout_of(last.started)) and there is not self._here:
+        there = self._checkout_of(last.started)
+        if there and there is not self._here:
             options = ["-C", str(there.root)]
-            options += ["--store", str(self._store_folder)] * (default_store(there.root) != self._store_folder)
+            if default_store(there.root) != self._store_folder:
+                options += ["--store", str(self._store_folder)]
             hint = f"run `{shlex.join(['eventplan', *options, 'undo', plan.id])}`."
             raise PlanError(f"plan {plan.id} was applied in another checkout", hint)
         base = self._store.trees.write(last.started.tree, last.started.after)

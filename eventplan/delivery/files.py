@@ -119,7 +119,10 @@ class Writing:
         """A file that a subplan added by force is not in the user's index, so their next commit would miss it."""
         root = self._files.root
         added = [path for path, entry in self._journal.before.items() if entry is None and not split_path(path)[0]]
+        if not added:
+            return
         listing = os.fsencode("".join(f"./{path}\0" for path in added))
-        if added and (ignored := split(run_git(root, "check-ignore", "-z", "--stdin", stdin=listing).stdout)):
+        ignored = split(run_git(root, "check-ignore", "-z", "--stdin", stdin=listing).stdout)
+        if ignored:
             add = shlex.join(["git", "add", "-f", "--", *(os.path.relpath(root / path) for path in ignored)])
             logging.getLogger("eventplan").warning("git ignores some of the new files. To track them, run `%s`.", add)

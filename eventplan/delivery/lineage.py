@@ -90,7 +90,8 @@ class Maker(NamedTuple):
 
 def _line_of_forks(store: Store, plan: PlanState) -> list[str]:
     line = [plan.id]
-    while (fork := plan.created.fork) and store.has(fork.plan) and fork.plan not in line:
+    fork = plan.created.fork
+    while fork and store.has(fork.plan) and fork.plan not in line:
         line.append(fork.plan)
-        plan = store.load(fork.plan)
+        fork = store.load(fork.plan).created.fork
     return line

@@ -93,7 +93,8 @@ def _message(plan: PlanState, sub: Subplan, alone: bool) -> str:
     if sub.spec.message or not plan.settings.message:
         return sub.spec.message or _described(plan, sub)
     subject, newline, body = plan.settings.message.strip().partition("\n")
-    return f"{subject.rstrip()}{f' ({inert(sub.name)})' * (not alone)}{newline}{body}"
+    which = "" if alone else f" ({inert(sub.name)})"
+    return f"{subject.rstrip()}{which}{newline}{body}"
 
 
 def with_trailers(message: str, trailers: Sequence[str]) -> str:

@@ -59,8 +59,10 @@ def require_own(root: Path, plan: PlanState, tip: str, known: list[str], where: 
         return
     commits = commits_on(root, tip, *known)
     foreign = next((commit for commit in commits if not commit.is_sealed), None)
-    if not commits and not may_be_empty and not (top := commits_on(root, tip, f"{tip}^@")[0]).is_sealed:
-        foreign = top
+    if not commits and not may_be_empty:
+        top = commits_on(root, tip, f"{tip}^@")[0]
+        if not top.is_sealed:
+            foreign = top
     if foreign:
         subject = foreign.message.partition("\n")[0]
         message = (

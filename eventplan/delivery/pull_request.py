@@ -140,10 +140,10 @@ class Publisher:
             return None
         if (last.branch, last.started.tree, target.repository) != (self._branch, tree, self._name):
             return None
-        if (
-            last.url == self._found.url
-            or (own := self._forge.at_address(self._name, last.url)).state is PullRequestState.OPEN
-        ):
+        if last.url == self._found.url:
+            return None
+        own = self._forge.at_address(self._name, last.url)
+        if own.state is PullRequestState.OPEN:
             return None
         return ev.PullRequestEnded(branch=self._branch, url=last.url, state=own.state)
 
@@ -167,7 +167,8 @@ class Publisher:
         own = f"{plain}-{(self._mark or short_hash((self._store.identity, source_of(self._plan))))[:8]}"
         is_ours = self._found is not None and any(one.url == self._found.url for one in self._plan.deliveries)
         if not is_ours and (self._is_another_changes() or self.remote.tips(own)):
-            self._branch, self._base = own, self._wanted.base or self._default_branch or base
+            self._base = self._wanted.base or self._default_branch or base
+            self._branch = own
             self._read_the_remote()
 
     def _is_another_changes(self) -> bool:
@@ -190,8 +191,8 @@ class Publisher:
             return commit
         # Where it started last time, so that publishing again does not restart CI whenever the base has moved.
         for one in self._plan.landed(ev.DeliveryKind.PULL_REQUEST)[-1:]:
-            if one.base == self._plan.base and (before := merge_base(self._root, one.started.commit or "", tip)):
-                return before
+            if one.base == self._plan.base:
+                return merge_base(self._root, one.started.commit or "", tip) or tip
         return tip
 
     def require_own_branch(self, start: str | None) -> None:
@@ -209,7 +210,10 @@ class Publisher:
 
     def commit_to_push(self, start: str | None, commit: str) -> str:
         """The one that is there already, if it makes the same change: a push would only restart CI and reviews."""
-        if start is None or (tip := self._tips.get(self._branch)) is None:
+        if start is None:
+            return commit
+        tip = self._tips.get(self._branch)
+        if tip is None:
             return commit
         there = commits_on(self._root, tip, start)
         here = commits_on(self._root, commit, start)
@@ -291,8 +295,10 @@ class Publisher:
         reviewers = [name.removeprefix("@") for name in self._wanted.reviewers]
         extras = ("label", self._forge.label, self._wanted.labels), ("reviewer", self._forge.ask_for_review, reviewers)
         for noun, add, names in extras:
+            if not names:
+                continue
             try:
-                for name in add(self._name, found.number, names) if names else ():
+                for name in add(self._name, found.number, names):
                     _log.warning('Warning: the forge has no %s "%s".', noun, name)
             except ForgeError as error:
                 _log.warning("Warning: the pull request is open, but without its %ss: %s", noun, error)

@@ -138,7 +138,8 @@ class Staging:
         earlier = self._tree
         self._tree = self._write_tree()
         if earlier != self._tree:
-            parent = ["-p", self.head] if self.head else []
+            options = ["-p", self.head] if self.head else []
+            if self._signing:
+                options.append("-S")
             text = sealed(message.encode(errors="replace").decode(), self._tree, self.head or "").encode()
-            options = [*parent, *["-S"] * self._signing]
             self.head = self._git("commit-tree", self._tree, *options, stdin=text, signing=self._signing)

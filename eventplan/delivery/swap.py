@@ -80,7 +80,10 @@ def _move_if_free(source: str, target: str) -> bool:
 
 def _has_writer(path: str) -> bool:
     """Whether a program holds the file open for writing. What it wrote next would go to a file that is gone."""
-    if sys.platform != "linux" or (info := lstat(path)) is None or not stat.S_ISREG(info.st_mode):
+    if sys.platform != "linux":
+        return False
+    info = lstat(path)
+    if info is None or not stat.S_ISREG(info.st_mode):
         return False
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
@@ -151,7 +154,8 @@ def put_back(real: str, ours: str | None, stored: str | None = None) -> None:
             with suppress(FileNotFoundError):
                 if not _rename(aside, real, _EXCHANGE):
                     return os.replace(aside, real)
-    if (left := entry_at(aside)) and left in (ours, stored) and not _has_writer(aside):
+    left = entry_at(aside)
+    if left and left in (ours, stored) and not _has_writer(aside):
         return os.unlink(aside)
     # It was saved twice, once on each side of the swap. Both stay.
     number = 1

@@ -71,8 +71,11 @@ class UserFiles:
 
     def _blocking_parent(self, path: str) -> str | None:
         for parent, real in self._folders(path.rpartition("/")[0])[1:]:
-            if (info := lstat(real)) is None or not stat.S_ISDIR(info.st_mode):
-                return parent if info else None
+            info = lstat(real)
+            if info is None:
+                return None
+            if not stat.S_ISDIR(info.st_mode):
+                return parent
         return None
 
     def _stat(self, path: str) -> os.stat_result | None:
@@ -81,7 +84,9 @@ class UserFiles:
 
     def _is_its_twin(self, path: str) -> bool:
         """Whether a disk could only give, for this path, what is there under another spelling."""
-        for part in sorted(self._twins.intersection([path, *parents_of(path)])) if self._twins else ():
+        if not self._twins:
+            return False
+        for part in sorted(self._twins.intersection([path, *parents_of(path)])):
             folder, name = os.path.split(self._real(part))
             # By the listing alone. A disk that is once asked for the other spelling may go on answering to it.
             with suppress(FileNotFoundError, NotADirectoryError):
@@ -131,7 +136,8 @@ class UserFiles:
         journal = Journal({p: current[p] if p in current else self._trees.file(ours, p) for p in after}, after)
         journal.permissions = permissions
         parents = {parent for path, entry in journal.before.items() if entry is None for parent in self._parents(path)}
-        journal.folders = sorted(p for p in parents if (info := self._stat(p)) and stat.S_ISDIR(info.st_mode))
+        found_above = {parent: self._stat(parent) for parent in parents}
+        journal.folders = sorted(p for p, info in found_above.items() if info and stat.S_ISDIR(info.st_mode))
         return journal, []
 
     def tree_after(self, journal: Journal, wanted: Diff) -> TreeId:

@@ -64,7 +64,9 @@ class Client:
 
     def send(self, method: str, path: str, body: object = None, **query: str | int) -> requests.Response:
         if self.paces:
-            self.paces[method != "GET"].wait_for_turn()
+            reading, writing = self.paces
+            pace = reading if method == "GET" else writing
+            pace.wait_for_turn()
         try:
             answer = self._session.request(method, self._api + path, params=query, json=body, timeout=TIMEOUT_SECONDS)
         except requests.RequestException as error:
@@ -77,8 +79,10 @@ class Client:
         if status == 401:
             raise ConfigurationError(f"{self._api} does not accept {self._variable}: {words}", "make a new token.")
         hint = f"give {self._variable} that permission." if status == 403 else "mend that, then try again."
-        if answer.headers.get("x-ratelimit-remaining") == "0" and (reset := answer.headers.get("x-ratelimit-reset")):
-            if self.paces and 0 < (pause := int(reset) + 1 - time.time()) <= 3601:
+        reset = answer.headers.get("x-ratelimit-reset")
+        if answer.headers.get("x-ratelimit-remaining") == "0" and reset:
+            pause = int(reset) + 1 - time.time() if self.paces else 0
+            if 0 < pause <= 3601:
                 logging.getLogger("eventplan").warning("The forge's rate limit is used up. Pausing for %.0f s.", pause)
                 time.sleep(pause)
                 return self.send(method, path, body, **query)
@@ -127,5 +131,10 @@ def _complaint(answer: requests.Response) -> str:
         return answer.reason
     keys = "message", "error", "error_description", "errors"
     parts = [found.get(key) for key in keys] if isinstance(found, dict) else [found]
-    items = [item for part in parts if part for item in (part if isinstance(part, list) else [part])]
+    items = []
+    for part in filter(None, parts):
+        if isinstance(part, list):
+            items.extend(part)
+        else:
+            items.append(part)
     return "; ".join(str(item.get("message", item) if isinstance(item, dict) else item) for item in items)[:400]
