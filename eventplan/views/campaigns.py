@@ -95,7 +95,8 @@ def campaign_status(
     rows = []
     causes = dict[str, list[str]]()
     for member in members:
-        report = fresh.get(name := member.repository.name) or report_of(store, member, live)
+        name = member.repository.name
+        report = fresh.get(name) or report_of(store, member, live)
         plan_id = member.plan_id if report.version else None
         rows.append(RepositoryStatus(name, str(report.state), plan_id, report.error, report.url, report.note))
         if report.error:
@@ -128,8 +129,10 @@ def distinct_changes(store: Store, members: list[Member]) -> list[Change]:
 
     groups: dict[bytes, Change] = {}
     for member in members:
-        if (plan := store.load(member.plan_id)).has_passed and not plan.collected and plan.tree != plan.base:
-            text = shown(tuple((diff := trees.diff(plan.base, plan.tree)).items()))
+        plan = store.load(member.plan_id)
+        if plan.has_passed and not plan.collected and plan.tree != plan.base:
+            diff = trees.diff(plan.base, plan.tree)
+            text = shown(tuple(diff.items()))
             substance = re.sub(rb"(?m)^(index |@@ | ).*\n", b"", text)
             first = Change([], plan.id, list(diff), text.decode(errors="surrogateescape"))
             groups.setdefault(substance, first).repositories.append(member.repository.name)

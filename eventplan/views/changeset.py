@@ -48,7 +48,7 @@ def narrowed(trees: Trees, base: TreeId, tree: TreeId, path: str | Sequence[str]
     if not (patterns := [path] if isinstance(path, str) else path):
         return Revision(base, tree)
     try:
-        wanted = matcher([re.sub(r"^\./|^\.$", "/", pattern) + "*" * (pattern in (".", "./")) for pattern in patterns])
+        wanted = matcher([_anchored(pattern) for pattern in patterns])
     except ValueError as error:
         raise ValidationError(f"bad --path: {error}", "write it as in a .gitignore, such as src/*.py.") from None
     return Revision(base, trees.write(base, {p: new for p, (_, new) in trees.diff(base, tree).items() if wanted(p)}))
@@ -63,6 +63,11 @@ def _attempted(sub: Subplan | None, number: int) -> Revision:
     return Revision(attempt.start_tree, attempt.tree or attempt.start_tree)
 
 
+def _anchored(pattern: str) -> str:
+    anchored = re.sub(r"^\./|^\.$", "/", pattern)
+    return f"{anchored}*" if pattern in (".", "./") else anchored
+
+
 def changeset(
     trees: Trees,
     plan: PlanState,
@@ -71,9 +76,12 @@ def changeset(
     path: str | Sequence[str] = (),
 ) -> ChangeSet:
     base, tree = narrowed(trees, *work_of(trees, plan, sub, attempt), path)
-    files = {
-        display_path(name): "deleted" if new is None else "modified" if old else "added"
-        for name, (old, new) in trees.diff(base, tree).items()
-    }
-    calls = [call for one in ([sub] if sub else plan.in_merge_order()) for call in tool_calls(one)]
+    files = {}
+    for name, (old, new) in trees.diff(base, tree).items():
+        if new is None:
+            files[display_path(name)] = "deleted"
+        else:
+            files[display_path(name)] = "modified" if old else "added"
+    subs = [sub] if sub else plan.in_merge_order()
+    calls = [call for one in subs for call in tool_calls(one)]
     return ChangeSet(changeset_id(base, tree), base, tree, files, calls if sub else plans_own_tool_calls(plan) + calls)

@@ -35,7 +35,10 @@ def _prose(text: str) -> str:
 
 
 def _listed(items: list[str], limit: int) -> list[str]:
-    return [f"- {item}" for item in items[:limit]] + [f"- and {len(items) - limit:,} more"] * (len(items) > limit)
+    lines = [f"- {item}" for item in items[:limit]]
+    if len(items) > limit:
+        lines.append(f"- and {len(items) - limit:,} more")
+    return lines
 
 
 def _change(plan: PlanState, sub: Subplan, limit: int) -> str:
@@ -44,7 +47,8 @@ def _change(plan: PlanState, sub: Subplan, limit: int) -> str:
     shown = min(limit, 5)
     by = f"the agent {code(work.name)}, told {code(work.prompt)}" if isinstance(work, PromptAgent) else None
     lines = [f"**{code(sub.name)}** changed {count(len(paths), 'file')}, by {by or code(describe_work(work))}"]
-    lines.append(", ".join(paths[:shown]) + f" and {len(paths) - shown:,} more" * (len(paths) > shown))
+    more = f" and {len(paths) - shown:,} more" if len(paths) > shown else ""
+    lines.append(", ".join(paths[:shown]) + more)
     agents = [one.agent for one in plan.resolvers if one.subplan == sub.name and not one.error]
     resolver = f"the agent {code(agents[-1])}" if agents else "hand"
     if sub.winner:
@@ -52,7 +56,8 @@ def _change(plan: PlanState, sub: Subplan, limit: int) -> str:
     for one in plan.amendments.get(sub.name, [])[-limit:]:
         how = "choice of the rival" if one.how is Amending.TAKE else one.how
         lines.append(f"Amended by the {how} {code(one.text)}" if one.text else "Amended by hand")
-    lines += [f"A conflict was resolved by {resolver}"] * bool(sub.resolution)
+    if sub.resolution:
+        lines.append(f"A conflict was resolved by {resolver}")
     return "\n  - ".join(lines)
 
 
@@ -90,6 +95,7 @@ def markdown(
     proof = {None: "", True: " It verifies.", False: " It **does not verify**."}[verifies]
     left_out = [sub for sub in subs if sub.state is not SubplanState.MERGED]
     collisions = {"Conflicts": status.conflicts, "Discarded by the merge": status.discarded}
+    decisions = status.decisions if status.definition_of_done.strip() else []
     for limit in _LENGTHS:
         sections = {
             "Warnings": [code(text) for text in status.warnings if not any(text in c.warnings for c in status.checks)],
@@ -105,14 +111,15 @@ def markdown(
                 for title, items in collisions.items()
             },
             "Checks": [_verdict(one, plan.verdicts[landed or plan.tree][one.command].check.saw) for one in checks],
-            "Definition of done": [f"{item['verdict']}: {_prose(item['text'])}" for item in status.decisions]
-            * bool(status.definition_of_done.strip()),
+            "Definition of done": [f"{item['verdict']}: {_prose(item['text'])}" for item in decisions],
             "Changed files": [f"{kind} {code(path)}" for path, kind in files.items()],
         }
         lines = [f"## {_prose(status.name)}", "", f"{count(len(files), 'file')} changed. {outcome}."]
         for title, items in sections.items():
-            lines += ["", f"### {title}", "", *_listed(items, limit)] if items else []
-        lines += _graph(subs) if 1 < len(subs) <= min(limit, MAX_GRAPH_SUBPLANS) else ()
+            if items:
+                lines += ["", f"### {title}", "", *_listed(items, limit)]
+        if 1 < len(subs) <= min(limit, MAX_GRAPH_SUBPLANS):
+            lines += _graph(subs)
         footer = f"\n\nMade by eventplan, as plan {code(plan.id)}. The head of its log is `{plan.head}`.{proof}\n"
         if len(text := "\n".join(lines)) + len(footer) <= room:
             break

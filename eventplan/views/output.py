@@ -26,7 +26,8 @@ class Piece(NamedTuple):
 
 
 def pieces(plan: PlanState, group: str | None) -> Iterator[Piece]:
-    for sub in plan.select(group) if group else plan.in_plan_order():
+    subs = plan.select(group) if group else plan.in_plan_order()
+    for sub in subs:
         if sub.reused:
             yield Piece(f"{sub.name} (reused)", sub.reused.output, sub.name)
         for attempt in sub.attempts:

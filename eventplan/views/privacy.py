@@ -142,7 +142,8 @@ class Privacy:
             elif name not in self._private:
                 self._shared.add(name)
         if isinstance(fact, ev.SubplanConflicted | ev.CollisionsTaken | ev.SubplanMerged):
-            for collision in fact.discarded if isinstance(fact, ev.SubplanMerged) else fact.conflicts:
+            collisions = fact.discarded if isinstance(fact, ev.SubplanMerged) else fact.conflicts
+            for collision in collisions:
                 if collision.hunks and collision.path in self._versions:
                     self.mixed[collision.path] = _ONLY_YOURS
 

@@ -340,7 +340,9 @@ def _unused_corrections(plan: PlanState) -> Iterator[str]:
         for rival in sub.set_aside or ():
             again = command("amend", plan, "--subplan", sub.name, "--take", rival)
             yield f'Your amendment of the rival "{rival}" of "{sub.name}" is set aside. `{again}` brings it back.'
-    for name in plan.amendments if plan.summary else ():
+    if not plan.summary:
+        return
+    for name in plan.amendments:
         if name not in plan.subplans or plan.subplans[name].state is SubplanState.WITHDRAWN:
             yield f'The plan no longer has a subplan "{name}", so your amendment of it is not used.'
 
@@ -350,7 +352,9 @@ def _lock_file_hints(plan: PlanState) -> Iterator[str]:
         from eventplan.toolchains.projects import regenerate_table
 
         has_rule = any(matcher(rule.paths)(item.path) for rule in plan.settings.regenerate)
-        if not has_rule and (table := regenerate_table(item.path)):
+        if has_rule:
+            continue
+        if table := regenerate_table(item.path):
             yield f"{item.path} is better made again than merged. Add this to the plan, then fork it:\n{table}"
 
 

@@ -61,7 +61,8 @@ def _words(fact: ev.Fact) -> str:
         case ev.MergeComplete() if fact.warning:
             return f"warning: {fact.warning}"
         case ev.SubplanStarted() | ev.AttemptRaced():
-            return f"attempt {fact.attempt} started" + f", of the rival {fact.rival}" * bool(fact.rival)
+            rival = f", of the rival {fact.rival}" if fact.rival else ""
+            return f"attempt {fact.attempt} started{rival}"
         case ev.AttemptPassed() if fact.standing:
             return f"attempt {fact.attempt} passed, and scored {fact.standing.score:g}"
         case ev.SubplanCompleted():
@@ -81,7 +82,8 @@ def _words(fact: ev.Fact) -> str:
         case ev.SubplanAmended():
             return f"amended {fact.amendment.describe()}"
         case ev.AmendmentCarried():
-            return "its amendment is carried over" + " by a resolution" * bool(fact.settled)
+            how = " by a resolution" if fact.settled else ""
+            return f"its amendment is carried over{how}"
         case ev.SubplanErrored() | ev.AttemptEnded():
             return f"attempt {fact.attempt} " + (f"failed: {fact.error}" if fact.error else "stopped")
         case ev.SubplanInterrupted():
@@ -94,7 +96,8 @@ def _words(fact: ev.Fact) -> str:
             return f"reused the result from plan {fact.source.plan}"
         case ev.SubplanMerged():
             discarded = f", discarding edits in {_paths(fact.discarded)}" if fact.discarded else ""
-            return f"merged {count(len(fact.changes), 'file')}{' by a resolution' * bool(fact.settled)}{discarded}"
+            how = " by a resolution" if fact.settled else ""
+            return f"merged {count(len(fact.changes), 'file')}{how}{discarded}"
         case ev.SubplanConflicted():
             return f"conflicts in {_paths(fact.conflicts)}"
         case ev.CollisionsTaken():

@@ -120,8 +120,10 @@ def verify_commit(store: Store | None, root: Path, name: str, plan_id: str | Non
     tree = object_named(root, f"{commit}^{{tree}}") or ""
     text = git(root, "cat-file", "commit", commit)
     heads = [head.decode() for head in re.findall(rb"(?m)^Eventplan-Head: *(\S+)", text)[-1:]]
-    found = [one for one in (store.delivering_tree(tree) if store else ()) if plan_id in (None, one)]
-    results = [_verify_delivery(store, one, tree, heads[0] if heads else None) for one in found if store]
+    results = []
+    if store:
+        found = [one for one in store.delivering_tree(tree) if plan_id in (None, one)]
+        results = [_verify_delivery(store, one, tree, heads[0] if heads else None) for one in found]
     unknown = Verification("", False, 0, "", f"no plan in this store delivered the files of commit {commit[:12]}")
     return replace(max(results, key=lambda result: result.ok, default=unknown), commit=commit)
 

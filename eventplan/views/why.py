@@ -47,7 +47,9 @@ def read_line_file(file: Path, line: int) -> bytes:
         content = file.read_bytes()
     except OSError as error:
         raise ValidationError(f"cannot read {file}: {error.strerror}", "write it as FILE:LINE.") from None
-    lines = content.count(b"\n") + (content[-1:] not in b"\n")
+    lines = content.count(b"\n")
+    if content and not content.endswith(b"\n"):
+        lines += 1
     if not 1 <= line <= lines:
         raise ValidationError(f"{file} has no line {line}", f"it has {lines}.")
     return content
@@ -118,7 +120,10 @@ def _in_plan(
 def _amendment_of(trees: Trees, amendments: list[Amendment], path: str, content: bytes, line: int) -> Amendment | None:
     for amendment in reversed(amendments):
         before, after = (trees.read(e) if (e := trees.file(tree, path)) else b"" for tree in amendment.revision)
-        if before != after and (there := trace_line(after, content, line)) and not trace_line(before, after, there):
+        if before == after:
+            continue
+        there = trace_line(after, content, line)
+        if there and not trace_line(before, after, there):
             return amendment
     return None
 
@@ -144,7 +149,8 @@ def _provenance(store: Store, plan: PlanState, sub: Subplan | None, amendment: A
     checks = [*sub.spec.checks, *passed]
     source = sub.reused.source.plan if sub.reused else None
     attempt = sub.made_by or len(sub.attempts) or None
-    user, at = (then.user, then.updated_at)
+    user = then.user
+    at = then.updated_at
     if amendment is None:
         return Provenance(
             plan.id, name, sub.name, None if source else attempt, work, user, at, checks, source, by_hand, warnings

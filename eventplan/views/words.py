@@ -18,9 +18,12 @@ _STAGES = {
 
 
 def plain_stage(phase: str, state: str, live: bool) -> str:
-    if needs_runner(stage := f"{phase}.{state}"):
-        return ("landing" if phase == "apply" else "running") if live else "not running (its runner stopped)"
-    return _STAGES[Stage(stage)]
+    stage = f"{phase}.{state}"
+    if not needs_runner(stage):
+        return _STAGES[Stage(stage)]
+    if not live:
+        return "not running (its runner stopped)"
+    return "landing" if phase == "apply" else "running"
 
 
 def plain_state(status: PlanStatus, past: bool = False) -> str:

@@ -17,7 +17,10 @@ def _text(trees: Trees, entry: Entry | None) -> str | None:
         return None
     data = trees.read(entry)
     mixed = b"\r" in data and not data.count(b"\r\n") == data.count(b"\r") == data.count(b"\n")
-    return None if mixed or b"\0" in data or (text := data.decode(errors="replace")).encode() != data else text
+    if mixed or b"\0" in data:
+        return None
+    text = data.decode(errors="replace")
+    return text if text.encode() == data else None
 
 
 def _own_path(plan: PlanState, shown: str) -> str:

@@ -112,7 +112,8 @@ class Review:
         for step, pair in zip(file.steps, file.pairs, strict=True):
             for start, gone, _, come in reversed(self.comparer.hunks(pair) or ()):
                 missing = max(start + gone - len(lines), 0)
-                lines += range(listed, listed := listed + missing)
+                lines += range(listed, listed + missing)
+                listed += missing
                 removers |= dict.fromkeys(lines[start : start + gone], step.subplan)
                 lines[start : start + gone] = [step.subplan] * come
 

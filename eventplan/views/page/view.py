@@ -63,10 +63,15 @@ def overview(plan: PlanState, live: bool = False, root: Path | None = None) -> R
 
 def _actions(plan: PlanState, live: bool) -> list[str]:
     possible = moves(plan, live)
-    landing = ["branch", "publish"] * (not live and plan.has_passed and not objection(plan, ev.ApplyStarted))
-    revising = ["revise"] * (not live and not objection(plan, ev.CandidateOpened))
     # A campaign's plan has no files of the user's to change.
-    return [*(move for move in possible if not (plan.created.repository and move is Move.APPLY)), *landing, *revising]
+    actions: list[str] = [move for move in possible if not (plan.created.repository and move is Move.APPLY)]
+    if live:
+        return actions
+    if plan.has_passed and not objection(plan, ev.ApplyStarted):
+        actions += ["branch", "publish"]
+    if not objection(plan, ev.CandidateOpened):
+        actions.append("revise")
+    return actions
 
 
 def view(store: Store, plan: PlanState, live: bool, latest: bool) -> Record:
