@@ -60,9 +60,10 @@ def verify(
         say_json(result)
     elif result.ok and result.commit:
         say(f"Commit {result.commit[:12]} is what plan {result.plan_id} delivered, and its log verifies.", "green")
-        lines = [
-            f"  ✓ passed: {check}" + f" ({result.saw.get(check)})" * (check in result.saw) for check in result.checks
-        ]
+        lines = []
+        for check in result.checks:
+            saw = f" ({result.saw[check]})" if check in result.saw else ""
+            lines.append(f"  ✓ passed: {check}{saw}")
         say("\n".join(lines) or "  That plan has no checks.")
     elif result.ok:
         noun = "Campaign" if result.plan_id in plans_of(here).open().campaigns() else "Plan"

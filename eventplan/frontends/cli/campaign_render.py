@@ -93,7 +93,8 @@ class _Table:
         elif name:
             with self._mutex:
                 self._states[name] = state or RepositoryState.RUNNING
-                self._done = self._done + bool(state)
+                if state:
+                    self._done += 1
 
     def _begin(self, event: Event) -> None:
         self.campaign_id = event.plan_id

@@ -93,7 +93,8 @@ def publish(
 
 
 def _published(before: PlanStatus, status: PlanStatus) -> str:
-    if (preview := status.preview) and preview["title"]:
+    preview = status.preview
+    if preview and preview["title"]:
         return (
             "Would push {branch} to {repository}, and {action} a pull request into {base}:\n\n{title}\n\n{body}".format(
                 **preview

@@ -19,7 +19,10 @@ _NOT_FOUND = 127
 def _coloured(diff: str) -> Iterator[str]:
     part = "summary"
     for line in map(escaped, diff.removesuffix("\n").split("\n")):
-        part = "header" if line.startswith("diff --git ") else "hunk" if line.startswith("@@ ") else part
+        if line.startswith("diff --git "):
+            part = "header"
+        elif line.startswith("@@ "):
+            part = "hunk"
         if part == "summary":
             yield _BARS.sub(lambda bars: styled(bars[1], "green") + styled(bars[2], "red"), line)
         else:

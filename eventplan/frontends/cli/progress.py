@@ -114,11 +114,14 @@ class _Table:
             done = sum(bool(sub.ended) for sub in subs)
             waiting = [check for check in self._plan.settings.checks if check not in self._plan.checks]
             failing = any(not (verdict.passed or verdict.culprits) for verdict in self._plan.checks.values())
-        doing = "finding the culprits" if failing else f"checking: {one_line(waiting[0], 50)}" if waiting else ""
+        doing = ""
+        if done == len(subs):
+            if failing:
+                doing = "finding the culprits"
+            elif waiting:
+                doing = f"checking: {one_line(waiting[0], 50)}"
         footer = Table.grid(padding=(0, 1))
-        footer.add_row(
-            ProgressBar(len(subs) or 1, done, width=30), Text(f"{done}/{len(subs)}  {doing * (done == len(subs))}")
-        )
+        footer.add_row(ProgressBar(len(subs) or 1, done, width=30), Text(f"{done}/{len(subs)}  {doing}"))
         return Group(table, footer)
 
     def _last_line(self, sub: Subplan) -> str:

@@ -25,8 +25,13 @@ def seconds_of(started_at: str, ended_at: str | None) -> float:
 def _subplan_cells(sub: SubplanStatus, live: bool) -> list[str]:
     last = sub.attempts[sub.attempt - 1] if sub.attempts else None
     time = f"{seconds_of(last.started_at, last.ended_at):.1f} s" if last and (last.ended_at or live) else ""
-    tries = "reused" if sub.cached else f"attempt {sub.attempt}" if sub.attempt else ""
-    tries += ", amended" * any(not one.error for one in sub.amendments)
+    tries = ""
+    if sub.cached:
+        tries = "reused"
+    elif sub.attempt:
+        tries = f"attempt {sub.attempt}"
+    if any(not one.error for one in sub.amendments):
+        tries += ", amended"
     return [
         f"{LOOKS[sub.state][0]} {sub.state}",
         tries,
@@ -69,7 +74,10 @@ def _levels(name: str) -> list[str]:
     levels = [""]
     depth = 0
     for char in name:
-        depth += (char == "[") - (char == "]")
+        if char == "[":
+            depth += 1
+        elif char == "]":
+            depth -= 1
         if char == "/" and depth <= 0:
             levels.append("")
         else:
@@ -107,10 +115,20 @@ def show_settled(status: PlanStatus) -> None:
 
 def _check_line(check: Check) -> str:
     if check.passed:
-        return f"✓ passed: {check.command}" + f" ({check.saw})" * bool(check.saw)
+        saw = f" ({check.saw})" if check.saw else ""
+        return f"✓ passed: {check.command}{saw}"
+    if not (check.culprits or check.failed_on_base):
+        return f"✗ failed: {check.command}"
     blame = "it already fails on the base" if check.failed_on_base else f"culprits: {', '.join(check.culprits)}"
-    blame = blame + ("" if check.minimal else "; perhaps fewer") if check.culprits or check.failed_on_base else ""
-    return f"✗ failed: {check.command}" + (f" ({blame})" if blame else "")
+    if not check.minimal:
+        blame += "; perhaps fewer"
+    return f"✗ failed: {check.command} ({blame})"
+
+
+def _check_colour(check: Check) -> str:
+    if not check.passed:
+        return "red"
+    return "yellow" if check.warnings else "green"
 
 
 def show_warnings(status: PlanStatus, err: bool = False) -> None:
@@ -124,7 +142,7 @@ def show_checks(checks: list[Check]) -> None:
     if checks:
         say("\nChecks", "bold")
     for check in checks:
-        say(f"  {_check_line(check)}", "red" if not check.passed else "yellow" if check.warnings else "green")
+        say(f"  {_check_line(check)}", _check_colour(check))
         for warning in check.warnings:
             say(f"    Warning: {warning}", "yellow")
         if check.error and "\nHint: " in check.error:
@@ -138,9 +156,17 @@ def show_deliveries(status: PlanStatus) -> None:
         where = one.url or (f"the branch {one.branch}" if one.branch else "your files")
         unchecked = "unchecked" if status.checks or not status.ok else "the plan has no checks"
         sights = "; ".join(dict.fromkeys(check.saw for check in one.checks if check.saw))
-        how = one_line(one.error or ("checked" + f" ({sights})" * bool(sights) if one.checked else unchecked), 300)
-        how = f", {how}" if one.commit or not one.url else ""
-        say(f"  {where}: {one.state}{how}", "red" if one.error else None if one.checked else "yellow")
+        if one.error:
+            how = one.error
+            colour = "red"
+        elif one.checked:
+            how = f"checked ({sights})" if sights else "checked"
+            colour = None
+        else:
+            how = unchecked
+            colour = "yellow"
+        how = f", {one_line(how, 300)}" if one.commit or not one.url else ""
+        say(f"  {where}: {one.state}{how}", colour)
 
 
 def show_status(status: PlanStatus) -> None:
@@ -204,9 +230,15 @@ def show_failures(project: Project, status: PlanStatus, err: bool = False) -> No
         show_output(project, status.id, name, error, output, err)
 
 
+def _exit_code(status: PlanStatus) -> int:
+    if status.conflicts:
+        return 3
+    return 0 if status.state in ("complete", "undone") else 1
+
+
 def conclude(project: Project, status: PlanStatus, as_json: bool) -> None:
     """Print how a run ended, and exit with its code."""
-    code = 3 if status.conflicts else 0 if status.state in ("complete", "undone") else 1
+    code = _exit_code(status)
     try:
         if as_json:
             say_json(status)

@@ -70,8 +70,12 @@ def pour(chunks: Iterable[bytes]) -> None:
     """Bytes as they are into a pipe or a file; as text on a terminal."""
     import codecs
 
-    for piece in codecs.iterdecode(chunks, "utf-8", "replace") if sys.stdout.isatty() else chunks:
-        _write(plain(piece).encode(sys.stdout.encoding, "replace") if isinstance(piece, str) else piece)
+    if sys.stdout.isatty():
+        for text in codecs.iterdecode(chunks, "utf-8", "replace"):
+            _write(plain(text).encode(sys.stdout.encoding, "replace"))
+    else:
+        for chunk in chunks:
+            _write(chunk)
 
 
 def say_json(value: object, indent: int | None = None) -> None:

@@ -216,7 +216,10 @@ def serve(project: Project, allow_apply: bool, allow_publish: bool) -> None:
     server = StrictServer("eventplan", instructions=_INSTRUCTIONS, log_level="WARNING")
     tools = _Tools(project)
     writing = ["run", "cancel", "drop", "amend", "rebase", "campaign_run", "campaign_control"]
-    writing += ["apply"] * allow_apply + ["publish", "campaign_land"] * allow_publish
+    if allow_apply:
+        writing.append("apply")
+    if allow_publish:
+        writing += ["publish", "campaign_land"]
     for name in (*_READING, *writing):
         hints = ToolAnnotations(read_only_hint=name in _READING)
         server.tool(annotations=hints)(served(getattr(tools, name)))

@@ -22,7 +22,12 @@ def json_answer(value: object, code: int = 200) -> Response:
 def refusal(_: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return json_answer({"error": error.detail, "hint": None}, error.status_code)
-    code = 400 if isinstance(error, ValidationError) else 500 if isinstance(error, StoreError) else 409
+    if isinstance(error, ValidationError):
+        code = 400
+    elif isinstance(error, StoreError):
+        code = 500
+    else:
+        code = 409
     return json_answer({"error": str(error), "hint": getattr(error, "hint", None)}, code)
 
 
