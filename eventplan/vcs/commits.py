@@ -35,7 +35,8 @@ def head_of(root: Path) -> str | None:
 def require_commit(root: Path, name: str) -> str:
     if not is_checkout(root):
         raise ValidationError(f'{root} is not a git checkout, so it has no "{name}"', "leave the revision out.")
-    if "\0" in name or not (commit := commit_named(root, name)):
+    commit = None if "\0" in name else commit_named(root, name)
+    if not commit:
         raise ValidationError(f'there is no commit named "{name}"', "check the name, or fetch it first.")
     return commit
 
@@ -118,7 +119,10 @@ def moved_to(trees: Trees, root: Path, head: str | None, files: TreeId, commit: 
     modes = {path: row[1:].split()[:2] for row, path in zip(rows[::2], rows[1::2], strict=True)}
     changes: Changes = dict.fromkeys(modes)
     for path, (old, new) in modes.items():
-        if old == _SUBMODULE and (inner := trees.subtree(files, path)) != EMPTY:
+        if old != _SUBMODULE:
+            continue
+        inner = trees.subtree(files, path)
+        if inner != EMPTY:
             if strict and new == _SUBMODULE:
                 hint = "check that commit out, with its submodules, and name no revision."
                 raise PlanError(f'{commit[:12]} has another version of the submodule "{path}"', hint)

@@ -20,11 +20,15 @@ class FileChange(NamedTuple):
     hunks: Sequence[Hunk] | None
 
 
+def _start(line: int, length: int) -> int:
+    # git names the line before an empty range, and the first line of any other.
+    return line - 1 if length else line
+
+
 def _hunks(patch: bytes) -> list[Hunk] | None:
     if b"\nBinary files " in patch:
         return None
-    # git names the line before an empty range, and the first line of any other.
-    return [Hunk(old - bool(gone), gone, new - bool(come), come) for old, gone, new, come in hunks_in(patch)]
+    return [Hunk(_start(old, gone), gone, _start(new, come), come) for old, gone, new, come in hunks_in(patch)]
 
 
 class Comparer:

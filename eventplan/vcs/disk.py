@@ -48,7 +48,8 @@ def store_file(trees: Trees, path: str, info: os.stat_result) -> str | None:
 
 def entry_at(path: str | Path) -> str | None:
     """What `store_file` would return, without keeping the file."""
-    if (info := lstat(path)) is None or not (stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode)):
+    info = lstat(path)
+    if info is None or not (stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode)):
         return None
     if stat.S_ISLNK(info.st_mode):
         return f"{LINK} {hash_object('blob', os.readlink(os.fsencode(path)))}"

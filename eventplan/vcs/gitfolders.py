@@ -15,7 +15,8 @@ def git_folder(root: Path) -> Path | None:
 
 def common_git_folder(root: Path) -> Path | None:
     """The one that all of a repository's worktrees share."""
-    if (folder := git_folder(root)) and (folder / "commondir").is_file():
+    folder = git_folder(root)
+    if folder and (folder / "commondir").is_file():
         folder /= os.fsdecode((folder / "commondir").read_bytes()).strip()
     return folder and folder.resolve()
 

@@ -21,7 +21,9 @@ def heirs(trees: Trees, gone: Iterable[tuple[str | None, str | None]], diff: Dif
     Each of `gone` is a pair of versions, and only the words that the second adds to the first are followed.
     """
     wanted = [words for pair in gone if (words := _gained(trees, *pair))]
-    for path, pair in diff.items() if wanted else ():
+    if not wanted:
+        return
+    for path, pair in diff.items():
         gained = _gained(trees, *pair)
         if any(2 * len(words & gained) >= len(words) for words in wanted):
             yield path

@@ -63,7 +63,8 @@ class Objects:
         if not _NAME.fullmatch(name):  # a damaged log may name anything
             return
         raw = bytes.fromhex(name)
-        for pack in (self._list_packs() if afresh or self._packs is None else self._packs).values():
+        packs = self._list_packs() if afresh or self._packs is None else self._packs
+        for pack in packs.values():
             if (number := pack.find(raw)) is not None:
                 yield pack, number
 
@@ -242,7 +243,8 @@ class Objects:
             yield _as_loose(held)
             return
         try:
-            if (entry := self._from_a_pack(name)) is None and not os.access(self._path(name), os.F_OK):
+            entry = self._from_a_pack(name)
+            if entry is None and not os.access(self._path(name), os.F_OK):
                 entry = self._from_a_pack(name, afresh=True)
             if entry is not None:
                 yield entry.loose()

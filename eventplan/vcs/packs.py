@@ -62,7 +62,8 @@ class Pack:
             self._index = index = file.read()
         self.is_sound = sha1(index[:-20], usedforsecurity=False).digest() == index[-20:]
         self._before = (0, *struct.unpack_from(">256I", index, len(_INDEX_HEADER))) if self.is_sound else (0,) * 257
-        self._count, self.size = self._before[-1], os.path.getsize(self.path)
+        self._count = self._before[-1]
+        self.size = os.path.getsize(self.path)
 
     def find(self, name: bytes) -> int | None:
         """The object's number."""

@@ -59,10 +59,11 @@ def list_files(root: Path, excluded: Sequence[str] = ()) -> list[str]:
     absent = set()
     for path in without(split(_ls_files(root, "--cached", "--others")), excluded):
         path = path.rstrip("/")
-        if (info := lstat(f"{root}/{path}")) and not stat.S_ISDIR(info.st_mode):
-            found.append(path)
-        elif info is None:
+        info = lstat(f"{root}/{path}")
+        if info is None:
             absent.add(path)
+        elif not stat.S_ISDIR(info.st_mode):
+            found.append(path)
         elif _is_nested(root, path):
             found += without([f"{path}/{inner}" for inner in list_files(root / path)], excluded)
     return [*found, *left_out(root, absent)]

@@ -29,17 +29,21 @@ def with_left_out(trees: Trees, root: Path, tree: TreeId, rows: dict[str, str], 
     before = EMPTY
     with suppress(OSError, ValueError, EOFError, TypeError):
         remembered, last = marshal.loads(memo.read_bytes())
-        known, before = (remembered, last) if last in trees.objects else (known, before)
+        if last in trees.objects:
+            known = remembered
+            before = last
     files: Changes = {path: trees.file(before, path) for path, row in rows.items() if known.get(path) == row}
     if wanted := [path for path in rows if not files.get(path)]:
         with tempfile.TemporaryDirectory(prefix="eventplan-sparse-") as scratch:
             options = "--ignore-skip-worktree-bits", f"--prefix={scratch}/", "-z", "--stdin"
             git(root, "checkout-index", *options, stdin=os.fsencode("".join(f"{path}\0" for path in wanted)))
             for path in wanted:
-                files[path] = (info := lstat(f"{scratch}/{path}")) and store_file(trees, f"{scratch}/{path}", info)
+                info = lstat(f"{scratch}/{path}")
+                files[path] = store_file(trees, f"{scratch}/{path}", info) if info else None
     whole = trees.write(tree, files)
     trees.objects.flush()
     if whole != before:
-        (draft := memo.with_suffix(f".{os.urandom(4).hex()}")).write_bytes(marshal.dumps((rows, whole)))
+        draft = memo.with_suffix(f".{os.urandom(4).hex()}")
+        draft.write_bytes(marshal.dumps((rows, whole)))
         os.replace(draft, memo)
     return whole

@@ -80,7 +80,8 @@ def _decoded(row: bytes) -> tuple[str, str]:
 def _encoded(name: str, entry: str) -> tuple[bytes, bytes]:
     """What git sorts a row by, and the row. A folder sorts as if its name ended in a slash."""
     raw = os.fsencode(name)
-    return raw + b"/" * is_folder(entry), b"%s %s\0%s" % (mode_of(entry).encode(), raw, bytes.fromhex(hash_of(entry)))
+    sort_key = raw + b"/" if is_folder(entry) else raw
+    return sort_key, b"%s %s\0%s" % (mode_of(entry).encode(), raw, bytes.fromhex(hash_of(entry)))
 
 
 class _Listing(dict[str, str]):
@@ -143,7 +144,8 @@ class Trees:
     def entry(self, tree: TreeId, path: str) -> str | None:
         *folders, name = path.split("/")
         for folder in folders:
-            if (entry := self.entries(tree).get(folder)) is None or not is_folder(entry):
+            entry = self.entries(tree).get(folder)
+            if entry is None or not is_folder(entry):
                 return None
             tree = tree_of(entry)
         return self.entries(tree).get(name)
@@ -220,8 +222,10 @@ class Trees:
                     edits[name] = f"{FOLDER} {subtree}"
                 elif is_folder(listing.get(name)):
                     edits[name] = None
-        if 0 < len(edits) <= _FEW_ROWS and (changed := listing.replacing(edits)):
-            self._listings.keep(tree := TreeId(self.objects.put("tree", changed.raw)), changed)
+        changed = listing.replacing(edits) if 0 < len(edits) <= _FEW_ROWS else None
+        if changed:
+            tree = TreeId(self.objects.put("tree", changed.raw))
+            self._listings.keep(tree, changed)
             return tree
         return self._put({name: entry for name, entry in (listing | edits).items() if entry})
 

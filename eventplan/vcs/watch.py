@@ -33,7 +33,9 @@ class Watcher:
         self._descriptor = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if sys.platform == "linux" else -1
 
     def add(self, folders: Iterable[str]) -> None:
-        for folder in folders if self._descriptor >= 0 else ():
+        if not self.is_working:
+            return
+        for folder in folders:
             path = os.fsencode(f"{self._root}/{folder}")
             mask = _USES if self._reads else _CHANGES
             watch = self._libc.inotify_add_watch(self._descriptor, path, mask | _ONLY_FOLDERS | _DONT_FOLLOW)
@@ -74,7 +76,8 @@ class Watcher:
                 if (size or self._reads) and watch in self._folders:
                     path = self._folders[watch] + os.fsdecode(data[offset - size : offset].rstrip(b"\0"))
                     touched.add(path)
-                    self.lost_a_name |= bool(mask & _NAME_LOST) and path != ".git"
+                    if mask & _NAME_LOST and path != ".git":
+                        self.lost_a_name = True
 
     def close(self) -> None:
         if self._descriptor >= 0:

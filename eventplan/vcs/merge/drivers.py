@@ -85,7 +85,8 @@ class Drivers:
                 return known
             made = Outcome(key=key, driver=name, version=version, paths=paths, **make()._asdict())
             self._made[key] = made
-            self._unrecorded += [made] * (made != known)
+            if made != known:
+                self._unrecorded.append(made)
             return made
 
     def claimed(self, paths: set[str], attributes: Mapping[str, bytes]) -> dict[str, Driver | None]:

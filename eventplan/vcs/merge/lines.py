@@ -84,8 +84,8 @@ def merge_with_git(trees: Trees, sides: Sides, setting: Setting) -> Merge:
         for path, stages in sorted(conflicted.items()):
             # Where renames collide, git merges the contents first, and may leave markers in a side's own entry.
             for stage, side in ((_OURS, sides.ours), (_THEIRS, sides.theirs)):
-                if stage in stages and scratch.has_markers(stages[stage]) and (own := side.get(path)):
-                    stages[stage] = own
+                if stage in stages and scratch.has_markers(stages[stage]):
+                    stages[stage] = side.get(path) or stages[stage]
             kind: str | None = _kind(path, stages, merged, sides)
             outcome = None
             if kind in ("content", "binary") and drivers and all(hash_of(e) in trees.objects for e in stages.values()):
@@ -93,12 +93,18 @@ def merge_with_git(trees: Trees, sides: Sides, setting: Setting) -> Merge:
             if kind is None or (outcome and outcome.changes):
                 made = outcome.changes[path] if outcome and outcome.changes else scratch.by_lines(stages)
                 merged[path] = f"{mode_of(merged.get(path) or stages[_OURS])} {hash_of(made or '')}"
-                driven += [outcome.key] if outcome else []
+                if outcome:
+                    driven.append(outcome.key)
                 continue
             hunks = scratch.hunks(stages) if kind == "content" else []
             note = outcome and outcome.error
             renamed = None in (sides.base.get(path), sides.ours.get(path), sides.theirs.get(path))
-            others = _added_as(path, stages, sides) if kind == _FOLDER_RENAME else related if renamed else []
+            if kind == _FOLDER_RENAME:
+                others = _added_as(path, stages, sides)
+            elif renamed:
+                others = related
+            else:
+                others = []
             records.append(Collision(path=path, kind=kind, hunks=hunks, related=others, note=note or None))
             three_sides = scratch.colliding_lines(stages) if kind == "content" else sorted(stages.items())
             key.update(ascii((path, kind, three_sides)).encode())

@@ -77,7 +77,8 @@ class Merger:
 
         Otherwise each join in a deep plan would merge all its ancestors again.
         """
-        if candidate.pending or not (revisions := list(candidate.revisions)):
+        revisions = [] if candidate.pending else list(candidate.revisions)
+        if not revisions:
             return self.evaluate(candidate).clean_tree
         done = 0
         tree = candidate.base
@@ -103,10 +104,13 @@ class Merger:
     ) -> Merge:
         theirs, generated = self._apart(tree, pending, revision)
         merge = self.merge(tree, pending, revision.base, theirs, favor) if theirs else Merge()
-        if merge.conflicts and (resolution := resolutions.get(merge.key or "")):
+        resolution = resolutions.get(merge.key or "") if merge.conflicts else None
+        if resolution:
             reference = self.merge(tree, pending, revision.base, theirs, Side.OURS)
             merge = self._resolved(tree, pending, reference, resolution) or merge
-        for rule, diff in generated if not merge.conflicts else ():
+        if merge.conflicts:
+            return merge
+        for rule, diff in generated:
             merge = self._regenerated(tree, pending, merge, rule, Patch(revision.base, diff), theirs)
             if merge.conflicts:
                 break
@@ -170,7 +174,8 @@ class Merger:
         ours = _Ours(self._trees, tree, pending)
         # Tools keep what a lock file already pins, so they start from both sides' lines if git can join those.
         spliced = Merger(trees).merge(tree, pending, theirs.base, theirs.diff).changes
-        for seed in [spliced] * bool(spliced) + [{}]:
+        seeds = [spliced, {}] if spliced else [{}]
+        for seed in seeds:
             outcome = self._drivers.regenerated(rule, paths, trees.write(tree, pending | merge.changes | seed))
             error = outcome.error
             if outcome.changes is None:
@@ -238,7 +243,8 @@ class Merger:
             if new is not None and current is None:
                 found = [other for other in ours.in_the_way(path) if theirs.get(other, (0, 0))[1] is not None]
                 blockers.update(found)
-                collided += [path] if found and path not in collided else []
+                if found and path not in collided:
+                    collided.append(path)
         renames = (
             self._drivers.folder_renames if self._drivers and self._strategy is not MergeStrategy.LAST_WINS else "false"
         )

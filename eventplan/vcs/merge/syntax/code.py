@@ -112,11 +112,13 @@ class _File:
                     comments[b"#", child.text or b""] += 1
                 else:
                     name = _name_of(child, members.names.get(child.type)) if members else None
-                    here += [name] if name else []
+                    if name:
+                        here.append(name)
                     if child.named_child_count and (child.text or b"").strip() not in intact:
                         stack.append((child, (*scope, name) if name else scope))
-            for name, times in Counter(here).items() if len(here) > 1 else ():
-                found[*scope, name] = max(found[*scope, name], times)
+            if len(here) > 1:
+                for name, times in Counter(here).items():
+                    found[*scope, name] = max(found[*scope, name], times)
         return found + comments
 
 
@@ -200,7 +202,8 @@ class _Merge:
             self.pieces.append(
                 _Piece(start, len(self.text), theirs.kind if base.kind == ours.kind else ours.kind, depth)
             )
-        self.text += b"," * comma + merge_text(base.tail, ours.tail, theirs.tail)
+        tail = merge_text(base.tail, ours.tail, theirs.tail)
+        self.text += b"," + tail if comma else tail
 
 
 def _places(file: _File, piece: _Piece) -> Iterator[_Piece]:

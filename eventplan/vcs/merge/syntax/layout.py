@@ -49,9 +49,8 @@ def _guessed(
         # As between two others of the same kinds; the widest, if a definition wants more room than an import.
         pairs = (pair for items in (versions[side], versions[3 - side]) for pair in pairwise(items))
         alike = [after.space for one, after in pairs if (one.kind, after.kind) == (last.kind, item.kind)]
-        was_first = (neighbour := before[side][item]) is None or (
-            neighbour.node is not None and not neighbour.node.is_named
-        )
+        neighbour = before[side][item]
+        was_first = neighbour is None or (neighbour.node is not None and not neighbour.node.is_named)
         if alike and (was_first or (neighbour and neighbour.kind != last.kind)):
             return max(set(alike), key=lambda space: (alike.count(space), space))
         if was_first and (b"\n" not in item.space or item.node is None):

@@ -20,10 +20,17 @@ _HEADING = re.compile(
 )
 
 
+def _style(heading: re.Match[bytes]) -> bytes:
+    if heading["level"]:
+        return heading["level"]
+    width = 5 if heading["over"] else 4
+    return heading["under"] * width + b"_"
+
+
 def _headings(text: bytes) -> list[tuple[bytes, int, int]]:
     """Each one's style, start and end."""
     found = (match for match in _HEADING.finditer(text) if not match["fence"])
-    return [(match["level"] or match["under"] * (4 + bool(match["over"])) + b"_", *match.span()) for match in found]
+    return [(_style(match), *match.span()) for match in found]
 
 
 def _sections(text: bytes, style: bytes) -> tuple[list[Item], bytes]:

@@ -88,8 +88,13 @@ def _edited(old: list[Item], new: list[Item]) -> Iterator[tuple[int, int]]:
         start = 0
         for index, item in enumerate(old):
             scores = [(_likeness(item, new[n]), -n) for n in range(start, len(new)) if new[n].kind == item.kind]
-            if scores and (best := max(scores))[0] >= _ALIKE:
-                yield index, (start := 1 - best[1]) - 1
+            if not scores:
+                continue
+            likeness, negated_place = max(scores)
+            if likeness >= _ALIKE:
+                place = -negated_place
+                start = place + 1
+                yield index, place
 
 
 def _matched(base: Sequence[Item], items: Sequence[Item], repeated: set[bytes]) -> _Side:
