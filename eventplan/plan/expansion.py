@@ -107,10 +107,12 @@ class Expander:
 
     def sources(self, plan: Plan) -> list[str] | None:
         """What `expanded_again` needs of a plan that was expanded. None if no other files could change the outcome."""
+        if not self._has_globs:
+            return None
         plans = [plan]
         numbers = dict[Path, str]()
         texts = []
-        for one in plans if self._has_globs else ():  # grows as nested plans are found
+        for one in plans:  # grows as nested plans are found
             data = one.model_dump(exclude_unset=True)
             for entry in data.get("subplans", {}).values():
                 if entry.get("plan") is not None:
@@ -119,7 +121,7 @@ class Expander:
                         plans.append(self._load(path))
                     entry["plan"] = numbers[path]
             texts.append(json.dumps(data))
-        return texts or None
+        return texts
 
     def expand_under(self, plan: Plan, name: str, spec: Spec) -> list[Definition]:
         """The same, as subplans that another spawned."""
@@ -183,7 +185,8 @@ class Expander:
                     needs = [groups[name][-1].name]
             ends[name] = [member.name for member in groups[name]] or needs
         definitions = [member for members in groups.values() for member in members]
-        if nested and (checks := checks_of(plan)):
+        checks = checks_of(plan) if nested else None
+        if checks:
             definitions.append(self._checker(f"{prefix}checks", definitions, inherited, checks))
         return definitions
 
@@ -229,14 +232,16 @@ class Expander:
         if isinstance(entry.foreach, list):
             return entry.foreach
         self._has_globs = True
-        if (items := self._glob(entry.foreach)) or self._lenient:
+        items = self._glob(entry.foreach)
+        if items or self._lenient:
             return items
         hint = "the glob is relative to the project's root, and ignored files do not count."
         raise ValidationError(f'{where}: "{entry.foreach}" matches nothing', hint)
 
     def _spec(self, plan: Plan, entry: SubplanEntry, item: str | None, where: str) -> Record:
         own = {name: AgentSettings(**agent.model_dump()) for name, agent in plan.agents.items()}
-        spec = _work(entry, agents := self._agents | own, where)
+        agents = self._agents | own
+        spec = _work(entry, agents, where)
         if entry.rivals:
             spec = {key: value for key, value in spec.items() if key not in _EACH_RIVALS_OWN}
             spec["rivals"] = {name: _work(entry.rival(name), agents, f"{where}.rivals.{name}") for name in entry.rivals}

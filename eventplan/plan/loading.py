@@ -124,7 +124,9 @@ def validate(data: Any, source: str) -> Plan:
     if error["type"] == "string_pattern_mismatch":
         message = next(_PATTERN_HELP[key] for key in reversed(keys) if isinstance(key, str) and key in _PATTERN_HELP)
     elif error["type"] == "model_type":
-        message = "must be a table" + ', such as { default = "x" }, or {}' * (keys[:1] == ["params"])
+        message = "must be a table"
+        if keys[:1] == ["params"]:
+            message += ', such as { default = "x" }, or {}'
     elif error["type"] == "list_type" and keys in (["prepare"], ["regenerate"]):
         message = f"must be a list of tables: write [[{keys[0]}]], with two brackets"
     elif error["type"] == "missing":

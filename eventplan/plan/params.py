@@ -31,13 +31,16 @@ def values_of(plan: Plan, given: Mapping[str, object], complete: bool = True) ->
         # An unset shell variable gives an empty value, which is no answer to a required parameter.
         if value is None or (value == "" and entry.default is None):
             if complete or value == "":
-                why = f"{about} is {'missing' if value is None else 'empty'}" + f" ({entry.help})" * bool(entry.help)
+                why = f"{about} is {'missing' if value is None else 'empty'}"
+                if entry.help:
+                    why += f" ({entry.help})"
                 raise ValidationError(f"{label}: {why}", f"add --param {shlex.quote(name)}=VALUE.")
-        elif "\0" in (text := _as_text(value)) or len(text) > MAX_VALUE_CHARS:
+            continue
+        text = _as_text(value)
+        if "\0" in text or len(text) > MAX_VALUE_CHARS:
             why = f"{about} holds a NUL character, or is past the limit of {MAX_VALUE_CHARS:,} characters"
             raise ValidationError(f"{label}: {why}", "put it in a file, and name that in `assets`.")
-        else:
-            values[name] = text
+        values[name] = text
     return values
 
 

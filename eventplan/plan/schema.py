@@ -223,7 +223,8 @@ class SubplanEntry(WorkEntry):
         shared = {key: getattr(self, key) for key in WorkEntry.model_fields}
         unsuited = {"run", "call", "agent"} if own.run or own.call or own.agent else set()
         work = own if unsuited else self
-        unsuited |= {"fixer", "ok_exit_codes"} if work.agent or own.fixer or own.ok_exit_codes else set()
+        if work.agent or own.fixer or own.ok_exit_codes:
+            unsuited |= {"fixer", "ok_exit_codes"}
         unsuited |= {key for key, suits in (("prompt", work.agent), ("args", work.call)) if not suits}
         values = {key: value for key, value in shared.items() if key not in unsuited} | own.model_dump(
             exclude_unset=True

@@ -57,7 +57,9 @@ def _make_private(folder: Path) -> None:
     if not folder.stat().st_mode & 0o077:
         return
     names = set(os.listdir(folder))
-    for path in [folder] if names <= _OWN_NAMES else [folder / name for name in names & _OWN_NAMES - {".gitignore"}]:
+    own = names & _OWN_NAMES - {".gitignore"}
+    paths = [folder] if names <= _OWN_NAMES else [folder / name for name in own]
+    for path in paths:
         with suppress(OSError):  # it is another user's, or on a disk that is only read
             path.chmod(path.stat().st_mode & 0o700)
 

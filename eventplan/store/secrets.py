@@ -38,7 +38,9 @@ def _sightings(trees: Trees, secrets: Secrets, entry: str | None) -> list[Sighti
 
 def added_secrets(trees: Trees, secrets: Secrets, diff: Diff) -> Iterator[tuple[str, Sighting]]:
     """Each path whose new content holds a secret that its old content did not."""
-    for path, (old, new) in diff.items() if secrets else ():
+    if not secrets:
+        return
+    for path, (old, new) in diff.items():
         if found := _sightings(trees, secrets, new):
             before = {one.name for one in _sightings(trees, secrets, old)}
             yield from ((path, one) for one in found if one.name not in before)

@@ -201,17 +201,23 @@ class Store:
         """The plan that an id or a unique prefix names; this checkout's latest plan for None."""
         if prefix is None:
             return self._latest()
-        if prefix and prefix.isprintable() and self.has(prefix):
+        plan_id = self._named_by(prefix) if prefix and prefix.isprintable() else None
+        if plan_id is None:
+            raise ValidationError(f'no plan has the id "{prefix}"', "`eventplan list` shows the plans.")
+        return plan_id
+
+    def _named_by(self, prefix: str) -> str | None:
+        if self.has(prefix):
             return prefix
         sql = "SELECT (SELECT min(plan_id) FROM events WHERE plan_id >= ?1 AND plan_id < ?2), "
         sql += "(SELECT max(plan_id) FROM events WHERE plan_id >= ?1 AND plan_id < ?2)"
-        for start in (prefix, prefix.upper()) if prefix and prefix.isprintable() else ():
+        for start in (prefix, prefix.upper()):
             first, last = self.log.query(sql, (start, start + "\U0010ffff"))[0]
             if first != last:
                 raise ValidationError(f'"{prefix}" matches several plans: {first}, {last}', "type more of the id.")
             if first:
                 return str(first)
-        raise ValidationError(f'no plan has the id "{prefix}"', "`eventplan list` shows the plans.")
+        return None
 
     # Reading plans
 
