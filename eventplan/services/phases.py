@@ -82,7 +82,8 @@ class PlanExecutor:
         """An execute actor gets a sandbox's folder to write in, and may return a record of each tool call."""
         if lifecycle is None:
             raise ValidationError("the lifecycle service cannot be None")
-        self._store, self._sandbox_root = lifecycle._store, sandbox_root  # noqa: SLF001
+        self._store = lifecycle._store  # noqa: SLF001
+        self._sandbox_root = sandbox_root
         self._strategize_actor = strategize_actor
         self._execute_actor = execute_actor
 

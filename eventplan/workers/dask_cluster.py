@@ -126,7 +126,9 @@ class DaskWorkers(SandboxedWorkers):
                 path: store_file(self._included, source, os.lstat(source)) for path, source in blueprint.carried.items()
             }
             included.append(self._included.write(EMPTY, files))
-            blueprint.carried, blueprint.times, blueprint.history = {}, {}, blueprint.history.portable()
+            blueprint.history = blueprint.history.portable()
+            blueprint.carried = {}
+            blueprint.times = {}
             blueprint.included = dict.fromkeys(blueprint.included, "")
             blueprint.drawn_ns = 0
             # A worker has the base, and not the user's files.

@@ -137,8 +137,10 @@ class LocalWorkers(SandboxedWorkers):
         if after_crash:
             end_marked(self._marker)
         # A resumed or imported plan may be on another machine than the one that accepted it.
-        if plan.sandboxes and (wanted := strictest(plan.settings, (sub.spec for sub in plan.subplans.values()))):
-            require_confined([why_unconfined(wanted)])
+        if plan.sandboxes:
+            wanted = strictest(plan.settings, (sub.spec for sub in plan.subplans.values()))
+            if wanted:
+                require_confined([why_unconfined(wanted)])
         self.sandboxes = Sandboxes(self._store.trees, self._marker, self._home, commons=self._commons)
         # Trying the mounts and asking git each wait for a process, so they wait together.
         trial = self._threads.submit(self.sandboxes.namespace_obstacle, self._boundaries)
