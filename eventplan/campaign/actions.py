@@ -93,7 +93,9 @@ class Child:
     def _run(self, retry: bool) -> None:
         if self.plan.creation:
             self._clone.ensure(self.plan.origin.commit)
-            return self._drive(*[cmd.Retry()] * (retry and not objection(self.plan, ev.PlanRetried)), cmd.CarryOn())
+            if retry and not objection(self.plan, ev.PlanRetried):
+                return self._drive(cmd.Retry(), cmd.CarryOn())
+            return self._drive(cmd.CarryOn())
         if self._clone.update() is None:
             raise EmptyRepositoryError
         draft = self._shared.template.draft(self._member, self._clone.root, self._shared.max_parallel)

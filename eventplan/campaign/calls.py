@@ -208,8 +208,12 @@ class Campaign:
         """Stop the repositories that have not finished, whichever process runs them, and wait until they have."""
         store, campaign_id = self._find(campaign_id)
         names = [one.name for one in self.status(campaign_id, repo=repo).repositories]
-        for name in (names if repo else [None]) if store.is_live(campaign_id) else ():
-            store.request_cancel(campaign_id, name)
+        if store.is_live(campaign_id):
+            if repo:
+                for name in names:
+                    store.request_cancel(campaign_id, name)
+            else:
+                store.request_cancel(campaign_id, None)
         while (status := self.status(campaign_id, repo=repo)).live:
             if repo and status.counts.keys().isdisjoint(("queued", "running")):
                 return status

@@ -44,7 +44,8 @@ class Landing:
         self._journals = [one.started for one in plan.deliveries if one.journal and one.started.pull_request]
         target = self._journals[-1].pull_request
         assert target is not None
-        self._target, self._branch = target, self._journals[-1].branch or ""
+        self._target = target
+        self._branch = self._journals[-1].branch or ""
         self.forge = Site(target.forge, target.forge_url).connect(paced=True)
         self._name = target.repository
 
@@ -125,13 +126,15 @@ class Landing:
         tree = Boundaries(self._clone.root, self._plan.settings, self._store.folder).origin(self._store, trial).base
         if failing := [name for name, verdict in self._plan.verdicts.get(tree, {}).items() if not verdict.passed]:
             return _failing(pull, failing)
-        return "would merge" + f", if the checks pass with {pull.base} as it is now" * bool(
-            self._plan.unproven_on(tree)
-        )
+        if self._plan.unproven_on(tree):
+            return f"would merge, if the checks pass with {pull.base} as it is now"
+        return "would merge"
 
     def _at_our_commit(self, pull: PullRequest) -> PullRequest:
         commit = self._journals[-1].commit
-        for pause in _PAUSES_SECONDS if published(self._plan) else ():
+        if not published(self._plan):
+            return pull
+        for pause in _PAUSES_SECONDS:
             if pull.head == commit:
                 break
             time.sleep(pause)
@@ -158,7 +161,8 @@ class Landing:
             self.forge.merge(self._name, pull)
         except ForgeError as error:
             # Only the answer may have been lost.
-            if (now := self.look()) is not None and now.state is MERGED:
+            now = self.look()
+            if now is not None and now.state is MERGED:
                 return self.note_ending(now, MERGED)
             if error.status not in (405, 409):
                 raise

@@ -91,19 +91,24 @@ class Work:
             self._running[member.repository.name] = stopper = Stopper()
             threading.Thread(target=self._work, args=(member, stopper), name="eventplan-child", daemon=True).start()
 
-    def _hear(self) -> None:
-        for name in () if self._shared.dry_run else self._store.take_cancel_requests(self._campaign.id):
+    def _heed_cancel_requests(self) -> None:
+        for name in self._store.take_cancel_requests(self._campaign.id):
             self._cancelled |= {name} if name else set(self._campaign.members)
             for cancelled in self._cancelled & self._running.keys():
                 self._running[cancelled].stop()
             self._waiting = deque(sorted(self._waiting, key=lambda one: one.repository.name not in self._cancelled))
+
+    def _hear(self) -> None:
+        if not self._shared.dry_run:
+            self._heed_cancel_requests()
         with suppress(queue.Empty):
             name, outcome = self._ended.get(timeout=REQUEST_POLL_SECONDS)
             del self._running[name]
             if isinstance(outcome, BaseException):
                 raise outcome
             self._unrecorded.append((outcome, name))
-            self.reports |= {name: outcome} if isinstance(outcome, RepositoryReported) else {}
+            if isinstance(outcome, RepositoryReported):
+                self.reports[name] = outcome
 
     def _stop(self) -> None:
         """What does not stop in time, such as a wait for the forge, is as safe to leave as to kill."""
