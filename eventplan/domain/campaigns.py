@@ -227,7 +227,8 @@ def _cause(plan: PlanState) -> str:
     for sub in plan.having(SubplanState.ERRORED):
         return f"subplan {sub.name}: {(sub.error or '').partition(chr(10))[0]}"
     on_base = any(one.culprits and one.culprits.failed_on_base for one in plan.checks.values())
-    return (plan.error or "cancelled") + " (it fails without the change too)" * on_base
+    why = plan.error or "cancelled"
+    return f"{why} (it fails without the change too)" if on_base else why
 
 
 def report_on(plan: PlanState) -> RepositoryReported:

@@ -82,8 +82,10 @@ class Pending(Changes):
     def add(self, changes: Changes) -> None:
         self.update(changes)
         for path in changes:
-            while (path := path.rpartition("/")[0]) and path not in self.folders:
-                self.folders.add(path)
+            folder = path.rpartition("/")[0]
+            while folder and folder not in self.folders:
+                self.folders.add(folder)
+                folder = folder.rpartition("/")[0]
 
 
 class Side(StrEnum):

@@ -113,7 +113,9 @@ class PullRequestTarget(Value, frozen=True, kw_only=True):
 
 def failure_of(error: str | None, kind: FailureKind | None) -> Failure | None:
     """Format 1 recorded no kind."""
-    return None if error is None else Failure(kind, error) if kind else Failure.parse(error)
+    if error is None:
+        return None
+    return Failure(kind, error) if kind else Failure.parse(error)
 
 
 class PlanCreated(Fact, frozen=True, kw_only=True):

@@ -95,7 +95,8 @@ def _fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
             plan.summary = fact
         case ev.DriverRan():
             plan.outcomes = plan.outcomes | {fact.outcome.key: fact.outcome}
-            plan.driven_to_land += [fact.outcome.key] * plan.has_passed
+            if plan.has_passed:
+                plan.driven_to_land.append(fact.outcome.key)
         case ev.ResolverRan():
             plan.resolvers.append(fact)
         case ev.CheckComplete():
@@ -248,7 +249,8 @@ def _withdrawn(plan: PlanState, sub: Subplan, event: Envelope, _: ev.SubplanWith
 
 
 def _start_from(plan: PlanState, sub: Subplan, tree: TreeId) -> None:
-    sub.start_tree, sub.saw_merged = tree, sub.on_top or plan.settings.mode is Mode.SEQUENTIAL
+    sub.start_tree = tree
+    sub.saw_merged = sub.on_top or plan.settings.mode is Mode.SEQUENTIAL
     if sub.saw_merged:
         plan.tree = tree
         plan.pending = Pending()
@@ -354,7 +356,8 @@ def _attempt_ended(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.Atte
 def _interrupted(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanInterrupted) -> None:
     _close(plan, sub, event, fact)
     _interrupt_the_rest(plan, sub, event)
-    sub.crashes += fact.reason in (ev.InterruptReason.CRASH, ev.InterruptReason.LOST)
+    if fact.reason in (ev.InterruptReason.CRASH, ev.InterruptReason.LOST):
+        sub.crashes += 1
 
 
 @_folds(ev.SubplanCancelled)
@@ -450,7 +453,8 @@ def _amended(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanAme
     sub.kept = fact.kept
     plan.keeps = plan.keeps or bool(fact.kept)
     sub.winner = fact.amendment.text if fact.amendment.how is Amending.TAKE else sub.winner
-    sub.amends, sub.amended_after = (*sub.amends, fact), len(sub.attempts)
+    sub.amends = (*sub.amends, fact)
+    sub.amended_after = len(sub.attempts)
     sub.error = None
     sub.blocked_by = None
     sub.carried = True
@@ -466,7 +470,9 @@ def _amendment_failed(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.A
 @_folds(ev.AmendmentCarried)
 def _amendment_carried(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.AmendmentCarried) -> None:
     assert sub.revision is not None
-    sub.revision, sub.lacks, sub.conflicts = Revision(sub.revision.base, fact.tree), sub.lacks[1:], None
+    sub.revision = Revision(sub.revision.base, fact.tree)
+    sub.lacks = sub.lacks[1:]
+    sub.conflicts = None
     if fact.settled:
         plan.resolutions = plan.resolutions | {fact.settled.key: fact.settled}
 

@@ -50,8 +50,11 @@ def objects_in(value: object, leaf: Any = None) -> Iterator[tuple[str, bool]]:
     if isinstance(value, Struct):
         for name, inner in _naming_fields(type(value)):
             yield from objects_in(getattr(value, name), inner)
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
+    elif isinstance(value, dict):
+        for item in value.values():
+            yield from objects_in(item, leaf)
+    elif isinstance(value, list):
+        for item in value:
             yield from objects_in(item, leaf)
     elif isinstance(value, str):
         yield value[-40:], leaf is TreeId

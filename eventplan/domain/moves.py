@@ -56,7 +56,10 @@ def moves(plan: PlanState, live: bool) -> list[Move]:
     found = [move for move, kinds in _OPENINGS.items() if not live and not all(objection(plan, kind) for kind in kinds)]
     if is_applied(plan) and Move.APPLY in found:
         found.remove(Move.APPLY)
-    return [*(move for move in found if move is not Move.CANCEL), *[Move.CANCEL] * may_cancel(plan)]
+    possible: list[Move] = [move for move in found if move is not Move.CANCEL]
+    if may_cancel(plan):
+        possible.append(Move.CANCEL)
+    return possible
 
 
 def needs_runner(stage: str) -> bool:
@@ -122,12 +125,17 @@ def next_command(plan: PlanState, live: bool) -> str | None:
     if last and last.branch and last.state is DeliveryState.COMPLETE:
         made = last.started
         if made.tree != plan.tree:
-            style = ["--squash"] * made.squash + ["--signoff"] * made.signoff
+            style = []
+            if made.squash:
+                style.append("--squash")
+            if made.signoff:
+                style.append("--signoff")
             return command(Move.APPLY, plan, "--branch", last.branch, "--update", *style)
-        force = ["--force-with-lease"] * bool(made.replaces)
+        force = ["--force-with-lease"] if made.replaces else []
         where = ["-C", plan.created.folder or ""] if plan.created.repository else []
         return shlex.join(["git", *where, "push", *force, "-u", made.remote or "origin", last.branch])
-    if (home := plan.created.repository) and Move.APPLY in possible:
+    home = plan.created.repository
+    if home and Move.APPLY in possible:
         landing = command("publish", plan) if home.forge else command(Move.APPLY, plan, "--branch", "change")
         return landing if plan.tree != plan.base else None
     return next((command(move, plan) for move in (Move.APPLY, Move.UNDO) if move in possible), None)

@@ -38,8 +38,11 @@ class Sighting(NamedTuple):
 def _texts(value: object) -> Iterator[str]:
     if isinstance(value, str):
         yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
+    elif isinstance(value, dict):
+        for item in value.values():
+            yield from _texts(item)
+    elif isinstance(value, list | tuple):
+        for item in value:
             yield from _texts(item)
 
 
@@ -101,6 +104,7 @@ def secrets_of(settings: Settings, specs: Iterable[Spec], environment: Mapping[s
     for spec in specs:
         for name in spec.secrets:
             secrets.add(name, environment.get(name, ""))
-        for name in spec.env.keys() & {*settings.secrets, *spec.secrets} if spec.env else ():
-            secrets.add(name, spec.env[name])
+        if spec.env:
+            for name in spec.env.keys() & {*settings.secrets, *spec.secrets}:
+                secrets.add(name, spec.env[name])
     return secrets

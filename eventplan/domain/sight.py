@@ -17,11 +17,23 @@ class Sight(Value, frozen=True, kw_only=True):
 
     def describe(self, names_files: bool = True) -> str:
         words = "clean" if self.clean else f"borrowed {some(self.borrowed)}"
-        extras = [some(self.borrowed)] * (self.clean and bool(self.borrowed))
+        extras = []
+        if self.clean and self.borrowed:
+            extras.append(some(self.borrowed))
         if self.file_count:
-            named = ", ".join(self.files) + ", …" * (self.file_count > len(self.files))
-            extras.append(count(self.file_count, "ignored file") + f" ({named})" * names_files)
-        words += f", with {' and '.join(extras)}" * bool(extras)
-        return words + f"; after the inferred {' and '.join(f'`{line}`' for line in self.inferred)}" * bool(
-            self.inferred
-        )
+            extras.append(self._describe_files(names_files))
+        if extras:
+            words += f", with {' and '.join(extras)}"
+        if self.inferred:
+            steps = " and ".join(f"`{line}`" for line in self.inferred)
+            words += f"; after the inferred {steps}"
+        return words
+
+    def _describe_files(self, names_files: bool) -> str:
+        counted = count(self.file_count, "ignored file")
+        if not names_files:
+            return counted
+        named = ", ".join(self.files)
+        if self.file_count > len(self.files):
+            named += ", …"
+        return f"{counted} ({named})"

@@ -249,7 +249,9 @@ class Spec(Value, frozen=True, kw_only=True, omit_defaults=True):
             return PromptAgent(self.agent, self.command, self.allow or [], self.prompt or "")
         if self.rivals:
             return Rivals(self.rival_names)
-        return OnlyChecks(self.checks) if self.checks else Lent.ACTOR if self.actor else Lent.EXECUTOR
+        if self.checks:
+            return OnlyChecks(self.checks)
+        return Lent.ACTOR if self.actor else Lent.EXECUTOR
 
 
 class Definition(NamedTuple):

@@ -70,7 +70,8 @@ def _build(run: Run, sub: Subplan, start: TreeId, kept: tuple[Kept, ...]) -> Flo
     if inputs not in run.builds:
         seconds = sub.winning_spec.timeout_seconds or run.plan.settings.timeout_seconds
         ended = yield from run_alone(run, lambda key: RunBuild(key, sub.name, start, kept), seconds, [])
-        if (failure := ended.failure) and failure.is_conclusive:
+        failure = ended.failure
+        if failure and failure.is_conclusive:
             why = f'"{sub.name}" must build again for these files, and failed: {failure.message}'
             ended.failure = Failure.because(FailureKind.CHECK, why)
         run.builds[inputs] = ended

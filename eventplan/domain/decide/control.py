@@ -122,7 +122,9 @@ def cancel_unattended(run: Run, group: str | None) -> Flow[None]:
 def close_lost_races(run: Run) -> None:
     """A runner may have died while the losers of a race were stopping."""
     for sub in run.plan.subplans.values():
-        for attempt in sub.running_attempts() if sub.state is not SubplanState.PROCESSING else ():
+        if sub.state is SubplanState.PROCESSING:
+            continue
+        for attempt in sub.running_attempts():
             run.emit(ev.AttemptEnded(attempt=attempt.number, error=None), sub.name)
 
 

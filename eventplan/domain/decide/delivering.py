@@ -67,7 +67,8 @@ def deliverable(plan: PlanState, request: Deliver) -> Deliver:
 
 def publishable(plan: PlanState, request: Publish) -> Publish:
     """The request with its defaults written out, or a refusal."""
-    if (home := plan.created.repository) and not (request.forge or request.forge_url):
+    home = plan.created.repository
+    if home and not (request.forge or request.forge_url):
         request = replace(request, forge=home.forge, forge_url=home.forge_url)
     if not plan.has_passed and not plan.collected:
         refusal = MergeConflictError if plan.stage is Stage.CONFLICTED else PlanError
@@ -86,7 +87,8 @@ def publishable(plan: PlanState, request: Publish) -> Publish:
     if (last := next((one for one in reversed(made) if one.branch == branch), None)) is None:
         return replace(request, branch=branch)
     request = replace(request, branch=branch, squash=last.squash, signoff=last.signoff)
-    if (target := last.pull_request) and request.remote in (None, last.remote):
+    target = last.pull_request
+    if target and request.remote in (None, last.remote):
         forge = request.forge or target.forge
         url = request.forge_url or (None if request.forge else target.forge_url)
         return replace(request, remote=last.remote, forge=forge, forge_url=url)
@@ -100,7 +102,8 @@ def _again(plan: PlanState, request: Deliver, flag: str) -> str:
 
 
 def _require_deliverable(plan: PlanState, request: Deliver) -> None:
-    if (home := plan.created.repository) and request.branch is None:
+    home = plan.created.repository
+    if home and request.branch is None:
         hint = f"run `{command('publish', plan)}`; or, with no forge, `{command('apply', plan, '--branch', 'change')}`."
         raise ValidationError(
             f"plan {plan.id} is for a clone of {home.name}, and has no files of yours to change", hint
@@ -166,7 +169,8 @@ def undo(run: Run) -> Flow[None]:
 
 
 def recover(run: Run) -> Flow[None]:
-    if (delivery := run.plan.delivery) and delivery.state is DeliveryState.CHECKING:
+    delivery = run.plan.delivery
+    if delivery and delivery.state is DeliveryState.CHECKING:
         run.emit(ev.DeliveryRefused(error="interrupted"))
     elif delivery:
         yield from _write(run, after_crash=True)

@@ -29,10 +29,12 @@ class MergeLine:
         # Nothing comes before what it needs, though that may have run again since.
         self._turns: dict[str, int] = {}
         self._line = plan.in_plan_order()
-        for sub in self._line if self._by_completion or any(sub.lap for sub in self._line) else ():
-            own = sub.ended if self._by_completion else sub.lap
-            own = max([own, *self._turns.values()]) if sub.mends else own
-            self._turns[sub.name] = max([own, *map(self._turns.__getitem__, sub.needs)])
+        if self._by_completion or any(sub.lap for sub in self._line):
+            for sub in self._line:
+                own = sub.ended if self._by_completion else sub.lap
+                if sub.mends:
+                    own = max([own, *self._turns.values()])
+                self._turns[sub.name] = max([own, *map(self._turns.__getitem__, sub.needs)])
         if self._by_completion:
             self._line = plan.having(SubplanState.COMPLETE)
         if self._turns:

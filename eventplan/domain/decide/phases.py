@@ -68,7 +68,8 @@ def execute(run: Run, lent: Lent | None) -> Flow[None]:
         queue_execute(run)
     opening = (ev.PlanResumed if plan.stage is Stage.EXECUTING else ev.ExecuteStarted)(user=run.user, pid=run.pid)
     require(plan, type(opening), "execute")
-    if (needed := lent_work(plan)) and needed is not lent:
+    needed = lent_work(plan)
+    if needed and needed is not lent:
         run.halt(PlanError(f"plan {plan.id} runs {needed}, which only its own program has", _HOW_TO_LEND[needed]))
     if not (plan.subplans or plan.created.repository) and plan.retried_at and lent is not Lent.ACTOR:
         run.halt(PlanError(f"plan {plan.id} has no subplans of its own to run again", _HOW_TO_LEND[Lent.ACTOR]))

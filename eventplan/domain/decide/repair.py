@@ -14,15 +14,16 @@ def queue_repair(run: Run) -> bool:
     made = [sub for sub in plan.in_plan_order() if sub.mends]
     # Each retry and each new candidate has rounds of its own. Whoever dropped a repair wants no other.
     used = sum(sub.rank[0] > plan.retried_at for sub in made)
-    if (
-        not (repair := plan.settings.repair)
-        or used >= repair.rounds
-        or any(s.state is SubplanState.DROPPED for s in made)
-    ):
+    repair = plan.settings.repair
+    if not repair or used >= repair.rounds:
+        return False
+    if any(sub.state is SubplanState.DROPPED for sub in made):
         return False
     broken = []
     for verdict in plan.checks.values():
-        if (found := verdict.culprits) and (error := verdict.check.error):
+        found = verdict.culprits
+        error = verdict.check.error
+        if found and error:
             if found.failed_on_base:
                 return False
             output = verdict.check.output

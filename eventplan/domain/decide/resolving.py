@@ -47,11 +47,14 @@ def resolve(run: Run, request: Resolve) -> Flow[None]:
     plan = run.plan
     require(plan, ev.ConflictResolved, "resolve")
     conflicted = _concerned(plan, request)
+    if request.how is ev.Resolving.RERUN:
+        _rerun_conflicted(run, request, conflicted)
+        return
     settled: list[tuple[Subplan, Merge | Carry | ev.CollisionsTaken]] = []
     pending = Pending(plan.pending)
     # The paths that the taken subplan has only just merged into.
     taken_paths: set[str] = set()
-    for sub in conflicted if request.how is not ev.Resolving.RERUN else ():
+    for sub in conflicted:
         if request.take is None:
             outcome: Merge | Carry | ev.CollisionsTaken = yield from _by_editing(run, request, sub, pending)
         else:
@@ -63,14 +66,20 @@ def resolve(run: Run, request: Resolve) -> Flow[None]:
         settled.append((sub, outcome))
         if isinstance(outcome, Merge):
             pending.add(outcome.changes)
-            taken_paths.update(outcome.changes if sub.name == request.take else ())
+            if sub.name == request.take:
+                taken_paths.update(outcome.changes)
     run.emit(ev.ConflictResolved(how=request.how, take=request.take, user=run.user))
     for sub, outcome in settled:
         if isinstance(outcome, Carry):
             run.emit(ev.AmendmentCarried(tree=outcome.tree, settled=outcome.merge.resolution), sub.name)
         else:
             run.emit(merged_fact(plan, sub, outcome) if isinstance(outcome, Merge) else outcome, sub.name)
-    for sub in conflicted if request.how is ev.Resolving.RERUN else ():
+
+
+def _rerun_conflicted(run: Run, request: Resolve, conflicted: list[Subplan]) -> None:
+    plan = run.plan
+    run.emit(ev.ConflictResolved(how=request.how, take=request.take, user=run.user))
+    for sub in conflicted:
         if sub.state is SubplanState.CONFLICTED:
             record(run, run_again(plan, sub, ev.RetryReason.CONFLICT))
 
@@ -183,7 +192,8 @@ def _edited(
 def _briefed(plan: PlanState, agent: Spec, sub: Subplan, paths: list[str]) -> Spec:
     def purpose(name: str) -> str:
         spec = plan.subplans[name].winning_spec
-        return f"- the subplan {name}: {describe_work(spec.work)}" + f" ({spec.message})" * bool(spec.message)
+        line = f"- the subplan {name}: {describe_work(spec.work)}"
+        return f"{line} ({spec.message})" if spec.message else line
 
     others = dict.fromkeys(name for item in sub.conflicts or () for name in item.subplans if name != sub.name)
     ours = "\n".join(purpose(name) for name in others if name in plan.subplans) or "- the project's own later commits"

@@ -131,10 +131,13 @@ def amend(run: Run, request: Amend) -> Flow[None]:
     elif request.how is Amending.TAKE:
         taken, kept = _result_of(plan, sub, request.text or "")
         other_base, start = yield from _as_it_stands(run, sub, taken)
-        base, before = (base, before) if other_base == base else (other_base, other_base)
+        if other_base != base:
+            base = other_base
+            before = other_base
     yield from run.ask(OpenWorkers(plan.origin))
     heard: list[Reported] = []
-    seconds = (spec := _spec_for(sub, request)).timeout_seconds or plan.settings.timeout_seconds
+    spec = _spec_for(sub, request)
+    seconds = spec.timeout_seconds or plan.settings.timeout_seconds
     try:
         ended = yield from run_alone(
             run, lambda key: RunAmendment(key, sub.name, spec, Revision(base, start), kept), seconds, heard
@@ -144,8 +147,9 @@ def amend(run: Run, request: Amend) -> Flow[None]:
             run.halt(KeyboardInterrupt())
         ended = Ended(CheckKey(0), Failure.because(FailureKind.OTHER, "interrupted before its checks had passed"))
     reports = [ev.AgentReported(attempt=len(sub.attempts) + 1, kind=one.kind, detail=one.detail) for one in heard]
+    failure = ended.failure
     # What was typed by hand is never thrown away, nor is work that only a check refused.
-    if (failure := ended.failure) and start == before and failure.kind is not FailureKind.CHECK:
+    if failure and start == before and failure.kind is not FailureKind.CHECK:
         how = request.how
         text = request.text
         error = failure.text
@@ -198,7 +202,8 @@ def _as_it_stands(run: Run, sub: Subplan, latest: Revision) -> Flow[Revision]:
     if not (sub.carried or (plan.retried_at and sub.state in FAILED)):
         return latest
     earlier = [other for other in plan.in_merge_order() if not sub.merged or other.merged < sub.merged]
-    revisions = [other.revision for other in (earlier if sub.saw_merged else plan.ancestors([sub])) if other.revision]
+    seen = earlier if sub.saw_merged else plan.ancestors([sub])
+    revisions = [other.revision for other in seen if other.revision]
     start = (yield from run.ask(Evaluate(Candidate(plan.base, revisions, plan.resolutions)))).clean_tree
     tree = start and (yield from run.ask(Evaluate(Candidate(start, [latest], plan.resolutions)))).clean_tree
     return Revision(start, tree) if start and tree else latest

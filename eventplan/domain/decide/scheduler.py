@@ -109,13 +109,15 @@ class _Scheduler:
 
     def _hear(self, command: Command) -> None:
         if isinstance(command, Ended | Began | Reported):
+            key = command.key
             # What is not running is heard late, or twice.
-            if isinstance(key := command.key, AttemptKey) and key in self._running:
+            if isinstance(key, AttemptKey) and key in self._running:
                 sub = self._plan.subplans[key.subplan]
                 if isinstance(command, Ended):
                     self._ended(sub, key, command)
                 elif isinstance(command, Began):
-                    if (seconds := self._timeout(sub, key)) and self._running[key] is None:
+                    seconds = self._timeout(sub, key)
+                    if seconds and self._running[key] is None:
                         self._running.deadlines[key] = self._run.now + seconds
                 elif sub.state is PROCESSING:
                     self._emit(sub, ev.AgentReported(attempt=key.attempt, kind=command.kind, detail=command.detail))
@@ -139,19 +141,25 @@ class _Scheduler:
 
     def _emit(self, sub: Subplan, fact: ev.Fact, cause: int | None = None) -> None:
         """Record a subplan's event, and keep the counts of unmet dependencies in step with it."""
-        before = bool(sub.dependents) and sub.is_settled
+        was_met = bool(sub.dependents) and sub.is_settled
         self._run.emit(fact, sub.name, cause)
         withdrawn = sub.state is WITHDRAWN
-        if sub.dependents and (change := before - (withdrawn or sub.is_settled)):
-            for name in sub.dependents:
-                self._unmet[name] += change
-                if not self._unmet[name]:
-                    self._offer(self._plan.subplans[name])
+        if sub.dependents:
+            is_met = withdrawn or sub.is_settled
+            if is_met != was_met:
+                self._recount_dependents(sub, is_met)
         if sub.state is QUEUED:
             self._offer(sub)
         elif withdrawn:
             self._backing_off.pop(sub.name, None)
             self._running.stop(self._running.of(sub.name), Stopping(StopReason.WITHDRAWN))
+
+    def _recount_dependents(self, sub: Subplan, is_met: bool) -> None:
+        change = -1 if is_met else 1
+        for name in sub.dependents:
+            self._unmet[name] += change
+            if not self._unmet[name]:
+                self._offer(self._plan.subplans[name])
 
     def _record(self, steps: Steps, cause: int | None = None) -> None:
         for sub, fact in steps:
@@ -236,8 +244,12 @@ class _Scheduler:
         if victim and sub.crashes + 1 >= MAX_CRASHES:
             why = f"the {victim} died {MAX_CRASHES} times while this subplan was running"
             kind, error = Failure.because(FailureKind.CRASH, why)
-            if not ending and (blamed := sub.running_attempts() or ([] if sub.passed else sub.attempts)):
-                ending = _Ending(attempt=blamed[-1].number)
+            if not ending:
+                blamed = sub.running_attempts()
+                if not blamed and not sub.passed:
+                    blamed = sub.attempts
+                if blamed:
+                    ending = _Ending(attempt=blamed[-1].number)
             self._emit(sub, ev.SubplanErrored(error=error, kind=kind, **ending))
             self._spread_failure(sub)
         else:
@@ -256,7 +268,8 @@ class _Scheduler:
         """If not, that becomes the attempt's failure."""
         subplans = self._plan.subplans
         for name, _, _ in ended.spawned:
-            if (known := subplans.get(name)) and known.state is not SubplanState.WITHDRAWN and known.parent != sub.name:
+            known = subplans.get(name)
+            if known and known.state is not SubplanState.WITHDRAWN and known.parent != sub.name:
                 why = f'EVENTPLAN_SPAWN: the plan already has another subplan named "{name}"'
                 ended.failure = Failure.because(FailureKind.INVALID, why)
         if ended.spawned and len(subplans) + len(ended.spawned) > MAX_SUBPLANS:
@@ -333,14 +346,16 @@ class _Scheduler:
             for sub in map(self._plan.subplans.__getitem__, cause.dependents):
                 if sub.state not in (*FAILED, SubplanState.DROPPED):
                     self._cancel(sub, why, cause, failed.name)
-                    stack += [sub] if sub.state is SubplanState.CANCELLED else []
+                    if sub.state is SubplanState.CANCELLED:
+                        stack.append(sub)
         # A failure from before the user's retry has had its effect.
         if errored and self._settings.fail_fast and failed.ended > self._plan.retried_at:
             self._halt(f'cancelled: "{failed.name}" failed, and fail_fast is on', failed)
 
     def _cancel(self, sub: Subplan, why: str, cause: Subplan | None, blocked_by: str | None = None) -> None:
         self._backing_off.pop(sub.name, None)
-        if sub.state is PROCESSING and (keys := self._running.of(sub.name)):
+        keys = self._running.of(sub.name) if sub.state is PROCESSING else None
+        if keys:
             self._running.stop(keys, Stopping(StopReason.CANCEL, why))
         else:
             self._emit(sub, ev.SubplanCancelled(error=why, blocked_by=blocked_by), cause.version if cause else None)
@@ -364,7 +379,8 @@ class _Scheduler:
                 self._run.emit(ev.CancelRequested())
             self._halt(ON_REQUEST, None)
         elif any(is_within(sub.name, group) for sub in self._plan.in_plan_order()):
-            for sub in (subs := to_cancel(self._plan, group)):
+            subs = to_cancel(self._plan, group)
+            for sub in subs:
                 if sub.state is PROCESSING:
                     self._emit(sub, ev.SubplanCancelRequested())
             self._cancel_all(subs, ON_REQUEST, None)
@@ -373,7 +389,10 @@ class _Scheduler:
 
     def _merge(self) -> None:
         plan = self._plan
-        while not self._merging and (sub := self._line.head()) and sub.state is COMPLETE and sub.revision:
+        while not self._merging:
+            sub = self._line.head()
+            if not sub or sub.state is not COMPLETE or not sub.revision:
+                return
             if sub.lacks:
                 self._merging = sub
                 self._run.effects.append(CarryAmendment(sub.revision.tree, sub.lacks[0].revision, plan.resolutions))
@@ -417,9 +436,11 @@ class _Scheduler:
         if self._settings.on_conflict is OnConflict.RERUN and not (sub.on_top or sub.resolution or self._halted):
             self._record(run_again(plan, sub, ev.RetryReason.CONFLICT), sub.version)
             for other in plan.descendants([sub]):
-                if other.state is PROCESSING and (keys := self._running.of(other.name)):
+                if other.state is not PROCESSING:
+                    continue
+                if keys := self._running.of(other.name):
                     self._running.stop(keys, Stopping(StopReason.STALE))
-                elif other.state is PROCESSING:
+                else:
                     self._emit(other, ev.SubplanInterrupted(reason=ev.InterruptReason.STALE))
 
     # Starting
