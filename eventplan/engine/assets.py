@@ -45,7 +45,8 @@ def find_assets(plan: Plan, root: Path) -> Assets:
         wanted = os.path.normpath(pattern)
         matched = False
         for name in glob.iglob([wanted, f"{wanted}/**"], root_dir=folder, flags=flags, exclude=exclude):
-            if not ((path := folder / name).is_file() and os.access(path, os.R_OK)):
+            path = folder / name
+            if not (path.is_file() and os.access(path, os.R_OK)):
                 raise ValidationError(f"{source.label}: assets: cannot read {path}", "mend it, or leave it out.")
             size += path.stat().st_size
             assets.files[os.path.normpath(name)] = path

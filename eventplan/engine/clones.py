@@ -69,10 +69,10 @@ class Clone:
     def _git(self, folder: Path, *arguments: str) -> None:
         repository = self._repository
         options = ["-c", "gc.auto=0", "-c", "maintenance.auto=false"]
-        if repository.forge and os.environ.get(variable := repository.forge.token_variable):
-            options += token_options(
-                Address.of(Site(repository.forge, repository.forge_url or "").web_url).site or "", variable
-            )
+        forge = repository.forge
+        if forge and os.environ.get(forge.token_variable):
+            web_url = Site(forge, repository.forge_url or "").web_url
+            options += token_options(Address.of(web_url).site or "", forge.token_variable)
         command = ["git", "-C", str(folder), *options, "-c", f"core.hooksPath={os.devnull}", *arguments]
         env = git_environment(folder, False) | UNATTENDED | {"LC_ALL": "C"}
         pipe = subprocess.PIPE
@@ -104,9 +104,12 @@ class Clone:
 
     def _make(self, branch: str | None) -> None:
         repository = self._repository
+        options = []
         # A local clone links its objects, so its history costs nothing.
-        options = [f"--depth={repository.depth}", "--no-tags"] * (repository.depth > 0 and repository.url[0] != "/")
-        options += [f"--branch={branch}"] * bool(branch)
+        if repository.depth > 0 and repository.url[0] != "/":
+            options += [f"--depth={repository.depth}", "--no-tags"]
+        if branch:
+            options.append(f"--branch={branch}")
         # Not one fixed name: a dead runner's git may still be writing to its own.
         draft = self.root.with_suffix(f".draft-{os.urandom(4).hex()}")
         try:
@@ -130,7 +133,8 @@ class Clone:
     def update(self, branch: str | None = None) -> str | None:
         """Check out a branch, by default the campaign's, as it is now. Returns its commit; None if there is none."""
         branch = branch or self._repository.branch
-        if is_checkout(self.root) and (head := (self.root / ".git/HEAD").read_text().strip()):
+        head = (self.root / ".git/HEAD").read_text().strip() if is_checkout(self.root) else None
+        if head:
             tracking = f"refs/remotes/origin/{head.removeprefix('ref: refs/heads/')}"
             source = f"refs/heads/{branch}" if branch else "HEAD"
             # Whatever is wrong with a cached clone, a new one mends it, or says what is wrong with the repository.

@@ -46,7 +46,9 @@ def _has_landed(plan: PlanState) -> bool:
 def _why_kept(store: Store, plan: PlanState, unapplied: bool, last_copies: bool) -> str | None:
     if has_open_pull_request(plan) and not unapplied:
         return "its pull request was open when it was last seen; --unapplied frees it"
-    if not last_copies and (path := _last_copy(store, plan)):
+    if last_copies:
+        return None
+    if path := _last_copy(store, plan):
         return f"it has the last copy of {display_path(path)} as it was before the apply; --last-copies frees it"
     return None
 

@@ -53,7 +53,8 @@ def examine(root: Path, store: Path, count_plans: Callable[[], int]) -> list[Fin
     namespaces = "available: sandboxes appear at the project's own path, and ignored files show through"
     if obstacle:
         namespaces = f"not available, as {obstacle}; bring ignored folders in with `prepare` and `include`"
-        namespaces += _about_apparmor() * (sys.platform == "linux")
+        if sys.platform == "linux":
+            namespaces += _about_apparmor()
     installed = [name for name, module in _EXTRAS.items() if find_spec(module)]
     return [
         _attempted("git", git_version),

@@ -56,7 +56,10 @@ class Inbox:
         """All that has happened, once something has or the time comes. What is ready together shares a commit."""
         heard: list[Command | BaseException] = []
         until = until or math.inf
-        while not heard and (now := time.monotonic()) < until:
+        while not heard:
+            now = time.monotonic()
+            if now >= until:
+                break
             if now >= self._next_poll:
                 self._next_poll = now + REQUEST_POLL_SECONDS
                 heard += map(Cancel, self._store.take_cancel_requests(self._plan_id))

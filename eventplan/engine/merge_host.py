@@ -61,7 +61,10 @@ class MergeHost:
         return dict(row.partition("\n")[::2] for row in split(listed))
 
     def configured(self, paths: Iterable[str], attributes: Mapping[str, bytes]) -> dict[str, Driver]:
-        if not (self._config and (repository := git_folder(self._store.root))):
+        if not self._config:
+            return {}
+        repository = git_folder(self._store.root)
+        if not repository:
             return {}
         with tempfile.TemporaryDirectory(prefix="eventplan-attributes-") as folder:
             for path, content in attributes.items():
@@ -94,7 +97,10 @@ class MergeHost:
         files = {file: entry or trees.blob(b"") for file, entry in zip(_FILES.values(), versions, strict=True)}
         line = re.sub(r"%(.)", lambda match: values.get(match[1], match[0]), command)
         ended = self._run(Spec(run=line), trees.write(around(), dict(files)), DRIVER_SECONDS, lambda _: True)
-        if ended.failure or not (ended.tree and (merged := trees.file(ended.tree, _FILES["A"]))):
+        merged = None
+        if not ended.failure and ended.tree:
+            merged = trees.file(ended.tree, _FILES["A"])
+        if not merged:
             return Made(None, f'the merge driver "{name}" failed: {_why(ended)}', ended.output)
         return Made({path: merged}, None, ended.output)
 

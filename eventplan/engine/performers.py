@@ -165,8 +165,10 @@ class Performers:
 
     def _snapshot(self, ref: str | None) -> Origin:
         # For a campaign's plan, the project as it is now is on its forge.
-        if self._plan.creation and (repository := self._plan.created.repository) and not self._means.has_clone:
-            with (clone := Clone(repository)).held():
+        repository = self._plan.created.repository if self._plan.creation else None
+        if repository and not self._means.has_clone:
+            clone = Clone(repository)
+            with clone.held():
                 target = published_to(self._plan)
                 clone.update(target.base if target else None)
                 return self._boundaries().origin(self._store, ref)

@@ -56,8 +56,9 @@ class Reuser:
         own = {key: value for key, value in to_builtins(spec).items() if key not in _SCHEDULING}
         if any(one.agent for one in spec.contenders):
             own["told"] = to_builtins([settings.definition_of_done, settings.invariants])
-        if name in plan.subplans and (broken := plan.subplans[name].mends):
-            own["mends"] = [[one.command, one.culprits] for one in broken]
+        sub = plan.subplans.get(name)
+        if sub is not None and sub.mends:
+            own["mends"] = [[one.command, one.culprits] for one in sub.mends]
         own["kept"] = [one.tree for one in kept]
         # The base reaches a command as EVENTPLAN_BASE and EVENTPLAN_CHANGED, and its commit as git's history.
         files: object = [tree, plan.base, plan.origin.commit]

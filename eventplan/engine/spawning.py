@@ -16,7 +16,10 @@ from eventplan.vcs.trees import Files, Trees
 
 def read_spawn(settings: Settings, trees: Trees, name: str, spec: Spec, ended: Ended) -> None:
     """Turn it into subplans, or into the attempt's failure."""
-    if not (ended.spawn and ended.tree and (raw := trees.objects.get(ended.spawn)).strip()):
+    if not (ended.spawn and ended.tree):
+        return
+    raw = trees.objects.get(ended.spawn)
+    if not raw.strip():
         return
     files = Files(trees, trees.split(ended.tree, None))
     root = Path(os.devnull)
