@@ -197,7 +197,7 @@ class Project:
         draft = launch.draft(self._loaded(plan), self.root, self.store, ref=base, params=params or {})
         if branch is not None:
             require_free(self.root, branch)
-        then = [Deliver(branch, if_passed=True)] * (apply or branch is not None)
+        then = [Deliver(branch, if_passed=True)] if apply or branch is not None else []
         open_store = partial(self._plans.open, create=True, writing=True)
         return self._status(launch.start(draft, open_store, then, on_event, workers))
 
@@ -219,7 +219,8 @@ class Project:
             store, old = self._plans.with_files(plan_id, writing=True)
             edited = None if plan is None else self._loaded(plan)
             draft = launch.draft_fork(store, old, edited, from_subplan, store.root)
-            return plan_status(launch.start(draft, lambda: store, [Deliver(if_passed=True)] * apply, on_event, workers))
+            then = [Deliver(if_passed=True)] if apply else []
+            return plan_status(launch.start(draft, lambda: store, then, on_event, workers))
 
     def resume(
         self, plan_id: str | None = None, *, on_event: OnEvent | None = None, workers: object = None
@@ -312,9 +313,11 @@ class Project:
         }
         if len(chosen := [how for how, text in ways.items() if text is not None]) != 1:
             raise ValidationError("choose one way to amend", "use -c CMD, --edit, --prompt TEXT or --take RIVAL.")
-        if not edit and ("\0" in (text := ways[chosen[0]] or "") or not text.strip()):
-            raise ValidationError(f"the {chosen[0]} is empty, or holds a NUL character", "say what is to be done.")
-        return self._carry_on(plan_id, [Amend(subplan, chosen[0], ways[chosen[0]] or None, rerun)], on_event, workers)
+        how = chosen[0]
+        text = ways[how] or ""
+        if not edit and ("\0" in text or not text.strip()):
+            raise ValidationError(f"the {how} is empty, or holds a NUL character", "say what is to be done.")
+        return self._carry_on(plan_id, [Amend(subplan, how, text or None, rerun)], on_event, workers)
 
     def rebase(
         self,
@@ -471,7 +474,11 @@ class Project:
         sub = plan.find(subplan) if subplan else None
         whole = work_of(store.trees, plan, sub, attempt_meant(sub, attempt, rival))
         work = _work_in(store, plan, resource, whole, path)
-        return (patches.stat if stat else patches.names if name_only else patches.patch)(store.trees, *work)
+        if stat:
+            return patches.stat(store.trees, *work)
+        if name_only:
+            return patches.names(store.trees, *work)
+        return patches.patch(store.trees, *work)
 
     def catch_up(self, projection: Projection, database: StrPath) -> int:
         """Feed a projection, kept in its own SQLite file, the events that it has not seen. Returns its position."""
