@@ -8,6 +8,7 @@ from pathlib import Path
 from eventplan.domain.errors import ValidationError
 from eventplan.toolchains.base import within
 from eventplan.toolchains.projects import Subproject, prepare_table, regenerate_table, subprojects
+from eventplan.vcs.git import run_git
 from eventplan.vcs.snapshot import list_files
 
 _HEAD = """\
@@ -45,9 +46,12 @@ class _OnDisk(Mapping[str, bytes]):
         self._paths = dict.fromkeys(list_files(root))
 
     def __getitem__(self, path: str) -> bytes:
-        if path not in self._paths or not (self._root / path).is_file():
+        if path not in self._paths:
             raise KeyError(path)
-        return (self._root / path).read_bytes()
+        if (self._root / path).is_file():
+            return (self._root / path).read_bytes()
+        # A sparse checkout leaves it out.
+        return run_git(self._root, "cat-file", "blob", f":{path}").stdout
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._paths)

@@ -2,11 +2,13 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
 
+from eventplan.sandbox.paths import mover
 from tests.support import Repo, after, edit, has_namespaces, listing, need, wait_for
 from tests.toolchains import SAMPLES, crate, on_path, program
 
@@ -50,7 +52,7 @@ USES_EXTRA, REMOVE = """node -e "require('extra')\"""", "npm rm --package-lock-o
 def test_a_removed_package_is_not_borrowed(node, either):
     status = node.run({"a": REMOVE}, checks=[USES_EXTRA])
     assert (status.ok, status.checks[0].culprits, status.checks[0].inferred) == (False, ["a"], ["npm ci"])
-    assert "this check gets what `npm ci` installs" in node.logs()
+    assert "this gets what `npm ci` installs" in node.logs()
 
 
 def test_nor_is_it_when_prepare_leaves_nothing(node, either):
@@ -375,3 +377,102 @@ def test_poetry_leaves_the_users_environment_alone_with_a_plan_of_the_users_own(
         status = repo.run({"a": "poetry remove extra"}, prepare=[{"run": "poetry install"}], checks=[check])
         assert status.checks[0].culprits == ["a"], repo.logs()
         assert listing(venv) == before
+
+
+@pytest.mark.parametrize("settings", [{}, {"prepare": [{"run": "npm ci", "inputs": ["package*.json"]}]}])
+def test_a_kept_build_borrows_no_more_than_a_check(node, either, settings):
+    node.write({".git/info/exclude": "dist\n"})
+    build = {"run": "cp node_modules/extra/index.js dist", "keep": ["dist"]}
+    assert node.run({"build": build}, checks=["test -s dist"], **settings).ok
+    assert not node.run({"a": REMOVE, "build": build}, checks=["test -s dist"], **settings).ok
+
+
+def test_a_build_that_runs_again_does_not_make_its_edits_twice(repo):
+    repo.commit({".gitignore": "dist\n"})
+    build = {"run": "echo made >> a.txt; cp a.txt dist", "keep": ["dist"]}
+    status = repo.run({"build": build, "later": {"run": edit(1, "one"), "needs": ["build"]}}, checks=["cmp a.txt dist"])
+    assert (status.ok, status.checks[0].clean) == (True, True)
+
+
+def activate(venv, monkeypatch):
+    monkeypatch.setenv("VIRTUAL_ENV", str(venv))
+    monkeypatch.setenv("PATH", f"{venv}/bin:{os.environ['PATH']}")
+
+
+def test_a_compiled_program_of_the_active_environment_is_a_dependency_too(shop, tmp_path, monkeypatch):
+    make_venv(venv := tmp_path / "env")
+    shutil.copy(shutil.which("true"), venv / "bin/linter")
+    activate(venv, monkeypatch)
+    prepare = [{"run": "python -m venv --without-pip .venv", "inputs": []}]
+    assert "declare that" in shop.run({"a": "touch a"}, prepare=prepare, checks=["linter"]).checks[0].error
+
+
+@pytest.mark.parametrize("key", ["prepare", "setup"])
+def test_an_install_into_the_active_environment_is_refused(shop, tmp_path, monkeypatch, key):
+    make_venv(venv := tmp_path / "env")
+    activate(venv, monkeypatch)
+    line = """touch "$(python -c 'import site; print(site.getsitepackages()[0])')/extra.py\""""
+    status = shop.run({"a": "true"}, **{key: line if key == "setup" else [{"run": line}]})
+    assert "python3 -m venv .venv" in status.subplans[0].error
+
+
+def test_an_environment_that_is_only_linked_to_is_not_written_to(shop, tmp_path, either):
+    make_venv(venv := tmp_path / "env", shop / "src")
+    shop.commit({".gitignore": ".venv\n__pycache__/\n"})
+    (shop / ".venv").symlink_to(venv)
+    before = listing(venv)
+    assert shop.run({"a": "touch .venv/bin/written a"}, checks=[".venv/bin/pytest"]).changed == ["a"]
+    assert shop.project.status().ok
+    assert listing(venv) == before
+
+
+def test_a_step_runs_again_when_a_link_that_it_followed_changes(repo):
+    (repo / "chosen").symlink_to("a.txt")
+    repo.commit({".gitignore": "made\n"})
+    prepare = [{"run": "cat chosen > made", "inputs": []}]
+    assert repo.run({"a": "ln -sf b.txt chosen"}, prepare=prepare, checks=["cmp made b.txt"]).ok
+
+
+def test_requirements_that_another_file_includes_count(shop, either):
+    shop.commit({"requirements.txt": "-r deps/base.txt\n", "deps/base.txt": "# extra\n"})
+    (make_venv(shop / ".venv") / "extra.py").touch()
+    assert not shop.run({"a": ": > deps/base.txt"}, checks=[".venv/bin/python -c 'import extra'"]).ok
+
+
+def test_a_search_that_cannot_go_on_blames_no_one_else(repo):
+    check = "test ! -e a && if test -e c; then sleep 60; fi"
+    (verdict,) = repo.run({name: f"touch {name}" for name in "abc"}, checks=[check], timeout_seconds=2).checks
+    assert verdict.culprits == ["a"]
+
+
+def test_only_the_urls_of_files_are_led_into_the_sandbox():
+    move = mover({"/app": "/box"})
+    assert (
+        move("postgres:///app file:///app/a -I/app/b /other/app /apple")
+        == "postgres:///app file:///box/a -I/box/b /other/app /apple"
+    )
+
+
+@pytest.mark.parametrize("keep", ["dist/", "dist/*", "**/dist"])
+@pytest.mark.parametrize("settings", [{}, {"prepare": []}])
+def test_a_kept_build_holds_nothing_of_the_users_own(repo, either, keep, settings):
+    repo.commit({".gitignore": "dist/\n", "src/util": ""})
+    repo.write({"dist/util": ""})
+    subplans = {"rename": "git mv src/util src/other", "build": {"run": "mkdir -p dist; cp src/* dist", "keep": [keep]}}
+    (check,) = repo.run(subplans, checks=["test -e dist/util"], **settings).checks
+    assert (check.passed, check.failed_on_base) == (False, False)
+    assert "rename" in check.culprits
+
+
+@pytest.mark.parametrize("change", ["git mv src/core src/other", "git mv README.md README.rst"])
+@pytest.mark.parametrize("settings", [{}, {"prepare": [{"run": "uv sync --locked", "inputs": ["uv.lock"]}]}])
+def test_a_project_that_can_no_longer_be_installed_fails(tmp_path, monkeypatch, change, settings):
+    on_path(tmp_path / "bin", monkeypatch, "uv")
+    with Repo.create(tmp_path / "core", {".gitignore": ".venv\n"}) as repo:
+        repo.sh("uv init -q --lib --no-pin-python && uv sync -q")
+        assert repo.run({"a": change}, checks=[".venv/bin/python -V"], **settings).checks[0].culprits == ["a"]
+
+
+def test_a_subplan_that_lacks_the_users_dependencies_says_how_to_get_them(node, monkeypatch):
+    monkeypatch.setenv("EVENTPLAN_NAMESPACES", "0")
+    assert '[[prepare]]\nrun = "npm ci"' in node.run({"a": USES_EXTRA}).subplans[0].error

@@ -49,6 +49,12 @@ def run_with(repo, change):
             ["cd api && go mod download", "cd web && yarn install --immutable"],
             ["cd api && go test ./...", "cd web && yarn test"],
         ),
+        (
+            {"pnpm-workspace.yaml": "packages:\n  - it's/*\n"},
+            "pnpm",
+            ["pnpm install --no-lockfile"],
+            ["test -s NOTES.txt"],
+        ),
         ({"Gemfile": ""}, "no recipe", [], ["test -s NOTES.txt"]),
         ({"notes": ""}, "no toolchain", [], ["test -s NOTES.txt"]),
     ],
@@ -59,6 +65,12 @@ def test_it_says_what_it_found(tmp_path, files, found, prepare, checks):
         assert found in printed
         assert ([step["run"] for step in plan.get("prepare", [])], plan["checks"]) == (prepare, checks)
         assert repo.project.validate("eventplan.toml")
+
+
+def test_it_reads_what_a_sparse_checkout_leaves_out(repo):
+    repo.commit({"in/a": "", "web/package.json": '{"scripts": {"test": "x"}}', "web/package-lock.json": ""})
+    repo.git("sparse-checkout", "set", "in")
+    assert starter(repo)[1]["checks"] == ["cd web && npm test"]
 
 
 def test_hooks_run_only_where_pre_commit_is_installed(repo, tmp_path, monkeypatch):

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from eventplan.actors.keeping import ignored_in, set_aside, take_kept
 from eventplan.actors.lending import Purpose
 from eventplan.actors.rooms import Room, Rooms, bringing
 from eventplan.actors.running import Commands, how_it_ended, shell
+from eventplan.actors.sight import View
 from eventplan.domain.candidates import Revision, display_path
 from eventplan.domain.commands import Began, Ended, Reported
 from eventplan.domain.errors import ConfigurationError, SandboxError, ValidationError
@@ -20,11 +21,12 @@ from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import BlobId, Record, TreeId
 from eventplan.domain.patterns import forbidden
 from eventplan.domain.wording import some
-from eventplan.domain.work import CallFunction, Confinement, OnlyChecks, PromptAgent, RunCommand
+from eventplan.domain.work import CallFunction, Confinement, OnlyChecks, PromptAgent, RunCommand, describe_work
 from eventplan.plan.schema import MAX_FILE_BYTES
 from eventplan.sandbox.layers import Layer
 from eventplan.sandbox.processes import Command, Exit, Stopper
 from eventplan.sandbox.sandboxes import Sandboxes, SandboxSet
+from eventplan.toolchains.projects import prepare_table
 
 # An execute actor: it writes in a folder, and returns its tool calls.
 Act = Callable[[Path], list[Record]]
@@ -49,15 +51,24 @@ class AttemptRun:
         self._act = act
         self._commands = Commands(job, sandboxes, on_output, tell, stopper)
         self._rooms = Rooms(job, sandboxes, self._commands)
-        self._unprepared: Failure | None = None
+        # A build that is kept for the checks sees no more than they may.
+        self._view: View | None = None
 
     @contextmanager
     def _room(self) -> Iterator[Room]:
         job = self._job
         with bringing():
-            layers, self._unprepared = self._rooms.preparer.layers(job.prepare, job.start)
-        with self._sandboxes.take(job.start, self._commands.set_up) as held:
-            yield self._rooms.furnish(held, job.start, layers, job.kept, Purpose.WORK)
+            layers, failure = self._rooms.preparer.layers(job.prepare, job.start)
+        with ExitStack() as stack:
+            if job.spec.keep:
+                self._view = View(job, self._sandboxes, job.start, layers, [describe_work(job.spec.work)])
+                self._view.hide_outputs(job.spec.keep)
+                room = stack.enter_context(self._rooms.within(self._view, [], job.kept))
+            else:
+                held = stack.enter_context(self._sandboxes.take(job.start, self._commands.set_up))
+                room = self._rooms.furnish(held, job.start, layers, job.kept, Purpose.WORK)
+            room.failure = failure or room.failure
+            yield room
 
     @contextmanager
     def ready(self) -> Iterator[tuple[SandboxSet, dict[str, str]]]:
@@ -106,7 +117,7 @@ class AttemptRun:
         given = (
             one.folders or one.loose or one.installs or one.setup or one.caveats for one in self._sandboxes.blueprints
         )
-        return not (room.layers or self._job.prepare or self._job.spec.keep or any(given))
+        return not (room.layers or self._job.clean or self._job.spec.keep or any(given))
 
     def _warn(self, ended: Ended) -> None:
         spec = self._job.spec
@@ -123,13 +134,15 @@ class AttemptRun:
         tree = job.start
         if job.spec.actor:
             return self._call_actor(held, ended)
-        if self._unprepared and not job.mends:
-            ended.failure = self._unprepared
+        if room.failure and not job.mends:
+            ended.failure = room.failure
             return
         self._commands.begin()
         if command := self._main_command(room, spawn):
             ended.failure, tree = self._run_main(held, command)
             ended.tree = tree
+            if ended.failure:
+                ended.failure = self._explained(room, ended.failure)
             if job.spec.inputs is not None:
                 ended.rewritten = held.rewritten(job.tree, tree)
         if ended.failure is None and (job.protect or job.spec.writes):
@@ -143,6 +156,18 @@ class AttemptRun:
         if ended.failure is None and spawn.is_file():
             with spawn.open("rb") as file:
                 ended.spawn = BlobId(trees.objects.put("blob", file.read(MAX_FILE_BYTES + 1)))
+
+    def _explained(self, room: Room, failure: Failure) -> Failure:
+        if self._view:
+            return room.explained(self._view, failure)
+        job = self._job
+        if job.clean or room.held.project.blueprint.namespace:
+            return failure
+        # A subplan gets no install that the plan does not ask for, as it may be there to change just that.
+        view = View(job, self._sandboxes, job.start, [], [describe_work(job.spec.work)])
+        if tables := [prepare_table(one.step) for one in view.inferred if not one.needed]:
+            return failure.with_hint("it did not see your dependencies. If it needs them, add:\n" + "\n".join(tables))
+        return failure
 
     def _run_main(self, held: SandboxSet, command: Command) -> tuple[Failure | None, TreeId]:
         spec = self._job.spec

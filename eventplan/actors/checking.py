@@ -4,12 +4,9 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 
-from msgspec.structs import replace
-
-from eventplan.actors.lending import Purpose
 from eventplan.actors.rooms import Room, Rooms, bringing
 from eventplan.actors.running import how_it_ended, shell
-from eventplan.actors.sight import NEEDS_NONE, View
+from eventplan.actors.sight import View
 from eventplan.domain.commands import Ended
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import TreeId
@@ -34,59 +31,31 @@ class Checker:
         """In sandboxes of their own. `outputs` are the ignored files that the subplan made."""
         with bringing():
             prepared, failure = self._rooms.preparer.layers(self._job.prepare, self._tree)
-        self._ended.failure = failure and _as_a_verdict(failure)
+        if failure:
+            self._ended.failure = _as_a_verdict(failure)
+            return
+        lines = [*self._job.spec.checks, *filter(None, [self._job.spec.score])]
         # Each round borrows less than the one before.
-        while not failure and (
-            changed := self._try(View(self._job, self._rooms.sandboxes, self._tree, prepared), outputs)
-        ):
-            self._commands.say(f"[eventplan] Your {some(changed)} changed meanwhile, so this runs again without it.")
+        while changed := self._try(View(self._job, self._rooms.sandboxes, self._tree, prepared, lines), outputs):
+            self._commands.say(f"[eventplan] {some(changed)} changed meanwhile, so this runs again without it.")
 
     def _try(self, view: View, outputs: Sequence[Layer]) -> list[str]:
         """Returns what makes the outcome void."""
-        job = self._job
         ended = self._ended
-        commands = self._commands
-        installed, inferred, ended.failure = self._install(view)
-        if ended.failure:
-            return []
-        layers = [*outputs, *view.prepared, *installed]
-        kept = [*job.kept, *filter(None, [ended.kept])]
-        head = job.start if self._tree != job.start else None
-        with view.sandboxes.take(self._tree, commands.set_up, head) as held:
-            room = self._rooms.furnish(held, self._tree, layers, kept, Purpose.CHECK, view.hidden)
-            if view.sets_up_again and (line := view.whole.blueprints[0].setup):
-                commands.say(f"[setup] {line}")
-                inferred.append(line)
-                if why := commands.try_to_set_up(held, line):
-                    ended.failure = Failure.because(FailureKind.CHECK, why)
-                    return []
-            if self._tree == job.start or inferred:
-                commands.begin()
+        ended.failure = None
+        with self._rooms.within(view, outputs, [*self._job.kept, *filter(None, [ended.kept])]) as room:
+            ended.sight = room.sight(view)
+            if room.failure:
+                ended.failure = _as_a_verdict(room.failure)
+                return []
+            if self._tree == self._job.start or room.inferred:
+                self._commands.begin()
             self.run_in(room)
-        pythons = room.lending.borrowed
-        ended.sight = view.sight(room.layers, pythons, inferred)
-        if ended.failure and ended.failure.kind is FailureKind.CHECK and (hint := view.hint(room.layers, ended.sight)):
-            ended.failure = ended.failure.with_hint(hint)
-        return [] if commands.stopper.requested else view.was_disturbed(room.layers, pythons)
-
-    def _install(self, view: View) -> tuple[list[Layer], list[str], Failure | None]:
-        """The layers of the steps that the plan lacks, and those steps."""
-        layers = list[Layer]()
-        lines = list[str]()
-        if view.refusal:
-            self._commands.say(view.refusal.message)
-            return layers, lines, view.refusal
-        for one in view.inferred:
-            self._commands.say(f"[eventplan] As {one.why}, this check gets what `{one.step.run}` installs.")
-            with bringing():
-                made, failure = self._rooms.preparer.layers([one.step], self._tree, set_up=False)
-            if failure and (one.needed or not failure.is_conclusive):
-                self._ended.sight = replace(view.sight(layers, [], lines), inferred=[*lines, one.step.run])
-                hint = f"eventplan chose that step, as {one.why}. To use another, add a [[prepare]] step. {NEEDS_NONE}"
-                return layers, lines, _as_a_verdict(failure).with_hint(hint)
-            layers += made
-            lines += [one.step.run] * (not failure)
-        return layers, lines, None
+        if ended.failure and ended.failure.kind is FailureKind.CHECK:
+            ended.failure = room.explained(view, ended.failure)
+        if self._commands.stopper.requested:
+            return []
+        return view.was_disturbed(room.layers, room.lending.borrowed)
 
     def run_in(self, room: Room) -> None:
         spec = self._job.spec

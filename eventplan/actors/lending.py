@@ -51,7 +51,7 @@ class Lending:
                 continue
             if python.name in hidden:
                 self._hide(python, f"tools{number}")
-            elif not (python.inside and self._blueprint.namespace):
+            elif not (self._blueprint.namespace and is_under(str(python.prefix), self._blueprint.root)):
                 self._shadow(python, f"python{number}")
         if purpose is not Purpose.WORK:
             self._date_manifests()
@@ -60,7 +60,8 @@ class Lending:
         sandbox = self._sandbox
         inside = python.inside
         # A namespace covers the programs of one that lies in the project.
-        installers = None if inside and self._blueprint.namespace else _INSTALLERS
+        is_covered = self._blueprint.namespace and is_under(str(python.prefix), self._blueprint.root)
+        installers = () if is_covered else _INSTALLERS
         tools = sandbox.keeping(name, lambda folder: write_tools(python, folder, installers))
         own = [f"{sandbox.seen_at}/{inside}/bin"] if inside else []
         self._tools[os.path.realpath(python.prefix)] = [*own, f"{tools}/bin"]

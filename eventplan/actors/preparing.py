@@ -16,6 +16,7 @@ from eventplan.domain.patterns import matcher
 from eventplan.domain.wording import some
 from eventplan.domain.work import PrepareStep
 from eventplan.sandbox.ignored import BYTECODE
+from eventplan.sandbox.installs import presumed
 from eventplan.sandbox.layers import Layer, files_under
 from eventplan.sandbox.prepared import PreparedCache
 from eventplan.sandbox.reads import Reads, mark_of, reads_of, watching
@@ -70,6 +71,12 @@ class Preparer:
             self.warnings.append(f"No file matches the `inputs` of `{step.run}`.")
         return files
 
+    def _presumed(self, files: TreeId) -> list[str]:
+        """Which of the files that an install only looks for are there. That cannot be watched."""
+        families = sorted({toolchain.family for toolchain in self._blueprint.tooling.toolchains})
+        wanted = (path for family in families for path in presumed(self._trees, self._blueprint.base, family))
+        return sorted(path for path in wanted if self._trees.file(files, path))
+
     def layers(self, steps: Sequence[PrepareStep], tree: TreeId, set_up: bool = True) -> Prepared:
         job = self._job
         blueprint = self._blueprint
@@ -78,7 +85,9 @@ class Preparer:
         for step in steps:
             place = blueprint.root, blueprint.namespace, blueprint.setup if set_up else None, os.uname().machine
             allowed = job.plan_secrets, job.confinement.writable
-            own = _digest(place, job.plan_env, job.assets, allowed, step.run, self._inputs(step, files))
+            own = _digest(
+                place, job.plan_env, job.assets, allowed, step.run, self._inputs(step, files), self._presumed(files)
+            )
             if not (found := self._find(own, files, layers)):
                 with self._cache.turn(own, self._commands.stopper):
                     made = self._find(own, files, layers) or self._make(step, tree, layers, own, set_up)

@@ -19,6 +19,9 @@ from eventplan.sandbox.layers import Layer
 from eventplan.sandbox.processes import Command, Stopper
 from eventplan.sandbox.sandboxes import Sandboxes, SandboxSet
 
+_INTO_YOURS = "installs into your own virtual environment, which eventplan leaves as it is"
+_MAKE_ONE = "make one in the project, as `python3 -m venv .venv && .venv/bin/pip install -e .` does."
+
 
 def shell(line: str) -> list[str]:
     return ["/bin/sh", "-c", line]
@@ -65,6 +68,7 @@ class Commands:
     def _installing(self, held: SandboxSet, line: str, own: dict[str, str], layers: Sequence[Layer]) -> Command:
         """What installs things needs the network, and makes its own environment."""
         hidden = [python.name for python in held.project.blueprint.pythons if python.inside]
+        held.project.has_spoilt_one()  # an earlier command's doing is not this one's
         lending = Lending(held, Purpose.INSTALL, hidden, layers)
         command = self.command(shell(lending.in_commands(line)), lending.variables(self.inherited, own))
         return replace(command, confinement=self._job.confinement._replace(loopback=False))
@@ -80,12 +84,18 @@ class Commands:
         self.say(f"[prepare] {line}")
         code, error = held.run(command)
         why = f"`prepare` failed: `{line}` ended with {how_it_ended(code)}"
-        return error or Failure.because(FailureKind.COMMAND, why) if code or self.stopper.requested else None
+        if code or self.stopper.requested:
+            return error or Failure.because(FailureKind.COMMAND, why)
+        if held.project.has_spoilt_one():
+            return Failure.because(FailureKind.CONFIGURATION, f"`{line}` {_INTO_YOURS}").with_hint(_MAKE_ONE)
+        return None
 
     def try_to_set_up(self, held: SandboxSet, line: str) -> str | None:
         self.begin()
         code, error = held.run(self._installing(held, line, self._job.env, ()))
-        return f"`setup` failed: {error.text if error else how_it_ended(code)}" if code else None
+        if code:
+            return f"`setup` failed: {error.text if error else how_it_ended(code)}"
+        return f"`setup` {_INTO_YOURS}\nHint: {_MAKE_ONE}" if held.project.has_spoilt_one() else None
 
     def set_up(self, held: SandboxSet, line: str) -> None:
         if why := self.try_to_set_up(held, line):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from eventplan.actors.job import Job
 from eventplan.actors.prompt import compose
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Origin, Revision, Standing
+from eventplan.domain.candidates import Candidate, Origin, Revision, Standing
 from eventplan.domain.commands import Command, Ended
 from eventplan.domain.effects import RunAmendment, RunAttempt, RunBuild, RunCheck, Stop
 from eventplan.domain.errors import missing_extra
@@ -21,13 +21,14 @@ from eventplan.domain.ids import AttemptKey, JobKey, TreeId
 from eventplan.domain.patterns import matcher
 from eventplan.domain.secrets import Secrets, secrets_of
 from eventplan.domain.state import AttemptState, PlanState
-from eventplan.domain.work import Lent, OnlyChecks, Spec, param_variable
+from eventplan.domain.work import Lent, MergeStrategy, OnlyChecks, Spec, param_variable
 from eventplan.engine import feedback
 from eventplan.engine.inbox import Inbox
 from eventplan.engine.reuse import Reuser
 from eventplan.engine.spawning import read_spawn
 from eventplan.store.secrets import in_the_environment, note_secrets
 from eventplan.store.store import Store
+from eventplan.vcs.merge.merger import Merger
 from eventplan.vcs.patches import patch, size_of
 from eventplan.vcs.trees import Trees
 from eventplan.workers.base import Workers
@@ -108,16 +109,18 @@ def _amendment_job(plan: PlanState, effect: RunAmendment) -> Job:
     return job
 
 
-def start_of_build(trees: Trees, plan: PlanState, name: str, tree: TreeId) -> TreeId | None:
+def start_of_build(trees: Trees, merger: Merger, plan: PlanState, name: str, tree: TreeId) -> TreeId | None:
     sub = plan.subplans[name]
     assert sub.revision is not None
     changed = trees.diff(sub.revision.tree, tree)
     inputs = sub.winning_spec.inputs
     if not (changed if inputs is None else any(map(matcher(inputs), changed))):
         return None
-    # Its own edits are taken back, as it will make them again. It would not make an amendment's.
-    own = {} if name in plan.amendments else trees.diff(*sub.revision)
-    return trees.write(tree, {path: old for path, (old, _) in own.items() if path not in changed})
+    if name in plan.amendments:  # it would not make an amendment's edits again
+        return tree
+    # Its own are taken back, as it will make them again.
+    undoing = Revision(sub.revision.tree, sub.revision.base)
+    return merger.using(MergeStrategy.GIT_THREE_WAY).clean_tree(Candidate(tree, [undoing])) or tree
 
 
 def _build_job(plan: PlanState, effect: RunBuild) -> Job:

@@ -72,7 +72,9 @@ class Performers:
             fx.PrepareStart: self._prepare_start,
             fx.CarryAmendment: self._carry,
             fx.Evaluate: lambda question, merger: merger.evaluate(question.candidate),
-            fx.StartOfBuild: lambda question, _: start_of_build(store.trees, plan, question.subplan, question.tree),
+            fx.StartOfBuild: lambda question, merger: start_of_build(
+                store.trees, merger, plan, question.subplan, question.tree
+            ),
             fx.Summarise: lambda *_: summarise(store.trees, plan),
         }
         # These run on the caller's thread. They are asked for only while nothing else is running.

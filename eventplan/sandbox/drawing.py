@@ -45,7 +45,9 @@ def draw_blueprints(
         if has_namespace:
             blueprint.namespace = has_namespace()
             if blueprint.namespace:
-                ignored.show(blueprint, paths)
+                # A link to an environment elsewhere would let commands write to it.
+                linked = {one.inside for one in blueprint.pythons if not one.prefix.is_relative_to(root)}
+                ignored.show(blueprint, [path for path in paths if path not in linked])
             elif settings.prepare or settings.needs_none:
                 ignored.show(blueprint, _plain_files(blueprint))
         ignored.include(blueprint, paths, settings.include)

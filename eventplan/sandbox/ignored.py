@@ -73,7 +73,10 @@ def include(blueprint: Blueprint, ignored: list[str], patterns: list[str] | None
     for path in ignored:
         tops = {path, *parents_of(path)}
         is_whole = wanted(path) or wanted(f"{path}/")
-        if is_whole and (path in blueprint.mounted or not (blueprint.namespace or tops.isdisjoint(pythons))):
+        has_a_stand_in = not tops.isdisjoint(pythons) and (
+            not blueprint.namespace or (blueprint.root / path).is_symlink()
+        )
+        if is_whole and (path in blueprint.mounted or has_a_stand_in):
             blueprint.included |= dict.fromkeys(tops & pythons or [path], "")
         # A pattern such as `.env` or `*.pem` is not meant for other people's packages, which take long to search.
         elif is_whole or tops.isdisjoint(installs) or any(path in pattern for pattern in patterns):

@@ -23,6 +23,10 @@ class Install(NamedTuple):
     python: Python | None = None
 
     @property
+    def words(self) -> str:
+        return self.name if self.is_outside else f"your {self.name}"
+
+    @property
     def is_outside(self) -> bool:
         return self.python is not None and self.python.inside is None
 
@@ -47,6 +51,11 @@ def _copied(trees: Trees, tree: TreeId, family: str) -> list[str]:
     return [path for one in projects_in(trees, tree, family) if (recipe := one.recipe) for path in one.local(recipe)]
 
 
+@lru_cache(maxsize=32)
+def presumed(trees: Trees, tree: TreeId, family: str) -> frozenset[str]:
+    return frozenset(path for one in projects_in(trees, tree, family) for path in one.toolchain.presumes(one.folder))
+
+
 def _declared(trees: Trees, path: str, entry: str | None) -> object:
     if entry is None or trees.is_huge(entry):
         return entry
@@ -60,7 +69,8 @@ def redeclared(trees: Trees, before: TreeId, after: TreeId, family: str) -> list
     diff = trees.diff(before, after)
     copied = _copied(trees, before, family) if diff else []
     for path, pair in diff.items():
-        if any(is_inside(path, folder) for folder in copied):
+        is_gone = pair[1] is None
+        if any(is_inside(path, folder) for folder in copied) or (is_gone and path in presumed(trees, before, family)):
             found.append(path)
         elif any(toolchain.declares_in(path) for toolchain in toolchains):
             old, new = pair

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 
 Move = Callable[[str], str]
-# A path begins after a separator, a URL's scheme, or a flag such as -I.
-_BEFORE = r"(?:(?<![\w./~-])|(?<=//)|(?<=-[A-Za-z]))"
+# A path begins after a separator, the scheme of a file's URL, or a flag such as -I.
+_BEFORE = r"(?:(?<![\w./~-])|(?<=file://)|(?<=sqlite:///)|(?<=-[A-Za-z]))"
 _AFTER = r"""(?=$|[/:;,'"\s)])"""
 
 

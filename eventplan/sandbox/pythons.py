@@ -70,7 +70,7 @@ def is_environment(folder: Path) -> bool:
 
 def find_pythons(root: Path, folders: Iterable[str], checks: Iterable[str], is_python: bool) -> list[Python]:
     """Those among its ignored folders. For a Python project, also Poetry's, and any on PATH or in a check."""
-    found = [Python(root / path, path) for path in folders if is_environment(root / path)]
+    found = [Python((root / path).resolve(), path) for path in folders if is_environment(root / path)]
     if not is_python:
         return found
     programs = [*os.get_exec_path(), *(path for line in checks for path in re.findall(r"/[^\s'\"=]*/bin(?=/)", line))]

@@ -14,7 +14,7 @@ import msgspec
 from eventplan.domain.ids import TreeId
 from eventplan.sandbox.layers import Layer
 from eventplan.store.store import short_hash
-from eventplan.vcs.trees import Trees, is_folder, parents_of, tree_of
+from eventplan.vcs.trees import LINK, Trees, is_folder, mode_of, parents_of, tree_of
 from eventplan.vcs.watch import Watcher
 
 # The kernel keeps 16,384 events.
@@ -100,6 +100,19 @@ def _names(trees: Trees, tree: TreeId, suffixes: frozenset[str]) -> str:
     return short_hash(ascii(found)) if found else ""
 
 
+@lru_cache(maxsize=50_000)
+def _links(trees: Trees, tree: TreeId) -> str:
+    """A mark of all links under a folder. Only the file at the end of one is reported as opened."""
+    found = []
+    for name, entry in sorted(trees.entries(tree).items()):
+        if is_folder(entry):
+            found.append((name, _links(trees, tree_of(entry))))
+        elif mode_of(entry) == LINK:
+            found.append((name, entry))
+    found = [pair for pair in found if pair[1]]
+    return short_hash(ascii(found)) if found else ""
+
+
 def _listing(trees: Trees, tree: TreeId, folder: str, read: set[str]) -> object:
     """Installers look through whole projects. A new file counts only if it is like one that was read there."""
     entries = trees.entries(inner := trees.subtree(tree, folder) if folder else tree)
@@ -115,4 +128,6 @@ def mark_of(reads: Reads, trees: Trees, tree: TreeId, ignored: Callable[[str], o
         by_folder[posixpath.dirname(path)].add(posixpath.basename(path))
     listings = [_listing(trees, tree, folder, by_folder[folder]) for folder in map(os.fsdecode, reads.listed)]
     listings += [sorted(trees.entries(trees.subtree(tree, os.fsdecode(folder)))) for folder in reads.copied]
+    if files or listings:
+        listings.append(_links(trees, tree))
     return [trees.file(tree, path) or ignored(path) for path in files], listings, reads.everything and tree

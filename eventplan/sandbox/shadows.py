@@ -77,13 +77,11 @@ def _pointed(site: Path, name: str, moves: dict[str, str]) -> str:
     return mover(with_aliases(moves, [*lines, *re.findall(r"['\"](/[^'\"]+)", text)]))(text)
 
 
-def write_tools(python: Python, folder: Path, installers: Collection[str] | None) -> None:
-    """What cannot answer for a dependency: a bare Python, and with `installers` those and compiled programs."""
+def write_tools(python: Python, folder: Path, installers: Collection[str]) -> None:
+    """What cannot answer for a dependency: a bare Python, and the `installers` that it has."""
     (folder / "bin").mkdir(parents=True)
     for name, interpreter in _interpreters(python):
         _write_program(folder / "bin" / name, interpreter)
-    if installers is None:
-        return
-    for file, is_script in _programs(python):
-        if not is_script or file.name in installers:
-            _write_program(folder / "bin" / file.name, file)
+    for name in installers:
+        if (python.prefix / "bin" / name).exists():
+            _write_program(folder / "bin" / name, python.prefix / "bin" / name)

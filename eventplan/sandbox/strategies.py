@@ -93,6 +93,13 @@ class Sandbox(ABC):
             self._written[folder] = _signatures(folder)
         return folder
 
+    def has_spoilt_one(self) -> bool:
+        """Whether a command has changed a folder that `keeping` wrote."""
+        spoilt = [folder for folder, signatures in self._written.items() if signatures != _signatures(folder)]
+        for folder in spoilt:
+            del self._written[folder]
+        return bool(spoilt)
+
     def was_given(self, path: str) -> bool:
         """Whether it is a layer's, or lies under an overlay."""
         shown = any(f"{other}/".startswith(f"{path}/") or path.startswith(f"{other}/") for other in self._shown)

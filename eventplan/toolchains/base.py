@@ -97,7 +97,7 @@ class Recipe(NamedTuple):
 
     install: str
     checks: list[str]
-    # The folders whose files the install copies or builds, where others are only linked to.
+    # The folders whose files the install copies or builds, where others are only linked to, and further manifests.
     local: list[str]
 
 
@@ -123,6 +123,8 @@ class Toolchain:
     dated: tuple[str, ...] = ()
     # What an install step is given, or with None is denied, so that it installs into its own sandbox.
     installing: Mapping[str, str | None] = field(default_factory=dict)
+    # Given a project's folder: the files that an install needs to be there, although it may never open them.
+    presumes: Callable[[Folder], list[str]] = lambda _: []
     # With no recipe, eventplan can only suggest this line.
     recipe: Callable[[Folder], Recipe] | None = None
     suggestion: str = ""

@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-import shlex
 
 from eventplan.toolchains.base import Folder, Recipe, dig, table_in, texts_in, within
 
@@ -79,8 +78,8 @@ def npm(folder: Folder) -> Recipe:
 
 def pnpm(folder: Folder) -> Recipe:
     listed = re.search(r"(?m)^packages:(.*\n?(?:[ \t#-].*\n?|\r?\n)*)", folder.text("pnpm-workspace.yaml"))
-    words = shlex.split(re.sub(r"[][,]", " ", listed[1]), comments=True) if listed else []
-    members = folder.members("package.json", [word for word in words if word != "-"])
+    words = re.findall(r"[^][,\s]+", re.sub(r"(^|\s)#.*", "", listed[1])) if listed else []
+    members = folder.members("package.json", [word.strip("'\"") for word in words if word != "-"])
     install = "pnpm install --frozen-lockfile" if folder.has("pnpm-lock.yaml") else "pnpm install --no-lockfile"
     return Recipe(install, _checks(folder, members, "pnpm"), _local(folder, members, copies=True))
 

@@ -1,10 +1,10 @@
 """Installing and testing a Python project, with uv, Poetry or pip."""
 
+import fnmatch
 import posixpath
 import re
 import shlex
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 
 from eventplan.toolchains.base import Folder, Recipe, dig, is_aside, table_in, texts_in, within
 
@@ -43,7 +43,7 @@ def _unittest_runs(folder: Folder, tests: list[str]) -> Iterator[str]:
         while top and folder.has(f"{top}/__init__.py"):
             start = top
             top = posixpath.dirname(top)
-        pattern = "test*.py" if fnmatchcase(posixpath.basename(path), "test*.py") else "*_test.py"
+        pattern = "test*.py" if fnmatch.fnmatchcase(posixpath.basename(path), "test*.py") else "*_test.py"
         starts.add((start or ".", top or ".", pattern))
     for start, top, pattern in sorted(starts):
         yield shlex.join(["-m", "unittest", "discover", "-s", start, "-t", top, "-p", pattern])
@@ -132,6 +132,27 @@ def _requirements(folder: Folder) -> list[str]:
     return plain + ([path for path in for_tests if "test" in path] or for_tests)
 
 
+def _included(folder: Folder, files: list[str]) -> list[str]:
+    """The files that these name with -r or -c, and those in turn."""
+    found = list(files)
+    for file in found:  # grows
+        for name in re.findall(r"(?m)^\s*(?:-[rc]\s*|--(?:requirement|constraint)[\s=]+)(\S+)", folder.text(file)):
+            path = posixpath.normpath(posixpath.join(posixpath.dirname(file), name))
+            if path not in found and folder.has(path):
+                found.append(path)
+    return found[len(files) :]
+
+
+def _dynamic(project: dict[str, object]) -> list[str]:
+    """The files from which setuptools reads dependencies."""
+    dynamic = table_in(project, "tool", "setuptools", "dynamic")
+    found = []
+    for table in (dynamic.get("dependencies"), *table_in(dynamic, "optional-dependencies").values()):
+        named = dig(table, "file")
+        found += [named] if isinstance(named, str) else texts_in(table, "file")
+    return found
+
+
 def pip(folder: Folder) -> Recipe:
     project = folder.data("pyproject.toml")
     files = _requirements(folder)
@@ -146,7 +167,8 @@ def pip(folder: Folder) -> Recipe:
     if grouped:
         install += f" && {VENV}/bin/python -m pip install --upgrade pip"
         wanted += _flags("--group", list(grouped))
-    listed = "\n".join(map(folder.text, files))
+    included = _included(folder, files)
+    listed = "\n".join(map(folder.text, [*files, *included]))
     paths = re.findall(r"(?m)^\s*(-e\s+|--editable[\s=]+)?(?:file:)?(\.[^\s\[#;]*)", listed)
     has_pytest = bool(_PYTEST.search(f"{listed} {chosen} {grouped} {dig(project, 'project', 'dependencies')}"))
     beside = [path for path in _beside(folder, [path for _, path in paths]) if not is_aside(f"{path}/")]
@@ -155,4 +177,22 @@ def pip(folder: Folder) -> Recipe:
         wanted += " pytest"
     if wanted:
         install += f" && {VENV}/bin/python -m pip install{wanted}"
-    return Recipe(install, checks, [path for editable, path in paths if not editable])
+    return Recipe(install, checks, [*(path for editable, path in paths if not editable), *included, *_dynamic(project)])
+
+
+def presumed(folder: Folder) -> list[str]:
+    """Each project's readme, licence and outermost packages. No backend builds it without them."""
+    found = []
+    for member in ("", *(path for path in folder.holding("pyproject.toml") if not is_aside(f"{path}/"))):
+        place = Folder(folder.files, folder.whole(member)) if member else folder
+        project = table_in(place.data("pyproject.toml"), "project")
+        named = project.get("readme"), dig(project, "readme", "file"), dig(project, "license", "file")
+        module = re.sub(r"[-.]", "_", str(project.get("name")))
+        globs = [*(one for one in named if isinstance(one, str)), *texts_in(project, "license-files")]
+        globs += [f"{module}.py", f"src/{module}.py"]
+        packages = [
+            path for path in place.names if re.fullmatch(r"(src/)?\w+/__init__\.py", path) and not is_aside(path)
+        ]
+        files = [path for glob in globs for path in fnmatch.filter(place.names, glob)]
+        found += map(place.whole, (*files, *packages))
+    return found

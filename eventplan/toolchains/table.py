@@ -26,6 +26,7 @@ _PYTHON = Toolchain(
     programs=("pip", "pip3"),
     places=("PYTHONPYCACHEPREFIX", "TOX_WORK_DIR", "MYPY_CACHE_DIR", "RUFF_CACHE_DIR"),
     dated=("pyproject.toml", "setup.py"),
+    presumes=python.presumed,
     recipe=python.pip,
 )
 _NODE = Toolchain(

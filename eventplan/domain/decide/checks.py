@@ -56,6 +56,8 @@ def run_check(run: Run, command: str, tree: TreeId, builders: list[Subplan]) -> 
         built = (yield from _build(run, sub, start, kept)) if start else Ended(CheckKey(0), kept=sub.kept)
         if built.failure:
             return built
+        if built.tree not in (None, tree):
+            as_it_was.append(f"what {sub.name} built while it changed other files")
         kept += (built.kept,) if built.kept else ()
     ended = yield from run_alone(
         run, lambda key: RunCheck(key, command, tree, kept), run.plan.settings.timeout_seconds, []
@@ -73,7 +75,8 @@ def _build(run: Run, sub: Subplan, start: TreeId, kept: tuple[Kept, ...]) -> Flo
         failure = ended.failure
         if failure and failure.is_conclusive:
             why = f'"{sub.name}" must build again for these files, and failed: {failure.message}'
-            ended.failure = Failure.because(FailureKind.CHECK, why)
+            hint = "if it cannot run twice, move its edits to another subplan, or give it `inputs`."
+            ended.failure = Failure.because(FailureKind.CHECK, why).with_hint(hint)
         run.builds[inputs] = ended
     return run.builds[inputs]
 

@@ -32,6 +32,7 @@ class _Search:
         # The present round's, and the earlier rounds' with all that cannot do without those.
         self.found: list[Subplan] = []
         self._set_aside: set[str] = set()
+        self._needs_builds = False
 
     def _tree_of(self, subset: list[Subplan]) -> Flow[TreeId]:
         plan = self._plan
@@ -57,7 +58,7 @@ class _Search:
     def fails(self, subset: list[Subplan]) -> Flow[bool]:
         tree = yield from self._tree_of(subset)
         names = {sub.name for sub in (*subset, *self._plan.ancestors(subset))} - self._set_aside
-        builders = [sub for sub in self._order if sub.kept and sub.name in names]
+        builders = [sub for sub in self._order if sub.kept and (self._needs_builds or sub.name in names)]
         if (files := (tree, *(sub.name for sub in builders))) not in self._fails:
             if self.runs >= self._budget:
                 raise _UnknownError
@@ -67,6 +68,13 @@ class _Search:
                 raise _UnknownError
             self._fails[files] = failure is not None
         return self._fails[files]
+
+    def fails_on_base(self) -> Flow[bool]:
+        """A check may need what a subplan builds. Every subset then gets that, built from its own files."""
+        if not (yield from self.fails([])):
+            return False
+        self._needs_builds = any(sub.kept for sub in self._order)
+        return (yield from self.fails([]))
 
     def narrow(self) -> Flow[None]:
         """Each turn finds the shortest prefix that still fails beside the culprits so far; its last member is one."""
@@ -86,7 +94,10 @@ class _Search:
         self._budget = min(self.runs + BUDGET_RUNS, TOTAL_RUNS)
         self.found = []
         self.suspects = [sub for sub in self._order if (sub.changes or sub.kept) and sub.name not in self._set_aside]
-        return bool(self.suspects) and (yield from self.fails(self.suspects))
+        try:
+            return bool(self.suspects) and (yield from self.fails(self.suspects))
+        except _UnknownError:  # nothing is known against the rest
+            return False
 
 
 def find_culprits(run: Run, command: str) -> Flow[ev.CulpritsFound]:
@@ -95,7 +106,7 @@ def find_culprits(run: Run, command: str) -> Flow[ev.CulpritsFound]:
     minimal = True
     culprits: list[Subplan] = []
     try:
-        on_base = yield from search.fails([])
+        on_base = yield from search.fails_on_base()
         while not on_base:
             yield from search.narrow()
             culprits += search.found
