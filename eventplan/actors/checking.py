@@ -43,7 +43,9 @@ class Checker:
         """Returns what makes the outcome void."""
         ended = self._ended
         ended.failure = None
-        with self._rooms.within(view, outputs, [*self._job.kept, *filter(None, [ended.kept])]) as room:
+        kept = [*self._job.kept, *filter(None, [ended.kept])]
+        view.hide_around([path for one in kept for path in one.paths])
+        with self._rooms.within(view, outputs, kept) as room:
             ended.sight = room.sight(view)
             if room.failure:
                 ended.failure = _as_a_verdict(room.failure)

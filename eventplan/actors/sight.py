@@ -19,7 +19,6 @@ from eventplan.sandbox.blueprint import Blueprint
 from eventplan.sandbox.ignored import changed_since
 from eventplan.sandbox.installs import Install, outdating, projects_for, redeclared
 from eventplan.sandbox.layers import Layer
-from eventplan.sandbox.paths import is_under
 from eventplan.sandbox.pythons import Python
 from eventplan.sandbox.sandboxes import Sandboxes
 from eventplan.toolchains.projects import prepare_table
@@ -80,13 +79,16 @@ class View:
 
     def hide_outputs(self, globs: list[str]) -> None:
         """A build on top of the user's own would keep what is left of theirs."""
-        project = self.project
-        needed = {install.name for install in project.installs if not install.is_build}
-        paths = [*project.folders, *project.loose]
-        self.hidden.update(path for glob in globs for path in match_glob(glob.rstrip("/"), paths))
-        self.hidden.update(path for path in paths if path not in needed and any(is_under(one, path) for one in globs))
-        # A glob may name a folder that only holds ignored ones.
-        self.hidden.update([path for path in paths if not self.hidden.isdisjoint(parents_of(path))])
+        paths = [*self.project.folders, *self.project.loose]
+        named = {path for glob in globs for path in match_glob(glob.rstrip("/"), paths)}
+        self.hidden.update(path for path in paths if not named.isdisjoint([path, *parents_of(path)]))
+        self.hide_around(globs)
+
+    def hide_around(self, outputs: list[str]) -> None:
+        """The user's folders that these lie in, but for those that hold dependencies."""
+        needed = {install.name for install in self.project.installs if not install.is_build}
+        around = {parent for output in outputs for parent in parents_of(output)}
+        self.hidden.update(around.intersection(self.project.folders) - needed)
 
     @property
     def sandboxes(self) -> Sandboxes:

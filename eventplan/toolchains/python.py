@@ -182,7 +182,7 @@ def pip(folder: Folder) -> Recipe:
 
 def presumed(folder: Folder) -> list[str]:
     """Each project's readme, licence and outermost packages. No backend builds it without them."""
-    found = []
+    found: list[str] = []
     for member in ("", *(path for path in folder.holding("pyproject.toml") if not is_aside(f"{path}/"))):
         place = Folder(folder.files, folder.whole(member)) if member else folder
         project = table_in(place.data("pyproject.toml"), "project")
