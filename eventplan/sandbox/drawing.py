@@ -9,7 +9,7 @@ from eventplan.domain.work import Settings
 from eventplan.sandbox import ignored
 from eventplan.sandbox.blueprint import Blueprint, file_times
 from eventplan.sandbox.boundaries import Boundaries
-from eventplan.sandbox.installs import find_installs
+from eventplan.sandbox.installs import copied_in, find_installs
 from eventplan.sandbox.pythons import find_pythons
 from eventplan.sandbox.repository import History
 from eventplan.store.store import Store, short_hash
@@ -43,6 +43,10 @@ def draw_blueprints(
         paths = list_ignored(root, now.nested, boundary.excluded)
         _sort(blueprint, paths, settings.checks if has_namespace else None)
         if has_namespace:
+            # Worked out now, while the trial of a namespace is awaited anyway.
+            if settings.checks and not settings.prepare:
+                for install in blueprint.installs:
+                    copied_in(store.trees, now.tree, install.family)
             blueprint.namespace = has_namespace()
             if blueprint.namespace:
                 # A link to an environment elsewhere would let commands write to it.

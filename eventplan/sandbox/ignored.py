@@ -16,7 +16,7 @@ from eventplan.vcs.trees import MAX_FOLDER_DEPTH, parents_of
 BYTECODE = "__pycache__"
 # Tools write these as they go, and none answers for a source file.
 _SCRATCH = BYTECODE, ".cache", ".vite", ".vite-temp", ".tmp"
-_LOOKED_AT = 2000
+_LOOKED_AT = 400
 
 
 def _walk(root: Path, top: str) -> Iterator[tuple[str, int | None]]:

@@ -47,7 +47,7 @@ def projects_in(trees: Trees, tree: TreeId, family: str) -> list[Subproject]:
 
 
 @lru_cache(maxsize=32)
-def _copied(trees: Trees, tree: TreeId, family: str) -> list[str]:
+def copied_in(trees: Trees, tree: TreeId, family: str) -> list[str]:
     return [path for one in projects_in(trees, tree, family) if (recipe := one.recipe) for path in one.local(recipe)]
 
 
@@ -67,7 +67,7 @@ def redeclared(trees: Trees, before: TreeId, after: TreeId, family: str) -> list
     found = []
     toolchains = of_family(family)
     diff = trees.diff(before, after)
-    copied = _copied(trees, before, family) if diff else []
+    copied = copied_in(trees, before, family) if diff else []
     for path, pair in diff.items():
         is_gone = pair[1] is None
         if any(is_inside(path, folder) for folder in copied) or (is_gone and path in presumed(trees, before, family)):
