@@ -188,7 +188,6 @@ class Project:
         workers: object = None,
     ) -> PlanStatus:
         """Execute, merge and check a plan, on the project or a `base` revision. Then `apply` it, or make a `branch`."""
-        from eventplan.delivery.branch import require_free
         from eventplan.domain.commands import Deliver
         from eventplan.engine import launch
 
@@ -196,6 +195,8 @@ class Project:
             raise ValidationError("--apply and --branch do not go together", "choose your files, or a branch.")
         draft = launch.draft(self._loaded(plan), self.root, self.store, ref=base, params=params or {})
         if branch is not None:
+            from eventplan.delivery.branch import require_free
+
             require_free(self.root, branch)
         then = [Deliver(branch, if_passed=True)] if apply or branch is not None else []
         open_store = partial(self._plans.open, create=True, writing=True)

@@ -25,6 +25,7 @@ LONG = int(os.environ.get("EVENTPLAN_TEST_SCALE", "1"))
 
 def preloaded_eventplan(env):
     modules = "frontends.cli.dispatch", "engine.launch", "plan.loading", "views.verify", "views.changeset"
+    modules += ("delivery.deliverer",)
     script = "import os, runpy, sys; sys.path[0] = os.getcwd(); runpy.run_module('eventplan', run_name='__main__')"
     return preloading.python(script, (*(f"eventplan.{name}" for name in modules), "sqlite_utils", "requests"), env)
 

@@ -1,5 +1,7 @@
 """From a plan, or an old plan to fork, to a run: check it, find its workers, and drive it."""
 
+from __future__ import annotations
+
 import importlib.util
 import logging
 import os
@@ -9,12 +11,10 @@ from dataclasses import dataclass, field
 from dataclasses import replace as replace_means
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from eventplan.delivery.deliverer import Deliverer
-from eventplan.delivery.pull_request import Describe, Preview
 from eventplan.domain import events as ev
 from eventplan.domain.commands import Amend, CarryOn, Create, Drop, Publish, Rebase, Request
 from eventplan.domain.decide.delivering import publishable
@@ -43,6 +43,9 @@ from eventplan.vcs.merge.drivers import Drivers, require_syntax
 from eventplan.vcs.merge.merger import Merger
 from eventplan.vcs.snapshot import list_files
 from eventplan.vcs.trees import Files, hash_of
+
+if TYPE_CHECKING:
+    from eventplan.delivery.pull_request import Describe, Preview
 
 _LENT: dict[tuple[Path | None, str], Means] = {}
 
@@ -244,6 +247,8 @@ def publish(store: Store, plan_id: str, request: Publish, describe: Describe) ->
 
 
 def preview(store: Store, plan_id: str, request: Publish, describe: Describe) -> Preview:
+    from eventplan.delivery.deliverer import Deliverer
+
     assert store.checkout is not None
     plan = store.load(plan_id)
     root = store.checkout.root

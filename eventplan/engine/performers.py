@@ -1,26 +1,24 @@
 """The table from effect to performer."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import convert
 
 from eventplan.actors import strategist
 from eventplan.actors.strategist import StrategizeResult
-from eventplan.delivery.deliverer import Deliverer
-from eventplan.delivery.pull_request import Describe
 from eventplan.domain import effects as fx
 from eventplan.domain import events as ev
-from eventplan.domain.campaigns import published_to
 from eventplan.domain.candidates import Merge, Origin, Pending, Side
 from eventplan.domain.commands import Answer, Command
 from eventplan.domain.state import PlanState
 from eventplan.domain.work import Definition, Lent, MergeStrategy
-from eventplan.engine.clones import Clone
 from eventplan.engine.inbox import Inbox
 from eventplan.engine.interactive import edit_conflicts, edit_revision, mark_conflicts
 from eventplan.engine.jobs import Jobs, start_of_build
@@ -35,6 +33,11 @@ from eventplan.vcs.merge.merger import Merger, NeedsGitError
 from eventplan.vcs.trees import Files
 from eventplan.workers.base import Workers
 from eventplan.workers.sandboxed import LocalWorkers, marker_of
+
+# A run that lands nothing starts sooner without these.
+if TYPE_CHECKING:
+    from eventplan.delivery.deliverer import Deliverer
+    from eventplan.delivery.pull_request import Describe
 
 
 @dataclass
@@ -153,6 +156,8 @@ class Performers:
 
     @cached_property
     def _deliverer(self) -> Deliverer:
+        from eventplan.delivery.deliverer import Deliverer
+
         deliverer = Deliverer(
             self._store, self._plan, self._boundaries, self._user, self._means.describe, self._line_merger
         )
