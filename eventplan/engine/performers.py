@@ -174,6 +174,9 @@ class Performers:
         # For a campaign's plan, the project as it is now is on its forge.
         repository = self._plan.created.repository if self._plan.creation else None
         if repository and not self._means.has_clone:
+            from eventplan.domain.campaigns import published_to
+            from eventplan.engine.clones import Clone
+
             clone = Clone(repository)
             with clone.held():
                 target = published_to(self._plan)
