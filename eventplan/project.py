@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from eventplan.domain.candidates import Amending, Revision, changeset_id
 from eventplan.domain.errors import ValidationError, missing_extra
-from eventplan.domain.events import Resolving
+from eventplan.domain.events import Goal, Resolving
 from eventplan.domain.ids import Record
 from eventplan.domain.state import PlanState
 from eventplan.domain.work import describe_work
@@ -188,7 +188,6 @@ class Project:
         workers: object = None,
     ) -> PlanStatus:
         """Execute, merge and check a plan, on the project or a `base` revision. Then `apply` it, or make a `branch`."""
-        from eventplan.domain.commands import Deliver
         from eventplan.engine import launch
 
         if apply and branch is not None:
@@ -198,9 +197,9 @@ class Project:
             from eventplan.delivery.branch import require_free
 
             require_free(self.root, branch)
-        then = [Deliver(branch, if_passed=True)] if apply or branch is not None else []
+        goal = Goal(branch=branch) if apply or branch is not None else None
         open_store = partial(self._plans.open, create=True, writing=True)
-        return self._status(launch.start(draft, open_store, then, on_event, workers))
+        return self._status(launch.start(draft, open_store, goal, on_event, workers))
 
     def fork(
         self,
@@ -213,20 +212,19 @@ class Project:
         workers: object = None,
     ) -> PlanStatus:
         """Start a new plan from an old one's base, reusing each result whose definition and input are unchanged."""
-        from eventplan.domain.commands import Deliver
         from eventplan.engine import launch
 
         with self._plans.open().using_objects():
             store, old = self._plans.with_files(plan_id, writing=True)
             edited = None if plan is None else self._loaded(plan)
             draft = launch.draft_fork(store, old, edited, from_subplan, store.root)
-            then = [Deliver(if_passed=True)] if apply else []
-            return plan_status(launch.start(draft, lambda: store, then, on_event, workers))
+            goal = Goal(branch=None) if apply else None
+            return plan_status(launch.start(draft, lambda: store, goal, on_event, workers))
 
     def resume(
         self, plan_id: str | None = None, *, on_event: OnEvent | None = None, workers: object = None
     ) -> PlanStatus:
-        """Carry on with a plan whose runner stopped. One that has ended is left as it is."""
+        """Finish what a stopped runner was asked to do, an amendment or a landing too. Else nothing is done."""
         return self._carry_on(plan_id, [], on_event, workers)
 
     def retry(
@@ -335,7 +333,7 @@ class Project:
         return self._carry_on(plan_id, [Rebase(onto, rerun)], on_event, workers)
 
     def cancel(self, plan_id: str | None = None, *, subplan: str | None = None) -> PlanStatus:
-        """Stop a plan or a subplan, whichever process runs it, and wait until it has stopped."""
+        """Stop a plan, a subplan, an amendment or a landing, whichever process runs it, and wait for that."""
         from eventplan.engine.loop import cancel
 
         store, plan_id = self._plans.find(plan_id)

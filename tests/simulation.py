@@ -153,6 +153,8 @@ class World:
                 return _STRATEGY
             case fx.OpenWorkers():
                 return []
+            case fx.Commit():
+                return None
             case fx.MergeRevision(tree, pending, revision, resolutions, sides):
                 return merger.taking(tree, pending, revision, resolutions, sides)
             case fx.EditConflicts(tree, pending, revision):

@@ -264,7 +264,17 @@ class Simulation(RuleBasedStateMachine):
 
 def test_the_simulation_holds_and_reaches_everything():
     run_machine(Simulation, settings=settings(max_examples=700 * LONG, stateful_step_count=25))
-    wanted = {*SUBPLAN_MOVES, *PLAN_MOVES, "check_complete", "culprits_found", "attempt_ended", "undo_complete"}
+    wanted = {
+        *SUBPLAN_MOVES,
+        *PLAN_MOVES,
+        "job_started",
+        "job_ended",
+        "amendment_started",
+        "check_complete",
+        "culprits_found",
+        "attempt_ended",
+        "undo_complete",
+    }
     wanted |= {"amendment_failed", "delivery_checking", "delivery_refused", "checked: True", "checked: False"}
     wanted |= {"git_three_way", "last_wins", "fail_on_conflict", "sequential_apply", "repair[2]"}
     assert wanted - REACHED.keys() == set()

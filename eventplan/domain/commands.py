@@ -87,15 +87,14 @@ class Cancel(Request, frozen=True):
     """It does not wait its turn: whatever is being carried out hears it at once."""
 
     group: str | None = None
+    # It was put to a runner first, which has ended since.
+    runner_heard: bool = False
 
 
 class Deliver(Request, frozen=True):
-    """With `if_passed`, a plan that has not passed is left as it is, without a refusal."""
-
     branch: str | None = None
     partial: bool = False
     check: bool = True
-    if_passed: bool = False
     squash: bool = False
     signoff: bool = False
     update: bool = False

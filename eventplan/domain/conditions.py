@@ -23,6 +23,21 @@ def not_delivering(plan: PlanState, *_: object) -> bool:
     return plan.delivery is None
 
 
+def not_amending(plan: PlanState, _: Subplan | None, fact: ev.Fact | None) -> bool:
+    """an amendment of it is not finished"""
+    return plan.amending is None or (isinstance(fact, ev.CandidateOpened) and fact.why is ev.Reopening.AMEND)
+
+
+def runs_a_job(plan: PlanState, *_: object) -> bool:
+    """no job is running"""
+    return plan.job is not None
+
+
+def has_a_goal(plan: PlanState, *_: object) -> bool:
+    """it has no goal"""
+    return plan.goal is not None
+
+
 def executing(plan: PlanState, *_: object) -> bool:
     """the plan is not executing"""
     return plan.stage is Stage.EXECUTING

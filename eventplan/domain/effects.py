@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Candidate, Evaluation, Kept, Merge, Origin, Pending, Resolution, Revision, Side
+from eventplan.domain.errors import MergeConflictError
 from eventplan.domain.failure import Failure
 from eventplan.domain.ids import AttemptKey, Changes, CheckKey, JobKey, TreeId
 from eventplan.domain.work import Definition, Spec
@@ -89,6 +90,10 @@ class OpenWorkers(Question[list[ev.Fact]]):
     origin: Origin
 
 
+class Commit(Question[None]):
+    """It is answered once all that was recorded so far is durable."""
+
+
 class EndLeftovers(Question[None]):
     """End what a dead runner left running."""
 
@@ -103,6 +108,15 @@ class MergeRevision(Question[Merge]):
     sides: Mapping[str, Side] | None = None
 
 
+class UnfinishedError(MergeConflictError):
+    """An editor left some files settled, and others not."""
+
+    def __init__(self, message: str, hint: str, draft: Revision, finished: list[str]) -> None:
+        super().__init__(message, hint)
+        self.draft = draft
+        self.finished = finished
+
+
 class EditConflicts(Question[Merge]):
     """Settle a merge as `edited` has it, or else have the user do so in an editor. The answer holds the resolution."""
 
@@ -112,8 +126,9 @@ class EditConflicts(Question[Merge]):
     edited: TreeId | None = None
     # Or only the files that differ from the merge with markers.
     files: Changes | None = None
-    # Collisions for which a side was chosen before.
+    # Collisions for which a side was chosen before, and what an editor left before.
     sides: Mapping[str, Side] | None = None
+    draft: Revision | None = None
 
 
 class Marked(NamedTuple):
@@ -128,6 +143,7 @@ class MarkConflicts(Question[Marked]):
     pending: Pending
     revision: Revision
     sides: Mapping[str, Side] | None = None
+    draft: Revision | None = None
 
 
 class EditRevision(Question[TreeId]):

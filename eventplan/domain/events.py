@@ -60,6 +60,20 @@ class Repository(Value, frozen=True, kw_only=True):
     forge_url: str | None = None
 
 
+class Goal(Value, frozen=True, kw_only=True):
+    """Where the result is to land once it has passed: on a branch, or with None in the user's files."""
+
+    branch: str | None
+
+
+class JobKind(StrEnum):
+    ATTEMPT = "attempt"
+    CHECK = "check"
+    BUILD = "build"
+    AMENDMENT = "amendment"
+    RESOLVER = "resolver"
+
+
 class Resolving(StrEnum):
     RERUN = "rerun"
     TAKE = "take"
@@ -149,6 +163,7 @@ class PlanCreated(Fact, frozen=True, kw_only=True):
     folder_renames: str = "false"
     # If a `foreach` has a glob: the plan and those that it includes, as JSON text, to be expanded again on a new base.
     sources: list[str] | None = None
+    goal: Goal | None = None
 
 
 class StrategizeStarted(Fact, frozen=True):
@@ -220,6 +235,19 @@ class DriverRan(Fact, frozen=True, kw_only=True):
     """A merge driver other than git's own settled some paths, or failed to. Later merges use this outcome."""
 
     outcome: Outcome
+
+
+class JobStarted(Fact, frozen=True, kw_only=True):
+    """A job that is no attempt is about to begin. `mark` is the same whenever it is run on the same files."""
+
+    kind: JobKind
+    subplan: str | None
+    command: str
+    mark: str
+
+
+class JobEnded(Fact, frozen=True):
+    """That job is over, or was stopped. A `job_started` with none after it tells of a crash."""
 
 
 class CheckComplete(Fact, frozen=True, kw_only=True):
@@ -333,6 +361,12 @@ class DeliveryChecking(Fact, frozen=True, kw_only=True):
 
 class DeliveryRefused(Fact, frozen=True, kw_only=True):
     """Those checks failed or were cut short, and nothing was written."""
+
+    error: str
+
+
+class GoalAbandoned(Fact, frozen=True, kw_only=True):
+    """The result could not land where `run` was asked to put it, and `resume` will not try again."""
 
     error: str
 
@@ -546,6 +580,19 @@ class SubplanCarried(Fact, frozen=True):
     """Its result from an earlier candidate stands, and is yet to merge into this one."""
 
 
+class AmendmentStarted(Fact, frozen=True, kw_only=True):
+    """A correction was asked for. `start` holds what was typed by hand, and its command and checks are yet to run."""
+
+    how: Amending
+    text: str | None
+    user: str
+    base: TreeId
+    before: TreeId
+    start: TreeId
+    kept: Kept | None
+    rerun: bool
+
+
 class SubplanAmended(Fact, frozen=True, kw_only=True):
     """Its result is now the amendment's tree, counted from `base`. `reports` are an agent's."""
 
@@ -593,6 +640,9 @@ class CollisionsTaken(Fact, frozen=True, kw_only=True):
 
     sides: dict[str, Side]
     conflicts: list[Collision]
+    # For those that were settled in an editor: the files with their markers, and as the editor left them.
+    marked: TreeId | None = None
+    edited: TreeId | None = None
 
 
 class SubplanConflicted(Fact, frozen=True, kw_only=True):

@@ -26,20 +26,38 @@ from eventplan.domain.state import (
 )
 from eventplan.domain.work import Mode
 
+# Once the user has had to step in, they say again where the result is to go.
+_ENDS_THE_GOAL = (
+    ev.ApplyStarted,
+    ev.GoalAbandoned,
+    ev.StrategizeErrored,
+    ev.ExecuteErrored,
+    ev.ExecuteConflicted,
+    ev.PlanCancelled,
+    ev.CandidateOpened,
+    ev.PlanCollected,
+)
+
+
+class UnknownFactError(IllegalMoveError):
+    """An event that this release cannot read. If its hash is right, a newer release wrote it."""
+
 
 def fact_of(event: Event) -> ev.Fact:
     """An event's data as its own frozen value, which nothing done to the event can change."""
     try:
         return msgspec.convert(event.data, ev.FACTS[event.type])
     except KeyError:
-        raise IllegalMoveError(f"there is no such event type as {event.type}") from None
+        raise UnknownFactError(f"there is no such event type as {event.type}") from None
     except msgspec.ValidationError as error:
-        raise IllegalMoveError(f"its data is malformed: {error}") from None
+        raise UnknownFactError(f"its data is not as this release knows it: {error}") from None
 
 
 def fold(plan: PlanState, event: Envelope, fact: ev.Fact, strict: bool = False) -> None:
     """With `strict`, the machines' conditions must hold too. Without, a log that format 1 got wrong still opens."""
     if event.subplan is None:
+        if isinstance(fact, _ENDS_THE_GOAL):
+            plan.goal = None
         plan.stage = PLAN.after(plan.stage, plan, None, fact, strict)
         if isinstance(fact, ev.PullRequestEnded):
             _end_pull_request(plan, fact)
@@ -72,8 +90,15 @@ def _fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
             plan.resolutions = {resolution.key: resolution for resolution in fact.resolutions}
             plan.ref = fact.ref
             plan.amendments = dict(fact.amendments)
+            plan.goal = fact.goal
         case ev.CandidateOpened():
             _open_candidate(plan, event, fact)
+        case ev.JobStarted():
+            if plan.job:
+                plan.job_crashes[plan.job.mark] += 1
+            plan.job = fact
+        case ev.JobEnded():
+            plan.job = None
         case ev.PlanExpanded():
             _expand(plan, fact)
         case ev.StrategizeComplete():
@@ -110,6 +135,7 @@ def _fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
         case ev.CancelRequested():
             plan.cancelling = True
         case ev.PlanRetried() | ev.ConflictResolved():
+            plan.job_crashes.clear()
             plan.error = None
             plan.cancelling = False
             plan.verdicts.pop(plan.tree, None)
@@ -390,6 +416,7 @@ def _retried(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanRet
 
 @_folds(ev.SubplanMerged)
 def _merged(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanMerged) -> None:
+    sub.draft = None
     sub.lost_resolution = bool(sub.resolution or sub.lost_resolution) and not fact.settled
     sub.merged = event.version
     sub.conflicts = None
@@ -412,6 +439,8 @@ def _conflicted(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.Subplan
 
 @_folds(ev.CollisionsTaken)
 def _collisions_taken(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.CollisionsTaken) -> None:
+    if fact.marked and fact.edited:
+        sub.draft = Revision(fact.marked, fact.edited)
     sub.chosen += tuple((one, fact.sides[one.path]) for one in sub.conflicts or () if one.path in fact.sides)
     sub.conflicts = fact.conflicts
     sub.taken = fact.sides
@@ -443,8 +472,14 @@ def _set_aside(sub: Subplan, amendment: Amendment) -> None:
     sub.set_aside = aside
 
 
+@_folds(ev.AmendmentStarted)
+def _amendment_started(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.AmendmentStarted) -> None:
+    plan.amending = sub.name, fact
+
+
 @_folds(ev.SubplanAmended)
 def _amended(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanAmended) -> None:
+    plan.amending = None
     _set_aside(sub, fact.amendment)
     sub.shelved = False
     plan.amendments[sub.name] = [*plan.amendments.get(sub.name, ()), fact.amendment]
@@ -464,6 +499,7 @@ def _amended(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanAme
 
 @_folds(ev.AmendmentFailed)
 def _amendment_failed(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.AmendmentFailed) -> None:
+    plan.amending = None
     sub.amends = (*sub.amends, fact)
 
 

@@ -38,7 +38,8 @@ _PASSED = P.PASSED, *_DELIVERED
 # A part of such a plan can be applied and undone, and it stays what it is.
 _FAILED = P.ERRORED, P.CANCELLED
 _ABANDONED = P.STRATEGIZE_ERRORED, P.STRATEGIZE_CANCELLED
-_IDLE = c.not_collected, c.not_delivering
+_IDLE = c.not_collected, c.not_delivering, c.not_amending
+_MAY_LAND = c.not_collected, c.not_writing, c.not_amending
 
 PLAN_TABLE: list[Row[Stage]] = [
     Row(ev.PlanCreated, [P.NEW], P.STRATEGIZE_QUEUED),
@@ -57,11 +58,11 @@ PLAN_TABLE: list[Row[Stage]] = [
     Row(ev.PlanRetried, _FAILED, P.QUEUED, _IDLE),
     Row(ev.CandidateOpened, [*_PASSED, *_FAILED, P.CONFLICTED], P.QUEUED, [*_IDLE, c.does_its_own_work]),
     Row(ev.PlanExpanded, [P.QUEUED], SAME),
-    Row(ev.DeliveryChecking, _PASSED, SAME, [c.not_collected, c.not_writing, c.has_passed]),
+    Row(ev.DeliveryChecking, _PASSED, SAME, [*_MAY_LAND, c.has_passed]),
     Row(ev.DeliveryRefused, _PASSED, SAME),
     Row(ev.PullRequestChecking, _PASSED, SAME, _IDLE),
     Row(ev.PullRequestEnded, [*_PASSED, *_FAILED, P.CONFLICTED], SAME, _IDLE),
-    Row(ev.ApplyStarted, _PASSED, P.APPLYING, [c.not_collected, c.not_writing, c.lands_what_was_checked]),
+    Row(ev.ApplyStarted, _PASSED, P.APPLYING, [*_MAY_LAND, c.lands_what_was_checked]),
     Row(ev.ApplyStarted, _FAILED, SAME, [*_IDLE, c.lands_what_was_checked]),
     Row(ev.ApplyComplete, [P.APPLYING], P.APPLIED),
     Row(ev.ApplyErrored, [P.APPLYING], P.APPLY_ERRORED),
@@ -79,6 +80,9 @@ PLAN_TABLE: list[Row[Stage]] = [
     Row(ev.MergeComplete, [P.EXECUTING], SAME, [c.nothing_running]),
     Row(ev.CheckComplete, [P.EXECUTING], SAME, [c.all_merged]),
     Row(ev.CheckComplete, _PASSED, SAME, [c.checking_what_lands]),
+    Row(ev.JobStarted, [*_UNFINISHED, *_FAILED, *_PASSED], SAME),
+    Row(ev.JobEnded, [*_UNFINISHED, *_FAILED, *_PASSED], SAME, [c.runs_a_job]),
+    Row(ev.GoalAbandoned, _PASSED, SAME, [c.has_a_goal]),
     Row(ev.DriverRan, [*_UNFINISHED, *_FAILED, *_PASSED], SAME),
     Row(ev.ResolverRan, [P.CONFLICTED], SAME, _IDLE),
     Row(ev.CulpritsFound, [P.EXECUTING], SAME),
@@ -112,6 +116,7 @@ SUBPLAN_TABLE: list[Row[SubplanState]] = [
     # The losers of a race may still be stopping when its winner has moved on.
     Row(ev.AttemptEnded, [*_STOPPED, S.PROCESSING, S.MERGED], SAME),
     Row(ev.AgentReported, [S.PROCESSING], SAME),
+    Row(ev.AmendmentStarted, [*_STOPPED, S.MERGED], SAME, _IDLE),
     Row(ev.AmendmentFailed, [*_STOPPED, S.MERGED], SAME),
 ]
 

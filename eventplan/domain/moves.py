@@ -48,12 +48,20 @@ def require(plan: PlanState, kind: type[ev.Fact], doing: str, fact: ev.Fact | No
 
 
 def may_cancel(plan: PlanState) -> bool:
-    """What is running is stopped first, so only the stage counts."""
-    return PLAN.allows(plan.stage, ev.PlanCancelled) and not plan.collected
+    """What is running is stopped first, so no condition on that counts."""
+    return (PLAN.allows(plan.stage, ev.PlanCancelled) and not plan.collected) or is_sidetracked(plan)
+
+
+def is_sidetracked(plan: PlanState) -> bool:
+    """Something is under way, or wanted, although its execute phase may be over."""
+    is_checking = plan.delivery is not None and plan.delivery.state is DeliveryState.CHECKING
+    return bool(plan.amending or plan.goal or is_checking)
 
 
 def moves(plan: PlanState, live: bool) -> list[Move]:
     found = [move for move, kinds in _OPENINGS.items() if not live and not all(objection(plan, kind) for kind in kinds)]
+    if not live and Move.RESUME not in found and (plan.amending or plan.goal):
+        found.insert(0, Move.RESUME)
     if is_applied(plan) and Move.APPLY in found:
         found.remove(Move.APPLY)
     possible: list[Move] = [move for move in found if move is not Move.CANCEL]
@@ -95,6 +103,8 @@ def rebase_command(plan: PlanState) -> str:
 
 def way_on(plan: PlanState) -> str:
     """For a refusal's hint. Who asks to cancel or resolve a finished plan is not asking to change their files."""
+    if plan.amending:
+        return command(Move.RESUME, plan)
     return (not plan.has_passed and next_command(plan, live=False)) or command("status", plan)
 
 

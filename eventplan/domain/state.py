@@ -171,6 +171,8 @@ class Subplan:
     taken: Mapping[str, Side] | None = None
     # Those collisions, so that the choice stands when they come up again in a later candidate.
     chosen: tuple[tuple[Collision, Side], ...] = ()
+    # The files of its conflict with their markers, and as an editor left them unfinished.
+    draft: Revision | None = None
     # Whether a person has corrected its present rival's result, and the corrected results of rivals not taken now.
     corrected: bool = False
     set_aside: Mapping[str, Revision] | None = None
@@ -218,8 +220,8 @@ class Subplan:
 
     @property
     def can_run_again(self) -> bool:
-        """To settle its conflict. That cannot help against its amendment, and would undo a choice of the other side."""
-        return not self.lacks and Side.OURS not in (self.taken or {}).values()
+        """To settle its conflict. That cannot help against its amendment, and would undo what a person chose."""
+        return not self.lacks and all(side is Side.THEIRS for side in (self.taken or {}).values())
 
     @property
     def is_settled(self) -> bool:
@@ -323,6 +325,13 @@ class PlanState:
     rebased_at: int = 0
     # The pull request's merge that was last checked.
     merging: ev.PullRequestChecking | None = None
+    # What `run` was asked to do with the result, until that is done or out of reach.
+    goal: ev.Goal | None = None
+    # The job that is running beside no attempt, and how often the runner died in each such job.
+    job: ev.JobStarted | None = None
+    job_crashes: Counter[str] = field(default_factory=Counter)
+    # The correction that is under way, and its subplan.
+    amending: tuple[str, ev.AmendmentStarted] | None = None
     file_edited: bool = False
     cancelling: bool = False
     collected: bool = False

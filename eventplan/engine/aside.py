@@ -1,13 +1,16 @@
 """Jobs in sandboxes on this machine that are no attempts of the plan's, and that their caller waits for."""
 
+import math
 import queue
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
 from eventplan.actors.job import Job
 from eventplan.domain.commands import Began, Command, Ended
-from eventplan.domain.decide.checks import timed_out
+from eventplan.domain.decide.checks import CancelledError, timed_out
 from eventplan.domain.state import PlanState
+from eventplan.engine.inbox import REQUEST_POLL_SECONDS
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.store.store import Store
 from eventplan.vcs.disk import remove
@@ -19,24 +22,27 @@ class Aside:
         self.workers = LocalWorkers(boundaries, aside=True)
         self.inbox: queue.SimpleQueue[Command | BaseException] = queue.SimpleQueue()
 
-    def run(self, job: Job, seconds: float | None) -> Ended:
+    def run(self, job: Job, seconds: float | None, is_cancelled: Callable[[], bool] = bool) -> Ended:
         """One at a time."""
         self.workers.launch(job)
-        timeout = None
-        late = False
+        deadline = math.inf
         while True:
-            try:
-                heard = self.inbox.get(timeout=timeout)
-            except queue.Empty:
+            is_late = time.monotonic() > deadline
+            if is_late or is_cancelled():
                 self.workers.stop(job.key)
-                late = True
+            try:
+                heard = self.inbox.get(timeout=REQUEST_POLL_SECONDS)
+            except queue.Empty:
                 continue
             if isinstance(heard, BaseException):
                 raise heard
-            if isinstance(heard, Began):
-                timeout = seconds
+            if isinstance(heard, Began) and seconds and not is_late:
+                deadline = time.monotonic() + seconds
             elif isinstance(heard, Ended):
-                heard.failure = timed_out(seconds or 0) if late else heard.failure
+                if is_cancelled():
+                    raise CancelledError
+                if is_late:
+                    heard.failure = timed_out(seconds or 0)
                 return heard
 
 

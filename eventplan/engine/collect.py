@@ -1,8 +1,10 @@
 """`gc`: free the trees and output of old plans. Their events stay."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from eventplan.domain import events as ev
 from eventplan.domain.campaigns import RepositoryState, has_open_pull_request, report_on
@@ -18,7 +20,7 @@ from eventplan.sandbox.pool import cache_folder, sweep
 from eventplan.sandbox.prepared import trim
 from eventplan.store.campaigns import load_campaign
 from eventplan.store.locks import Lock
-from eventplan.store.store import Store
+from eventplan.store.store import NewerHistoryError, Store
 from eventplan.vcs.commits import unknown_to_git
 from eventplan.vcs.disk import remove
 from eventplan.vcs.snapshot import is_checkout
@@ -89,9 +91,7 @@ def _unreachable(store: Store, going: list[str]) -> dict[str, int]:
     leaving = set(going)
     for stream in [*(summary.id for summary in store.plans()), *store.campaigns()]:
         if stream not in leaving and not store.is_collected(stream):
-            for fact in store.facts(stream):
-                for _ in store.objects_named(fact, kept):
-                    pass
+            store.objects_kept_by(stream, kept)
     return {name: size for name, size in store.trees.objects.sizes().items() if name not in kept}
 
 
@@ -104,7 +104,11 @@ def collect(store: Store, older_than_days: float, unapplied: bool, last_copies: 
     for summary in store.plans():
         if summary.live or store.is_collected(summary.id):
             continue
-        plan = store.load(summary.id)
+        try:
+            plan = store.load(summary.id)
+        except NewerHistoryError:
+            kept[summary.id] = "a newer release of eventplan ran it"
+            continue
         if datetime.fromisoformat(plan.updated_at) > cutoff or objection(plan, ev.PlanCollected):
             continue
         if not (unapplied or _has_landed(plan)):
@@ -133,8 +137,11 @@ def _free(store: Store, going: list[str]) -> Collection:
     doomed = _unreachable(store, going)
     # These name objects too, and go first, so that a crash leaves nothing that names a missing one.
     sweep(cache_folder(), drain=store.folder)
-    members = (member for one in store.campaigns() for member in load_campaign(store, one).members.values())
-    sweep_clones(clones := {folder_of(member.repository) for member in members})
+    clones: set[Path] = set()
+    for campaign_id in store.campaigns():
+        with suppress(NewerHistoryError):
+            clones |= {folder_of(member.repository) for member in load_campaign(store, campaign_id).members.values()}
+    sweep_clones(clones)
     trim(cache_folder(), drain={store.root, *clones})
     for name in ("snapshots", "live"):
         remove(store.path(name))

@@ -25,6 +25,8 @@ class Inbox:
         self.put = self._queue.put
         self.jobs_running = 0
         self._next_poll = 0.0
+        self._polling = threading.Lock()
+        self._cancelled = False
         self._signals: list[signal.Signals] = []
 
     def _handle_signals(self, as_commands: bool) -> None:
@@ -52,6 +54,17 @@ class Inbox:
         finally:
             self._handle_signals(as_commands=True)
 
+    def _take_cancel_requests(self) -> None:
+        with self._polling:
+            for group in self._store.take_cancel_requests(self._plan_id):
+                self._cancelled |= group is None
+                self.put(Cancel(group))
+
+    def is_cancelled(self) -> bool:
+        """For a merge's own commands, which may hold up the loop. Any thread may ask."""
+        self._take_cancel_requests()
+        return self._cancelled
+
     def wait(self, until: float | None) -> list[Command]:
         """All that has happened, once something has or the time comes. What is ready together shares a commit."""
         heard: list[Command | BaseException] = []
@@ -62,8 +75,7 @@ class Inbox:
                 break
             if now >= self._next_poll:
                 self._next_poll = now + REQUEST_POLL_SECONDS
-                heard += map(Cancel, self._store.take_cancel_requests(self._plan_id))
-                continue
+                self._take_cancel_requests()
             try:
                 heard.append(self._queue.get(timeout=min(until, self._next_poll) - now))
             except queue.Empty:

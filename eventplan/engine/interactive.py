@@ -1,21 +1,17 @@
 """Sandboxes outside a plan's own attempts: for a shell, an editor, or running recorded commands again."""
 
 import os
-import re
 import signal
 import sys
 import threading
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 from eventplan.actors.attempt import AttemptRun
-from eventplan.domain.candidates import Revision, Side, display_path
-from eventplan.domain.effects import EditConflicts, MarkConflicts, Marked
-from eventplan.domain.errors import ConfigurationError, MergeConflictError, PlanError
-from eventplan.domain.ids import AttemptKey, Changes, CheckKey, TreeId
-from eventplan.domain.moves import command
+from eventplan.domain.candidates import Revision, display_path
+from eventplan.domain.errors import ConfigurationError, PlanError
+from eventplan.domain.ids import AttemptKey, CheckKey, TreeId
 from eventplan.domain.state import SUCCEEDED, PlanState, Subplan, SubplanState
 from eventplan.domain.work import Lent, PromptAgent, Spec
 from eventplan.engine.aside import aside
@@ -24,12 +20,10 @@ from eventplan.sandbox.boundaries import Boundaries
 from eventplan.sandbox.processes import Command, Stopper
 from eventplan.sandbox.sandboxes import Sandboxes, SandboxSet
 from eventplan.store.store import Store
-from eventplan.vcs.merge.merger import Merger
-from eventplan.vcs.trees import LINK, Trees, mode_of
+from eventplan.vcs.trees import LINK, mode_of
 
 # Past this many files, an editor is given the project's folder instead.
 MAX_OPENED = 200
-_MARKER = re.compile(rb"^(?:([<>|])\1{6}(?: .*)?|={7}[ \t]*)\r?$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -120,42 +114,3 @@ def edit_revision(store: Store, boundaries: Boundaries, plan: PlanState, revisio
     if code:
         raise PlanError(f"the editor ended with exit code {code}", "nothing was changed.")
     return edited
-
-
-def mark_conflicts(trees: Trees, merger: Merger, question: MarkConflicts | EditConflicts) -> Marked:
-    taken = question.sides or {}
-    merge = merger.favouring(question.tree, question.pending, question.revision, Side.EDIT, taken)
-    paths = [item.path for item in merge.discarded if item.path not in taken]
-    return Marked(trees.write(question.tree, question.pending | merge.changes), paths)
-
-
-def _markers(trees: Trees, tree: TreeId, path: str) -> Counter[bytes]:
-    entry = trees.file(tree, path)
-    if entry is None or trees.is_huge(entry):
-        return Counter()
-    return Counter(found[0][:1] for found in _MARKER.finditer(trees.read(entry)))
-
-
-def edit_conflicts(
-    store: Store, boundaries: Boundaries, plan: PlanState, merger: Merger, question: EditConflicts
-) -> Changes:
-    trees = store.trees
-    edited = question.edited
-    merged = trees.write(question.tree, question.pending)
-    marked, paths = mark_conflicts(trees, merger, question)
-    again = f"nothing was changed. Run `{command('resolve', plan, '--edit')}` again."
-    if question.files is not None:
-        edited = trees.write(marked, question.files)
-        again = "nothing was changed. Remove them, and try again."
-    elif edited is None:
-        code, edited = run_editor(store, boundaries, plan, marked, paths) if paths else (0, marked)
-        if code:
-            raise MergeConflictError(f"the editor ended with exit code {code}", again)
-    changes = {path: new for path, (_, new) in trees.diff(merged, edited).items()}
-    for path in changes:
-        base, theirs = (_markers(trees, side, path) for side in question.revision)
-        # A file may have such lines of its own, as under a heading in reStructuredText.
-        own = _markers(trees, merged, path) + (theirs - base) | theirs
-        if _markers(trees, edited, path) - own:
-            raise MergeConflictError(f"{display_path(path)} still has conflict markers", again)
-    return changes

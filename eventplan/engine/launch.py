@@ -191,8 +191,12 @@ def draft_fork(store: Store, old: PlanState, plan: Plan | None, from_subplan: st
 
 
 def start(
-    new: Draft, open_store: Callable[[], Store], then: Sequence[Request], on_event: OnEvent | None, workers: object
+    new: Draft, open_store: Callable[[], Store], goal: ev.Goal | None, on_event: OnEvent | None, workers: object
 ) -> PlanState:
+    if goal:
+        secrets = secrets_of(new.created.settings, (one.spec for one in new.definitions), os.environ)
+        secrets.keep_out_of_the_log([goal], "the command line")
+    new.created = replace(new.created, goal=goal)
     with cluster(workers) as client:
         preflight(new, client)
         store = open_store()
@@ -203,7 +207,7 @@ def start(
             with Sandboxes(store.trees, "probe-") as sandboxes:
                 check_overlays(new.boundaries, sandboxes.namespace_obstacle(new.boundaries))
         with store.using_objects():
-            requests = [new.request(store), CarryOn(), *then]
+            requests = [new.request(store), CarryOn()]
             return drive(store, new_plan_id(), requests, _means(client, new.boundaries), on_event)
 
 

@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from contextlib import closing
 from functools import cache, lru_cache
 
-from eventplan.domain.commands import Amend, Cancel, Command, Create, Deliver, Interrupt, Rebase, Request
+from eventplan.domain.commands import Amend, Cancel, Command, Deliver, Interrupt, Rebase, Request
 from eventplan.domain.decide.control import require_cancellable, to_cancel
 from eventplan.domain.decide.decider import decide
 from eventplan.domain.decide.run import Run
 from eventplan.domain.effects import Effect
 from eventplan.domain.errors import EventplanError
 from eventplan.domain.recorder import Batch
-from eventplan.domain.secrets import secrets_of
 from eventplan.domain.state import PlanState
 from eventplan.engine.inbox import Inbox
 from eventplan.engine.performers import Means, Performers
@@ -76,13 +75,9 @@ def drive(
 
 def _refuse_secrets(plan: PlanState, requests: Sequence[Request]) -> None:
     """A new plan's own text was looked at when it was drafted."""
-    if not (typed := [request for request in requests if isinstance(request, Amend | Rebase | Deliver)]):
-        return
-    if isinstance(new := requests[0], Create):
-        secrets = secrets_of(new.created.settings, (one.spec for one in new.definitions), os.environ)
-    else:
-        secrets = in_the_environment(plan)
-    secrets.keep_out_of_the_log(typed, "the command line")
+    typed = [request for request in requests if isinstance(request, Amend | Rebase | Deliver)]
+    if typed:
+        in_the_environment(plan).keep_out_of_the_log(typed, "the command line")
 
 
 def _loop(store: Store, run: Run, commands: Sequence[Command], performers: Performers, inbox: Inbox) -> None:
@@ -106,12 +101,17 @@ def _loop(store: Store, run: Run, commands: Sequence[Command], performers: Perfo
 
 def cancel(store: Store, plan_id: str, group: str | None) -> None:
     """Ask the plan's runner, and wait until it has acted. With no runner, act in its place."""
-    require_cancellable(plan := store.load(plan_id), group)
-    if store.is_live(plan_id):
+    plan = store.load(plan_id)
+    # A live runner may be in a merge's own command, of which the log says nothing.
+    if group or not store.is_live(plan_id):
+        require_cancellable(plan, group)
+    had_a_job = plan.job is not None
+    is_live = store.is_live(plan_id)
+    if is_live:
         store.request_cancel(plan_id, group)
     while store.is_live(plan_id):
         time.sleep(0.02)
         store.advance(plan_id, plan)
         if group and not to_cancel(plan, group):
             return
-    drive(store, plan_id, [Cancel(group)])
+    drive(store, plan_id, [Cancel(group, runner_heard=is_live and had_a_job)])

@@ -32,7 +32,14 @@ _FILES = {"O": ".merge_file_base", "A": ".merge_file_ours", "B": ".merge_file_th
 
 
 class MergeHost:
-    def __init__(self, store: Store, plan: PlanState, boundaries: Callable[[], Boundaries]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        plan: PlanState,
+        boundaries: Callable[[], Boundaries],
+        is_cancelled: Callable[[], bool] = bool,
+    ) -> None:
+        self._is_cancelled = is_cancelled
         self._store = store
         self._plan = plan
         self._boundaries = boundaries
@@ -122,7 +129,7 @@ class MergeHost:
         job.prepare = [step for step in job.prepare if step.inputs is not None and is_sound(step.inputs)]
         job.protect = []
         job.mends = True
-        ended = self._aside.run(job, self._plan.settings.timeout_seconds or seconds)
+        ended = self._aside.run(job, self._plan.settings.timeout_seconds or seconds, self._is_cancelled)
         if ended.tree:
             note_secrets(self._store, in_the_environment(self._plan), Revision(tree, ended.tree), ended)
         return ended

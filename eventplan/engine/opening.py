@@ -8,7 +8,7 @@ from eventplan.domain.campaigns import CampaignCreated
 from eventplan.domain.errors import EventplanError, PlanError, ValidationError
 from eventplan.domain.state import PlanState
 from eventplan.store.log import Log
-from eventplan.store.store import Store, no_plans
+from eventplan.store.store import NewerHistoryError, Store, no_plans
 
 
 class ProjectStore:
@@ -37,6 +37,8 @@ class ProjectStore:
         for plan_id in self._opened.cut_short():
             try:
                 outcome = _settle(self._opened, plan_id)
+            except NewerHistoryError:
+                continue  # the release that began it settles it
             except EventplanError as error:
                 if writing:
                     raise

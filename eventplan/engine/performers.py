@@ -20,8 +20,9 @@ from eventplan.domain.commands import Answer, Command
 from eventplan.domain.state import PlanState
 from eventplan.domain.work import Definition, Lent, MergeStrategy
 from eventplan.engine.inbox import Inbox
-from eventplan.engine.interactive import edit_conflicts, edit_revision, mark_conflicts
+from eventplan.engine.interactive import edit_revision
 from eventplan.engine.jobs import Jobs, start_of_build
+from eventplan.engine.markers import edit_conflicts, mark_conflicts
 from eventplan.engine.merge_host import MergeHost
 from eventplan.engine.summary import edited_plan_file, summarise
 from eventplan.plan.expansion import expanded_again
@@ -67,7 +68,7 @@ class Performers:
         self._stack = ExitStack()
         self._jobs = Jobs(store, plan, inbox, lambda: means.workers(self._boundaries))
         self._stack.callback(self._jobs.close)
-        self._host = MergeHost(store, plan, self._boundaries)
+        self._host = MergeHost(store, plan, self._boundaries, inbox.is_cancelled)
         self._drivers = Drivers(store.trees, plan, self._host)
         # These only compute. Each is tried at once, and goes to a thread if it needs git.
         self._computing: dict[type, Callable[[Any, Merger], object]] = {
@@ -86,6 +87,7 @@ class Performers:
             fx.ExpandAgain: self._expand,
             fx.AskStrategist: lambda _: self._strategize(),
             fx.OpenWorkers: lambda question: [*self._jobs.open(question.origin), *edited_plan_file(plan)],
+            fx.Commit: lambda _: None,
             fx.EndLeftovers: lambda _: end_marked(marker_of(store, plan.id)),
             fx.EditConflicts: self._edit,
             fx.MarkConflicts: lambda question: mark_conflicts(store.trees, self._line_merger, question),

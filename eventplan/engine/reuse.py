@@ -9,7 +9,7 @@ from eventplan.domain import events as ev
 from eventplan.domain.candidates import Kept
 from eventplan.domain.chain import Event, encode
 from eventplan.domain.commands import Ended
-from eventplan.domain.fold import fact_of
+from eventplan.domain.fold import UnknownFactError, fact_of
 from eventplan.domain.ids import AttemptKey, Changes, Record, TreeId
 from eventplan.domain.patterns import matcher
 from eventplan.domain.state import PlanState, is_within
@@ -85,7 +85,10 @@ class Reuser:
         event = self._forked.get(key) or (self._store.result_with(key) if spec.cache else None)
         if event is None or self._store.is_collected(event.plan_id):
             return None
-        fact = fact_of(event)
+        try:
+            fact = fact_of(event)
+        except UnknownFactError:  # a newer release's
+            return None
         assert isinstance(fact, ev.SubplanCompleted | ev.SubplanReused)
         if (written := self._replayable(fact, tree)) is None:
             return None

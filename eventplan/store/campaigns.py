@@ -8,9 +8,10 @@ from eventplan.domain.campaigns import CampaignState, fold_campaign
 from eventplan.domain.chain import Event, encode, link
 from eventplan.domain.errors import PlanError, ValidationError
 from eventplan.domain.events import Fact
+from eventplan.domain.fold import UnknownFactError
 from eventplan.domain.machines import IllegalMoveError
 from eventplan.store.log import fact_in
-from eventplan.store.store import BrokenHistoryError, Store
+from eventplan.store.store import BrokenHistoryError, NewerHistoryError, Store
 
 
 def no_campaigns() -> PlanError:
@@ -33,6 +34,8 @@ def load_campaign(store: Store, campaign_id: str) -> CampaignState:
     for event in store.chained(campaign_id, 0, ""):
         try:
             fold_campaign(campaign, event, fact_in(event))
+        except UnknownFactError as error:
+            raise NewerHistoryError(event, error) from None
         except (IllegalMoveError, LookupError) as error:
             raise BrokenHistoryError(event, error) from None
     return campaign

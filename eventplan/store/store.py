@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from eventplan.domain.chain import Envelope, Event, StoredEvent, link
 from eventplan.domain.errors import PlanError, StoreError, ValidationError
 from eventplan.domain.events import Fact
-from eventplan.domain.fold import fact_of, fold
+from eventplan.domain.fold import UnknownFactError, fact_of, fold
 from eventplan.domain.ids import AttemptKey, JobKey, TreeId, objects_in
 from eventplan.domain.machines import IllegalMoveError
 from eventplan.domain.recorder import Batch
@@ -53,6 +54,15 @@ class BrokenHistoryError(StoreError):
     def __init__(self, event: Envelope, why: object) -> None:
         where = f"event {event.version} ({event.type}, position {event.position}) of plan {event.plan_id}"
         super().__init__(f"{where}: {why}", "the log was changed or damaged there; restore it from a copy.")
+        self.event = event
+
+
+class NewerHistoryError(BrokenHistoryError):
+    def __init__(self, event: Envelope, why: object) -> None:
+        message = (
+            f"plan {event.plan_id} was run by a newer release of eventplan. Event {event.version} ({event.type}): {why}"
+        )
+        StoreError.__init__(self, message, "upgrade eventplan. The store's other plans work as they are.")
         self.event = event
 
 
@@ -241,6 +251,8 @@ class Store:
         for event in self.chained(plan_id, state.version, state.head, until):
             try:
                 fold(state, event, fact := fact_in(event), strict)
+            except UnknownFactError as error:
+                raise NewerHistoryError(event, error) from None
             except (IllegalMoveError, LookupError, ValueError) as error:
                 raise BrokenHistoryError(event, error) from None
             yield event, fact
@@ -325,6 +337,17 @@ class Store:
             elif name not in seen:
                 seen.add(name)
                 yield name
+
+    def objects_kept_by(self, stream: str, seen: set[str]) -> None:
+        """Add to `seen` all that a stream needs. In a newer release's event, anything that looks like a name counts."""
+        for event in self.chained(stream, 0, ""):
+            try:
+                names = list(objects_in(fact_in(event)))
+            except UnknownFactError:
+                found = (name for name in re.findall(r"\b[0-9a-f]{40}\b", event.text) if name in self.trees.objects)
+                names = [(name, self.trees.objects.is_tree(name)) for name in found]
+            for name, is_tree in names:
+                seen.update(list(self.trees.reachable(TreeId(name), seen)) if is_tree else [name])
 
     def facts(self, plan_id: str) -> Iterator[Fact]:
         for event in self.log.events(plan_id):

@@ -268,13 +268,21 @@ class Objects:
         """An object's content. Raises StoreError at the end if it does not match its name."""
         return _inflate(name, self.packed_chunks(name))
 
+    def _header(self, name: str) -> bytes:
+        try:
+            return zlib.decompressobj().decompress(next(self.packed_chunks(name), b""), 32).partition(b"\0")[0]
+        except zlib.error:
+            raise _damaged(name) from None
+
     def size(self, name: str) -> int:
         """From the object's header alone."""
         try:
-            header = zlib.decompressobj().decompress(next(self.packed_chunks(name), b""), 32)
-            return int(header.partition(b" ")[2].partition(b"\0")[0])
-        except (zlib.error, ValueError):
+            return int(self._header(name).partition(b" ")[2])
+        except ValueError:
             raise _damaged(name) from None
+
+    def is_tree(self, name: str) -> bool:
+        return self._header(name).startswith(b"tree ")
 
     def get(self, name: str) -> bytes:
         return b"".join(self.chunks(name))

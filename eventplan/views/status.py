@@ -140,6 +140,15 @@ class Delivery:
 
 
 @dataclass(slots=True)
+class Running:
+    """One job. `kind` is "attempt", "check", "build", "amendment" or "resolver"."""
+
+    kind: str
+    subplan: str | None
+    command: str
+
+
+@dataclass(slots=True)
 class PlanStatus:
     """A plan at one version. `to_json()` is what `eventplan status --json` prints."""
 
@@ -179,6 +188,7 @@ class PlanStatus:
     params: dict[str, str] = field(default_factory=dict)
     auto_resolved: list[str] = field(default_factory=list)
     regenerated: list[str] = field(default_factory=list)
+    running: list[Running] = field(default_factory=list)
 
     def to_json(self) -> Record:
         record: Record = to_json(self)
@@ -358,6 +368,17 @@ def _lock_file_hints(plan: PlanState) -> Iterator[str]:
             yield f"{item.path} is better made again than merged. Add this to the plan, then fork it:\n{table}"
 
 
+def _running(plan: PlanState) -> list[Running]:
+    jobs = [
+        Running(str(ev.JobKind.ATTEMPT), sub.name, describe_work(sub.spec.of(attempt.rival).work))
+        for sub in plan.having(SubplanState.PROCESSING)
+        for attempt in sub.running_attempts()
+    ]
+    if plan.job:
+        jobs.append(Running(str(plan.job.kind), plan.job.subplan, plan.job.command))
+    return jobs
+
+
 def _behind(plan: PlanState, root: Path | None) -> int:
     """A result that has landed for good is not behind, although its own commits may have moved HEAD."""
     done = is_applied(plan) or any(one.state is DeliveryState.MERGED for one in plan.deliveries[-1:])
@@ -384,6 +405,8 @@ def plan_status(
     warnings += _unused_corrections(plan)
     warnings.append(merged_otherwise(plan))
     warnings += _lock_file_hints(plan)
+    if plan.amending and not live:
+        warnings.append(f'Your amendment of "{plan.amending[0]}" is not finished, and is not in the result yet.')
     if behind := _behind(plan, root):
         lag = f"The plan's base is {count(behind, 'commit')} behind {plan.ref or 'HEAD'}."
         warnings.append(f"{lag} To catch up, run `{rebase_command(plan)}`.")
@@ -423,4 +446,5 @@ def plan_status(
         auto_resolved=list(map(display_path, plan.settled_by(STRUCTURED))),
         regenerated=list(map(display_path, plan.settled_by(REGENERATE))),
         params=dict(plan.settings.params),
+        running=_running(plan) if live else [],
     )

@@ -110,6 +110,8 @@ def _words(fact: ev.Fact) -> str:
             return f"{outcome.driver}, for {', '.join(outcome.paths[:3])}: {outcome.error or 'settled'}"
         case ev.ResolverRan():
             return f"{fact.agent} {'did not resolve' if fact.error else 'resolved'} the conflicts of {fact.subplan}"
+        case ev.JobStarted():
+            return f"{fact.kind} started: {fact.command}"
         case ev.CheckComplete():
             warnings = "".join(f" (warning: {text})" for text in fact.warnings)
             return f"check {'failed' if fact.error else 'passed'}: {fact.command}{warnings}"

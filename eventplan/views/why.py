@@ -14,7 +14,7 @@ from eventplan.domain.ids import Changes, Record
 from eventplan.domain.state import PlanState, Subplan
 from eventplan.domain.work import describe_work
 from eventplan.sandbox.boundaries import Boundaries
-from eventplan.store.store import Store
+from eventplan.store.store import NewerHistoryError, Store
 from eventplan.vcs.patches import renamed_from, trace_line
 from eventplan.vcs.trees import MAX_TEXT_BYTES, Trees
 
@@ -57,8 +57,13 @@ def read_line_file(file: Path, line: int) -> bytes:
 
 def why(store: Store, root: Path, file: Path, content: bytes, line: int) -> Provenance | None:
     unknowable = None
+    newer = None
     for plan_id in store.delivered():
-        plan = store.load(plan_id)
+        try:
+            plan = store.load(plan_id)
+        except NewerHistoryError as error:
+            newer = newer or error
+            continue
         if not plan.landed():
             continue
         try:
@@ -75,6 +80,8 @@ def why(store: Store, root: Path, file: Path, content: bytes, line: int) -> Prov
         for version in sorted({one.started.tree: one.version for one in plan.landed()}.values(), reverse=True):
             if found := _in_plan(store, store.load(plan_id, version), boundaries, path, content, line):
                 return found
+    if newer:
+        raise newer
     if unknowable:
         message = f"cannot tell: plan {unknowable} changed {file}, and `gc` has freed its files"
         raise PlanError(message, f"`eventplan replay {unknowable}` still shows what ran.")

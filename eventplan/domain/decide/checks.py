@@ -1,19 +1,20 @@
 """Running one job on one tree, while nothing else runs: a check, or an amendment."""
 
 from collections.abc import Callable
+from hashlib import sha256
 
 from msgspec.structs import replace
 
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Kept
 from eventplan.domain.commands import Began, Ended, Reported
-from eventplan.domain.decide.run import Flow, Run
+from eventplan.domain.decide.run import Flow, HaltError, Run
 from eventplan.domain.effects import RunAmendment, RunBuild, RunCheck, StartOfBuild, Stop
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import CheckKey, TreeId
 from eventplan.domain.moves import rebase_command
 from eventplan.domain.state import Subplan
-from eventplan.domain.work import CallFunction, RunCommand
+from eventplan.domain.work import CallFunction, RunCommand, describe_work
 
 MAX_LOSSES = 4
 Launch = Callable[[CheckKey], RunCheck | RunBuild | RunAmendment]
@@ -59,8 +60,9 @@ def run_check(run: Run, command: str, tree: TreeId, builders: list[Subplan]) -> 
         if built.tree not in (None, tree):
             as_it_was.append(f"what {sub.name} built while it changed other files")
         kept += (built.kept,) if built.kept else ()
+    started = job_fact(ev.JobKind.CHECK, None, command, tree)
     ended = yield from run_alone(
-        run, lambda key: RunCheck(key, command, tree, kept), run.plan.settings.timeout_seconds, []
+        run, started, lambda key: RunCheck(key, command, tree, kept), run.plan.settings.timeout_seconds, []
     )
     if ended.sight and as_it_was:
         ended.sight = replace(ended.sight, clean=False, borrowed=[*as_it_was, *ended.sight.borrowed])
@@ -71,7 +73,8 @@ def _build(run: Run, sub: Subplan, start: TreeId, kept: tuple[Kept, ...]) -> Flo
     inputs = sub.name, sub.version, start, *(one.tree for one in kept)
     if inputs not in run.builds:
         seconds = sub.winning_spec.timeout_seconds or run.plan.settings.timeout_seconds
-        ended = yield from run_alone(run, lambda key: RunBuild(key, sub.name, start, kept), seconds, [])
+        started = job_fact(ev.JobKind.BUILD, sub.name, describe_work(sub.winning_spec.work), start)
+        ended = yield from run_alone(run, started, lambda key: RunBuild(key, sub.name, start, kept), seconds, [])
         failure = ended.failure
         if failure and failure.is_conclusive:
             why = f'"{sub.name}" must build again for these files, and failed: {failure.message}'
@@ -81,11 +84,39 @@ def _build(run: Run, sub: Subplan, start: TreeId, kept: tuple[Kept, ...]) -> Flo
     return run.builds[inputs]
 
 
-def run_alone(run: Run, job: Launch, seconds: float | None, reports: list[Reported]) -> Flow[Ended]:
+def job_fact(kind: ev.JobKind, subplan: str | None, command: str, tree: TreeId) -> ev.JobStarted:
+    mark = sha256(ascii((kind.value, subplan, command, tree)).encode()).hexdigest()[:16]
+    return ev.JobStarted(kind=kind, subplan=subplan, command=command, mark=mark)
+
+
+def run_alone(
+    run: Run, started: ev.JobStarted, job: Launch, seconds: float | None, reports: list[Reported]
+) -> Flow[Ended]:
+    """Its start is committed before it runs, so that it is shown, and so that a crash in it is counted."""
+    _stop_if_asked(run)
+    run.emit(started)
+    try:
+        if run.plan.job_crashes[started.mark] >= MAX_LOSSES:
+            ended = Ended(CheckKey(0), _died("runner"))
+        else:
+            ended = yield from _run_until_not_lost(run, job, seconds, reports)
+    except (HaltError, CancelledError):
+        run.emit(ev.JobEnded())
+        raise
+    run.emit(ev.JobEnded())
+    return ended
+
+
+def _died(victim: str) -> Failure:
+    return Failure.because(FailureKind.CRASH, f"the {victim} died {MAX_LOSSES} times while this was running")
+
+
+def _run_until_not_lost(run: Run, job: Launch, seconds: float | None, reports: list[Reported]) -> Flow[Ended]:
     for _ in range(MAX_LOSSES):
-        if not (ended := (yield from _run_once(run, job, seconds, reports))).lost:
+        ended = yield from _run_once(run, job, seconds, reports)
+        if not ended.lost:
             return ended
-    ended.failure = Failure.because(FailureKind.CRASH, f"the worker died {MAX_LOSSES} times while this was running")
+    ended.failure = _died("worker")
     return ended
 
 

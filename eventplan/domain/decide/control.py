@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from eventplan.domain import events as ev
-from eventplan.domain.decide.run import Flow, Run
-from eventplan.domain.effects import EndLeftovers
+from eventplan.domain.decide.run import Run
 from eventplan.domain.errors import PlanError
 from eventplan.domain.moves import command, may_cancel, require
 from eventplan.domain.state import FAILED, UNFINISHED, PlanState, Subplan, SubplanState
@@ -108,17 +107,6 @@ def to_cancel(plan: PlanState, group: str) -> list[Subplan]:
     return [sub for sub in plan.select(group) if sub.state in UNFINISHED]
 
 
-def cancel_unattended(run: Run, group: str | None) -> Flow[None]:
-    """With no runner. One that has just ended may have done it already."""
-    if not may_cancel(run.plan):
-        return
-    yield from run.ask(EndLeftovers())
-    if group is None:
-        return close_cancelled(run)
-    for sub in to_cancel(run.plan, group):
-        run.emit(ev.SubplanCancelled(error=ON_REQUEST), sub.name)
-
-
 def close_lost_races(run: Run) -> None:
     """A runner may have died while the losers of a race were stopping."""
     for sub in run.plan.subplans.values():
@@ -131,6 +119,8 @@ def close_lost_races(run: Run) -> None:
 def close_cancelled(run: Run) -> None:
     """End a plan of which nothing is running. What has merged stays merged."""
     close_lost_races(run)
+    if run.plan.job:
+        run.emit(ev.JobEnded())
     for sub in run.plan.having(*UNFINISHED, SubplanState.COMPLETE, SubplanState.CONFLICTED):
         run.emit(ev.SubplanCancelled(error=ON_REQUEST, finished=sub.state not in UNFINISHED), sub.name)
     run.emit(ev.PlanCancelled())

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from eventplan.domain import commands as cmd
-from eventplan.domain.decide import control, delivering, phases, resolving, revising
+from eventplan.domain.decide import amending, cancelling, control, delivering, phases, resolving, revising
+from eventplan.domain.decide.checks import CancelledError
 from eventplan.domain.decide.run import Flow, HaltError, Run
 from eventplan.domain.effects import Effect
+from eventplan.domain.errors import PlanError
 from eventplan.domain.events import DriverRan
 from eventplan.domain.recorder import Batch
 
@@ -37,6 +39,10 @@ def decide(run: Run, commands: Sequence[cmd.Command], now: float, at: str) -> De
             next(run.flow)
     except StopIteration:
         run.flow = None
+    except CancelledError:  # in a merge's own command, before the request had changed anything
+        run.flow = None
+        run.outcome = PlanError("it was cancelled", "nothing was changed.")
+        run.requests.clear()
     except HaltError as halt:
         run.flow = None
         run.outcome = halt.outcome
@@ -66,11 +72,11 @@ def _carry_out(run: Run) -> Flow[None]:
             case cmd.Drop():
                 revising.drop(run, request)
             case cmd.Amend():
-                yield from revising.amend(run, request)
+                yield from amending.amend(run, request)
             case cmd.Rebase():
                 yield from revising.rebase(run, request)
             case cmd.Cancel():
-                yield from control.cancel_unattended(run, request.group)
+                yield from cancelling.cancel_unattended(run, request.group, request.runner_heard)
             case cmd.Collect():
                 control.collect(run, request.version)
             case cmd.Deliver():

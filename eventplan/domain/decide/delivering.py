@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from eventplan.domain import events as ev
 from eventplan.domain.commands import CheckPullRequest, Deliver, Publish
 from eventplan.domain.decide.checks import CancelledError, judge
+from eventplan.domain.decide.control import ON_REQUEST
 from eventplan.domain.decide.run import Flow, HaltError, Run
 from eventplan.domain.effects import Landing, OpenWorkers, PrepareDelivery, PrepareUndo, Write
 from eventplan.domain.errors import EventplanError, MergeConflictError, PlanError, ValidationError
@@ -22,13 +23,15 @@ MAX_ROUNDS = 3
 
 
 def deliver(run: Run, request: Deliver) -> Flow[None]:
-    if request.if_passed and not run.plan.has_passed:
-        return
     request = deliverable(run.plan, request)
     try:
         journal = yield from _checked_journal(run, request)
-    except (HaltError, CancelledError):
+        if run.cancelled:
+            raise CancelledError
+    except HaltError:
         _give_up(run, "interrupted", KeyboardInterrupt())
+    except CancelledError:
+        _give_up(run, ON_REQUEST, PlanError(f"landing plan {run.plan.id} was cancelled", "nothing was changed."))
     except EventplanError as error:
         _give_up(run, str(error), error)
     if isinstance(journal, ev.ApplyStarted):
@@ -110,6 +113,8 @@ def _require_deliverable(plan: PlanState, request: Deliver) -> None:
         )
     if plan.stage is Stage.CONFLICTED and not plan.collected:
         raise MergeConflictError(f"cannot apply plan {plan.id}: it has conflicts", f"run `{way_on(plan)}`.")
+    if plan.amending:
+        require(plan, ev.ApplyStarted, "apply")
     if plan.has_passed or plan.collected or plan.delivery or not PLAN.allows(plan.stage, ev.ApplyStarted):
         require(plan, ev.ApplyStarted, "apply")
     elif not request.partial:
@@ -152,6 +157,8 @@ def _checked_journal(run: Run, request: Deliver) -> Flow[ev.ApplyStarted | ev.Pu
 def _give_up(run: Run, why: str, outcome: BaseException) -> NoReturn:
     if run.plan.delivery:
         run.emit(ev.DeliveryRefused(error=why))
+    if run.plan.goal and not isinstance(outcome, KeyboardInterrupt):
+        run.emit(ev.GoalAbandoned(error=why))
     run.halt(outcome)
 
 

@@ -3,16 +3,18 @@
 from msgspec.structs import replace
 
 from eventplan.domain import events as ev
-from eventplan.domain.commands import Create
+from eventplan.domain.commands import Create, Deliver
+from eventplan.domain.decide.amending import finish_amending
 from eventplan.domain.decide.checks import CancelledError, judge
 from eventplan.domain.decide.control import close_cancelled, leave_out, record
 from eventplan.domain.decide.culprits import find_culprits
+from eventplan.domain.decide.delivering import deliver
 from eventplan.domain.decide.repair import queue_repair
 from eventplan.domain.decide.run import Flow, Run
 from eventplan.domain.decide.scheduler import run_subplans
 from eventplan.domain.effects import AskStrategist, OpenWorkers, Summarise, Summary, TakeSnapshot
 from eventplan.domain.errors import PlanError
-from eventplan.domain.failure import Failure
+from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.moves import lent_work, require
 from eventplan.domain.state import FAILED, PlanState, Stage, SubplanState
 from eventplan.domain.wording import some
@@ -36,10 +38,15 @@ def create(run: Run, request: Create) -> Flow[None]:
 
 
 def carry_on(run: Run, lent: Lent | None) -> Flow[None]:
+    """Do all that the log says is wanted."""
+    if run.plan.amending:
+        yield from finish_amending(run)
     if run.plan.stage in (Stage.STRATEGIZE_QUEUED, Stage.STRATEGIZING):
         yield from strategize(run)
     if run.plan.stage in (Stage.STRATEGIZED, Stage.QUEUED, Stage.EXECUTING):
         yield from execute(run, lent)
+    if run.plan.goal and run.plan.has_passed:
+        yield from deliver(run, Deliver(run.plan.goal.branch))
 
 
 def strategize(run: Run) -> Flow[None]:
@@ -125,7 +132,9 @@ def _checked_ending(run: Run, summary: Summary) -> Flow[ev.Fact]:
     for command in plan.settings.checks:
         if not plan.verdict_stands(command):
             yield from judge(run, command, plan.tree)
-        if not plan.checks[command].passed and plan.checks[command].culprits is None:
+        verdict = plan.checks[command]
+        # A search would only run into the same crash.
+        if not verdict.passed and verdict.culprits is None and verdict.check.kind is not FailureKind.CRASH:
             run.emit((yield from find_culprits(run, command)))
     if broken := plan.unproven_on(plan.tree):
         return ev.ExecuteErrored(error=f"checks failed: {some(broken)}")

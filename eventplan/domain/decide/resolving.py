@@ -1,5 +1,6 @@
 """Settling conflicts: by running again, by taking a side, in an editor, or by an agent."""
 
+from collections.abc import Mapping
 from functools import partial
 
 from msgspec.structs import replace
@@ -7,7 +8,7 @@ from msgspec.structs import replace
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import REGENERATE, Collision, Merge, Pending, Revision, Side, display_path
 from eventplan.domain.commands import Reported, Resolve
-from eventplan.domain.decide.checks import CancelledError, run_alone
+from eventplan.domain.decide.checks import CancelledError, job_fact, run_alone
 from eventplan.domain.decide.control import record, run_again
 from eventplan.domain.decide.merge_line import amendment_conflicts, attributed, merged_fact
 from eventplan.domain.decide.run import Flow, Run
@@ -19,14 +20,16 @@ from eventplan.domain.effects import (
     MergeRevision,
     OpenWorkers,
     RunAmendment,
+    UnfinishedError,
 )
-from eventplan.domain.errors import MergeConflictError, ValidationError
+from eventplan.domain.errors import MergeConflictError, PlanError, ValidationError
 from eventplan.domain.ids import TreeId
 from eventplan.domain.moves import command, require
 from eventplan.domain.state import PlanState, Subplan, SubplanState
 from eventplan.domain.wording import some
 from eventplan.domain.work import Spec, describe_work
 
+_Sides = Mapping[str, Side] | None
 _PROMPT = """\
 Two changes to this project collide in the files below. In a text file, "ours" and "theirs" stand between conflict \
 markers; any other is in place as one side has it, or beside it as NAME~conflict. Edit them so that the project does \
@@ -43,7 +46,7 @@ The files:
 
 
 def resolve(run: Run, request: Resolve) -> Flow[None]:
-    """No resolution is recorded unless all of them succeed."""
+    """No side is taken unless all of them succeed. What an editor or an agent has settled is kept in any case."""
     plan = run.plan
     require(plan, ev.ConflictResolved, "resolve")
     conflicted = _concerned(plan, request)
@@ -55,10 +58,14 @@ def resolve(run: Run, request: Resolve) -> Flow[None]:
     # The paths that the taken subplan has only just merged into.
     taken_paths: set[str] = set()
     for sub in conflicted:
-        if request.take is None:
-            outcome: Merge | Carry | ev.CollisionsTaken = yield from _by_editing(run, request, sub, pending)
-        else:
+        if request.take is not None:
             outcome = yield from _by_taking(run, request, sub, pending, taken_paths)
+        else:
+            try:
+                outcome = yield from _by_editing(run, request, sub, pending, sub.taken)
+            except MergeConflictError as refusal:
+                _keep_what_was_typed(run, sub, refusal, carries_on=bool(settled))
+                break
         merge = outcome.merge if isinstance(outcome, Carry) else outcome
         if isinstance(merge, Merge) and merge.conflicts:
             why = f"cannot resolve {display_path(merge.conflicts[0].path)}: {merge.conflicts[0].note}"
@@ -74,6 +81,19 @@ def resolve(run: Run, request: Resolve) -> Flow[None]:
             run.emit(ev.AmendmentCarried(tree=outcome.tree, settled=outcome.merge.resolution), sub.name)
         else:
             run.emit(merged_fact(plan, sub, outcome) if isinstance(outcome, Merge) else outcome, sub.name)
+
+
+def _keep_what_was_typed(run: Run, sub: Subplan, refusal: MergeConflictError, carries_on: bool) -> None:
+    """With `carries_on`, earlier subplans were settled, and the refusal is given once those have merged."""
+    if isinstance(refusal, UnfinishedError):
+        sides = dict(sub.taken or {}) | dict.fromkeys(refusal.finished, Side.EDIT)
+        left = [one for one in sub.conflicts or () if one.path not in sides]
+        marked, edited = refusal.draft
+        run.emit(ev.CollisionsTaken(sides=sides, conflicts=left, marked=marked, edited=edited), sub.name)
+    if not carries_on:
+        run.halt(refusal)
+    refusal.hint = f"what you settled is kept. For the rest, run `{command('resolve', run.plan, '--edit')}`."
+    run.outcome = refusal
 
 
 def _rerun_conflicted(run: Run, request: Resolve, conflicted: list[Subplan]) -> None:
@@ -133,6 +153,8 @@ def _by_taking(
         else:
             outcome = yield from run.ask(MergeRevision(run.plan.tree, pending, revision, {}, sides))
         merge = outcome.merge if isinstance(outcome, Carry) else outcome
+        if not merge.conflicts and Side.EDIT in sides.values():
+            return (yield from _by_editing(run, replace(request, edit=(sub.name, {})), sub, pending, sides))
         if not merge.conflicts or merge.conflicts[0].kind == REGENERATE:
             return outcome
         left = amendment_conflicts(sub, merge).conflicts if sub.lacks else attributed(run.plan, sub, merge.conflicts)
@@ -142,23 +164,23 @@ def _by_taking(
         sides = sides | more
 
 
-def _by_editing(run: Run, request: Resolve, sub: Subplan, pending: Pending) -> Flow[Merge | Carry]:
+def _by_editing(run: Run, request: Resolve, sub: Subplan, pending: Pending, sides: _Sides) -> Flow[Merge | Carry]:
     assert sub.revision is not None
     if not sub.lacks:
-        return (yield from _edited(run, request, sub, run.plan.tree, pending, sub.revision))
+        return (yield from _edited(run, request, sub, run.plan.tree, pending, sub.revision, sides))
     result = sub.revision.tree
     amendment = sub.lacks[0].revision
-    resolution = (yield from _edited(run, request, sub, result, Pending(), amendment)).resolution
+    resolution = (yield from _edited(run, request, sub, result, Pending(), amendment, sides)).resolution
     return (yield from run.ask(CarryAmendment(result, amendment, {resolution.key: resolution} if resolution else {})))
 
 
 def _edited(
-    run: Run, request: Resolve, sub: Subplan, tree: TreeId, pending: Pending, revision: Revision
+    run: Run, request: Resolve, sub: Subplan, tree: TreeId, pending: Pending, revision: Revision, sides: _Sides
 ) -> Flow[Merge]:
-    editing = partial(EditConflicts, tree, pending, revision, sides=sub.taken)
+    editing = partial(EditConflicts, tree, pending, revision, sides=sides, draft=sub.draft)
     if (agent := request.agent) is None:
         return (yield from run.ask(editing(files=request.edit[1] if request.edit else None)))
-    marked, paths = yield from run.ask(MarkConflicts(tree, pending, revision, sub.taken))
+    marked, paths = yield from run.ask(MarkConflicts(tree, pending, revision, sides, sub.draft))
     if not paths:
         return (yield from run.ask(editing(marked)))
     yield from run.ask(OpenWorkers(run.plan.origin))
@@ -167,12 +189,13 @@ def _edited(
     try:
         ended = yield from run_alone(
             run,
+            job_fact(ev.JobKind.RESOLVER, sub.name, agent.agent or "", marked),
             lambda key: RunAmendment(key, sub.name, spec, Revision(marked, marked), None, resolves=True),
             run.plan.settings.timeout_seconds,
             heard,
         )
     except CancelledError:
-        run.halt(KeyboardInterrupt())
+        run.halt(PlanError("the agent was cancelled", "nothing was changed."))
     merge = None
     error = ended.failure.text if ended.failure else None
     try:
@@ -211,6 +234,6 @@ def _worth_rerunning(plan: PlanState, conflicted: list[Subplan]) -> list[Subplan
     name = conflicted[0].name
     if not conflicted[0].lacks:
         hint = f"settle the rest with `{command('resolve', plan, '--take', name)}`, another --take, or --edit."
-        raise MergeConflictError(f'running subplan "{name}" again would undo the side that you took against it', hint)
+        raise MergeConflictError(f'running subplan "{name}" again would undo what you have settled', hint)
     hint = f"run `{command('resolve', plan, '--take', name)}` to keep the amendment's lines, or use --edit."
     raise MergeConflictError(f'subplan "{name}" has run again already, and collides with its own amendment', hint)

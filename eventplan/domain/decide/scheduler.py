@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import TypedDict
 
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Merge, Standing
+from eventplan.domain.candidates import Merge, Side, Standing
 from eventplan.domain.commands import Answer, Began, Cancel, Command, Ended, Reported
 from eventplan.domain.decide.attempts import RunningAttempts, Stopping, StopReason
-from eventplan.domain.decide.checks import timed_out
+from eventplan.domain.decide.checks import CancelledError, timed_out
 from eventplan.domain.decide.control import (
     ON_REQUEST,
     Steps,
@@ -85,6 +85,7 @@ class _Scheduler:
         self._spawners: dict[AttemptKey, Ended] = {}
         self._alone: str | None = None
         self._halted = False
+        self._may_merge = True
         self._unmet = {name: self._count_unmet(sub) for name, sub in plan.subplans.items()}
         self._ready = [(sub.rank, sub.name) for sub in plan.having(QUEUED) if not self._unmet[sub.name]]
         self._recover()
@@ -122,6 +123,8 @@ class _Scheduler:
                 elif sub.state is PROCESSING:
                     self._emit(sub, ev.AgentReported(attempt=key.attempt, kind=command.kind, detail=command.detail))
         elif isinstance(command, Answer):
+            if isinstance(command.error, CancelledError):
+                return self._stop_merging(command.question)
             if command.error:
                 raise command.error
             if isinstance(command.question, PrepareStart):
@@ -387,8 +390,18 @@ class _Scheduler:
 
     # Merging
 
+    def _stop_merging(self, question: object) -> None:
+        """A merge's own command was cancelled. What is complete keeps its result."""
+        self._may_merge = False
+        if isinstance(question, PrepareStart):
+            del self._preparing[question.subplan]
+        else:
+            self._end_merge()
+
     def _merge(self) -> None:
         plan = self._plan
+        if not self._may_merge:
+            return
         while not self._merging:
             sub = self._line.head()
             if not sub or sub.state is not COMPLETE or not sub.revision:
@@ -424,6 +437,8 @@ class _Scheduler:
             return self._emit(sub, merged_fact(plan, sub, merge))
         collisions = attributed(plan, sub, merge.conflicts)
         sides = {} if question.sides else chosen_before(sub, collisions)
+        if Side.EDIT in sides.values() and len(sides) == len(collisions):
+            sides = {}  # only `resolve --edit` can bring those edits back
         left = [one for one in collisions if one.path not in sides]
         if not left:
             self._merging = sub

@@ -32,6 +32,7 @@ _QUIET = (
     "merge_complete",
     "agent_reported",
     "subplan_carried",
+    "job_",
 )
 _URGENCY = {"processing": 0, "errored": 1, "conflicted": 1, "queued": 2}
 

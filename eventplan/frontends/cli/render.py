@@ -149,6 +149,14 @@ def show_checks(checks: list[Check]) -> None:
             say(as_typed(check.error.partition(": ")[2]), "yellow")
 
 
+def show_running(status: PlanStatus) -> None:
+    """The table of subplans shows their attempts."""
+    for job in status.running:
+        if job.kind != "attempt":
+            subject = f"the {job.kind} of {job.subplan}" if job.subplan else f"a {job.kind}"
+            say(f"\nRunning {one_line(subject)}: {one_line(job.command, 300)}", "bold")
+
+
 def show_deliveries(status: PlanStatus) -> None:
     if status.deliveries:
         say("\nDeliveries", "bold")
@@ -181,6 +189,7 @@ def show_status(status: PlanStatus) -> None:
     show_conflicts("Conflicts", status.conflicts)
     show_conflicts("Discarded by the merge", status.discarded)
     show_settled(status)
+    show_running(status)
     show_checks(status.checks)
     if status.definition_of_done.strip() and status.decisions:
         say("\nDefinition of done", "bold")

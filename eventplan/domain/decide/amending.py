@@ -1,0 +1,173 @@
+"""Correcting one subplan's result. What is asked for is logged first, so that no crash can lose it."""
+
+from msgspec.structs import replace
+
+from eventplan.domain import events as ev
+from eventplan.domain.candidates import Amending, Amendment, Candidate, Kept, Revision
+from eventplan.domain.commands import Amend, Ended, Reported
+from eventplan.domain.decide.checks import CancelledError, job_fact, run_alone
+from eventplan.domain.decide.control import (
+    failed_needs,
+)
+from eventplan.domain.decide.revising import DROPPED, downstream, go_on, open_candidate
+from eventplan.domain.decide.run import Flow, Run
+from eventplan.domain.effects import (
+    Commit,
+    EditRevision,
+    Evaluate,
+    OpenWorkers,
+    RunAmendment,
+)
+from eventplan.domain.errors import PlanError, ValidationError
+from eventplan.domain.failure import Failure, FailureKind
+from eventplan.domain.ids import CheckKey
+from eventplan.domain.moves import command, require, way_on
+from eventplan.domain.state import FAILED, AttemptState, PlanState, Subplan, SubplanState
+from eventplan.domain.work import Spec
+
+
+def amend(run: Run, request: Amend) -> Flow[None]:
+    """The result is left as it is until there is a new revision, so a mistyped command costs nothing."""
+    plan = run.plan
+    sub = _amendable(plan, request)
+    assert sub.latest is not None
+    base, before = yield from _as_it_stands(run, sub, sub.latest)
+    start = before
+    kept = sub.kept
+    if request.edit:
+        # Merged, since the files that were edited may be from before a rebase.
+        if (edited := (yield from run.ask(Evaluate(Candidate(before, [request.edit])))).clean_tree) is None:
+            hint = f"run `{command('amend', plan, '--subplan', sub.name, '--edit')}`, which opens today's files."
+            raise PlanError(f'cannot amend subplan "{sub.name}": the edit collides with the new base', hint)
+        start = edited
+    elif request.how is Amending.EDIT:
+        start = yield from run.ask(EditRevision(Revision(base, before)), to_the_end=True)
+    elif request.how is Amending.TAKE:
+        taken, kept = _result_of(plan, sub, request.text or "")
+        other_base, start = yield from _as_it_stands(run, sub, taken)
+        if other_base != base:
+            base = other_base
+            before = other_base
+    if request.how is not Amending.EDIT:
+        # A machine that cannot run it refuses it, and leaves the log as it was.
+        yield from run.ask(OpenWorkers(plan.origin))
+    wanted = ev.AmendmentStarted(
+        how=request.how,
+        text=request.text,
+        user=run.user,
+        base=base,
+        before=before,
+        start=start,
+        kept=kept,
+        rerun=request.rerun,
+    )
+    run.emit(wanted, sub.name)
+    yield from run.ask(Commit(), to_the_end=True)
+    yield from finish_amending(run)
+
+
+def finish_amending(run: Run) -> Flow[None]:
+    plan = run.plan
+    assert plan.amending is not None
+    name, wanted = plan.amending
+    spec = _spec_for(plan.subplans[name], wanted)
+    started = job_fact(ev.JobKind.AMENDMENT, name, wanted.text or " && ".join(spec.checks), wanted.start)
+    revision = Revision(wanted.base, wanted.start)
+    seconds = spec.timeout_seconds or plan.settings.timeout_seconds
+    heard: list[Reported] = []
+    try:
+        yield from run.ask(OpenWorkers(plan.origin))
+        ended = yield from run_alone(
+            run, started, lambda key: RunAmendment(key, name, spec, revision, wanted.kept), seconds, heard
+        )
+    except CancelledError:
+        abandon_amending(run)
+        if wanted.start == wanted.before:
+            run.halt(PlanError(f'the amendment of subplan "{name}" was cancelled', "the result is as it was."))
+        return
+    if not _record(run, ended, heard):
+        hint = f"the result is as it was. `{command('logs', plan, '--subplan', name)}` has the output."
+        run.halt(PlanError(f'cannot amend subplan "{name}": {ended.failure and ended.failure.text}', hint))
+
+
+def abandon_amending(run: Run) -> None:
+    _record(run, Ended(CheckKey(0), Failure.because(FailureKind.OTHER, "cancelled before its checks had passed")), [])
+
+
+def _record(run: Run, ended: Ended, heard: list[Reported]) -> bool:
+    """False if it came to nothing."""
+    plan = run.plan
+    assert plan.amending is not None
+    name, wanted = plan.amending
+    sub = plan.subplans[name]
+    reports = [ev.AgentReported(attempt=len(sub.attempts) + 1, kind=one.kind, detail=one.detail) for one in heard]
+    failure = ended.failure
+    # What was typed by hand is never thrown away, nor is work that only a check refused.
+    if failure and wanted.start == wanted.before and failure.kind is not FailureKind.CHECK:
+        failed = ev.AmendmentFailed(
+            how=wanted.how, text=wanted.text, user=wanted.user, error=failure.text, output=ended.output, reports=reports
+        )
+        run.emit(failed, name)
+        return False
+    tree = wanted.start if wanted.how is Amending.EDIT else ended.tree or wanted.start
+    made = Amendment(
+        how=wanted.how, text=wanted.text, before=wanted.before, tree=tree, user=wanted.user, at=run.recorder.at
+    )
+    open_candidate(run, ev.Reopening.AMEND, name, plan.origin, plan.ref)
+    kept = ended.kept or wanted.kept
+    run.emit(ev.SubplanAmended(amendment=made, base=wanted.base, output=ended.output, reports=reports, kept=kept), name)
+    if failure:
+        run.emit(ev.SubplanErrored(error=failure.text, kind=failure.kind), name)
+    go_on(run, downstream(plan, [sub]), wanted.rerun)
+    return True
+
+
+def _amendable(plan: PlanState, request: Amend) -> Subplan:
+    group = plan.select(request.subplan)
+    refused = f'cannot amend subplan "{request.subplan}"'
+    if (sub := group[0]).name != request.subplan:
+        raise ValidationError(f"{refused}: it is a group", f'name one of its subplans, such as "{sub.name}".')
+    require(plan, ev.CandidateOpened, "amend")
+    if sub.state is DROPPED:
+        hint = f"run `{command('drop', plan, '--subplan', sub.name, '--restore')}` first."
+        raise PlanError(f"{refused}: it is dropped", hint)
+    if sub.latest is None or sub.state is SubplanState.QUEUED or (failed_needs(plan, sub) and not sub.carried):
+        raise PlanError(f"{refused}: it has no result", f"run `{way_on(plan)}`.")
+    if request.how is Amending.PROMPT and _last_spec(sub).agent is None:
+        raise ValidationError(f"{refused} by a prompt: it has no agent", "use -c CMD or --edit.")
+    return sub
+
+
+def _result_of(plan: PlanState, sub: Subplan, rival: str) -> tuple[Revision, Kept | None]:
+    attempt = sub.attempt_of(rival)
+    if not (attempt and attempt.tree and attempt.state in (AttemptState.COMPLETE, AttemptState.ERRORED)):
+        hint = f"with a `score`, every rival runs to its end. `{command('status', plan)}` shows which did."
+        raise PlanError(f'cannot take the rival "{rival}": it did not finish', hint)
+    corrected = sub.latest if sub.corrected and rival == sub.last_rival else (sub.set_aside or {}).get(rival)
+    return corrected or Revision(attempt.start_tree, attempt.tree), attempt.kept
+
+
+def _as_it_stands(run: Run, sub: Subplan, latest: Revision) -> Flow[Revision]:
+    """A revision on today's base, if it can be carried there, so that whoever amends it sees today's files."""
+    plan = run.plan
+    if not (sub.carried or (plan.retried_at and sub.state in FAILED)):
+        return latest
+    earlier = [other for other in plan.in_merge_order() if not sub.merged or other.merged < sub.merged]
+    seen = earlier if sub.saw_merged else plan.ancestors([sub])
+    revisions = [other.revision for other in seen if other.revision]
+    start = (yield from run.ask(Evaluate(Candidate(plan.base, revisions, plan.resolutions)))).clean_tree
+    tree = start and (yield from run.ask(Evaluate(Candidate(start, [latest], plan.resolutions)))).clean_tree
+    return Revision(start, tree) if start and tree else latest
+
+
+def _last_spec(sub: Subplan) -> Spec:
+    return sub.spec.of(sub.last_rival)
+
+
+def _spec_for(sub: Subplan, request: ev.AmendmentStarted) -> Spec:
+    """An amendment is held to the subplan's own checks and limits."""
+    spec = replace(sub.spec.of(request.text) if request.how is Amending.TAKE else _last_spec(sub), score=None)
+    if request.how is Amending.PROMPT:
+        return replace(spec, prompt=request.text)
+    line = request.text if request.how is Amending.COMMAND else ":"
+    return replace(spec, run=line, call=None, agent=None, fixer=False, ok_exit_codes=None)

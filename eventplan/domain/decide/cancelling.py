@@ -1,0 +1,32 @@
+"""Cancelling a plan that has no runner. With one, each flow hears of it where it waits."""
+
+from eventplan.domain import events as ev
+from eventplan.domain.decide.amending import abandon_amending
+from eventplan.domain.decide.control import ON_REQUEST, close_cancelled, to_cancel
+from eventplan.domain.decide.run import Flow, Run
+from eventplan.domain.effects import EndLeftovers
+from eventplan.domain.machines import PLAN
+from eventplan.domain.moves import may_cancel
+from eventplan.domain.state import Stage
+
+
+def cancel_unattended(run: Run, group: str | None, runner_heard: bool) -> Flow[None]:
+    """A runner that has just ended may have done it already."""
+    plan = run.plan
+    if not may_cancel(plan):
+        return
+    yield from run.ask(EndLeftovers())
+    if group is not None:
+        for sub in to_cancel(plan, group):
+            run.emit(ev.SubplanCancelled(error=ON_REQUEST), sub.name)
+        return
+    # Whoever stops an amendment or a resolver does not give up a plan that waits for its conflicts.
+    only_a_job = plan.stage is Stage.CONFLICTED and (runner_heard or plan.amending is not None)
+    if plan.job:
+        run.emit(ev.JobEnded())
+    if plan.amending:
+        abandon_amending(run)
+    if plan.goal and plan.has_passed:
+        run.emit(ev.GoalAbandoned(error=ON_REQUEST))
+    if PLAN.allows(plan.stage, ev.PlanCancelled) and not (only_a_job and plan.stage is Stage.CONFLICTED):
+        close_cancelled(run)
