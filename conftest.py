@@ -27,8 +27,8 @@ THOROUGH = re.compile(
     | (first_page|forges_answer|that_is_lost|told_to|is_missing)\w*\[gitea
     | (nothing_is_published|edits_stay_here|fits_the_body)\w*\[gitea
     | (that_apply_made|after_a_merge)\w*\[gitea | branch_stays\[(gitea|gitlab)-how1
-    | release_left_in_any_state\[[12]
-    | released_docs_run\[docs/(audit|merging)""",
+    | release_left_in_any_state\[format-(1|2-[12])
+    | released_docs_run\[(format-1|.*docs/(audit|merging))""",
     re.VERBOSE,
 )
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from eventplan.domain.errors import ValidationError
-from eventplan.toolchains.base import within
+from eventplan.toolchains.base import parse, within
 from eventplan.toolchains.projects import Subproject, prepare_table, regenerate_table, subprojects
 from eventplan.vcs.git import run_git
 from eventplan.vcs.snapshot import list_files
@@ -78,6 +78,11 @@ class _Starter:
             self.checks += [check for check in checks if check not in self.checks]
             self.tables.append(_PREPARE + prepare_table(project.step(recipe)))
             self.findings.append(f"{found}, tested by: {'; '.join(checks)}" if checks else f"{found}, with no tests.")
+        for name in filter(folder.has, ("package.json", "pyproject.toml", "Cargo.toml")):
+            try:
+                parse(name, folder.files[folder.whole(name)])
+            except (ValueError, RecursionError) as error:
+                self.findings.append(f"Cannot read {folder.whole(name)}, so the plan may lack its tests: {error}")
         for lock in filter(folder.has, toolchain.locks):
             self.tables.append(f"{_REGENERATE}{regenerate_table(folder.whole(lock))}")
 
@@ -105,6 +110,6 @@ def write_starter(root: Path, path: Path) -> Path:
             file.write(starter.text(hooks))
     except FileExistsError:
         raise ValidationError(f"{path} already exists", "edit it, or remove it first.") from None
-    for finding in starter.findings:
+    for finding in dict.fromkeys(starter.findings):
         _log.warning("%s", finding)
     return path

@@ -1,4 +1,4 @@
-"""What the last release wrote still opens, and what was written against it still runs."""
+"""What a release wrote still opens, and what was written against it still runs."""
 
 import json
 import os
@@ -46,6 +46,7 @@ SURFACE = """if True:
 """
 
 
+@pytest.mark.parametrize("release", ["format-1"], indirect=True)
 def test_every_released_name_argument_and_flag_is_still_there(release, tmp_path):  # noqa: F811
     old = json.loads(release.python(SURFACE).stdout)
     new = json.loads(subprocess.check_output([sys.executable, "-c", SURFACE], cwd=tmp_path))
@@ -66,13 +67,13 @@ def test_the_examples_of_the_released_docs_run(release, tmp_path, monkeypatch, p
 # Kills the release just after it has committed an event of this type.
 STOP = """
 import os
-from eventplan.log.eventlog import EventLog
-append = EventLog._append
+from {1} import {2} as Log
+append = Log.{3}
 def stopping(log, batch):
     append(log, batch)
-    if any(event.type == {!r} for event, _ in batch):
+    if any(event.type == {0!r} for event, _ in batch):
         os._exit(9)
-EventLog._append = stopping
+Log.{3} = stopping
 """
 FLAKY = f'test -e "$OUT/mended" && {edit(1, "one")}'
 CHILD = """printf '[subplans.child]\\nrun = "touch child"' > "$EVENTPLAN_SPAWN\""""
@@ -111,7 +112,7 @@ def test_a_store_that_the_release_left_in_any_state(release, repo, out, step, ki
         if number == 3:
             (out / "mended").touch()
         command = [*command, "--branch", "old"] if (number, kind) == (4, "branch") else command
-        done = release.cli(repo, *command, before=STOP.format(kind) * (number == step))
+        done = release.cli(repo, *command, before=STOP.format(kind, *release.append) if number == step else "")
     assert done.returncode == 9 or kind in ("cancel", "branch"), done.stderr
     if kind == "cancel":
         release.cli(repo, "cancel")

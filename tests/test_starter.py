@@ -39,7 +39,7 @@ def run_with(repo, change):
         ),
         (
             {"package.json": "{", "pnpm-lock.yaml": ""},
-            "with no tests",
+            "Cannot read package.json",
             ["pnpm install --frozen-lockfile"],
             ["test -s NOTES.txt"],
         ),

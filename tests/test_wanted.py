@@ -132,6 +132,41 @@ def test_resume_lands_the_result_where_run_was_asked_to(repo, out, flags):
     assert repo.project.status().branches == flags[1:]
 
 
+def crash_in_the_landing(repo, out):
+    runner = repo.start("run", "-c", f'touch made "$OUT/began"; {after("edited")}', "--check", SLOW, "--apply")
+    wait_for((out / "began").exists)
+    repo.write({"slow": ""})
+    (out / "edited").touch()
+    wait_for((out / "checking").exists)
+    kill(runner)
+    (repo / "slow").unlink()
+
+
+def test_no_other_command_does(repo, out):
+    crash_in_the_landing(repo, out)
+    assert "`resume` will apply the result" in repo.cli("status").stdout
+    assert repo.project.rebase().ok
+    assert not (repo / "made").exists()
+
+
+def test_nor_does_resume_in_another_checkout(repo, out, tmp_path):
+    other = repo.copy(tmp_path / "other")
+    crash_in_the_landing(repo, out)
+    repo.project.export(output=tmp_path / "plan.zip")
+    other.cli("import", tmp_path / "plan.zip")
+    other.cli("resume")
+    assert not (other / "made").exists()
+
+
+def test_a_landing_that_was_refused_is_not_tried_again(repo, out):
+    crash_in_the_landing(repo, out)
+    repo.write({"made": "mine"})
+    repo.cli("resume", code=3)
+    (repo / "made").unlink()
+    repo.cli("resume")
+    assert not (repo / "made").exists()
+
+
 def test_but_a_retry_does_not(repo, out):
     repo.cli("run", "-c", 'touch a; test -e "$OUT/go"', "--apply", code=1)
     (out / "go").touch()
@@ -151,6 +186,26 @@ def test_a_check_that_kills_the_runner_each_time_is_parked(repo, out):
         codes.append(runner.wait())
     assert codes == [-9, -9, -9, -9, 1]
     assert "the runner died 4 times" in repo.project.status().checks[0].error
+
+
+def test_an_edit_and_a_side_together_settle_what_is_regenerated(repo):
+    repo.commit(dict.fromkeys(["x", "y", "lock"], LINES))
+    subplans = {name: "; ".join(edit(1, name, file) for file in ("x", "y", "lock")) for name in "ab"}
+    repo.run(subplans, regenerate=[{"paths": ["lock"], "run": "! grep -e '<<<<' -e bad x && head -qn1 x y > lock"}])
+    repo.cli("resolve", "--edit", env={"EDITOR": "echo bad > x; echo typed > y; :"}, code=3)
+    repo.cli("resolve", "--edit", env={"EDITOR": "grep typed y && echo mine > x; echo ======= >> y; :"}, code=3)
+    repo.cli("resolve", "--take", "b")
+    repo.project.apply()
+    assert repo.read("lock") == "mine\nb\n"
+
+
+def test_a_secret_that_was_typed_is_known_to_a_later_process(repo, monkeypatch, tmp_path):
+    monkeypatch.setenv("API_KEY", "hunter2hunter2")
+    repo.run({"a": "touch a"}, secrets=["API_KEY"])
+    repo.cli("amend", "--subplan", "a", "--edit", env={"EDITOR": 'echo "$API_KEY" > a; :'})
+    monkeypatch.delenv("API_KEY")
+    assert "API_KEY" in repo.cli("apply", "--branch", "b", code=1).stderr
+    repo.cli("export", "-o", tmp_path / "plan.zip", code=1)
 
 
 def as_a_later_release_would(repo, plan_id, change):

@@ -43,9 +43,10 @@ class Execute(Request, frozen=True):
 
 
 class CarryOn(Request, frozen=True):
-    """From wherever the plan stands to the end of its execute phase."""
+    """From wherever the plan stands to the end of its execute phase. With `lands`, on to its goal."""
 
     lent: Lent | None = None
+    lands: bool = False
 
 
 class Retry(Request, frozen=True):

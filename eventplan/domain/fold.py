@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Amending, Amendment, Origin, Pending, Revision
+from eventplan.domain.candidates import Amending, Amendment, Origin, Pending, Revision, Side
 from eventplan.domain.chain import Envelope, Event
 from eventplan.domain.failure import Failure
 from eventplan.domain.ids import TreeId
@@ -39,6 +39,10 @@ _ENDS_THE_GOAL = (
 )
 
 
+# One of these, while a job has not ended, shows that its runner died.
+_FOLLOWS_NO_JOB = ev.JobStarted, ev.PlanResumed, ev.ExecuteStarted, ev.DeliveryRefused, ev.CandidateOpened
+
+
 class UnknownFactError(IllegalMoveError):
     """An event that this release cannot read. If its hash is right, a newer release wrote it."""
 
@@ -56,9 +60,12 @@ def fact_of(event: Event) -> ev.Fact:
 def fold(plan: PlanState, event: Envelope, fact: ev.Fact, strict: bool = False) -> None:
     """With `strict`, the machines' conditions must hold too. Without, a log that format 1 got wrong still opens."""
     if event.subplan is None:
+        if plan.job and isinstance(fact, _FOLLOWS_NO_JOB):
+            plan.job_crashes[plan.job.mark] += 1
+            plan.job = None
+        plan.stage = PLAN.after(plan.stage, plan, None, fact, strict)
         if isinstance(fact, _ENDS_THE_GOAL):
             plan.goal = None
-        plan.stage = PLAN.after(plan.stage, plan, None, fact, strict)
         if isinstance(fact, ev.PullRequestEnded):
             _end_pull_request(plan, fact)
         elif event.type in DELIVERY.types:
@@ -94,10 +101,9 @@ def _fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
         case ev.CandidateOpened():
             _open_candidate(plan, event, fact)
         case ev.JobStarted():
-            if plan.job:
-                plan.job_crashes[plan.job.mark] += 1
             plan.job = fact
-        case ev.JobEnded():
+        case ev.JobEnded() if plan.job:
+            plan.job_crashes.pop(plan.job.mark, None)
             plan.job = None
         case ev.PlanExpanded():
             _expand(plan, fact)
@@ -441,7 +447,8 @@ def _conflicted(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.Subplan
 def _collisions_taken(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.CollisionsTaken) -> None:
     if fact.marked and fact.edited:
         sub.draft = Revision(fact.marked, fact.edited)
-    sub.chosen += tuple((one, fact.sides[one.path]) for one in sub.conflicts or () if one.path in fact.sides)
+    taken = {path: side for path, side in fact.sides.items() if side is not Side.EDIT}
+    sub.chosen += tuple((one, taken[one.path]) for one in sub.conflicts or () if one.path in taken)
     sub.conflicts = fact.conflicts
     sub.taken = fact.sides
 

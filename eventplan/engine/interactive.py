@@ -19,6 +19,7 @@ from eventplan.engine.jobs import plain_job
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.sandbox.processes import Command, Stopper
 from eventplan.sandbox.sandboxes import Sandboxes, SandboxSet
+from eventplan.store.secrets import note_typed
 from eventplan.store.store import Store
 from eventplan.vcs.trees import LINK, mode_of
 
@@ -113,4 +114,5 @@ def edit_revision(store: Store, boundaries: Boundaries, plan: PlanState, revisio
     code, edited = run_editor(store, boundaries, plan, revision.tree, paths if 0 < len(paths) <= MAX_OPENED else ["."])
     if code:
         raise PlanError(f"the editor ended with exit code {code}", "nothing was changed.")
+    note_typed(store, plan, Revision(revision.tree, edited))
     return edited

@@ -193,6 +193,9 @@ def draft_fork(store: Store, old: PlanState, plan: Plan | None, from_subplan: st
 def start(
     new: Draft, open_store: Callable[[], Store], goal: ev.Goal | None, on_event: OnEvent | None, workers: object
 ) -> PlanState:
+    if goal and new.created.repository:
+        hint = "leave --apply out, and publish the fork."
+        raise ValidationError(f"the plan is for a clone of {new.created.repository.name}, with no files of yours", hint)
     if goal:
         secrets = secrets_of(new.created.settings, (one.spec for one in new.definitions), os.environ)
         secrets.keep_out_of_the_log([goal], "the command line")
@@ -207,7 +210,7 @@ def start(
             with Sandboxes(store.trees, "probe-") as sandboxes:
                 check_overlays(new.boundaries, sandboxes.namespace_obstacle(new.boundaries))
         with store.using_objects():
-            requests = [new.request(store), CarryOn()]
+            requests = [new.request(store), CarryOn(lands=True)]
             return drive(store, new_plan_id(), requests, _means(client, new.boundaries), on_event)
 
 
@@ -218,7 +221,16 @@ def carry_on(
     with cluster(workers) as client:
         means = replace_means(lent) if (lent := _LENT.get((store.folder, plan_id))) else _means(client, None)
         catching_up = _onto_files_that_are_here(store, plan_id) if any(map(_needs_the_base, first)) else []
-        return drive(store, plan_id, [*catching_up, *first, CarryOn(means.lent)], means, on_event)
+        going_on = CarryOn(means.lent, lands=not first and _was_started_here(store, plan_id))
+        return drive(store, plan_id, [*catching_up, *first, going_on], means, on_event)
+
+
+def _was_started_here(store: Store, plan_id: str) -> bool:
+    """`run --apply` meant the files of the checkout that it was typed in."""
+    first = store.first_event(plan_id)
+    if first is None or store.checkout is None or store.is_foreign(plan_id):
+        return False
+    return store.checkout.is_(first.data.get("checkout"), first.data.get("folder"))
 
 
 def _needs_the_base(request: Request) -> bool:

@@ -18,7 +18,7 @@ from eventplan.domain.state import PlanState
 from eventplan.engine.inbox import Inbox
 from eventplan.engine.performers import Means, Performers
 from eventplan.store.database import store_error
-from eventplan.store.secrets import in_the_environment
+from eventplan.store.secrets import in_the_environment, note_typed
 from eventplan.store.store import Store
 from eventplan.store.subscribers import OnEvent, subscribed
 from eventplan.vcs.disk import remove
@@ -57,7 +57,7 @@ def drive(
         with subscribed(store.log.committed, plan_id, on_event), store.driving(plan_id):
             run = Run(plan_id, store.load_to_drive(plan_id), current_user(), os.getpid())
             inbox = Inbox(store, plan_id)
-            _refuse_secrets(run.plan, requests)
+            _refuse_secrets(store, run.plan, requests)
             performers = Performers(store, run.plan, means := means or Means(), inbox, run.user)
             with closing(performers), inbox.hearing_signals(), means.stopper.telling(lambda: inbox.put(Interrupt())):
                 _loop(store, run, requests, performers, inbox)
@@ -73,11 +73,14 @@ def drive(
     return run.plan
 
 
-def _refuse_secrets(plan: PlanState, requests: Sequence[Request]) -> None:
+def _refuse_secrets(store: Store, plan: PlanState, requests: Sequence[Request]) -> None:
     """A new plan's own text was looked at when it was drafted."""
     typed = [request for request in requests if isinstance(request, Amend | Rebase | Deliver)]
     if typed:
         in_the_environment(plan).keep_out_of_the_log(typed, "the command line")
+    for request in typed:
+        if isinstance(request, Amend) and request.edit:
+            note_typed(store, plan, request.edit)
 
 
 def _loop(store: Store, run: Run, commands: Sequence[Command], performers: Performers, inbox: Inbox) -> None:

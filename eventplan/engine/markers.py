@@ -3,14 +3,15 @@
 import re
 from collections import Counter
 
-from eventplan.domain.candidates import Revision, Side, display_path
+from eventplan.domain.candidates import Merge, Revision, Side, display_path
 from eventplan.domain.effects import EditConflicts, MarkConflicts, Marked, UnfinishedError
 from eventplan.domain.errors import MergeConflictError
-from eventplan.domain.ids import Changes, TreeId
+from eventplan.domain.ids import TreeId
 from eventplan.domain.moves import command
 from eventplan.domain.state import PlanState
 from eventplan.engine.interactive import run_editor
 from eventplan.sandbox.boundaries import Boundaries
+from eventplan.store.secrets import note_typed
 from eventplan.store.store import Store
 from eventplan.vcs.merge.merger import Merger
 from eventplan.vcs.trees import Trees
@@ -55,7 +56,7 @@ def _still_marked(trees: Trees, merged: TreeId, revision: Revision, edited: Tree
 
 def edit_conflicts(
     store: Store, boundaries: Boundaries, plan: PlanState, merger: Merger, question: EditConflicts
-) -> Changes:
+) -> Merge:
     trees = store.trees
     merged = trees.write(question.tree, question.pending)
     plain = _as_merged(trees, merger, question)
@@ -66,23 +67,29 @@ def edit_conflicts(
         code, edited = run_editor(store, boundaries, plan, marked, paths)
     else:
         edited = question.edited or trees.write(marked, question.files or {})
+    note_typed(store, plan, Revision(marked, edited))
     unfinished = _still_marked(trees, merged, question.revision, edited)
+    again = command("resolve", plan, "--edit")
+    kept = f"what you typed is kept. To go on, run `{again}`."
+    draft = Revision(plain.tree, edited)
     if not (code or unfinished):
-        return {path: new for path, (_, new) in trees.diff(merged, edited).items()}
+        changes = {path: new for path, (_, new) in trees.diff(merged, edited).items()}
+        merge = merger.remember(question.tree, question.pending, question.revision, Merge(changes), Side.EDIT)
+        if merge.conflicts and by_editor and edited != marked:
+            why = f"cannot resolve {display_path(merge.conflicts[0].path)}: {merge.conflicts[0].note}"
+            raise UnfinishedError(why, f"`{command('logs', plan)}` has the output, and {kept}", draft, [])
+        return merge
     why = (
         f"the editor ended with exit code {code}"
         if code
         else f"{display_path(unfinished[0])} still has conflict markers"
     )
-    again = command("resolve", plan, "--edit")
     typed = trees.diff(marked, edited)
     finished = [path for path in paths if path in typed and path not in unfinished]
     # To leave an editor with an error, with all of it or none of it done, is how people take their edits back.
     if by_editor and typed and not (code and len(finished) in (0, len(paths))):
         finished = finished if len(finished) < len(paths) else []
-        raise UnfinishedError(
-            why, f"what you typed is kept. To go on, run `{again}`.", Revision(plain.tree, edited), finished
-        )
+        raise UnfinishedError(why, kept, draft, finished)
     if question.files:
         raise MergeConflictError(why, "nothing was changed. Remove them, and try again.")
     raise MergeConflictError(why, f"nothing was changed. Run `{again}` again.")

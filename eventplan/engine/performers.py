@@ -15,7 +15,7 @@ from eventplan.actors import strategist
 from eventplan.actors.strategist import StrategizeResult
 from eventplan.domain import effects as fx
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Merge, Origin, Pending, Side
+from eventplan.domain.candidates import Merge, Origin, Pending
 from eventplan.domain.commands import Answer, Command
 from eventplan.domain.state import PlanState
 from eventplan.domain.work import Definition, Lent, MergeStrategy
@@ -208,9 +208,7 @@ class Performers:
         return merger.taking(question.tree, question.pending, question.revision, question.resolutions, question.sides)
 
     def _edit(self, question: fx.EditConflicts) -> Merge:
-        where = question.tree, question.pending, question.revision
-        edited = edit_conflicts(self._store, self._boundaries(), self._plan, self._line_merger, question)
-        return self._line_merger.remember(*where, Merge(edited), Side.EDIT)
+        return edit_conflicts(self._store, self._boundaries(), self._plan, self._line_merger, question)
 
     def _carry(self, question: fx.CarryAmendment, merger: Merger) -> fx.Carry:
         asked = fx.MergeRevision(question.tree, Pending(), question.amendment, question.resolutions, question.sides)

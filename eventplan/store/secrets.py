@@ -54,5 +54,18 @@ def note_secrets(store: Store, secrets: Secrets, job: Revision, ended: Ended) ->
         ended.tree = job.base
         ended.kept = None
         return
+    _note(store, secrets, diff)
+
+
+def note_typed(store: Store, plan: PlanState, edit: Revision) -> None:
+    """The same for what a person wrote in an editor or on the page."""
+    if not (secrets := in_the_environment(plan)):
+        return
+    diff = store.trees.diff(*edit)
+    secrets.keep_out_of_the_log([path for path, (old, _) in diff.items() if old is None], "a new file's name")
+    _note(store, secrets, diff)
+
+
+def _note(store: Store, secrets: Secrets, diff: Diff) -> None:
     for path, sighting in added_secrets(store.trees, secrets, diff):
         store.log.query("INSERT OR IGNORE INTO secrets VALUES (?, ?, ?, ?)", (hash_of(diff[path][1] or ""), *sighting))

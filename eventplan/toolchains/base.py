@@ -1,5 +1,6 @@
 """What a toolchain is, and a folder of a project as its recipe reads it."""
 
+import io
 import json
 import posixpath
 import shlex
@@ -20,11 +21,15 @@ def is_aside(path: str) -> bool:
     return any(name in _ASIDE or name == "node_modules" or name.startswith(".") for name in path.split("/")[:-1])
 
 
+def parse(name: str, content: bytes) -> object:
+    text = content.decode("utf-8-sig")
+    return json.loads(text) if name.endswith(".json") else tomllib.loads(text)
+
+
 def parsed(name: str, content: bytes) -> dict[str, Any]:
     """Empty if it cannot be read. Its own tool will say why."""
     with suppress(ValueError, RecursionError):
-        text = content.decode("utf-8-sig")
-        data = json.loads(text) if name.endswith(".json") else tomllib.loads(text)
+        data = parse(name, content)
         if isinstance(data, dict):
             return data
     return {}
@@ -61,7 +66,8 @@ class Folder:
         return self.whole(name) in self.files
 
     def text(self, name: str) -> str:
-        return self.files.get(self.whole(name), b"").decode("utf-8-sig", errors="replace")
+        content = io.BytesIO(self.files.get(self.whole(name), b""))
+        return io.TextIOWrapper(content, "utf-8-sig", errors="replace").read()
 
     def data(self, name: str) -> dict[str, Any]:
         return parsed(name, self.files.get(self.whole(name), b""))

@@ -405,6 +405,9 @@ def plan_status(
     warnings += _unused_corrections(plan)
     warnings.append(merged_otherwise(plan))
     warnings += _lock_file_hints(plan)
+    if plan.goal and not live:
+        where = f"make the branch {plan.goal.branch}" if plan.goal.branch else "apply the result"
+        warnings.append(f"As its `run` asked, `resume` will {where}, in the checkout that it was started in.")
     if plan.amending and not live:
         warnings.append(f'Your amendment of "{plan.amending[0]}" is not finished, and is not in the result yet.')
     if behind := _behind(plan, root):

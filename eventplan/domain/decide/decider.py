@@ -64,7 +64,7 @@ def _carry_out(run: Run) -> Flow[None]:
             case cmd.Execute():
                 yield from phases.execute(run, request.lent)
             case cmd.CarryOn():
-                yield from phases.carry_on(run, request.lent)
+                yield from phases.carry_on(run, request.lent, request.lands)
             case cmd.Retry():
                 control.retry(run, request.group)
             case cmd.Resolve():

@@ -37,7 +37,7 @@ def create(run: Run, request: Create) -> Flow[None]:
     record(run, leave_out(run.plan, [run.plan.subplans[name] for name in request.dropped]))
 
 
-def carry_on(run: Run, lent: Lent | None) -> Flow[None]:
+def carry_on(run: Run, lent: Lent | None, lands: bool) -> Flow[None]:
     """Do all that the log says is wanted."""
     if run.plan.amending:
         yield from finish_amending(run)
@@ -45,8 +45,12 @@ def carry_on(run: Run, lent: Lent | None) -> Flow[None]:
         yield from strategize(run)
     if run.plan.stage in (Stage.STRATEGIZED, Stage.QUEUED, Stage.EXECUTING):
         yield from execute(run, lent)
-    if run.plan.goal and run.plan.has_passed:
+    if not (run.plan.goal and run.plan.has_passed):
+        return
+    if lands:
         yield from deliver(run, Deliver(run.plan.goal.branch))
+    else:
+        run.emit(ev.GoalAbandoned(error="another command, or another checkout, took the plan on"))
 
 
 def strategize(run: Run) -> Flow[None]:

@@ -153,7 +153,9 @@ def _by_taking(
         else:
             outcome = yield from run.ask(MergeRevision(run.plan.tree, pending, revision, {}, sides))
         merge = outcome.merge if isinstance(outcome, Carry) else outcome
-        if not merge.conflicts and Side.EDIT in sides.values():
+        # What is regenerated must wait for the files that were edited, which have their markers here.
+        is_settled = all(one.kind == REGENERATE for one in merge.conflicts)
+        if is_settled and Side.EDIT in sides.values():
             return (yield from _by_editing(run, replace(request, edit=(sub.name, {})), sub, pending, sides))
         if not merge.conflicts or merge.conflicts[0].kind == REGENERATE:
             return outcome
@@ -208,7 +210,7 @@ def _edited(
     )
     if merge is None:
         hint = f"nothing was changed. `{command('logs', run.plan)}` has its output."
-        run.halt(MergeConflictError(f"the agent did not resolve the conflict: {error}", hint))
+        raise MergeConflictError(f"the agent did not resolve the conflict: {error}", hint)
     return merge
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TypedDict
 
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Merge, Side, Standing
+from eventplan.domain.candidates import Merge, Standing
 from eventplan.domain.commands import Answer, Began, Cancel, Command, Ended, Reported
 from eventplan.domain.decide.attempts import RunningAttempts, Stopping, StopReason
 from eventplan.domain.decide.checks import CancelledError, timed_out
@@ -437,8 +437,6 @@ class _Scheduler:
             return self._emit(sub, merged_fact(plan, sub, merge))
         collisions = attributed(plan, sub, merge.conflicts)
         sides = {} if question.sides else chosen_before(sub, collisions)
-        if Side.EDIT in sides.values() and len(sides) == len(collisions):
-            sides = {}  # only `resolve --edit` can bring those edits back
         left = [one for one in collisions if one.path not in sides]
         if not left:
             self._merging = sub
