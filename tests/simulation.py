@@ -13,9 +13,10 @@ from eventplan.domain.decide.decider import decide
 from eventplan.domain.decide.run import Run
 from eventplan.domain.errors import MergeConflictError
 from eventplan.domain.failure import Failure
-from eventplan.domain.fold import fact_of, fold
+from eventplan.domain.fold import fold
 from eventplan.domain.ids import EMPTY
 from eventplan.domain.state import PlanState
+from eventplan.domain.upgrades import fact_of
 from eventplan.domain.work import Definition, Spec
 from eventplan.engine.summary import summarise
 from eventplan.plan.expansion import settings_of

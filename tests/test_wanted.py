@@ -8,10 +8,14 @@ from pathlib import Path
 
 import msgspec
 import pytest
+import transitions
 
 from eventplan.domain import campaigns  # noqa: F401
-from eventplan.domain.chain import StoredEvent, encode, link
+from eventplan.domain.chain import Event, StoredEvent, encode, link
 from eventplan.domain.events import FACTS
+from eventplan.domain.failure import FailureKind
+from eventplan.domain.machines import ATTEMPT, PLAN, SUBPLAN
+from eventplan.domain.upgrades import STEPS, UnknownFactError, fact_of
 from tests.support import LINES, after, edit, wait_for
 
 # Waits, once a file named "slow" is in the tree.
@@ -257,6 +261,43 @@ def test_the_events_are_as_they_were_released():
         for name, fact in sorted(FACTS.items())
     }
     assert now == pinned
+
+
+def test_each_version_of_an_event_has_its_step():
+    versions = {name: fact.__struct_config__.tag for name, fact in FACTS.items() if fact.__struct_config__.tag}
+    assert versions == {name: len(steps) + 1 for name, steps in STEPS.items()}
+
+
+def test_an_old_event_is_upgraded_as_it_is_read_and_stays_as_it_was():
+    old = {"error": "TimeoutError: too slow", "attempt": 1}
+    event = Event(1, "p", 1, "subplan_errored", "a", "", None, dict(old), "")
+    assert fact_of(event).kind is FailureKind.TIMEOUT
+    assert event.data == old
+    event.data |= {"_v": 3, "kind": "TimeoutError"}
+    with pytest.raises(UnknownFactError):
+        fact_of(event)
+
+
+def test_a_default_is_not_written_and_can_still_be_looked_up(repo):
+    repo.run({"a": "true"})
+    created = next(iter(repo.project.events())).data
+    assert "fork" not in created
+    assert "regenerate" not in created["settings"]
+    assert (created["fork"], created["given"]) == (None, {})
+    with pytest.raises(KeyError):
+        created["novelty"]
+
+
+def test_recording_fires_the_machines_and_loading_does_not(repo, monkeypatch):
+    fired = []
+    real = transitions.Event.trigger
+    monkeypatch.setattr(transitions.Event, "trigger", lambda event, *given: fired.append(event) or real(event, *given))
+    plan_id = repo.run({"a": "touch a"}).id
+    assert {event.name for event in fired} == {event.type for event in repo.project.events()}
+    assert {event.machine for event in fired} == {PLAN.machine, SUBPLAN.machine, ATTEMPT.machine}
+    fired.clear()
+    repo.project.status(plan_id)
+    assert fired == []
 
 
 def test_what_an_event_names_is_on_the_disk_before_the_event(repo, monkeypatch):

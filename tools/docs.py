@@ -1,9 +1,11 @@
 """Rewrite the generated parts of docs/ from the code: python tools/docs.py"""
 
 import inspect
+import json
 import re
 from pathlib import Path
 
+import msgspec
 import typer
 
 import eventplan
@@ -67,9 +69,17 @@ def errors():
     return _table(["Error", "Meaning"], [[f"`{name}`", _doc(getattr(eventplan, name))] for name in names])
 
 
+def _event_field(field):
+    """With its default, as that is not written."""
+    if field.required:
+        return f"`{field.encode_name}`"
+    default = field.default_factory() if field.default is msgspec.NODEFAULT else field.default
+    return f"`{field.encode_name}={json.dumps(msgspec.to_builtins(default))}`"
+
+
 def events():
     rows = [
-        [f"`{name}`", _doc(model), ", ".join(f"`{field}`" for field in model.__struct_fields__)]
+        [f"`{name}`", _doc(model), ", ".join(map(_event_field, msgspec.structs.fields(model)))]
         for name, model in FACTS.items()
     ]
     return _table(["Type", "Meaning", "Fields"], rows)

@@ -11,12 +11,19 @@ from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
 
-from eventplan.domain.campaigns import Action, CampaignState, RepositoryAdded, RepositorySkipped, RepositoryState
+from eventplan.domain.campaigns import (
+    Action,
+    CampaignRecorder,
+    CampaignState,
+    RepositoryAdded,
+    RepositorySkipped,
+    RepositoryState,
+)
 from eventplan.domain.errors import ValidationError
 from eventplan.domain.events import Fact, Repository
 from eventplan.domain.wording import some
 from eventplan.engine.opening import ProjectStore
-from eventplan.store.campaigns import find_campaign, load_campaign, no_campaigns, record
+from eventplan.store.campaigns import find_campaign, load_campaign, no_campaigns
 from eventplan.store.location import find_root, find_store
 from eventplan.store.store import Store
 from eventplan.store.subscribers import OnEvent, subscribed
@@ -292,7 +299,11 @@ def _create(store: Store, created: Fact, found: Found, branch: str | None, depth
         )
         facts.append((RepositoryAdded(repository=where, plan_id=new_plan_id()), name))
     facts += [(RepositorySkipped(reason=reason), name) for name, reason in found.skipped.items()]
-    record(store, campaign_id, CampaignState(), facts, wall_time())
+    recorder = CampaignRecorder(campaign_id, CampaignState())
+    recorder.at = wall_time()
+    for fact, about in facts:
+        recorder.emit(fact, about)
+    store.commit(recorder.take())
     return campaign_id
 
 

@@ -11,14 +11,21 @@ from msgspec.structs import replace
 
 from eventplan.campaign.actions import Child, EmptyRepositoryError, Shared
 from eventplan.domain import campaigns as facts
-from eventplan.domain.campaigns import Action, CampaignState, Member, RepositoryReported, RepositoryState, report_on
+from eventplan.domain.campaigns import (
+    Action,
+    CampaignRecorder,
+    CampaignState,
+    Member,
+    RepositoryReported,
+    RepositoryState,
+    report_on,
+)
 from eventplan.domain.errors import EventplanError, StoreError
 from eventplan.domain.events import Fact
 from eventplan.domain.state import PlanState
 from eventplan.engine.inbox import REQUEST_POLL_SECONDS
 from eventplan.engine.loop import current_user, wall_time
 from eventplan.sandbox.processes import Stopper
-from eventplan.store.campaigns import record
 from eventplan.store.store import Store
 from eventplan.vcs.disk import remove
 
@@ -50,19 +57,15 @@ class Work:
         self._running: dict[str, Stopper] = {}
         self._cancelled: set[str] = set()
         self._ended: queue.SimpleQueue[tuple[str, Fact | BaseException]] = queue.SimpleQueue()
-        self._unrecorded: list[tuple[Fact, str | None]] = []
+        self._recorder = CampaignRecorder(campaign.id, campaign)
         self.reports: dict[str, RepositoryReported] = {}
 
     def do(self, members: list[Member]) -> None:
         self._waiting += members
-        self._unrecorded.append(
-            (
-                facts.CampaignStarted(
-                    action=self._action, repositories=len(members), user=current_user(), pid=os.getpid()
-                ),
-                None,
-            )
+        started = facts.CampaignStarted(
+            action=self._action, repositories=len(members), user=current_user(), pid=os.getpid()
         )
+        self._emit(started)
         with closing(self._shared.commons):
             try:
                 while self._waiting or self._running:
@@ -71,22 +74,26 @@ class Work:
             except BaseException:
                 self._stop()
                 raise
-        self._unrecorded.append((facts.CampaignStopped(), None))
-        self._record()
+        self._emit(facts.CampaignStopped())
+        self._commit()
         if not self._shared.dry_run:
             remove(self._store.live_folder(self._campaign.id) or "")
 
-    def _record(self) -> None:
-        batch = self._unrecorded
-        self._unrecorded = []
+    def _emit(self, fact: Fact, name: str | None = None) -> None:
         if not self._shared.dry_run:
-            record(self._store, self._campaign.id, self._campaign, batch, wall_time())
+            self._recorder.at = wall_time()
+            self._recorder.emit(fact, name)
+
+    def _commit(self) -> None:
+        if batch := self._recorder.take():
+            self._store.commit(batch)
 
     def _start_more(self) -> None:
         room = self._shared.max_parallel + min(self._shared.max_parallel, _FETCHED_AHEAD) - len(self._running)
         starting = [self._waiting.popleft() for _ in range(min(room, len(self._waiting)))]
-        self._unrecorded += [(facts.RepositoryStarted(), member.repository.name) for member in starting]
-        self._record()
+        for member in starting:
+            self._emit(facts.RepositoryStarted(), member.repository.name)
+        self._commit()
         for member in starting:
             self._running[member.repository.name] = stopper = Stopper()
             threading.Thread(target=self._work, args=(member, stopper), name="eventplan-child", daemon=True).start()
@@ -106,7 +113,7 @@ class Work:
             del self._running[name]
             if isinstance(outcome, BaseException):
                 raise outcome
-            self._unrecorded.append((outcome, name))
+            self._emit(outcome, name)
             if isinstance(outcome, RepositoryReported):
                 self.reports[name] = outcome
 

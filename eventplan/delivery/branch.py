@@ -180,7 +180,7 @@ def _steps(trees: Trees, plan: PlanState, squash: bool) -> list[Step]:
             tree = trees.write(tree, sub.changes or {})
         changes = {path: new for path, (_, new) in trees.diff(before, tree).items()}
         steps.append(Step(message, changes, [sub.name for sub in subs]))
-    # In format 1, an execute actor was no subplan.
+    # An actor may have made the result in place of the subplans.
     return steps if tree != plan.base else [Step(whole_message(plan, []), {p: new for p, (_, new) in whole.items()})]
 
 

@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from eventplan.domain import events as ev
-from eventplan.domain.chain import Envelope
+from eventplan.domain.chain import Envelope, Event
 from eventplan.domain.errors import ValidationError, did_you_mean
 from eventplan.domain.ids import TreeId
 from eventplan.domain.machines import SAME, IllegalMoveError, Lifecycle, Row
 from eventplan.domain.moves import needs_runner
+from eventplan.domain.recorder import StreamRecorder
 from eventplan.domain.state import Delivery, DeliveryState, PlanState, Stage, SubplanState
 from eventplan.domain.wording import some
 
@@ -47,6 +48,7 @@ class RepositoryState(StrEnum):
 class CampaignCreated(ev.Fact, frozen=True, kw_only=True):
     """A campaign's plan and those that it includes, as JSON text by their paths; its parameters; its assets."""
 
+    type = "campaign_created"
     name: str
     user: str
     plan_file: str
@@ -59,6 +61,7 @@ class CampaignCreated(ev.Fact, frozen=True, kw_only=True):
 class RepositoryAdded(ev.Fact, frozen=True, kw_only=True):
     """A repository is part of the campaign. Its plan will have this id, so that no crash can make two."""
 
+    type = "repository_added"
     repository: ev.Repository
     plan_id: str
 
@@ -66,12 +69,14 @@ class RepositoryAdded(ev.Fact, frozen=True, kw_only=True):
 class RepositorySkipped(ev.Fact, frozen=True, kw_only=True):
     """A repository is left out, as it is archived or empty."""
 
+    type = "repository_skipped"
     reason: str
 
 
 class CampaignStarted(ev.Fact, frozen=True, kw_only=True):
     """A process began one command, on this many `repositories`."""
 
+    type = "campaign_started"
     repositories: int
     action: Action
     user: str
@@ -81,10 +86,13 @@ class CampaignStarted(ev.Fact, frozen=True, kw_only=True):
 class RepositoryStarted(ev.Fact, frozen=True):
     """That command reached a repository."""
 
+    type = "repository_started"
+
 
 class RepositoryReported(ev.Fact, frozen=True, kw_only=True):
     """How a repository stands when its plan has this `version` and `head`. `note` says why it was passed over."""
 
+    type = "repository_reported"
     state: RepositoryState
     version: int = 0
     head: str | None = None
@@ -95,6 +103,8 @@ class RepositoryReported(ev.Fact, frozen=True, kw_only=True):
 
 class CampaignStopped(ev.Fact, frozen=True):
     """The command ended."""
+
+    type = "campaign_stopped"
 
 
 C = CampaignStage
@@ -151,8 +161,8 @@ class CampaignState:
         return list((chosen or self.members).values())
 
 
-def fold_campaign(campaign: CampaignState, event: Envelope, fact: ev.Fact) -> None:
-    campaign.stage = CAMPAIGN[campaign.stage, event.type][0][0]
+def fold_campaign(campaign: CampaignState, event: Envelope, fact: ev.Fact, strict: bool = False) -> None:
+    campaign.stage = CAMPAIGN.after(campaign.stage, campaign, None, fact, strict)
     name = event.subplan or ""
     match fact:
         case CampaignCreated():
@@ -177,6 +187,13 @@ def fold_campaign(campaign: CampaignState, event: Envelope, fact: ev.Fact) -> No
             campaign.members[name].busy = False
     campaign.version = event.version
     campaign.head = event.hash
+
+
+class CampaignRecorder(StreamRecorder[CampaignState]):
+    """An event's `subplan` is the repository that it is about."""
+
+    def _fold(self, event: Event, fact: ev.Fact) -> None:
+        fold_campaign(self.state, event, fact, strict=True)
 
 
 def last_pull_request(plan: PlanState) -> Delivery | None:

@@ -72,8 +72,7 @@ def nothing_running(plan: PlanState, *_: object) -> bool:
 
 def all_merged(plan: PlanState, *_: object) -> bool:
     """a subplan has not merged"""
-    # In format 1, an execute actor worked beside the subplans, and left them queued.
-    if plan.summary and plan.summary.tool_calls is not None:
+    if plan.summary and plan.summary.actors_calls is not None:
         return True
     out = SubplanState.DROPPED, SubplanState.WITHDRAWN
     return plan.summary is not None and all(sub.merged or sub.state in out for sub in plan.subplans.values())
@@ -81,7 +80,7 @@ def all_merged(plan: PlanState, *_: object) -> bool:
 
 def does_its_own_work(plan: PlanState, *_: object) -> bool:
     """a program of yours did its work, and only that program could do it again"""
-    by_actor = plan.summary is not None and plan.summary.tool_calls is not None
+    by_actor = plan.summary is not None and plan.summary.actors_calls is not None
     return not by_actor and not any(isinstance(sub.spec.work, Lent) for sub in plan.subplans.values())
 
 

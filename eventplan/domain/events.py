@@ -1,26 +1,33 @@
-"""The facts that events hold. A class is named after its event type, and its docstring is the reference."""
+"""The facts that events hold. A class's docstring is the reference for its `type`.
 
-import re
+A field may be added with a default. Any other change raises the class's `tag`, which is its version, and comes with a
+step in upgrades.py.
+"""
+
+from copy import deepcopy
 from enum import StrEnum
-from typing import ClassVar
+from functools import cache
+from typing import Any, ClassVar
 
-from msgspec import field
+from msgspec import NODEFAULT, field, to_builtins
+from msgspec.structs import fields
 
 from eventplan.domain.candidates import Amending, Amendment, Collision, Kept, Outcome, Resolution, Side, Standing
-from eventplan.domain.failure import Failure, FailureKind
+from eventplan.domain.failure import FailureKind
 from eventplan.domain.ids import BlobId, Changes, Record, TreeId
 from eventplan.domain.sight import Sight
 from eventplan.domain.work import ForgeKind, Invariant, Settings, Spec, Value
 
 FACTS: dict[str, type["Fact"]] = {}
+# The key that holds a version. It sorts before every field, and version 1 has none.
+VERSION = "_v"
 
 
 class Fact(Value, frozen=True, kw_only=True):
     type: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
-        if not cls.__name__.endswith("Fact"):
-            cls.type = re.sub(r"(?<!^)(?=[A-Z])", "_", cls.__name__).lower()
+        if "type" in vars(cls):
             FACTS[cls.type] = cls
 
 
@@ -125,16 +132,10 @@ class PullRequestTarget(Value, frozen=True, kw_only=True):
     replaces: str | None
 
 
-def failure_of(error: str | None, kind: FailureKind | None) -> Failure | None:
-    """Format 1 recorded no kind."""
-    if error is None:
-        return None
-    return Failure(kind, error) if kind else Failure.parse(error)
-
-
-class PlanCreated(Fact, frozen=True, kw_only=True):
+class PlanCreated(Fact, frozen=True, kw_only=True, tag_field=VERSION, tag=2):
     """The plan's settings, the tree it starts from, and who started it, in which checkout and at which commit."""
 
+    type = "plan_created"
     name: str
     settings: Settings
     base: TreeId
@@ -164,15 +165,19 @@ class PlanCreated(Fact, frozen=True, kw_only=True):
     # If a `foreach` has a glob: the plan and those that it includes, as JSON text, to be expanded again on a new base.
     sources: list[str] | None = None
     goal: Goal | None = None
+    merges_any_size: bool = False
 
 
 class StrategizeStarted(Fact, frozen=True):
     """The strategist began."""
 
+    type = "strategize_started"
+
 
 class StrategizeComplete(Fact, frozen=True, kw_only=True):
     """The decision tree and the invariant records."""
 
+    type = "strategize_complete"
     decisions: list[Decision]
     invariants: list[InvariantRecord]
 
@@ -180,16 +185,20 @@ class StrategizeComplete(Fact, frozen=True, kw_only=True):
 class StrategizeErrored(Fact, frozen=True, kw_only=True):
     """The strategist failed."""
 
+    type = "strategize_errored"
     error: str
 
 
 class ExecuteQueued(Fact, frozen=True):
     """The plan may now execute."""
 
+    type = "execute_queued"
+
 
 class ExecuteStarted(Fact, frozen=True, kw_only=True):
     """A runner began to execute the plan."""
 
+    type = "execute_started"
     user: str
     pid: int
 
@@ -197,6 +206,7 @@ class ExecuteStarted(Fact, frozen=True, kw_only=True):
 class PlanResumed(Fact, frozen=True, kw_only=True):
     """A runner took over from one that had stopped."""
 
+    type = "plan_resumed"
     user: str
     pid: int
 
@@ -204,6 +214,7 @@ class PlanResumed(Fact, frozen=True, kw_only=True):
 class SandboxChosen(Fact, frozen=True, kw_only=True):
     """The strategy for one boundary, and whether it is mounted at the boundary's own path."""
 
+    type = "sandbox_chosen"
     boundary: str
     strategy: str
     namespace: bool
@@ -213,33 +224,39 @@ class SandboxChosen(Fact, frozen=True, kw_only=True):
 class WarningRaised(Fact, frozen=True, kw_only=True):
     """Something that the user should know, and that fails nothing."""
 
+    type = "warning_raised"
     message: str
 
 
 class PlanFileEdited(Fact, frozen=True, kw_only=True):
     """The plan's file no longer says what the plan does."""
 
+    type = "plan_file_edited"
     message: str
 
 
-class MergeComplete(Fact, frozen=True, kw_only=True):
+class MergeComplete(Fact, frozen=True, kw_only=True, tag_field=VERSION, tag=2):
     """Everything that can merge has merged, into this tree."""
 
+    type = "merge_complete"
     tree: TreeId
-    tool_calls: list[Record] | None = None
     changed: list[str] | None = None
     warning: str | None = None
+    # The tool calls of an actor that made the tree in place of the subplans.
+    actors_calls: list[Record] | None = None
 
 
 class DriverRan(Fact, frozen=True, kw_only=True):
     """A merge driver other than git's own settled some paths, or failed to. Later merges use this outcome."""
 
+    type = "driver_ran"
     outcome: Outcome
 
 
 class JobStarted(Fact, frozen=True, kw_only=True):
     """A job that is no attempt is about to begin. `mark` is the same whenever it is run on the same files."""
 
+    type = "job_started"
     kind: JobKind
     subplan: str | None
     command: str
@@ -249,10 +266,13 @@ class JobStarted(Fact, frozen=True, kw_only=True):
 class JobEnded(Fact, frozen=True):
     """That job is over, or was stopped. A `job_started` with none after it tells of a crash."""
 
+    type = "job_ended"
+
 
 class CheckComplete(Fact, frozen=True, kw_only=True):
     """The verdict of one check on one tree: the merged one, or one that is about to land, and what else it `saw`."""
 
+    type = "check_complete"
     command: str
     tree: TreeId
     error: str | None
@@ -265,6 +285,7 @@ class CheckComplete(Fact, frozen=True, kw_only=True):
 class CulpritsFound(Fact, frozen=True, kw_only=True):
     """The subplans that break a check. `minimal` is false if the search could not be finished."""
 
+    type = "culprits_found"
     command: str
     culprits: list[str]
     failed_on_base: bool
@@ -275,22 +296,27 @@ class CulpritsFound(Fact, frozen=True, kw_only=True):
 class ExecuteComplete(Fact, frozen=True, kw_only=True):
     """Every subplan merged and every check passed."""
 
+    type = "execute_complete"
     changeset_id: str
 
 
 class ExecuteErrored(Fact, frozen=True, kw_only=True):
     """A subplan, a merge or a check failed."""
 
+    type = "execute_errored"
     error: str
 
 
 class ExecuteConflicted(Fact, frozen=True):
     """The plan waits for its conflicts to be resolved."""
 
+    type = "execute_conflicted"
+
 
 class ConflictResolved(Fact, frozen=True, kw_only=True):
     """The user chose how to carry on."""
 
+    type = "conflict_resolved"
     how: Resolving
     take: str | None
     user: str
@@ -299,6 +325,7 @@ class ConflictResolved(Fact, frozen=True, kw_only=True):
 class ResolverRan(Fact, frozen=True, kw_only=True):
     """An agent was given a subplan's conflicts. With an `error`, its answer was refused."""
 
+    type = "resolver_ran"
     agent: str
     subplan: str
     error: str | None
@@ -309,18 +336,25 @@ class ResolverRan(Fact, frozen=True, kw_only=True):
 class CancelRequested(Fact, frozen=True):
     """The user asked to stop the plan."""
 
+    type = "cancel_requested"
+
 
 class PlanCancelled(Fact, frozen=True):
     """The plan stopped, and nothing of it is running."""
+
+    type = "plan_cancelled"
 
 
 class PlanRetried(Fact, frozen=True):
     """The user asked to run what failed again."""
 
+    type = "plan_retried"
+
 
 class CandidateOpened(Fact, frozen=True, kw_only=True):
     """A drop, an amendment or a rebase: the result is to be merged and checked again, on this base."""
 
+    type = "candidate_opened"
     why: Reopening
     subplan: str | None
     user: str
@@ -333,6 +367,7 @@ class CandidateOpened(Fact, frozen=True, kw_only=True):
 class PlanExpanded(Fact, frozen=True, kw_only=True):
     """On the new base a `foreach` has other items. This is the plan's `order` now, and the `needs` that differ."""
 
+    type = "plan_expanded"
     added: list[str]
     removed: list[str]
     order: list[str]
@@ -353,6 +388,7 @@ class JournalFact(Fact, frozen=True, kw_only=True):
 class DeliveryChecking(Fact, frozen=True, kw_only=True):
     """What would land has no verdict yet, so the checks run on it first."""
 
+    type = "delivery_checking"
     kind: DeliveryKind
     branch: str | None
     tree: TreeId
@@ -362,18 +398,21 @@ class DeliveryChecking(Fact, frozen=True, kw_only=True):
 class DeliveryRefused(Fact, frozen=True, kw_only=True):
     """Those checks failed or were cut short, and nothing was written."""
 
+    type = "delivery_refused"
     error: str
 
 
 class GoalAbandoned(Fact, frozen=True, kw_only=True):
     """The result could not land where `run` was asked to put it, and `resume` will not try again."""
 
+    type = "goal_abandoned"
     error: str
 
 
 class ApplyStarted(JournalFact, frozen=True, kw_only=True):
     """The journal of an apply: each file before and after. With `branch`, the commit that it will name."""
 
+    type = "apply_started"
     tree: TreeId
     branch: str | None = None
     commit: str | None = None
@@ -398,12 +437,14 @@ class ApplyStarted(JournalFact, frozen=True, kw_only=True):
 class ApplyComplete(Fact, frozen=True, kw_only=True):
     """The files, the branch or the pull request at `url` hold the result."""
 
+    type = "apply_complete"
     url: str | None = None
 
 
 class PullRequestEnded(Fact, frozen=True, kw_only=True):
     """The forge shows the branch's pull request as closed or merged."""
 
+    type = "pull_request_ended"
     branch: str
     url: str
     state: PullRequestState
@@ -412,6 +453,7 @@ class PullRequestEnded(Fact, frozen=True, kw_only=True):
 class PullRequestChecking(Fact, frozen=True, kw_only=True):
     """The checks are to run on a pull request as it would be merged now, or, if it is `merged`, as it was."""
 
+    type = "pull_request_checking"
     url: str
     tree: TreeId
     commit: str
@@ -421,28 +463,34 @@ class PullRequestChecking(Fact, frozen=True, kw_only=True):
 class ApplyErrored(Fact, frozen=True, kw_only=True):
     """The apply was rolled back."""
 
+    type = "apply_errored"
     error: str
 
 
 class UndoStarted(JournalFact, frozen=True, kw_only=True):
     """The journal of an undo. `reverses` is the version of its `apply_started`."""
 
+    type = "undo_started"
     reverses: int | None = None
 
 
 class UndoComplete(Fact, frozen=True):
     """The apply is reversed."""
 
+    type = "undo_complete"
+
 
 class UndoErrored(Fact, frozen=True, kw_only=True):
     """The undo was rolled back."""
 
+    type = "undo_errored"
     error: str
 
 
 class PlanCollected(Fact, frozen=True, kw_only=True):
     """`gc` let go of this plan's trees and output."""
 
+    type = "plan_collected"
     user: str
 
 
@@ -456,6 +504,7 @@ class BrokenCheck(Value, frozen=True, kw_only=True):
 class SubplanQueued(Fact, frozen=True, kw_only=True):
     """A subplan's whole definition. `parent` is the subplan that spawned it, and a repair `mends` checks."""
 
+    type = "subplan_queued"
     needs: list[str]
     spec: Spec
     parent: str | None = None
@@ -465,10 +514,13 @@ class SubplanQueued(Fact, frozen=True, kw_only=True):
 class SubplanDeferred(Fact, frozen=True):
     """It is a repair, or its dependencies conflict, so it will start from the merged tree when its turn comes."""
 
+    type = "subplan_deferred"
+
 
 class SubplanStarted(Fact, frozen=True, kw_only=True):
     """An attempt is about to begin, from this tree."""
 
+    type = "subplan_started"
     attempt: int
     tree: TreeId
     rival: str | None = None
@@ -477,6 +529,7 @@ class SubplanStarted(Fact, frozen=True, kw_only=True):
 class AttemptRaced(Fact, frozen=True, kw_only=True):
     """A further attempt is about to begin beside those that are running."""
 
+    type = "attempt_raced"
     attempt: int
     tree: TreeId
     rival: str | None = None
@@ -485,6 +538,7 @@ class AttemptRaced(Fact, frozen=True, kw_only=True):
 class AgentReported(Fact, frozen=True, kw_only=True):
     """An agent's tool call, permission decision, usage or stop reason."""
 
+    type = "agent_reported"
     attempt: int
     kind: str
     detail: Record
@@ -501,6 +555,7 @@ class EndingFact(Fact, frozen=True, kw_only=True):
 class AttemptPassed(EndingFact, frozen=True, kw_only=True):
     """One of several racing attempts passed and was scored. The best is chosen once all have ended."""
 
+    type = "attempt_passed"
     key: str | None
     spawn: BlobId | None
     kept: Kept | None
@@ -510,6 +565,7 @@ class AttemptPassed(EndingFact, frozen=True, kw_only=True):
 class SubplanCompleted(EndingFact, frozen=True, kw_only=True):
     """An attempt succeeded: it turned `base` into `tree`. `key` identifies its definition and input."""
 
+    type = "subplan_completed"
     base: TreeId
     key: str | None = None
     spawn: BlobId | None = None
@@ -523,6 +579,7 @@ class SubplanCompleted(EndingFact, frozen=True, kw_only=True):
 class SubplanReused(EndingFact, frozen=True, kw_only=True):
     """An earlier result stands in for a run. `source` names its plan, subplan and version."""
 
+    type = "subplan_reused"
     base: TreeId
     key: str
     spawn: BlobId | None = None
@@ -532,16 +589,18 @@ class SubplanReused(EndingFact, frozen=True, kw_only=True):
     rewritten: list[str] | None = None
 
 
-class SubplanErrored(EndingFact, frozen=True, kw_only=True):
+class SubplanErrored(EndingFact, frozen=True, kw_only=True, tag_field=VERSION, tag=2):
     """An attempt failed. `tree` is what it left."""
 
+    type = "subplan_errored"
     error: str
-    kind: FailureKind | None = None
+    kind: FailureKind
 
 
-class AttemptEnded(EndingFact, frozen=True, kw_only=True):
+class AttemptEnded(EndingFact, frozen=True, kw_only=True, tag_field=VERSION, tag=2):
     """One of several racing attempts failed or was stopped, which does not decide for the subplan."""
 
+    type = "attempt_ended"
     error: str | None
     kind: FailureKind | None = None
 
@@ -549,16 +608,20 @@ class AttemptEnded(EndingFact, frozen=True, kw_only=True):
 class SubplanInterrupted(EndingFact, frozen=True, kw_only=True):
     """The running attempts were cut short, which uses up no retry."""
 
+    type = "subplan_interrupted"
     reason: InterruptReason
 
 
 class SubplanCancelRequested(Fact, frozen=True):
     """The user asked to stop this subplan."""
 
+    type = "subplan_cancel_requested"
+
 
 class SubplanCancelled(EndingFact, frozen=True, kw_only=True):
     """It will not run or merge. `blocked_by` is the dependency that failed. A `finished` one keeps its result."""
 
+    type = "subplan_cancelled"
     error: str
     blocked_by: str | None = None
     finished: bool = False
@@ -567,22 +630,27 @@ class SubplanCancelled(EndingFact, frozen=True, kw_only=True):
 class SubplanRetried(Fact, frozen=True, kw_only=True):
     """It is queued again: after a failure, a conflict, a rerun of a dependency (`stale`), `retry` or `--rerun`."""
 
+    type = "subplan_retried"
     reason: RetryReason
 
 
 class SubplanDropped(Fact, frozen=True, kw_only=True):
     """It is left out of the result: on request, or because of a subplan that it needs."""
 
+    type = "subplan_dropped"
     because_of: str | None = None
 
 
 class SubplanCarried(Fact, frozen=True):
     """Its result from an earlier candidate stands, and is yet to merge into this one."""
 
+    type = "subplan_carried"
+
 
 class AmendmentStarted(Fact, frozen=True, kw_only=True):
     """A correction was asked for. `start` holds what was typed by hand, and its command and checks are yet to run."""
 
+    type = "amendment_started"
     how: Amending
     text: str | None
     user: str
@@ -596,6 +664,7 @@ class AmendmentStarted(Fact, frozen=True, kw_only=True):
 class SubplanAmended(Fact, frozen=True, kw_only=True):
     """Its result is now the amendment's tree, counted from `base`. `reports` are an agent's."""
 
+    type = "subplan_amended"
     amendment: Amendment
     base: TreeId
     output: BlobId | None
@@ -606,6 +675,7 @@ class SubplanAmended(Fact, frozen=True, kw_only=True):
 class AmendmentFailed(Fact, frozen=True, kw_only=True):
     """An amendment's command or agent failed, and the result stays as it was."""
 
+    type = "amendment_failed"
     how: Amending
     text: str | None
     user: str
@@ -617,6 +687,7 @@ class AmendmentFailed(Fact, frozen=True, kw_only=True):
 class AmendmentCarried(Fact, frozen=True, kw_only=True):
     """It has run again, and its next amendment is merged onto the new result, which gives this tree."""
 
+    type = "amendment_carried"
     tree: TreeId
     settled: Resolution | None
 
@@ -624,10 +695,13 @@ class AmendmentCarried(Fact, frozen=True, kw_only=True):
 class SubplanWithdrawn(Fact, frozen=True):
     """The attempt that spawned it, or the result that it repaired, no longer counts, so it is no part of the plan."""
 
+    type = "subplan_withdrawn"
+
 
 class SubplanMerged(Fact, frozen=True, kw_only=True):
     """What it changed in the merged tree, and what the strategy or the resolution in `settled` discarded."""
 
+    type = "subplan_merged"
     changes: Changes
     discarded: list[Collision]
     resolution: Side | None = None
@@ -638,6 +712,7 @@ class SubplanMerged(Fact, frozen=True, kw_only=True):
 class CollisionsTaken(Fact, frozen=True, kw_only=True):
     """A side was chosen for some of the files in which it collides. It waits for the others."""
 
+    type = "collisions_taken"
     sides: dict[str, Side]
     conflicts: list[Collision]
     # For those that were settled in an editor: the files with their markers, and as the editor left them.
@@ -648,4 +723,36 @@ class CollisionsTaken(Fact, frozen=True, kw_only=True):
 class SubplanConflicted(Fact, frozen=True, kw_only=True):
     """It does not merge: the paths, the lines and the subplans involved."""
 
+    type = "subplan_conflicted"
     conflicts: list[Collision]
+
+
+@cache
+def _defaults(kind: str) -> Record:
+    optional = [one for one in fields(FACTS[kind]) if not one.required]
+    made = {one.encode_name: one.default_factory() if one.default is NODEFAULT else one.default for one in optional}
+    return {name: to_builtins(value) for name, value in made.items()}
+
+
+class Data(dict[str, Any]):
+    """An event's data as it is stored. A field that was left at its default is not listed, but can be looked up."""
+
+    __slots__ = ("kind",)
+    kind: str
+
+    def __missing__(self, key: str) -> Any:
+        if self.kind not in FACTS:
+            raise KeyError(key)
+        return deepcopy(_defaults(self.kind)[key])
+
+    def get(self, key: str, default: Any = None, /) -> Any:
+        try:
+            return self[key]
+        except KeyError:
+            return default
+
+
+def data_of(kind: str, stored: Record) -> Data:
+    data = Data(stored)
+    data.kind = kind
+    return data

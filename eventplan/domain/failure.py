@@ -33,7 +33,7 @@ class Failure(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Failure":
-        """From where only text comes: an executor's `error`, the supervisor, a format 1 log."""
+        """From where only text comes: an executor's `error`, or the supervisor."""
         return cls(_BY_NAME.get(text.partition(":")[0], FailureKind.OTHER), text)
 
     @classmethod

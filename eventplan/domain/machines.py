@@ -4,16 +4,17 @@ The tables feed `transitions` and the diagrams in the docs. An event type is its
 without an event. SAME marks an event that is legal in the listed states and leaves the state as it is.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Generic, NamedTuple, TypeVar, cast
 
-from transitions import Machine
+import transitions
 
 from eventplan.domain import conditions as c
 from eventplan.domain import events as ev
 from eventplan.domain.conditions import Condition
-from eventplan.domain.state import AttemptState, DeliveryState, PlanState, Stage, Subplan, SubplanState
+from eventplan.domain.state import AttemptState, DeliveryState, Stage, Subplan, SubplanState
 
 State = TypeVar("State", bound=StrEnum)
 SAME = None
@@ -130,7 +131,7 @@ ATTEMPT_TABLE: list[Row[AttemptState]] = [
     Row(ev.AttemptEnded, [A.PROCESSING], A.CANCELLED),
     Row(ev.SubplanCancelled, [A.PROCESSING], A.CANCELLED),
     Row(ev.SubplanInterrupted, [A.PROCESSING], A.INTERRUPTED),
-    # In format 1, a race that had crashed too often was put down to its last attempt, even one that had ended.
+    # A race that crashed too often may be put down to an attempt that had ended.
     Row(ev.SubplanErrored, [A.ERRORED, A.CANCELLED], A.ERRORED),
 ]
 
@@ -152,44 +153,72 @@ class IllegalMoveError(Exception):
     """An event that its machine does not allow."""
 
 
-class Lifecycle(dict[tuple[State, str], list[tuple[State, list[Condition]]]]):
-    """One shared machine. `lifecycle[state, event type]` lists where that leads, and on what conditions.
+class _Plain(transitions.State):
+    """A state without callbacks, which also keeps each move out of the user's own logging."""
 
-    The machine holds no model and has no callbacks, so its answer for a pair never changes and is kept.
-    """
+    def enter(self, event_data: transitions.EventData) -> None:
+        pass
+
+    def exit(self, event_data: transitions.EventData) -> None:
+        pass
+
+
+@dataclass(slots=True)
+class _Cursor:
+    """The model that a machine moves. One lasts for one event, so 100,000 subplans can share a machine."""
+
+    state: str
+
+
+class Lifecycle(dict[tuple[State, str], list[State]]):
+    """One `transitions` machine. `lifecycle[state, event type]` lists where that may lead, without firing it."""
 
     def __init__(self, states: type[State], table: list[Row[State]]) -> None:
-        self._states = states
+        self._states = {state.value: state for state in states}
         self.types = frozenset(row.fact.type for row in table)
-        self.machine = Machine(
-            model=None, states=[state.value for state in states], initial="new", auto_transitions=False
+        self.machine = transitions.Machine(
+            model=None,
+            states=[_Plain(name) for name in self._states],
+            initial=next(iter(self._states)),
+            auto_transitions=False,
         )
         for fact, sources, target, conditions in table:
             for source in sources:
-                self.machine.add_transition(fact.type, source.value, (target or source).value, list(conditions))
+                self.machine.add_transition(fact.type, source.value, target and target.value, list(conditions))
 
-    def __missing__(self, key: tuple[State, str]) -> list[tuple[State, list[Condition]]]:
+    def _moves(self, state: State, event: str) -> list[transitions.Transition]:
+        return self.machine.get_transitions(event, state.value) if event in self.types else []
+
+    def __missing__(self, key: tuple[State, str]) -> list[State]:
         state, event = key
-        moves = self.machine.get_transitions(event, state.value) if event in self.types else []
-        if not moves:
+        if not (moves := self._moves(state, event)):
             raise IllegalMoveError(f"{event} is not allowed in the state {state}")
-        self[key] = [
-            (self._states(str(move.dest)), [cast(Condition, one.func) for one in move.conditions]) for move in moves
-        ]
+        self[key] = [self._states[str(move.dest or state)] for move in moves]
         return self[key]
 
-    def after(self, state: State, plan: PlanState, sub: Subplan | None, fact: ev.Fact, strict: bool) -> State:
-        """The state that a fact leads to. Without `strict`, conditions only choose among several."""
-        moves = self[state, fact.type]
-        if not strict and len(moves) == 1:
-            return moves[0][0]
-        for target, conditions in moves:
-            for condition in conditions:
-                if not condition(plan, sub, fact):
-                    break
-            else:
-                return target
-        raise IllegalMoveError(f"{fact.type} is not allowed, as {condition.__doc__}")
+    def fire(self, state: State, owner: object, sub: Subplan | None, fact: ev.Fact) -> State:
+        """The state that a fact leads to. The machine hands its conditions the plan or campaign that owns it."""
+        self[state, fact.type]  # refuses an event that has no move from here
+        cursor = _Cursor(state.value)
+        if not self.machine.events[fact.type].trigger(cursor, owner, sub, fact):
+            why = self.unmet(state, fact.type, owner, sub, fact)
+            raise IllegalMoveError(f"{fact.type} is not allowed, as {why}")
+        return self._states[cursor.state]
+
+    def after(self, state: State, owner: object, sub: Subplan | None, fact: ev.Fact, strict: bool) -> State:
+        """Without `strict`, the machine is fired only to choose among several moves."""
+        targets = self[state, fact.type]
+        if strict or len(targets) > 1:
+            return self.fire(state, owner, sub, fact)
+        return targets[0]
+
+    def unmet(self, state: State, event: str, *arguments: object) -> str | None:
+        """What stands against the last of an event's moves, in the words of its condition."""
+        for condition in self._moves(state, event)[-1].conditions:
+            rule = cast(Callable[..., bool], condition.func)
+            if not rule(*arguments):
+                return rule.__doc__
+        return None
 
     def allows(self, state: State, kind: type[ev.Fact]) -> bool:
         return kind.type in self.types and state.value in self.machine.events[kind.type].transitions

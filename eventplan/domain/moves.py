@@ -38,8 +38,7 @@ def objection(plan: PlanState, kind: type[ev.Fact], fact: ev.Fact | None = None)
             if plan.collected
             else f"it is {plan.stage.state} in the {plan.stage.phase} phase"
         )
-    _, conditions = PLAN[plan.stage, kind.type][0]
-    return next((condition.__doc__ for condition in conditions if not condition(plan, None, fact)), None)
+    return PLAN.unmet(plan.stage, kind.type, plan, None, fact)
 
 
 def require(plan: PlanState, kind: type[ev.Fact], doing: str, fact: ev.Fact | None = None) -> None:

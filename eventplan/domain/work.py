@@ -12,8 +12,8 @@ MAX_SUBPLANS = 100_000
 REPAIR = "repair"
 
 
-class Value(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, gc=False):
-    """What an event is made of."""
+class Value(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    """What an event is made of. Defaults are not written, so a field that a plan does not use changes nothing."""
 
 
 class Mode(StrEnum):
@@ -101,7 +101,7 @@ class Repair(Value, frozen=True, kw_only=True):
 
 
 class Settings(Value, frozen=True, kw_only=True):
-    """All of a plan but its name and subplans, with every default written out."""
+    """All of a plan but its name and subplans."""
 
     mode: Mode
     max_parallel: int
@@ -186,7 +186,7 @@ class Lent(StrEnum):
 Work = RunCommand | CallFunction | PromptAgent | OnlyChecks | Rivals | Lent
 
 
-class Spec(Value, frozen=True, kw_only=True, omit_defaults=True):
+class Spec(Value, frozen=True, kw_only=True):
     """One subplan, with what it inherits from the plans around it. `work` reads the first seven fields."""
 
     run: str | list[str] | None = None

@@ -9,10 +9,10 @@ from eventplan.domain import events as ev
 from eventplan.domain.candidates import Kept
 from eventplan.domain.chain import Event, encode
 from eventplan.domain.commands import Ended
-from eventplan.domain.fold import UnknownFactError, fact_of
 from eventplan.domain.ids import AttemptKey, Changes, Record, TreeId
 from eventplan.domain.patterns import matcher
 from eventplan.domain.state import PlanState, is_within
+from eventplan.domain.upgrades import UnknownFactError, fact_of
 from eventplan.domain.work import Spec
 from eventplan.engine.spawning import read_spawn
 from eventplan.store.store import Store

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from eventplan.domain.chain import Event
 from eventplan.domain.errors import StoreError, ValidationError
-from eventplan.domain.fold import fact_of
 from eventplan.domain.ids import EMPTY, Record, TreeId, objects_in
 from eventplan.domain.machines import IllegalMoveError
+from eventplan.domain.upgrades import fact_of
 from eventplan.store.campaigns import load_campaign
 from eventplan.store.database import FORMAT_VERSION
 from eventplan.store.log import Log, Row, to_event

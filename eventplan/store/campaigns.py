@@ -1,15 +1,9 @@
 """Campaigns' streams, which lie in the log beside the plans'."""
 
-from collections.abc import Iterable
-
-from msgspec import to_builtins
-
 from eventplan.domain.campaigns import CampaignState, fold_campaign
-from eventplan.domain.chain import Event, encode, link
 from eventplan.domain.errors import PlanError, ValidationError
-from eventplan.domain.events import Fact
-from eventplan.domain.fold import UnknownFactError
 from eventplan.domain.machines import IllegalMoveError
+from eventplan.domain.upgrades import UnknownFactError
 from eventplan.store.log import fact_in
 from eventplan.store.store import BrokenHistoryError, NewerHistoryError, Store
 
@@ -39,17 +33,3 @@ def load_campaign(store: Store, campaign_id: str) -> CampaignState:
         except (IllegalMoveError, LookupError) as error:
             raise BrokenHistoryError(event, error) from None
     return campaign
-
-
-def record(
-    store: Store, campaign_id: str, campaign: CampaignState, facts: Iterable[tuple[Fact, str | None]], at: str
-) -> None:
-    """Commit facts, each with the repository that it is about."""
-    batch = []
-    for fact, name in facts:
-        version = campaign.version
-        event = Event(0, campaign_id, version + 1, fact.type, name, at, version or None, to_builtins(fact), "")
-        event.hash = link(campaign.head, event, text := encode(event.data))
-        fold_campaign(campaign, event, fact)
-        batch.append((event, text))
-    store.commit(batch)

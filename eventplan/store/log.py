@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import cache
 from pathlib import Path
@@ -15,8 +15,8 @@ from blinker import Signal
 
 from eventplan.domain.chain import Event, StoredEvent
 from eventplan.domain.errors import StoreError
-from eventplan.domain.events import FACTS, Fact
-from eventplan.domain.fold import fact_of
+from eventplan.domain.events import Fact, data_of
+from eventplan.domain.upgrades import fact_of, quick_fact
 from eventplan.store import projections
 from eventplan.store.database import connect, store_error, transaction
 
@@ -30,7 +30,9 @@ _decode = msgspec.json.Decoder().decode
 
 @cache
 def _insert_sql(rows: int) -> str:
-    return "INSERT INTO events VALUES " + ", ".join(["(NULL, ?, ?, ?, ?, ?, ?, ?, ?)"] * rows)
+    row = "(NULL, ?, ?, ?, ?, ?, ?, ?, ?)"
+    values = ", ".join([row] * rows)
+    return f"INSERT INTO events VALUES {values}"
 
 
 def to_event(row: Row) -> Event:
@@ -38,6 +40,8 @@ def to_event(row: Row) -> Event:
     try:
         # A file's name that is not UTF-8 is written with lone surrogates, which only the slower reader takes.
         data = json.loads(text) if "\\ud" in text else _decode(text)
+        if isinstance(data, dict):
+            data = data_of(kind, data)
         return Event(position, plan_id, version, kind, subplan, at, cause, data, digest)
     except (msgspec.DecodeError, ValueError, TypeError):
         damaged = StoreError(f"event {version} of plan {plan_id} is damaged", "run `eventplan verify`.")
@@ -48,17 +52,8 @@ def decoded(stored: StoredEvent) -> Event:
     return to_event(msgspec.structs.astuple(stored))
 
 
-@cache
-def _fact_reader(kind: str) -> Callable[[str], Fact]:
-    return msgspec.json.Decoder(FACTS[kind]).decode
-
-
 def fact_in(stored: StoredEvent) -> Fact:
-    try:
-        return _fact_reader(stored.type)(stored.text)
-    except (msgspec.DecodeError, KeyError, ValueError, TypeError):
-        # The long way takes lone surrogates, and says what is wrong with anything else.
-        return fact_of(decoded(stored))
+    return quick_fact(stored.type, stored.text) or fact_of(decoded(stored))
 
 
 class Log:

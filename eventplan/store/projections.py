@@ -85,7 +85,7 @@ class Plans(BuiltIn):
             db.execute("INSERT OR REPLACE INTO plans VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0)", (*row, *origin))
             return
         found = db.execute("SELECT state FROM plans WHERE id = ?", (event.plan_id,)).fetchone()
-        stage, _ = PLAN[_STAGES.get(found[0] if found else "", Stage.NEW), event.type][0]
+        stage = PLAN[_STAGES.get(found[0] if found else "", Stage.NEW), event.type][0]
         delivering = event.type in _OPENS_A_DELIVERY if event.type in DELIVERY.types else None
         sql = "UPDATE plans SET state = ?, version = ?, delivering = coalesce(?, delivering) WHERE id = ?"
         db.execute(sql, (str(stage), event.version, delivering, event.plan_id))

@@ -15,11 +15,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from eventplan.domain.chain import Envelope, Event, StoredEvent, link
 from eventplan.domain.errors import PlanError, StoreError, ValidationError
 from eventplan.domain.events import Fact
-from eventplan.domain.fold import UnknownFactError, fact_of, fold
+from eventplan.domain.fold import fold
 from eventplan.domain.ids import AttemptKey, JobKey, TreeId, objects_in
 from eventplan.domain.machines import IllegalMoveError
 from eventplan.domain.recorder import Batch
 from eventplan.domain.state import PlanState
+from eventplan.domain.upgrades import UnknownFactError, fact_of
 from eventplan.store.checkouts import Checkout
 from eventplan.store.locks import Lock, is_held
 from eventplan.store.log import Log, fact_in, to_event

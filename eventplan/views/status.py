@@ -222,8 +222,8 @@ def tool_calls(sub: Subplan, title: str | None = None) -> list[Record]:
 
 
 def plans_own_tool_calls(plan: PlanState) -> list[Record]:
-    """In format 1, an execute actor's."""
-    return list(plan.summary.tool_calls or ()) if plan.summary else []
+    """Those of an actor that worked in place of the subplans."""
+    return list(plan.summary.actors_calls or ()) if plan.summary else []
 
 
 def _attempt(one: domain.Attempt) -> Attempt:

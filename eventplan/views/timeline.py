@@ -5,8 +5,8 @@ from pathlib import Path
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Collision, display_path
 from eventplan.domain.chain import Event
-from eventplan.domain.fold import fact_of
 from eventplan.domain.state import PlanState
+from eventplan.domain.upgrades import fact_of
 from eventplan.domain.wording import count, some
 from eventplan.store.log import decoded
 from eventplan.store.store import Store

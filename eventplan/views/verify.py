@@ -156,20 +156,21 @@ def _check_merge(store: Store, merger: Merger, plan: PlanState, name: str, fact:
     """Do again, from the state just before an event, the merge that it records."""
     if _gives_the_same(merger, plan, name, fact):
         return
-    if plan.created.checkout or not _gives_the_same(
-        Merger(store.trees, plan.settings.merge, limited=False), plan, name, fact
-    ):
-        raise StoreError("doing its merge again gives another result")
+    if plan.created.merges_any_size:
+        unlimited = Merger(store.trees, plan.settings.merge, limited=False)
+        if _gives_the_same(unlimited, plan, name, fact):
+            return
+    raise StoreError("doing its merge again gives another result")
 
 
 def _gives_the_same(merger: Merger, plan: PlanState, name: str, fact: ev.Fact) -> bool:
     match fact:
-        case ev.MergeComplete(tool_calls=None):
+        case ev.MergeComplete(actors_calls=None):
             return fact.tree == merger.evaluate(plan.merged_so_far).tree
         case ev.SubplanStarted(tree=tree) | ev.SubplanReused(base=tree):
             return tree == merger.clean_tree(starting_candidate(plan, plan.subplans[name]))
         case ev.SubplanMerged(resolution=Side.EDIT, settled=None):
-            return True  # format 1 kept no resolution to do it again with
+            return True  # no resolution was kept to do it again with
         case ev.AmendmentCarried() | ev.SubplanConflicted() if (sub := plan.subplans[name]).lacks:
             assert sub.revision is not None
             settled = fact.settled if isinstance(fact, ev.AmendmentCarried) else None

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Amendment, Side, split_path
 from eventplan.domain.errors import PlanError, ValidationError
-from eventplan.domain.fold import fact_of
 from eventplan.domain.ids import Changes, Record
 from eventplan.domain.state import PlanState, Subplan
+from eventplan.domain.upgrades import fact_of
 from eventplan.domain.work import describe_work
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.store.store import NewerHistoryError, Store

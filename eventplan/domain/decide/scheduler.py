@@ -282,7 +282,7 @@ class _Scheduler:
         return ended.failure is None
 
     def _complete(self, sub: Subplan, ended: Ended, attempt: int | None) -> None:
-        if sub.revision:  # format 1 kept what an earlier attempt had spawned
+        if sub.revision:  # what an earlier result spawned may still be in the plan
             self._record(withdraw_spawned(self._plan, sub))
         base = ended.base or sub.start_tree
         key = ended.reuse_key

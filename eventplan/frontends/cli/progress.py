@@ -8,9 +8,10 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from eventplan.domain.chain import Event
-from eventplan.domain.fold import fact_of, fold
+from eventplan.domain.fold import fold
 from eventplan.domain.ids import AttemptKey
 from eventplan.domain.state import PlanState, Subplan
+from eventplan.domain.upgrades import fact_of
 from eventplan.frontends.cli.app import as_typed
 from eventplan.frontends.cli.render import seconds_of
 from eventplan.frontends.cli.terminal import LOOKS, one_line, say

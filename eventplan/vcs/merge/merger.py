@@ -43,7 +43,7 @@ class Merger:
         at_once: bool = False,
         limited: bool = True,
     ) -> None:
-        """`limited` is false only to redo a merge from a format 1 log, where files of any size merged by lines."""
+        """`limited` is false only to redo the merge of a plan in which files of any size merged by lines."""
         self._trees = trees
         self._strategy = strategy
         self._at_once = at_once

@@ -1,0 +1,124 @@
+"""What the plan's own events do to it."""
+
+from itertools import pairwise
+
+from eventplan.domain import events as ev
+from eventplan.domain.candidates import Origin, Pending
+from eventplan.domain.chain import Envelope
+from eventplan.domain.state import (
+    SUCCEEDED,
+    PlanState,
+    SubplanState,
+    Verdict,
+)
+
+
+def fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
+    match fact:
+        case ev.PlanCreated():
+            plan.id = event.plan_id
+            plan.creation = fact
+            plan.created_at = event.at
+            plan.user = fact.user
+            plan.origin = Origin(fact.base, fact.commit, fact.committed)
+            plan.tree = fact.base
+            plan.resolutions = {resolution.key: resolution for resolution in fact.resolutions}
+            plan.ref = fact.ref
+            plan.amendments = dict(fact.amendments)
+            plan.goal = fact.goal
+        case ev.CandidateOpened():
+            _open_candidate(plan, event, fact)
+        case ev.JobStarted():
+            plan.job = fact
+        case ev.JobEnded() if plan.job:
+            plan.job_crashes.pop(plan.job.mark, None)
+            plan.job = None
+        case ev.PlanExpanded():
+            _expand(plan, fact)
+        case ev.StrategizeComplete():
+            plan.decisions = fact.decisions
+            plan.invariants = fact.invariants
+        case ev.ExecuteStarted() | ev.PlanResumed():
+            plan.user = fact.user
+            plan.pid = fact.pid
+        case ev.SandboxChosen():
+            plan.sandboxes[fact.boundary] = fact
+        case ev.WarningRaised():
+            plan.warnings.append(fact.message)
+        case ev.PlanFileEdited():
+            plan.file_edited = True
+            plan.warnings.append(fact.message)
+        case ev.MergeComplete():
+            plan.tree = fact.tree
+            plan.pending = Pending()
+            plan.summary = fact
+        case ev.DriverRan():
+            plan.outcomes = plan.outcomes | {fact.outcome.key: fact.outcome}
+            if plan.has_passed:
+                plan.driven_to_land.append(fact.outcome.key)
+        case ev.ResolverRan():
+            plan.resolvers.append(fact)
+        case ev.CheckComplete():
+            plan.verdicts.setdefault(fact.tree, {})[fact.command] = Verdict(fact, event.version)
+        case ev.CulpritsFound():
+            plan.checks[fact.command].culprits = fact
+        case ev.ExecuteComplete():
+            plan.changeset_id = fact.changeset_id
+        case ev.StrategizeErrored() | ev.ExecuteErrored():
+            plan.error = fact.error
+        case ev.CancelRequested():
+            plan.cancelling = True
+        case ev.PlanRetried() | ev.ConflictResolved():
+            plan.job_crashes.clear()
+            plan.error = None
+            plan.cancelling = False
+            plan.verdicts.pop(plan.tree, None)
+            plan.retried_at = event.version if isinstance(fact, ev.PlanRetried) else plan.retried_at
+        case ev.PullRequestChecking():
+            plan.merging = fact
+        case ev.PlanCollected():
+            plan.collected = True
+
+
+def _open_candidate(plan: PlanState, event: Envelope, fact: ev.CandidateOpened) -> None:
+    for earlier, sub in pairwise(plan.in_merge_order()):
+        sub.lap = max(sub.lap, earlier.lap + (sub.rank < earlier.rank))
+    for sub in plan.subplans.values():
+        if sub.shelved or sub.state in (*SUCCEEDED, SubplanState.CONFLICTED):
+            sub.carried = True
+            sub.on_top = False
+            sub.merged = 0
+            sub.changes = None
+    if fact.base != plan.base:
+        plan.rebased_at = event.version
+    # A check that failed is tried again, as under `retry`. One that passed on the very same tree need not be.
+    plan.verdicts[plan.tree] = {command: verdict for command, verdict in plan.checks.items() if verdict.passed}
+    if plan.keeps:  # the same tree may now come with other kept files
+        plan.verdicts.clear()
+    plan.origin = Origin(fact.base, fact.commit, fact.committed)
+    plan.ref = fact.ref
+    plan.driven_to_land = []
+    plan.tree = fact.base
+    plan.pending = Pending()
+    plan.summary = None
+    plan.discarded = []
+    plan.error = None
+    plan.changeset_id = None
+    plan.cancelling = False
+    plan.retried_at = event.version
+
+
+def _expand(plan: PlanState, fact: ev.PlanExpanded) -> None:
+    # Below every version, so that repairs stay last.
+    places = {plan.subplans[name].rank[0]: number - len(fact.order) for number, name in enumerate(fact.order)}
+    present = plan.in_plan_order()
+    for sub in present:
+        sub.rank = (places.get(sub.rank[0], sub.rank[0]), *sub.rank[1:])
+    spawned = [sub for sub in present if sub.parent]
+    for name, needs in fact.needs.items():
+        roots = {plan.subplans[need].rank[0] for need in needs}
+        for need in (sub := plan.subplans[name]).needs:
+            plan.subplans[need].dependents.remove(name)
+        sub.needs = [*needs, *(other.name for other in spawned if other.rank[0] in roots)]
+        for need in sub.needs:
+            plan.subplans[need].dependents.append(name)

@@ -1,0 +1,264 @@
+"""What each event of a subplan does to it."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from eventplan.domain import events as ev
+from eventplan.domain.candidates import Amending, Amendment, Pending, Revision, Side
+from eventplan.domain.chain import Envelope
+from eventplan.domain.ids import TreeId
+from eventplan.domain.state import (
+    PlanState,
+    Subplan,
+)
+from eventplan.domain.work import Mode
+
+_F = TypeVar("_F", bound=ev.Fact)
+_Fold = Callable[[PlanState, Subplan, Envelope, _F], None]
+SUBPLAN_FOLDS: dict[str, _Fold[Any]] = {}
+
+
+def _folds(*kinds: type[_F]) -> Callable[[_Fold[_F]], _Fold[_F]]:
+    def register(function: _Fold[_F]) -> _Fold[_F]:
+        SUBPLAN_FOLDS.update(dict.fromkeys((kind.type for kind in kinds), function))
+        return function
+
+    return register
+
+
+@_folds(ev.SubplanQueued)
+def _queued(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanQueued) -> None:
+    subplans = plan.subplans
+    sub.rank = (event.version,)
+    sub.needs = list(fact.needs)
+    sub.spec = fact.spec
+    sub.parent = fact.parent
+    sub.mends = fact.mends
+    if fact.spec.secrets:
+        plan.secret_names |= frozenset(fact.spec.secrets)
+    if fact.parent is not None:
+        parent = subplans[fact.parent]
+        # Ranked inside its parent, so the plan's order does not depend on who spawned first.
+        sub.rank = (*parent.rank, event.version)
+        # To need a subplan is to need all that it spawns.
+        sub.dependents = [other for other in parent.dependents if subplans[other].parent != sub.parent]
+        for other in sub.dependents:
+            subplans[other].needs.append(sub.name)
+    for need in sub.needs:
+        subplans[need].dependents.append(sub.name)
+    subplans[sub.name] = sub
+
+
+@_folds(ev.SubplanWithdrawn)
+def _withdrawn(plan: PlanState, sub: Subplan, event: Envelope, _: ev.SubplanWithdrawn) -> None:
+    for need in sub.needs:
+        plan.subplans[need].dependents.remove(sub.name)
+    for other in sub.dependents:
+        plan.subplans[other].needs.remove(sub.name)
+    # Its attempts stay, so that their numbers are not used again if it is spawned again.
+    plan.subplans[sub.name] = Subplan(sub.name, sub.rank, [], sub.spec, None, [], sub.attempts, sub.state, sub.version)
+
+
+def _start_from(plan: PlanState, sub: Subplan, tree: TreeId) -> None:
+    sub.start_tree = tree
+    sub.saw_merged = sub.on_top or plan.settings.mode is Mode.SEQUENTIAL
+    if sub.saw_merged:
+        plan.tree = tree
+        plan.pending = Pending()
+    if plan.amendments:
+        sub.lacks = tuple(plan.amendments.get(sub.name, ()))
+
+
+@_folds(ev.SubplanStarted)
+def _started(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanStarted) -> None:
+    _start_from(plan, sub, fact.tree)
+    if sub.passed or sub.entered:
+        sub.passed = sub.passed_on(fact.tree)
+        sub.entered = tuple(sub.attempt(one.attempt).rival for one in sub.passed)
+    sub.raced = len(sub.passed)
+
+
+@_folds(ev.AttemptPassed)
+def _passed(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.AttemptPassed) -> None:
+    sub.passed = (*sub.passed, fact)
+
+
+@_folds(ev.SubplanCompleted)
+def _completed(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanCompleted) -> None:
+    sub.winner = fact.rival
+    sub.passed = ()
+    sub.revision = Revision(fact.base, fact.tree or fact.base)
+    sub.made_by = fact.attempt
+    sub.ended = event.version
+    sub.tool_calls = fact.tool_calls
+    sub.kept = fact.kept
+    plan.keeps = plan.keeps or bool(fact.kept)
+
+
+@_folds(ev.SubplanReused)
+def _reused(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanReused) -> None:
+    _start_from(plan, sub, fact.base)
+    sub.revision = Revision(fact.base, fact.tree or fact.base)
+    sub.made_by = None
+    sub.ended = event.version
+    sub.winner = fact.rival
+    sub.passed = ()
+    sub.reused = fact
+    sub.kept = fact.kept
+    plan.keeps = plan.keeps or bool(fact.kept)
+
+
+@_folds(ev.SubplanErrored)
+def _errored(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanErrored) -> None:
+    sub.error = fact.error
+    sub.ended = event.version
+    sub.carried = False
+    sub.failures += 1
+
+
+@_folds(ev.SubplanInterrupted)
+def _interrupted(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanInterrupted) -> None:
+    if fact.reason in (ev.InterruptReason.CRASH, ev.InterruptReason.LOST):
+        sub.crashes += 1
+
+
+@_folds(ev.SubplanCancelled)
+def _cancelled(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanCancelled) -> None:
+    sub.error = fact.error
+    sub.blocked_by = fact.blocked_by
+    sub.conflicts = None
+    sub.shelved = fact.finished
+    if not (sub.carried or sub.shelved):
+        sub.ended = event.version
+
+
+@_folds(ev.SubplanRetried)
+def _retried(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanRetried) -> None:
+    sub.error = sub.blocked_by = sub.conflicts = sub.reused = sub.made_by = None
+    sub.ended = 0
+    sub.cancelling = False
+    sub.carried = False
+    sub.winner = None
+    sub.shelved = False
+    sub.passed = sub.passed if fact.reason is ev.RetryReason.USER else ()
+    sub.lap = 0 if fact.reason is ev.RetryReason.RERUN else sub.lap
+    plan.left_out.discard(sub.name)
+    if fact.reason is not ev.RetryReason.FAILURE:
+        sub.failures = sub.crashes = 0
+        sub.on_top = fact.reason is ev.RetryReason.CONFLICT or (fact.reason is ev.RetryReason.USER and sub.on_top)
+
+
+@_folds(ev.SubplanMerged)
+def _merged(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanMerged) -> None:
+    sub.draft = None
+    sub.lost_resolution = bool(sub.resolution or sub.lost_resolution) and not fact.settled
+    sub.merged = event.version
+    sub.conflicts = None
+    sub.resolution = fact.settled
+    sub.driven = fact.driven
+    if fact.changes:
+        sub.changes = fact.changes
+        plan.summary = None
+        plan.pending.add(fact.changes)
+    if fact.settled:
+        plan.resolutions = plan.resolutions | {fact.settled.key: fact.settled}
+    plan.discarded += fact.discarded
+
+
+@_folds(ev.SubplanConflicted)
+def _conflicted(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanConflicted) -> None:
+    sub.conflicts = fact.conflicts
+    sub.taken = None
+
+
+@_folds(ev.CollisionsTaken)
+def _collisions_taken(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.CollisionsTaken) -> None:
+    if fact.marked and fact.edited:
+        sub.draft = Revision(fact.marked, fact.edited)
+    taken = {path: side for path, side in fact.sides.items() if side is not Side.EDIT}
+    sub.chosen += tuple((one, taken[one.path]) for one in sub.conflicts or () if one.path in taken)
+    sub.conflicts = fact.conflicts
+    sub.taken = fact.sides
+
+
+@_folds(ev.SubplanDropped)
+def _dropped(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanDropped) -> None:
+    sub.error = sub.blocked_by = sub.conflicts = None
+    if fact.because_of is None:
+        plan.left_out.add(sub.name)
+
+
+@_folds(ev.SubplanCarried)
+def _carried(plan: PlanState, sub: Subplan, event: Envelope, _: ev.SubplanCarried) -> None:
+    sub.shelved = False
+    sub.error = sub.blocked_by = sub.conflicts = None
+    plan.left_out.discard(sub.name)
+
+
+def _set_aside(sub: Subplan, amendment: Amendment) -> None:
+    """Keep a rival's corrected result when another is taken."""
+    if amendment.how is not Amending.TAKE:
+        sub.corrected = True
+        return
+    aside = dict(sub.set_aside or {})
+    if sub.corrected and sub.revision and sub.last_rival:
+        aside[sub.last_rival] = sub.revision
+    sub.corrected = aside.pop(amendment.text or "", None) is not None
+    sub.set_aside = aside
+
+
+@_folds(ev.AmendmentStarted)
+def _amendment_started(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.AmendmentStarted) -> None:
+    plan.amending = sub.name, fact
+
+
+@_folds(ev.SubplanAmended)
+def _amended(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanAmended) -> None:
+    plan.amending = None
+    _set_aside(sub, fact.amendment)
+    sub.shelved = False
+    plan.amendments[sub.name] = [*plan.amendments.get(sub.name, ()), fact.amendment]
+    sub.revision = Revision(fact.base, fact.amendment.tree)
+    sub.start_tree = fact.base
+    sub.kept = fact.kept
+    plan.keeps = plan.keeps or bool(fact.kept)
+    sub.winner = fact.amendment.text if fact.amendment.how is Amending.TAKE else sub.winner
+    sub.amends = (*sub.amends, fact)
+    sub.amended_after = len(sub.attempts)
+    sub.error = None
+    sub.blocked_by = None
+    sub.carried = True
+    sub.on_top = False
+    sub.cancelling = False
+
+
+@_folds(ev.AmendmentFailed)
+def _amendment_failed(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.AmendmentFailed) -> None:
+    plan.amending = None
+    sub.amends = (*sub.amends, fact)
+
+
+@_folds(ev.AmendmentCarried)
+def _amendment_carried(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.AmendmentCarried) -> None:
+    assert sub.revision is not None
+    sub.revision = Revision(sub.revision.base, fact.tree)
+    sub.lacks = sub.lacks[1:]
+    sub.conflicts = None
+    if fact.settled:
+        plan.resolutions = plan.resolutions | {fact.settled.key: fact.settled}
+
+
+@_folds(ev.SubplanDeferred)
+def _deferred(plan: PlanState, sub: Subplan, event: Envelope, _: ev.SubplanDeferred) -> None:
+    sub.on_top = True
+
+
+@_folds(ev.SubplanCancelRequested)
+def _cancel_requested(plan: PlanState, sub: Subplan, event: Envelope, _: ev.SubplanCancelRequested) -> None:
+    sub.cancelling = True
+
+
+@_folds(ev.AgentReported)
+def _reported(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.AgentReported) -> None:
+    sub.reports = sub.reports or []
+    sub.reports.append(fact)
