@@ -17,6 +17,7 @@ from .sandbox.resources import Resource as Resource
 from .sandbox.resources import compute_sandbox_domains as compute_sandbox_domains
 from .sandbox.resources import is_sandbox_boundary as is_sandbox_boundary
 from .sandbox.resources import sandbox_boundary as sandbox_boundary
+from .services.functions import SubplanOutput as SubplanOutput
 from .services.phases import ExecuteResult as ExecuteResult
 from .services.phases import PlanExecutor as PlanExecutor
 from .services.phases import PlanLifecycleService as PlanLifecycleService
@@ -30,4 +31,3 @@ from .views.campaigns import CampaignStatus as CampaignStatus
 from .views.changeset import ChangeSet as ChangeSet
 from .views.status import PlanStatus as PlanStatus
 from .views.status import SubplanStatus as SubplanStatus
-from .workers.functions import SubplanOutput as SubplanOutput

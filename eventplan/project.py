@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from eventplan.domain.commands import Request
     from eventplan.engine.collect import Collection
     from eventplan.engine.doctor import Finding
-    from eventplan.engine.interactive import Reproduction
+    from eventplan.engine.reproducing import Reproduction
     from eventplan.plan.schema import Plan
     from eventplan.sandbox.boundaries import Boundaries
     from eventplan.store.projections import Projection
@@ -500,7 +500,7 @@ class Project:
 
     def rerun(self, plan_id: str | None = None, *, at: int | None = None) -> builtins.list[Reproduction]:
         """Run the recorded commands again on their recorded inputs, and say whether each result is the same."""
-        from eventplan.engine.interactive import reproduce
+        from eventplan.engine.reproducing import reproduce
 
         store, plan = self._plans.with_files(plan_id, at, writing=True)
         return reproduce(store, self._boundaries(store, plan), plan)

@@ -14,7 +14,7 @@ from eventplan.domain.decide.run import Run
 from eventplan.domain.errors import MergeConflictError
 from eventplan.domain.failure import Failure
 from eventplan.domain.fold import fold
-from eventplan.domain.ids import EMPTY
+from eventplan.domain.ids import EMPTY, JobKind
 from eventplan.domain.state import PlanState
 from eventplan.domain.upgrades import fact_of
 from eventplan.domain.work import Definition, Spec
@@ -103,27 +103,26 @@ class World:
             return self.crash()
         self.questions += [effect for effect in effects if isinstance(effect, fx.Question)]
         self.stopped |= {effect.key for effect in effects if isinstance(effect, fx.Stop)}
-        jobs = fx.RunAttempt | fx.RunCheck | fx.RunAmendment
-        if launched := {effect.key: effect for effect in effects if isinstance(effect, jobs)}:
+        if launched := {effect.key: effect for effect in effects if isinstance(effect, fx.RunJob)}:
             self.running |= launched
             self.step(*map(cmd.Began, launched))
 
     def end(self, key, error=None, lost=False):
         job, failure = self.running.pop(key), error and Failure.parse(error)
-        if isinstance(job, fx.RunCheck):
+        if key.kind is JobKind.CHECK:
             failure = failure or (TREES.file(job.tree, "bad") and Failure.parse("CheckError: bad"))
             if not (failure or lost or key in self.stopped):
                 self.passed.add(job.tree)
             return cmd.Ended(key, failure, lost=lost)
-        if isinstance(job, fx.RunAmendment):
+        if key.kind is JobKind.AMENDMENT:
             path = job.spec.run
-            tree = job.revision.tree if path == ":" else appended(job.revision.tree, path, "user")
+            tree = job.start if path == ":" else appended(job.start, path, "user")
             return cmd.Ended(key, failure, tree, lost=lost)
         sub, name = self.plan.subplans[key.subplan], key.subplan
-        spec = sub.spec.of(sub.attempt(key.attempt).rival)
+        spec = sub.spec.of(sub.attempt(key.number).rival)
         if spec.run == "mend":
             return cmd.Ended(
-                key, failure, TREES.write(job.tree, {"bad": None} if key.attempt > 1 or "2" in name else {}), lost=lost
+                key, failure, TREES.write(job.tree, {"bad": None} if key.number > 1 or "2" in name else {}), lost=lost
             )
         path = name.replace("/", "-") if spec.run == "own" else spec.run
         tree = job.tree if path == "nothing" else appended(job.tree, path, name)
@@ -135,7 +134,7 @@ class World:
     def _children(self, key, spec):
         """`item` lists, for each attempt in turn, what it spawns: one letter for each child."""
         kinds = (spec.item or "").split(",")
-        letters = kinds[(key.attempt - 1) % len(kinds)]
+        letters = kinds[(key.number - 1) % len(kinds)]
         names = [f"{key.subplan}/{letter}" for letter in letters]
         specs = {"o": Spec(run="own"), "x": Spec(run="x"), "s": Spec(run="own", item="o")}
         return tuple(Definition(names[n], names[:n][:1], specs[letter]) for n, letter in enumerate(letters))
@@ -158,6 +157,10 @@ class World:
                 return None
             case fx.MergeRevision(tree, pending, revision, resolutions, sides):
                 return merger.taking(tree, pending, revision, resolutions, sides)
+            case fx.MarkConflicts(tree):
+                return fx.Marked(tree, ["x"], tree)
+            case fx.OpenEditor(tree):
+                return fx.Edited(0, appended(tree, "x", "user"))
             case fx.EditConflicts(tree, pending, revision):
                 merger = RememberingMerger(TREES)
                 merge = merger.merge_revision(tree, pending, revision, favor=Side.THEIRS)

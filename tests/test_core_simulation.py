@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from eventplan.domain import commands as cmd
 from eventplan.domain.candidates import Amending
 from eventplan.domain.events import Resolving
-from eventplan.domain.ids import AttemptKey
 from eventplan.domain.work import Spec
 from tests.simulation import TREES, World, appended, folded
 from tests.support import LONG
@@ -165,7 +164,7 @@ class Simulation(RuleBasedStateMachine):
         else:
             self.world.step(what)
 
-    @precondition(lambda self: any(isinstance(key, AttemptKey) for key in self.world.running))
+    @precondition(lambda self: any(key.is_attempt for key in self.world.running))
     @rule()
     def the_user_cancels_what_is_running(self):
         self.world.step(cmd.Cancel(next(iter(self.world.running)).subplan))
@@ -222,7 +221,7 @@ class Simulation(RuleBasedStateMachine):
         world = self.world
         assert len(world.running) <= world.config["max_parallel"]
         if world.config["mode"] == "sequential":
-            working = [key for key in world.running if isinstance(key, AttemptKey) and key not in world.stopped]
+            working = [key for key in world.running if key.is_attempt and key not in world.stopped]
             assert len({key.subplan for key in working}) <= 1
 
     @invariant()

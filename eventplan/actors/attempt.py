@@ -18,7 +18,7 @@ from eventplan.domain.candidates import Revision, display_path
 from eventplan.domain.commands import Began, Ended, Reported
 from eventplan.domain.errors import ConfigurationError, SandboxError, ValidationError
 from eventplan.domain.failure import Failure, FailureKind
-from eventplan.domain.ids import BlobId, Record, TreeId
+from eventplan.domain.ids import BlobId, TreeId
 from eventplan.domain.patterns import forbidden
 from eventplan.domain.wording import some
 from eventplan.domain.work import CallFunction, Confinement, OnlyChecks, PromptAgent, RunCommand, describe_work
@@ -28,8 +28,6 @@ from eventplan.sandbox.processes import Command, Exit, Stopper
 from eventplan.sandbox.sandboxes import Sandboxes, SandboxSet
 from eventplan.toolchains.projects import prepare_table
 
-# An execute actor: it writes in a folder, and returns its tool calls.
-Act = Callable[[Path], list[Record]]
 _HERE = Path(__file__).parent
 FIXER_RUNS = 3
 _CANNOT_RUN = {126: "the command cannot be executed", 127: "command not found"}
@@ -43,12 +41,10 @@ class AttemptRun:
         on_output: Callable[[bytes], object],
         tell: Callable[[Began | Reported], object],
         stopper: Stopper,
-        act: Act | None = None,
     ) -> None:
         self._job = job
         self._sandboxes = sandboxes
         self._stopper = stopper
-        self._act = act
         self._commands = Commands(job, sandboxes, on_output, tell, stopper)
         self._rooms = Rooms(job, sandboxes, self._commands)
         # A build that is kept for the checks sees no more than they may.
@@ -132,8 +128,6 @@ class AttemptRun:
         held = room.held
         spawn = held.outbox / "spawn.toml"
         tree = job.start
-        if job.spec.actor:
-            return self._call_actor(held, ended)
         if room.failure and not job.mends:
             ended.failure = room.failure
             return
@@ -189,17 +183,6 @@ class AttemptRun:
                 )
             failure = failure.with_hint(f"it changed {paths}.{advice}")
         return failure, tree
-
-    def _call_actor(self, held: SandboxSet, ended: Ended) -> None:
-        assert self._act is not None
-        if held.project.blueprint.strategy == "overlay":
-            raise ValidationError("an execute actor cannot work in an overlay", 'use sandbox = "auto".')
-        held.project.enter()
-        try:
-            ended.tool_calls = self._act(held.project.path)
-        except Exception as error:
-            ended.failure = Failure.of(error)
-        ended.tree = held.capture()
 
     def _main_command(self, room: Room, spawn: Path) -> Command | None:
         held = room.held

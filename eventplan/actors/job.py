@@ -1,11 +1,15 @@
-"""All that a worker needs in order to perform one attempt."""
+"""All that a job can see, whatever its kind."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 from eventplan.domain.candidates import Kept
-from eventplan.domain.ids import JobKey, TreeId
+from eventplan.domain.ids import JobKey, Record, TreeId
+from eventplan.domain.surroundings import Surroundings
 from eventplan.domain.work import Confinement, PrepareStep, Spec
+
+# These name a run, or hide part of its output. They are all that two jobs may differ in, and still share a result.
+LABELS = "key", "labels", "masked"
 
 
 @dataclass(slots=True)
@@ -13,6 +17,9 @@ class Job:
     key: JobKey
     tree: TreeId
     spec: Spec
+    around: Surroundings
+    # Variables that tell one run of it from another: the plan's id, the attempt's number, a trace.
+    labels: dict[str, str] = field(default_factory=dict)
     # On top of the worker's own environment.
     env: dict[str, str] = field(default_factory=dict)
     secrets: list[str] = field(default_factory=list)
@@ -24,24 +31,37 @@ class Job:
     feedback: str | None = None
     # An attempt that mends earlier work starts from here; its result still counts from `tree`.
     continue_from: TreeId | None = None
-    assets: TreeId | None = None
     prepare: list[PrepareStep] = field(default_factory=list)
-    # Whether the plan has `prepare`, if only an empty one. Its checks then borrow none of the user's folders.
-    clean: bool = False
     # What `prepare` gets: nothing that one subplan has and another lacks.
     plan_env: dict[str, str] = field(default_factory=dict)
-    plan_secrets: list[str] = field(default_factory=list)
     kept: tuple[Kept, ...] = ()
     confinement: Confinement = field(default_factory=Confinement)
     # It may be there to mend what makes `prepare` fail, and so starts even then.
     mends: bool = False
 
     @property
+    def variables(self) -> dict[str, str]:
+        return self.env | self.labels
+
+    @property
+    def clean(self) -> bool:
+        """Whether the plan has `prepare`, if only an empty one. Its checks then borrow none of the user's folders."""
+        return bool(self.around.prepare or self.around.needs_none)
+
+    @property
     def trees(self) -> list[TreeId]:
         """All that a worker must have."""
-        return [self.tree, self.start, *filter(None, [self.assets]), *(one.tree for one in self.kept)]
+        return [self.tree, self.start, *filter(None, [self.around.assets]), *(one.tree for one in self.kept)]
 
     @property
     def start(self) -> TreeId:
         """The tree that the sandbox is filled with."""
         return self.continue_from or self.tree
+
+
+def inputs_of(job: Job) -> Record:
+    """Every field but the labels, so that a new one cannot be forgotten."""
+    return {name: getattr(job, name) for name in _INPUTS}
+
+
+_INPUTS = [one.name for one in fields(Job) if one.name not in LABELS]

@@ -84,9 +84,15 @@ class Preparer:
         files = self._trees.split(tree, None)
         for step in steps:
             place = blueprint.root, blueprint.namespace, blueprint.setup if set_up else None, os.uname().machine
-            allowed = job.plan_secrets, job.confinement.writable
+            allowed = job.around.secrets, job.confinement.writable
             own = _digest(
-                place, job.plan_env, job.assets, allowed, step.run, self._inputs(step, files), self._presumed(files)
+                place,
+                job.plan_env,
+                job.around.assets,
+                allowed,
+                step.run,
+                self._inputs(step, files),
+                self._presumed(files),
             )
             if not (found := self._find(own, files, layers)):
                 with self._cache.turn(own, self._commands.stopper):

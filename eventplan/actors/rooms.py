@@ -119,5 +119,5 @@ class Rooms:
                 held.project.show(shown, trees.split(tree, None))
             lending = Lending(held, purpose, hidden, shown)
         self.commands.mounted |= {path for layer in shown for path in layer.large}
-        own = job.env | lay_out(job, trees, held) | {"EVENTPLAN_PORT": str(self._port)}
+        own = job.variables | lay_out(job, trees, held) | {"EVENTPLAN_PORT": str(self._port)}
         return Room(held, lending.variables(self.commands.inherited, own), lending, shown)

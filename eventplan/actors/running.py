@@ -48,7 +48,7 @@ class Commands:
         self.inherited = inherited_by(job.secrets)
         # A token that it is not given may still reach it in another variable, or in a file.
         tokens = [os.environ[name].strip() for name in TOKEN_VARIABLES if name in os.environ]
-        given = self.inherited | job.env
+        given = self.inherited | job.variables
         self._masker = Masker([*tokens, *(given.get(name, "") for name in (*job.secrets, *job.masked))])
         # The error that a call or an agent reported.
         self.noted: Failure | None = None
@@ -92,7 +92,7 @@ class Commands:
 
     def try_to_set_up(self, held: SandboxSet, line: str) -> str | None:
         self.begin()
-        code, error = held.run(self._installing(held, line, self._job.env, ()))
+        code, error = held.run(self._installing(held, line, self._job.variables, ()))
         if code:
             return f"`setup` failed: {error.text if error else how_it_ended(code)}"
         return f"`setup` {_INTO_YOURS}\nHint: {_MAKE_ONE}" if held.project.has_spoilt_one() else None

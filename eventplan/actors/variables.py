@@ -36,7 +36,7 @@ def lay_out(job: Job, trees: Trees, held: SandboxSet) -> dict[str, str]:
 
 
 def lay_out_assets(job: Job, trees: Trees, held: SandboxSet) -> dict[str, str]:
-    if not job.assets:
+    if not job.around.assets:
         return {}
-    write_tree(trees, job.assets, held.scratch / "assets")
+    write_tree(trees, job.around.assets, held.scratch / "assets")
     return {"EVENTPLAN_ASSETS": str(held.scratch / "assets")}

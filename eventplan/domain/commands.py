@@ -12,7 +12,7 @@ from eventplan.domain.failure import Failure
 from eventplan.domain.ids import BlobId, Changes, JobKey, Record, TreeId
 from eventplan.domain.sight import Sight
 from eventplan.domain.state import PlanState
-from eventplan.domain.work import Definition, Lent, Spec
+from eventplan.domain.work import Definition, Spec
 
 
 class Request(Struct, frozen=True):
@@ -37,15 +37,14 @@ class QueueExecute(Request, frozen=True):
 
 
 class Execute(Request, frozen=True):
-    """`lent` is the work that the calling program brings."""
+    """With `instead`, that one subplan does the work, and the plan's own are dropped."""
 
-    lent: Lent | None = None
+    instead: Definition | None = None
 
 
 class CarryOn(Request, frozen=True):
     """From wherever the plan stands to the end of its execute phase. With `lands`, on to its goal."""
 
-    lent: Lent | None = None
     lands: bool = False
 
 

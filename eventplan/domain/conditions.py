@@ -8,7 +8,6 @@ from collections.abc import Callable
 
 from eventplan.domain import events as ev
 from eventplan.domain.state import SUCCEEDED, AttemptState, DeliveryState, PlanState, Stage, Subplan, SubplanState
-from eventplan.domain.work import Lent
 
 Condition = Callable[[PlanState, Subplan | None, ev.Fact | None], bool]
 
@@ -81,7 +80,7 @@ def all_merged(plan: PlanState, *_: object) -> bool:
 def does_its_own_work(plan: PlanState, *_: object) -> bool:
     """a program of yours did its work, and only that program could do it again"""
     by_actor = plan.summary is not None and plan.summary.actors_calls is not None
-    return not by_actor and not any(isinstance(sub.spec.work, Lent) for sub in plan.subplans.values())
+    return not by_actor and not any(sub.spec.program for sub in plan.subplans.values())
 
 
 def reopened(plan: PlanState, *_: object) -> bool:

@@ -6,51 +6,39 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 from msgspec import Struct
 
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Candidate, Evaluation, Kept, Merge, Origin, Pending, Resolution, Revision, Side
+from eventplan.domain.candidates import (
+    Candidate,
+    Evaluation,
+    Kept,
+    Merge,
+    Origin,
+    Outcome,
+    Pending,
+    Resolution,
+    Revision,
+    Side,
+)
 from eventplan.domain.errors import MergeConflictError
 from eventplan.domain.failure import Failure
-from eventplan.domain.ids import AttemptKey, Changes, CheckKey, JobKey, TreeId
-from eventplan.domain.work import Definition, Spec
+from eventplan.domain.ids import Changes, JobKey, TreeId
+from eventplan.domain.work import Definition, PrepareStep, Spec
 
 if TYPE_CHECKING:
-    from eventplan.domain.commands import Deliver, Ended
+    from eventplan.domain.commands import Deliver, Ended, Publish
 
 T = TypeVar("T")
 
 
-class RunAttempt(NamedTuple):
-    key: AttemptKey
+class RunJob(NamedTuple):
+    """Do what `spec` says. The result counts from `tree`, and the work goes on from `start`, if there is one."""
+
+    key: JobKey
     tree: TreeId
-
-
-class RunCheck(NamedTuple):
-    """Run one command on a tree, keeping none of what it writes."""
-
-    key: CheckKey
-    command: str
-    tree: TreeId
-    kept: tuple[Kept, ...]
-
-
-class RunBuild(NamedTuple):
-    """Run a subplan's own command again, for what it keeps and nothing else."""
-
-    key: CheckKey
-    subplan: str
-    tree: TreeId
-    kept: tuple[Kept, ...]
-
-
-class RunAmendment(NamedTuple):
-    """Do what `spec` says, as the subplan would, on top of a revision."""
-
-    key: CheckKey
-    subplan: str
     spec: Spec
-    revision: Revision
-    kept: Kept | None
-    # It settles the subplan's conflicts, and is no correction of its task.
-    resolves: bool = False
+    kept: tuple[Kept, ...] = ()
+    start: TreeId | None = None
+    # In place of the plan's steps.
+    prepare: list[PrepareStep] | None = None
 
 
 class Stop(NamedTuple):
@@ -85,9 +73,35 @@ class AskStrategist(Question[ev.StrategizeComplete | Exception]):
 
 
 class OpenWorkers(Question[list[ev.Fact]]):
-    """Get ready to run jobs on trees that are near this origin. The answer describes the set-up."""
+    """Get ready to run jobs on trees that are near this origin, or with None any. The answer describes the set-up."""
 
-    origin: Origin
+    origin: Origin | None
+
+
+class DriverOrder(NamedTuple):
+    """A command that a merge cannot do without. `blank` is its outcome, with no result in it yet."""
+
+    blank: Outcome
+    spec: Spec
+    tree: TreeId
+    prepare: list[PrepareStep]
+    seconds: float
+    # For `regenerate`, the patterns of the files that it makes.
+    makes: list[str] | None = None
+
+
+class NeedsDriverError(Exception):
+    """Any question that merges may raise this. The decider runs the command as a job, and then asks again."""
+
+    def __init__(self, order: DriverOrder) -> None:
+        self.order = order
+
+
+class ReadOutcome(Question[None]):
+    """Take a driver's result from the files that its job left."""
+
+    order: DriverOrder
+    ended: "Ended"
 
 
 class Commit(Question[None]):
@@ -118,7 +132,7 @@ class UnfinishedError(MergeConflictError):
 
 
 class EditConflicts(Question[Merge]):
-    """Settle a merge as `edited` has it, or else have the user do so in an editor. The answer holds the resolution."""
+    """Settle a merge as `edited` has it. The answer holds the resolution."""
 
     tree: TreeId
     pending: Pending
@@ -129,9 +143,24 @@ class EditConflicts(Question[Merge]):
     # Collisions for which a side was chosen before, and what an editor left before.
     sides: Mapping[str, Side] | None = None
     draft: Revision | None = None
+    # The exit code of the editor that made `edited`, if one did.
+    editor_code: int | None = None
 
 
 class Marked(NamedTuple):
+    """`tree` holds what an editor left before, and `plain` does not."""
+
+    tree: TreeId
+    paths: list[str]
+    plain: TreeId
+
+
+class Edited(NamedTuple):
+    code: int
+    tree: TreeId
+
+
+class OpenEditor(Question[Edited]):
     tree: TreeId
     paths: list[str]
 
@@ -210,6 +239,12 @@ class PrepareDelivery(Question[Landing | ev.PullRequestEnded | None]):
     request: "Deliver"
 
 
+class PreviewDelivery(Question[Any]):
+    """What publishing would do."""
+
+    request: "Publish"
+
+
 class PrepareUndo(Question[ev.UndoStarted]):
     pass
 
@@ -228,4 +263,4 @@ class Write(Question[Written | None]):
     after_crash: bool = False
 
 
-Effect = RunAttempt | RunCheck | RunBuild | RunAmendment | Stop | Question[Any]
+Effect = RunJob | Stop | Question[Any]

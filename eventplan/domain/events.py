@@ -14,7 +14,7 @@ from msgspec.structs import fields
 
 from eventplan.domain.candidates import Amending, Amendment, Collision, Kept, Outcome, Resolution, Side, Standing
 from eventplan.domain.failure import FailureKind
-from eventplan.domain.ids import BlobId, Changes, Record, TreeId
+from eventplan.domain.ids import BlobId, Changes, JobKind, Record, TreeId
 from eventplan.domain.sight import Sight
 from eventplan.domain.work import ForgeKind, Invariant, Settings, Spec, Value
 
@@ -71,14 +71,6 @@ class Goal(Value, frozen=True, kw_only=True):
     """Where the result is to land once it has passed: on a branch, or with None in the user's files."""
 
     branch: str | None
-
-
-class JobKind(StrEnum):
-    ATTEMPT = "attempt"
-    CHECK = "check"
-    BUILD = "build"
-    AMENDMENT = "amendment"
-    RESOLVER = "resolver"
 
 
 class Resolving(StrEnum):

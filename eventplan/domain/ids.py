@@ -1,6 +1,7 @@
 """The names of jobs and of stored objects. A field of an object's type keeps it from `gc`, and in an export."""
 
 from collections.abc import Iterator
+from enum import StrEnum
 from functools import cache
 from typing import Annotated, Any, NamedTuple, NewType, get_args, get_type_hints
 
@@ -20,16 +21,34 @@ Record = dict[str, Any]
 EMPTY = TreeId("4b825dc642cb6eb9a060e54bf8d69288fbee4904")
 
 
-class AttemptKey(NamedTuple):
+class JobKind(StrEnum):
+    ATTEMPT = "attempt"
+    CHECK = "check"
+    # A subplan's own command again, for what it keeps and nothing else.
+    BUILD = "build"
+    AMENDMENT = "amendment"
+    RESOLVER = "resolver"
+    # A user's merge driver, or `regenerate`.
+    DRIVER = "driver"
+    # What is never logged: a recorded command that runs again to be compared, a shell, an editor.
+    REPLAY = "replay"
+    TERMINAL = "terminal"
+
+
+class JobKey(NamedTuple):
+    """An attempt's `number` counts within its subplan, and any other job's within its process."""
+
+    kind: JobKind
     subplan: str
-    attempt: int
-
-
-class CheckKey(NamedTuple):
     number: int
 
+    @classmethod
+    def of_attempt(cls, subplan: str, number: int) -> "JobKey":
+        return cls(JobKind.ATTEMPT, subplan, number)
 
-JobKey = AttemptKey | CheckKey
+    @property
+    def is_attempt(self) -> bool:
+        return self.kind is JobKind.ATTEMPT
 
 
 def _leaf(hint: Any) -> Any:

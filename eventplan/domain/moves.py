@@ -7,7 +7,6 @@ from eventplan.domain import events as ev
 from eventplan.domain.errors import PlanError
 from eventplan.domain.machines import PLAN
 from eventplan.domain.state import DeliveryState, PlanState, Stage, SubplanState
-from eventplan.domain.work import Lent
 
 
 class Move(StrEnum):
@@ -81,12 +80,6 @@ def is_applied(plan: PlanState) -> bool:
     return any(one.started.tree == plan.tree for one in plan.landed(ev.DeliveryKind.FILES)[-1:])
 
 
-def lent_work(plan: PlanState) -> Lent | None:
-    """Work that is still to do, and that only the program which lent it can."""
-    works = (sub.spec.work for sub in plan.subplans.values() if sub.state is not SubplanState.MERGED)
-    return next((work for work in works if isinstance(work, Lent)), None)
-
-
 def command(name: str, plan: PlanState, *options: str) -> str:
     """A command on a plan, as it can be typed."""
     return shlex.join(["eventplan", name, plan.id, *options])
@@ -115,7 +108,7 @@ def next_command(plan: PlanState, live: bool) -> str | None:
         return file and shlex.join(["eventplan", "run", file, *given])
     if live:
         return command("events", plan, "--follow")
-    if lent_work(plan):
+    if plan.awaited_program():
         return None
     if Move.RESUME in possible or plan.delivery:
         return command(Move.RESUME, plan)

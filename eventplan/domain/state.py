@@ -23,7 +23,7 @@ from eventplan.domain.candidates import (
 from eventplan.domain.errors import ValidationError, did_you_mean
 from eventplan.domain.failure import Failure
 from eventplan.domain.ids import EMPTY, BlobId, Changes, Record, TreeId
-from eventplan.domain.work import Mode, Settings, Spec
+from eventplan.domain.work import Mode, Program, Settings, Spec
 
 
 class Stage(StrEnum):
@@ -377,6 +377,11 @@ class PlanState:
     def can_be_checked(self) -> bool:
         """A part of a failed plan lands unchecked, and so does a plan with no checks."""
         return self.has_passed and bool(self.settings.checks)
+
+    def awaited_program(self) -> Program | None:
+        """Whose work is still to do. Only the process that brought that work can."""
+        unmerged = (sub.spec.program for sub in self.subplans.values() if sub.state is not SubplanState.MERGED)
+        return next(filter(None, unmerged), None)
 
     def is_checked(self, tree: TreeId | None) -> bool:
         return self.can_be_checked and tree is not None and not self.unproven_on(tree)

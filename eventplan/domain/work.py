@@ -134,6 +134,9 @@ class Settings(Value, frozen=True, kw_only=True):
     def network_of(self, spec: "Spec") -> Network:
         return spec.network or self.network
 
+    def timeout_of(self, spec: "Spec") -> float | None:
+        return spec.timeout_seconds or self.timeout_seconds
+
     def confinement_of(self, spec: "Spec") -> Confinement:
         writable = None if self.writable is None else tuple(self.writable)
         return Confinement(self.network_of(spec) is Network.LOOPBACK, writable)
@@ -176,14 +179,14 @@ class Rivals(NamedTuple):
     names: list[str]
 
 
-class Lent(StrEnum):
-    """Work that a program lends for the length of a call. No other process can do it."""
+class Program(StrEnum):
+    """Work that a Python program does itself, through `eventplan.services`. The log cannot hold it."""
 
     EXECUTOR = "a Python executor"
     ACTOR = "an execute actor"
 
 
-Work = RunCommand | CallFunction | PromptAgent | OnlyChecks | Rivals | Lent
+Work = RunCommand | CallFunction | PromptAgent | OnlyChecks | Rivals | Program
 
 
 class Spec(Value, frozen=True, kw_only=True):
@@ -240,6 +243,11 @@ class Spec(Value, frozen=True, kw_only=True):
         return self.rivals or [self]
 
     @property
+    def program(self) -> Program | None:
+        work = self.work
+        return work if isinstance(work, Program) else None
+
+    @property
     def work(self) -> Work:
         if self.run is not None:
             return RunCommand(self.run)
@@ -251,7 +259,7 @@ class Spec(Value, frozen=True, kw_only=True):
             return Rivals(self.rival_names)
         if self.checks:
             return OnlyChecks(self.checks)
-        return Lent.ACTOR if self.actor else Lent.EXECUTOR
+        return Program.ACTOR if self.actor else Program.EXECUTOR
 
 
 class Definition(NamedTuple):
@@ -264,7 +272,7 @@ class Definition(NamedTuple):
 
 def describe_work(work: Work) -> str:
     """In one line, for people."""
-    if isinstance(work, Lent):
+    if isinstance(work, Program):
         return str(work)
     match work:
         case RunCommand(line):

@@ -17,7 +17,8 @@ GROUP_COMMIT_SECONDS = 0.0002
 
 
 class Inbox:
-    def __init__(self, store: Store, plan_id: str) -> None:
+    def __init__(self, store: Store, plan_id: str | None) -> None:
+        """With no id, it leaves requests to cancel for the plan's runner."""
         self._store = store
         self._plan_id = plan_id
         # An exception means that the store failed: the run stops, and can be resumed.
@@ -25,8 +26,6 @@ class Inbox:
         self.put = self._queue.put
         self.jobs_running = 0
         self._next_poll = 0.0
-        self._polling = threading.Lock()
-        self._cancelled = False
         self._signals: list[signal.Signals] = []
 
     def _handle_signals(self, as_commands: bool) -> None:
@@ -55,15 +54,9 @@ class Inbox:
             self._handle_signals(as_commands=True)
 
     def _take_cancel_requests(self) -> None:
-        with self._polling:
+        if self._plan_id is not None:
             for group in self._store.take_cancel_requests(self._plan_id):
-                self._cancelled |= group is None
                 self.put(Cancel(group))
-
-    def is_cancelled(self) -> bool:
-        """For a merge's own commands, which may hold up the loop. Any thread may ask."""
-        self._take_cancel_requests()
-        return self._cancelled
 
     def wait(self, until: float | None) -> list[Command]:
         """All that has happened, once something has or the time comes. What is ready together shares a commit."""

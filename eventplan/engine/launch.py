@@ -6,9 +6,8 @@ import importlib.util
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from dataclasses import replace as replace_means
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,14 +17,15 @@ from msgspec.structs import replace
 from eventplan.domain import events as ev
 from eventplan.domain.commands import Amend, CarryOn, Create, Drop, Publish, Rebase, Request
 from eventplan.domain.decide.delivering import publishable
+from eventplan.domain.decide.run import Flow, Run
+from eventplan.domain.effects import PreviewDelivery
 from eventplan.domain.errors import ValidationError, missing_extra
 from eventplan.domain.ids import EMPTY
 from eventplan.domain.secrets import secrets_of
 from eventplan.domain.state import PlanState, is_within
 from eventplan.domain.work import REPAIR, Definition, MergeStrategy, Network, Spec
 from eventplan.engine.assets import Assets, find_assets
-from eventplan.engine.loop import current_user, drive, new_plan_id
-from eventplan.engine.merge_host import MergeHost
+from eventplan.engine.loop import current_user, drive, new_plan_id, try_out
 from eventplan.engine.performers import Means
 from eventplan.plan.agents import command_and_tools
 from eventplan.plan.expansion import Expander, settings_of
@@ -39,15 +39,12 @@ from eventplan.store.store import Store
 from eventplan.store.subscribers import OnEvent
 from eventplan.vcs.commits import files_of, require_commit
 from eventplan.vcs.git import run_git
-from eventplan.vcs.merge.drivers import Drivers, require_syntax
-from eventplan.vcs.merge.merger import Merger
+from eventplan.vcs.merge.drivers import require_syntax
 from eventplan.vcs.snapshot import list_files
 from eventplan.vcs.trees import Files, hash_of
 
 if TYPE_CHECKING:
     from eventplan.delivery.pull_request import Describe, Preview
-
-_LENT: dict[tuple[Path | None, str], Means] = {}
 
 
 @dataclass
@@ -219,9 +216,9 @@ def carry_on(
 ) -> PlanState:
     """Carry out some requests, then take the plan from wherever it stands to the end of its execute phase."""
     with cluster(workers) as client:
-        means = replace_means(lent) if (lent := _LENT.get((store.folder, plan_id))) else _means(client, None)
+        means = _means(client, None)
         catching_up = _onto_files_that_are_here(store, plan_id) if any(map(_needs_the_base, first)) else []
-        going_on = CarryOn(means.lent, lands=not first and _was_started_here(store, plan_id))
+        going_on = CarryOn(lands=not first and _was_started_here(store, plan_id))
         return drive(store, plan_id, [*catching_up, *first, going_on], means, on_event)
 
 
@@ -263,24 +260,10 @@ def publish(store: Store, plan_id: str, request: Publish, describe: Describe) ->
 
 
 def preview(store: Store, plan_id: str, request: Publish, describe: Describe) -> Preview:
-    from eventplan.delivery.deliverer import Deliverer
+    def flow(run: Run) -> Flow[Preview]:
+        return run.ask(PreviewDelivery(publishable(run.plan, request)))
 
-    assert store.checkout is not None
-    plan = store.load(plan_id)
-    root = store.checkout.root
-    host = MergeHost(store, plan, boundaries := partial(Boundaries, root, plan.settings, store.folder))
-    merger = Merger(store.trees, drivers=Drivers(store.trees, plan, host))
-    deliverer = Deliverer(store, plan, boundaries, current_user(), describe, merger)
-    with store.using_objects(), closing(deliverer), closing(host):
-        return deliverer.preview(publishable(plan, request))
-
-
-def lend(store: Store, plan_id: str, means: Means | None) -> None:
-    """Keep a program's execute actor while its plan has not passed, so that a retry in this process can run it."""
-    if means:
-        _LENT[store.folder, plan_id] = replace_means(means)
-    else:
-        _LENT.pop((store.folder, plan_id), None)
+    return try_out(store, plan_id, flow, Means(describe=describe))
 
 
 def _means(client: Any, boundaries: Boundaries | None) -> Means:

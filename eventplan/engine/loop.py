@@ -3,14 +3,15 @@
 import os
 import pwd
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import cache, lru_cache
+from typing import TypeVar
 
 from eventplan.domain.commands import Amend, Cancel, Command, Deliver, Interrupt, Rebase, Request
 from eventplan.domain.decide.control import require_cancellable, to_cancel
 from eventplan.domain.decide.decider import decide
-from eventplan.domain.decide.run import Run
+from eventplan.domain.decide.run import Flow, Run
 from eventplan.domain.effects import Effect
 from eventplan.domain.errors import EventplanError
 from eventplan.domain.recorder import Batch
@@ -22,6 +23,9 @@ from eventplan.store.secrets import in_the_environment, note_typed
 from eventplan.store.store import Store
 from eventplan.store.subscribers import OnEvent, subscribed
 from eventplan.vcs.disk import remove
+from eventplan.workers.sandboxed import LocalWorkers
+
+T = TypeVar("T")
 
 
 @cache
@@ -60,7 +64,7 @@ def drive(
             _refuse_secrets(store, run.plan, requests)
             performers = Performers(store, run.plan, means := means or Means(), inbox, run.user)
             with closing(performers), inbox.hearing_signals(), means.stopper.telling(lambda: inbox.put(Interrupt())):
-                _loop(store, run, requests, performers, inbox)
+                _loop(store.commit, run, requests, performers, inbox)
             if folder := store.live_folder(plan_id):
                 remove(folder)
         if run.outcome:
@@ -73,6 +77,26 @@ def drive(
     return run.plan
 
 
+def try_out(store: Store, plan_id: str, flow: Callable[[Run], Flow[T]], means: Means) -> T:
+    """Carry out a flow on a copy of a plan, and log nothing. The plan's own runner may be at work meanwhile."""
+    run = Run(plan_id, store.load(plan_id), current_user(), os.getpid())
+    results = []
+
+    def whole() -> Flow[None]:
+        yield
+        results.append((yield from flow(run)))
+
+    run.flow = whole()
+    next(run.flow)
+    means.workers = lambda boundaries: LocalWorkers(boundaries(), aside=True)
+    inbox = Inbox(store, None)
+    with store.using_objects(), closing(Performers(store, run.plan, means, inbox, run.user)) as performers:
+        _loop(len, run, [], performers, inbox)
+    if run.outcome:
+        raise run.outcome
+    return results[0]
+
+
 def _refuse_secrets(store: Store, plan: PlanState, requests: Sequence[Request]) -> None:
     """A new plan's own text was looked at when it was drafted."""
     typed = [request for request in requests if isinstance(request, Amend | Rebase | Deliver)]
@@ -83,7 +107,9 @@ def _refuse_secrets(store: Store, plan: PlanState, requests: Sequence[Request]) 
             note_typed(store, plan, request.edit)
 
 
-def _loop(store: Store, run: Run, commands: Sequence[Command], performers: Performers, inbox: Inbox) -> None:
+def _loop(
+    commit: Callable[[Batch], object], run: Run, commands: Sequence[Command], performers: Performers, inbox: Inbox
+) -> None:
     while True:
         batch: Batch = []
         later: list[Effect] = []
@@ -94,7 +120,7 @@ def _loop(store: Store, run: Run, commands: Sequence[Command], performers: Perfo
             if not (commands := performers.answer_at_once(effects, later)):
                 break
         # Record first: recovery can find a logged start that never ran, but not a run that was never logged.
-        store.commit(batch)
+        commit(batch)
         if run.finished:
             return
         for effect in later:
@@ -105,7 +131,7 @@ def _loop(store: Store, run: Run, commands: Sequence[Command], performers: Perfo
 def cancel(store: Store, plan_id: str, group: str | None) -> None:
     """Ask the plan's runner, and wait until it has acted. With no runner, act in its place."""
     plan = store.load(plan_id)
-    # A live runner may be in a merge's own command, of which the log says nothing.
+    # A live runner may be about to start a job, of which the log says nothing yet.
     if group or not store.is_live(plan_id):
         require_cancellable(plan, group)
     had_a_job = plan.job is not None

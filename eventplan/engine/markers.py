@@ -9,8 +9,6 @@ from eventplan.domain.errors import MergeConflictError
 from eventplan.domain.ids import TreeId
 from eventplan.domain.moves import command
 from eventplan.domain.state import PlanState
-from eventplan.engine.interactive import run_editor
-from eventplan.sandbox.boundaries import Boundaries
 from eventplan.store.secrets import note_typed
 from eventplan.store.store import Store
 from eventplan.vcs.merge.merger import Merger
@@ -21,7 +19,8 @@ _MARKER = re.compile(rb"^(?:([<>|])\1{6}(?: .*)?|={7}[ \t]*)\r?$", re.MULTILINE)
 
 def _as_merged(trees: Trees, merger: Merger, question: MarkConflicts | EditConflicts) -> Marked:
     merge = merger.favouring(question.tree, question.pending, question.revision, Side.EDIT, question.sides or {})
-    return Marked(trees.write(question.tree, question.pending | merge.changes), [one.path for one in merge.discarded])
+    tree = trees.write(question.tree, question.pending | merge.changes)
+    return Marked(tree, [one.path for one in merge.discarded], tree)
 
 
 def _with_the_draft(trees: Trees, plain: Marked, question: MarkConflicts | EditConflicts) -> Marked:
@@ -29,7 +28,7 @@ def _with_the_draft(trees: Trees, plain: Marked, question: MarkConflicts | EditC
     earlier = trees.diff(*question.draft) if question.draft else {}
     edits = {path: new for path, (old, new) in earlier.items() if trees.file(plain.tree, path) == old}
     settled = {path for path, side in (question.sides or {}).items() if side is not Side.EDIT or path in edits}
-    return Marked(trees.write(plain.tree, edits), [path for path in plain.paths if path not in settled])
+    return Marked(trees.write(plain.tree, edits), [path for path in plain.paths if path not in settled], plain.tree)
 
 
 def mark_conflicts(trees: Trees, merger: Merger, question: MarkConflicts | EditConflicts) -> Marked:
@@ -54,19 +53,14 @@ def _still_marked(trees: Trees, merged: TreeId, revision: Revision, edited: Tree
     return found
 
 
-def edit_conflicts(
-    store: Store, boundaries: Boundaries, plan: PlanState, merger: Merger, question: EditConflicts
-) -> Merge:
+def edit_conflicts(store: Store, plan: PlanState, merger: Merger, question: EditConflicts) -> Merge:
     trees = store.trees
     merged = trees.write(question.tree, question.pending)
     plain = _as_merged(trees, merger, question)
-    marked, paths = _with_the_draft(trees, plain, question)
-    by_editor = question.files is None and question.edited is None
-    code = 0
-    if by_editor and paths:
-        code, edited = run_editor(store, boundaries, plan, marked, paths)
-    else:
-        edited = question.edited or trees.write(marked, question.files or {})
+    marked, paths, _ = _with_the_draft(trees, plain, question)
+    by_editor = question.editor_code is not None
+    code = question.editor_code
+    edited = question.edited or trees.write(marked, question.files or {})
     note_typed(store, plan, Revision(marked, edited))
     unfinished = _still_marked(trees, merged, question.revision, edited)
     again = command("resolve", plan, "--edit")

@@ -18,10 +18,11 @@ from eventplan.domain import events as ev
 from eventplan.domain.candidates import Merge, Origin, Pending
 from eventplan.domain.commands import Answer, Command
 from eventplan.domain.state import PlanState
-from eventplan.domain.work import Definition, Lent, MergeStrategy
+from eventplan.domain.work import Definition, MergeStrategy
+from eventplan.engine.building import start_of_build
 from eventplan.engine.inbox import Inbox
-from eventplan.engine.interactive import edit_revision
-from eventplan.engine.jobs import Jobs, start_of_build
+from eventplan.engine.interactive import edit_revision, run_editor
+from eventplan.engine.jobs import Jobs
 from eventplan.engine.markers import edit_conflicts, mark_conflicts
 from eventplan.engine.merge_host import MergeHost
 from eventplan.engine.summary import edited_plan_file, summarise
@@ -49,7 +50,6 @@ class Means:
     boundaries: Boundaries | None = None
     workers: Callable[[Callable[[], Boundaries]], Workers] = lambda boundaries: LocalWorkers(boundaries())
     strategist: Callable[[PlanState], StrategizeResult] | None = None
-    lent: Lent | None = None
     # A pull request's body is a view, which the engine does not import.
     describe: Describe = lambda *_: ""
     # The caller holds the clone of the plan's repository, and keeps it up to date.
@@ -68,7 +68,7 @@ class Performers:
         self._stack = ExitStack()
         self._jobs = Jobs(store, plan, inbox, lambda: means.workers(self._boundaries))
         self._stack.callback(self._jobs.close)
-        self._host = MergeHost(store, plan, self._boundaries, inbox.is_cancelled)
+        self._host = MergeHost(store, plan)
         self._drivers = Drivers(store.trees, plan, self._host)
         # These only compute. Each is tried at once, and goes to a thread if it needs git.
         self._computing: dict[type, Callable[[Any, Merger], object]] = {
@@ -91,6 +91,9 @@ class Performers:
             fx.EndLeftovers: lambda _: end_marked(marker_of(store, plan.id)),
             fx.EditConflicts: self._edit,
             fx.MarkConflicts: lambda question: mark_conflicts(store.trees, self._line_merger, question),
+            fx.ReadOutcome: self._read_outcome,
+            fx.OpenEditor: lambda question: run_editor(store, self._boundaries(), plan, question.tree, question.paths),
+            fx.PreviewDelivery: lambda question: self._deliverer.preview(question.request),
             fx.EditRevision: lambda question: edit_revision(store, self._boundaries(), plan, question.revision),
             fx.PrepareDelivery: lambda question: self._deliverer.prepare(question.request),
             fx.PrepareUndo: lambda _: self._deliverer.prepare_undo(),
@@ -98,9 +101,7 @@ class Performers:
         }
 
     def close(self) -> None:
-        # The host first, since a thread may be waiting for one of its commands.
-        with self._stack:
-            self._host.close()
+        self._stack.close()
 
     def with_outcomes(self, commands: list[Command]) -> list[Command]:
         """What drivers did is recorded before any answer that rests on it."""
@@ -122,6 +123,9 @@ class Performers:
                     continue
                 except NeedsGitError:
                     pass
+                except fx.NeedsDriverError as need:
+                    answers.append(Answer(effect, error=need))
+                    continue
             elif isinstance(effect, fx.OpenWorkers):
                 # So that a machine which cannot run the plan refuses it, and leaves the log as it was.
                 answers.append(self._waited_for(effect))
@@ -207,8 +211,11 @@ class Performers:
     def _merge(self, question: fx.MergeRevision, merger: Merger) -> Merge:
         return merger.taking(question.tree, question.pending, question.revision, question.resolutions, question.sides)
 
+    def _read_outcome(self, question: fx.ReadOutcome) -> None:
+        self._drivers.learn(question.order.blank, self._host.read(question.order, question.ended))
+
     def _edit(self, question: fx.EditConflicts) -> Merge:
-        return edit_conflicts(self._store, self._boundaries(), self._plan, self._line_merger, question)
+        return edit_conflicts(self._store, self._plan, self._line_merger, question)
 
     def _carry(self, question: fx.CarryAmendment, merger: Merger) -> fx.Carry:
         asked = fx.MergeRevision(question.tree, Pending(), question.amendment, question.resolutions, question.sides)

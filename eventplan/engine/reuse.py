@@ -4,29 +4,42 @@ from functools import cached_property
 from hashlib import sha256
 
 from msgspec import to_builtins
+from msgspec.structs import replace
 
+from eventplan.actors.job import Job, inputs_of
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Kept
+from eventplan.domain.candidates import Kept, Origin
 from eventplan.domain.chain import Event, encode
 from eventplan.domain.commands import Ended
-from eventplan.domain.ids import AttemptKey, Changes, Record, TreeId
+from eventplan.domain.effects import RunJob
+from eventplan.domain.ids import EMPTY, Changes, JobKey, TreeId
 from eventplan.domain.patterns import matcher
 from eventplan.domain.state import PlanState, is_within
+from eventplan.domain.surroundings import surroundings_of
 from eventplan.domain.upgrades import UnknownFactError, fact_of
 from eventplan.domain.work import Spec
+from eventplan.engine.building import first_try
 from eventplan.engine.spawning import read_spawn
 from eventplan.store.store import Store
 from eventplan.vcs.trees import parents_of
 
-# These decide when and how often a subplan runs, and how it lands, not what it writes.
-_SCHEDULING = ("max_retries", "timeout_seconds", "attempts_in_parallel", "worker_resources", "depth", "message")
-# The plan's settings that no subplan's own job sees. Any other counts, so that a new one cannot be forgotten.
-_NOT_SEEN = {
-    *("mode", "max_parallel", "merge", "on_conflict", "fail_fast", "max_retries", "timeout_seconds"),
-    *("checks", "regenerate", "repair", "message", "pull_request"),
-    # They count for the agents that they reach.
-    *("definition_of_done", "invariants", "agents"),
-}
+
+def key_of(jobs: list[Job], narrowed: object = None) -> str:
+    text = encode(to_builtins([list(map(inputs_of, jobs)), narrowed]))
+    return sha256(text.encode()).hexdigest()[:40]
+
+
+def _unscheduled(spec: Spec) -> Spec:
+    """These decide when and how often a subplan runs, and how it lands, not what it writes."""
+    return replace(
+        spec,
+        max_retries=None,
+        timeout_seconds=None,
+        attempts_in_parallel=1,
+        worker_resources={},
+        depth=0,
+        message=None,
+    )
 
 
 class Reuser:
@@ -42,29 +55,17 @@ class Reuser:
         events = self._store.log.events(fork.plan) if fork else ()
         return {event.data["key"]: event for event in events if event.type in results and event.data.get("key")}
 
-    @cached_property
-    def _shared(self) -> Record:
-        """All that every job of the plan is given."""
-        created = self._plan.created
-        settings = {key: value for key, value in to_builtins(created.settings).items() if key not in _NOT_SEEN}
-        repository = created.repository and created.repository.name
-        return settings | {"protected": created.settings.protected, "assets": created.assets, "repository": repository}
-
     def key(self, name: str, spec: Spec, tree: TreeId, kept: tuple[Kept, ...]) -> str:
-        plan = self._plan
-        settings = self._plan.settings
-        own = {key: value for key, value in to_builtins(spec).items() if key not in _SCHEDULING}
-        if any(one.agent for one in spec.contenders):
-            own["told"] = to_builtins([settings.definition_of_done, settings.invariants])
-        sub = plan.subplans.get(name)
-        if sub is not None and sub.mends:
-            own["mends"] = [[one.command, one.culprits] for one in sub.mends]
-        own["kept"] = [one.tree for one in kept]
-        # The base reaches a command as EVENTPLAN_BASE and EVENTPLAN_CHANGED, and its commit as git's history.
-        files: object = [tree, plan.base, plan.origin.commit]
-        if spec.inputs is not None and all(step.inputs is not None for step in settings.prepare):
-            files = self._inputs([spec.inputs, *(step.inputs or [] for step in settings.prepare)], tree)
-        return sha256(encode([name, own, self._shared, files]).encode()).hexdigest()[:40]
+        """The hash of the subplan's job, and of each of its rivals'."""
+        around = surroundings_of(self._plan, self._plan.origin)
+        narrowed = None
+        if spec.inputs is not None and all(step.inputs is not None for step in around.prepare):
+            narrowed = self._inputs([spec.inputs, *(step.inputs or [] for step in around.prepare)], tree)
+            around = replace(around, origin=Origin(EMPTY))
+            tree = EMPTY
+        key = JobKey.of_attempt(name, 1)
+        orders = [RunJob(key, tree, _unscheduled(one), kept) for one in (spec, *spec.rivals)]
+        return key_of([first_try(self._plan, around, order) for order in orders], narrowed)
 
     def _inputs(self, patterns: list[list[str]], tree: TreeId) -> object:
         """The files that match, and what the base had in their place."""
@@ -93,7 +94,9 @@ class Reuser:
         if (written := self._replayable(fact, tree)) is None:
             return None
         result = self._trees.write(tree, written)
-        ended = Ended(AttemptKey(name, 0), tree=result, base=tree, output=fact.output, spawn=fact.spawn, reuse_key=key)
+        ended = Ended(
+            JobKey.of_attempt(name, 0), tree=result, base=tree, output=fact.output, spawn=fact.spawn, reuse_key=key
+        )
         ended.kept = fact.kept
         ended.rival = fact.rival
         if spec.inputs is not None:

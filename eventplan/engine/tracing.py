@@ -8,7 +8,7 @@ from opentelemetry.propagate import extract, inject
 
 from eventplan.actors.job import Job
 from eventplan.domain.commands import Ended
-from eventplan.domain.ids import AttemptKey, JobKey
+from eventplan.domain.ids import JobKey
 from eventplan.domain.state import PlanState
 
 
@@ -38,14 +38,14 @@ class Tracing:
         self._spans: dict[JobKey, trace.Span] = {}
 
     def launched(self, job: Job) -> None:
-        attributes: dict[str, str | int] = {"eventplan.plan": self._plan.id, "eventplan.attempt": job.key[-1]}
+        attributes: dict[str, str | int] = {"eventplan.plan": self._plan.id, "eventplan.attempt": job.key.number}
         context = trace.set_span_in_context(self._root)
         span = self._spans[job.key] = self._tracer.start_span(
-            job.key.subplan if isinstance(job.key, AttemptKey) else "check", context, attributes=attributes
+            job.key.subplan if job.key.is_attempt else job.key.kind.value, context, attributes=attributes
         )
         carrier: dict[str, str] = {}
         inject(carrier, trace.set_span_in_context(span))
-        job.env |= {name.upper(): value for name, value in carrier.items()}
+        job.labels |= {name.upper(): value for name, value in carrier.items()}
 
     def ended(self, ended: Ended) -> None:
         if span := self._spans.pop(ended.key, None):

@@ -3,9 +3,7 @@
 import time
 from collections.abc import Callable
 
-from eventplan.domain.candidates import Origin
-from eventplan.domain.ids import TreeId
-from eventplan.domain.work import Settings
+from eventplan.domain.surroundings import Surroundings
 from eventplan.sandbox import ignored
 from eventplan.sandbox.blueprint import Blueprint, file_times
 from eventplan.sandbox.boundaries import Boundaries
@@ -22,12 +20,15 @@ from eventplan.vcs.trees import parents_of
 def draw_blueprints(
     boundaries: Boundaries,
     store: Store,
-    settings: Settings,
-    origin: Origin,
-    assets: TreeId | None,
+    around: Surroundings,
+    checks: list[str],
     has_namespace: Callable[[], bool] | None,
 ) -> list[Blueprint]:
-    """With `has_namespace` None they are for other machines, which get only what `include` names."""
+    """With `has_namespace` None they are for other machines, which get only what `include` names.
+
+    The plan's `checks` tell which of the user's tools to look for.
+    """
+    origin = around.origin
     blueprints = []
     for boundary in boundaries.all:
         root = boundary.root
@@ -41,10 +42,10 @@ def draw_blueprints(
         blueprint.times = file_times(store.trees, tree, now)
         blueprint.tooling = Tooling.of(root, now.paths)
         paths = list_ignored(root, now.nested, boundary.excluded)
-        _sort(blueprint, paths, settings.checks if has_namespace else None)
+        _sort(blueprint, paths, checks if has_namespace else None)
         if has_namespace:
             # Worked out now, while the trial of a namespace is awaited anyway.
-            if settings.checks and not settings.prepare:
+            if checks and not around.prepare:
                 for install in blueprint.installs:
                     copied_in(store.trees, now.tree, install.family)
             blueprint.namespace = has_namespace()
@@ -52,12 +53,12 @@ def draw_blueprints(
                 # A link to an environment elsewhere would let commands write to it.
                 linked = {one.inside for one in blueprint.pythons if not one.prefix.is_relative_to(root)}
                 ignored.show(blueprint, [path for path in paths if path not in linked])
-            elif settings.prepare or settings.needs_none:
+            elif around.prepare or around.needs_none:
                 ignored.show(blueprint, _plain_files(blueprint))
-        ignored.include(blueprint, paths, settings.include)
-        if boundary.name is None and settings.setup:
-            blueprint.setup = settings.setup
-            given = settings.env, settings.params, settings.secrets, settings.writable, settings.include, assets
+        ignored.include(blueprint, paths, around.include)
+        if boundary.name is None and around.setup:
+            blueprint.setup = around.setup
+            given = around.env, around.params, around.secrets, around.writable, around.include, around.assets
             place = root, tree, blueprint.namespace, blueprint.mounted
             blueprint.setup_identity = short_hash((blueprint.setup, given, place))
         blueprints.append(blueprint)

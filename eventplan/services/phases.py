@@ -14,13 +14,13 @@ from eventplan.domain.chain import encode
 from eventplan.domain.commands import Execute, QueueExecute, Request, Retry, Strategize
 from eventplan.domain.errors import MergeConflictError, PlanError, ValidationError
 from eventplan.domain.ids import Record
-from eventplan.domain.moves import lent_work, way_on
+from eventplan.domain.moves import way_on
 from eventplan.domain.state import PlanState, Stage
-from eventplan.domain.work import Lent
 from eventplan.engine import launch
 from eventplan.engine.loop import drive, new_plan_id
 from eventplan.engine.performers import Means
 from eventplan.plan.schema import Plan
+from eventplan.services.acting import ACTOR, ActorWorkers
 from eventplan.store.eventlog import EventLog, log_of
 from eventplan.store.location import find_root, find_store
 from eventplan.store.log import Log
@@ -103,15 +103,13 @@ class PlanExecutor:
         store = self._store
         actor = self._execute_actor
         plan = store.load(plan_id := _find(store, plan_id))
-        act = partial(self._act, actor, plan_id) if actor else None
-        means = Means(workers=lambda boundaries: LocalWorkers(boundaries(), self._sandbox_root, act=act))
-        again: list[Request] = [Retry()] if actor and plan.stage is Stage.ERRORED and lent_work(plan) else []
-        if actor:
-            means.lent = Lent.ACTOR
-            launch.lend(store, plan_id, means)
-        plan = drive(store, plan_id, [*again, Execute(means.lent)], means, on_event)
-        if plan.has_passed:
-            launch.lend(store, plan_id, None)
+        if actor is None:
+            means = Means(workers=lambda boundaries: LocalWorkers(boundaries(), self._sandbox_root))
+            return self._result(drive(store, plan_id, [Execute()], means, on_event))
+        act = partial(self._act, actor, plan_id)
+        means = Means(workers=lambda boundaries: ActorWorkers(boundaries(), self._sandbox_root, act))
+        again: list[Request] = [Retry()] if plan.stage is Stage.ERRORED and plan.awaited_program() else []
+        plan = drive(store, plan_id, [*again, Execute(ACTOR)], means, on_event)
         return self._result(plan)
 
     def _act(self, actor: ExecuteActor, plan_id: str, folder: Path) -> list[Record]:

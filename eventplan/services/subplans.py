@@ -19,6 +19,7 @@ from eventplan.plan.expansion import check_name, settings_of
 from eventplan.plan.graph import in_plan_order
 from eventplan.plan.loading import too_many_subplans
 from eventplan.plan.schema import MergeStrategy, Plan, SubplanConfig
+from eventplan.services.functions import FileMap, FunctionWorkers, SubplanOutput, store_files
 from eventplan.store.eventlog import EventLog, log_of
 from eventplan.store.log import Log
 from eventplan.store.store import Store
@@ -27,7 +28,6 @@ from eventplan.vcs.merge.merger import Merger
 from eventplan.vcs.objects import Objects
 from eventplan.vcs.trees import Files, Trees
 from eventplan.views.status import SubplanStatus, executor_status, subplan_statuses
-from eventplan.workers.functions import FileMap, FunctionWorkers, SubplanOutput, store_files
 
 Executor = Callable[[SubplanStatus], SubplanOutput | Awaitable[SubplanOutput]]
 
@@ -142,7 +142,7 @@ class SubplanExecutionService:
                 raise ValidationError(message, "pass the same ones to resume it, or use another plan_id.")
             first = [] if store.has(plan_id) else [Create(created, definitions, snapshot=False)]
             means = Means(workers=lambda _: FunctionWorkers(self._executor, executor_status))
-            plan = drive(store, plan_id, [*first, CarryOn(work.Lent.EXECUTOR)], means, on_event)
+            plan = drive(store, plan_id, [*first, CarryOn()], means, on_event)
         files = Files(trees, trees.write(plan.tree, plan.pending))
         merged = MergeResult(files, conflicts_of(plan.conflicts()), conflicts_of(plan.discarded))
         results = subplan_statuses(plan)

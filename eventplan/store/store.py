@@ -16,7 +16,7 @@ from eventplan.domain.chain import Envelope, Event, StoredEvent, link
 from eventplan.domain.errors import PlanError, StoreError, ValidationError
 from eventplan.domain.events import Fact
 from eventplan.domain.fold import fold
-from eventplan.domain.ids import AttemptKey, JobKey, TreeId, objects_in
+from eventplan.domain.ids import JobKey, TreeId, objects_in
 from eventplan.domain.machines import IllegalMoveError
 from eventplan.domain.recorder import Batch
 from eventplan.domain.state import PlanState
@@ -372,9 +372,7 @@ class Store:
     def live_output(self, plan_id: str, key: JobKey) -> Path:
         folder = self.live_folder(plan_id)
         assert folder is not None
-        return folder / (
-            f"{short_hash(key.subplan)}-{key.attempt}.log" if isinstance(key, AttemptKey) else f"check-{key.number}.log"
-        )
+        return folder / f"{short_hash(key.subplan)}-{key.kind}-{key.number}.log"
 
     def is_live(self, plan_id: str) -> bool:
         if self.folder is None:

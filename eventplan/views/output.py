@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
-from eventplan.domain.ids import AttemptKey
+from eventplan.domain.ids import JobKey
 from eventplan.domain.state import PlanState
 from eventplan.store.output import KEPT_BYTES, live_tail, read_tail
 from eventplan.store.store import Store
@@ -22,7 +22,7 @@ class Piece(NamedTuple):
     title: str
     stored: str | None
     subplan: str | None = None
-    key: AttemptKey | None = None
+    key: JobKey | None = None
 
 
 def pieces(plan: PlanState, group: str | None) -> Iterator[Piece]:
@@ -32,7 +32,7 @@ def pieces(plan: PlanState, group: str | None) -> Iterator[Piece]:
             yield Piece(f"{sub.name} (reused)", sub.reused.output, sub.name)
         for attempt in sub.attempts:
             title = f"{sub.name} (attempt {attempt.number}{f', {attempt.rival}' if attempt.rival else ''})"
-            yield Piece(title, attempt.output, sub.name, AttemptKey(sub.name, attempt.number))
+            yield Piece(title, attempt.output, sub.name, JobKey.of_attempt(sub.name, attempt.number))
         for number, amend in enumerate(sub.amends, 1):
             yield Piece(f"{sub.name} (amendment {number})", amend.output, sub.name)
     if group is not None:
@@ -91,7 +91,7 @@ def logs(store: Store, plan: PlanState, group: str | None, follow: bool) -> Iter
         time.sleep(_POLL_SECONDS)
 
 
-def _read(store: Store, plan_id: str, key: AttemptKey | None, stored: str | None, skip: int) -> Iterator[bytes]:
+def _read(store: Store, plan_id: str, key: JobKey | None, stored: str | None, skip: int) -> Iterator[bytes]:
     if stored:
         for chunk in store.trees.objects.chunks(stored):
             if chunk[skip:]:
@@ -104,7 +104,7 @@ def _read(store: Store, plan_id: str, key: AttemptKey | None, stored: str | None
                 yield chunk
 
 
-def tail(store: Store, plan_id: str, key: AttemptKey | None, stored: str | None, size: int) -> bytes:
+def tail(store: Store, plan_id: str, key: JobKey | None, stored: str | None, size: int) -> bytes:
     """The end of one attempt's or check's output."""
     if stored:
         with store.trees.objects.spool(stored) as file:

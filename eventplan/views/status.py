@@ -13,12 +13,12 @@ from eventplan.domain import state as domain
 from eventplan.domain.campaigns import merged_otherwise
 from eventplan.domain.candidates import REGENERATE, STRUCTURED, display_path
 from eventplan.domain.conflicts import Conflict, conflicts_of
-from eventplan.domain.ids import Record, TreeId
+from eventplan.domain.ids import JobKind, Record, TreeId
 from eventplan.domain.moves import command, is_applied, next_command, objection, rebase_command
 from eventplan.domain.patterns import matcher
 from eventplan.domain.state import SUCCEEDED, DeliveryState, PlanState, Stage, Subplan, SubplanState, Verdict
 from eventplan.domain.wording import count
-from eventplan.domain.work import CallFunction, Lent, OnlyChecks, PromptAgent, Rivals, RunCommand, describe_work
+from eventplan.domain.work import CallFunction, OnlyChecks, Program, PromptAgent, Rivals, RunCommand, describe_work
 
 _LIVE_ONLY = {"json": False}
 _TOOLS = {
@@ -27,7 +27,7 @@ _TOOLS = {
     PromptAgent: "agent",
     OnlyChecks: "checks",
     Rivals: "rivals",
-    Lent: "executor",
+    Program: "executor",
 }
 
 
@@ -370,7 +370,7 @@ def _lock_file_hints(plan: PlanState) -> Iterator[str]:
 
 def _running(plan: PlanState) -> list[Running]:
     jobs = [
-        Running(str(ev.JobKind.ATTEMPT), sub.name, describe_work(sub.spec.of(attempt.rival).work))
+        Running(str(JobKind.ATTEMPT), sub.name, describe_work(sub.spec.of(attempt.rival).work))
         for sub in plan.having(SubplanState.PROCESSING)
         for attempt in sub.running_attempts()
     ]

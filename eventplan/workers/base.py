@@ -1,14 +1,16 @@
-"""What the engine asks of any place where attempts run."""
+"""What the engine asks of any place where jobs run."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from eventplan.actors.job import Job
-from eventplan.domain.candidates import Origin
 from eventplan.domain.commands import Command
+from eventplan.domain.errors import PlanError
 from eventplan.domain.events import Fact
 from eventplan.domain.ids import JobKey
 from eventplan.domain.state import PlanState
+from eventplan.domain.surroundings import Surroundings
+from eventplan.domain.work import Program
 from eventplan.store.store import Store
 
 # An exception means that the store failed: the run stops, and can be resumed.
@@ -16,17 +18,30 @@ Tell = Callable[[Command | BaseException], object]
 
 
 class Workers(ABC):
+    # Without them, a job has no environment, spawns nothing, and has no result to use again.
+    has_sandboxes = True
+    # Whether `launch` may do the work itself, on the caller's thread.
+    blocks = False
+    # The program's own work that they can do.
+    program: Program | None = None
+
+    def require_able(self, plan: PlanState) -> None:
+        awaited = plan.awaited_program()
+        if awaited not in (None, self.program):
+            hint = "call execute_all with this log and plan_id, or run_execute with that actor, again."
+            raise PlanError(f"plan {plan.id} runs {awaited}, which only its own program has", hint)
+
     @abstractmethod
-    def open(self, store: Store, plan: PlanState, origin: Origin, tell: Tell) -> list[Fact]:
+    def open(self, store: Store, plan: PlanState, around: Surroundings, tell: Tell) -> list[Fact]:
         """Get ready, after ending whatever a dead run of this plan left. Returns events about the set-up."""
 
     @abstractmethod
     def launch(self, job: Job) -> None:
-        """Start an attempt without waiting for it. Exactly one `Ended` follows."""
+        """Start a job without waiting for it. Exactly one `Ended` follows."""
 
     @abstractmethod
     def stop(self, key: JobKey) -> None:
-        """End an attempt early. Its `Ended` follows once it is gone."""
+        """End a job early. Its `Ended` follows once it is gone."""
 
     @abstractmethod
     def close(self) -> None:

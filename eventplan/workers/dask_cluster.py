@@ -17,12 +17,12 @@ import distributed
 
 from eventplan.actors.job import Job
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Origin
 from eventplan.domain.commands import Began, Ended
 from eventplan.domain.errors import ConfigurationError, StoreError
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import EMPTY
 from eventplan.domain.state import PlanState
+from eventplan.domain.surroundings import Surroundings
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.sandbox.drawing import draw_blueprints
 from eventplan.sandbox.processes import Stopper
@@ -116,10 +116,10 @@ class DaskWorkers(SandboxedWorkers):
         # Ignored files that the plan names travel as trees, but never through the store.
         self._included = Trees(Objects(None))
 
-    def _connect(self, plan: PlanState, origin: Origin, after_crash: bool) -> list[ev.Fact]:
+    def _connect(self, plan: PlanState, around: Surroundings, after_crash: bool) -> list[ev.Fact]:
         if after_crash:
             self._client.run(dask_node.release, self._marker, True, on_error="ignore")
-        blueprints = draw_blueprints(self._boundaries, self._store, plan.settings, origin, plan.created.assets, None)
+        blueprints = draw_blueprints(self._boundaries, self._store, around, plan.settings.checks, None)
         included = []
         for blueprint in blueprints:
             files = {

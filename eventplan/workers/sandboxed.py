@@ -6,14 +6,15 @@ import threading
 from abc import abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
-from eventplan.actors.attempt import Act, AttemptRun
+from eventplan.actors.attempt import AttemptRun
 from eventplan.actors.job import Job
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Origin
 from eventplan.domain.commands import Ended
 from eventplan.domain.ids import BlobId, JobKey
 from eventplan.domain.state import PlanState
+from eventplan.domain.surroundings import Surroundings
 from eventplan.sandbox.blueprint import Blueprint
 from eventplan.sandbox.boundaries import PROJECT, Boundaries
 from eventplan.sandbox.confinement import require_confined, strictest, why_unconfined
@@ -22,6 +23,7 @@ from eventplan.sandbox.processes import Stopper, end_marked
 from eventplan.sandbox.sandboxes import Commons, Sandboxes, check_overlays
 from eventplan.store.output import OutputFile
 from eventplan.store.store import Store, short_hash
+from eventplan.vcs.disk import remove
 from eventplan.workers.base import Tell, Workers
 
 
@@ -43,19 +45,21 @@ class SandboxedWorkers(Workers):
         self._suffix = os.urandom(4).hex() if aside else ""
         # The scheduler bounds how many run.
         self._threads = ThreadPoolExecutor(sys.maxsize, "eventplan-worker")
+        self._live: Path | None = None
         self._stoppers: dict[JobKey, Stopper] = {}
         # Shared by the plans of a campaign, whose attempts are bounded together.
         self.slots: threading.Semaphore | None = None
 
-    def open(self, store: Store, plan: PlanState, origin: Origin, tell: Tell) -> list[ev.Fact]:
+    def open(self, store: Store, plan: PlanState, around: Surroundings, tell: Tell) -> list[ev.Fact]:
         self._store = store
         self._tell = tell
         self.run_id = plan.id + self._suffix
         self._marker = marker_of(store, self.run_id)
-        return self._connect(plan, origin, after_crash=bool(plan.sandboxes) and not self._suffix)
+        self._live = store.live_folder(self.run_id)
+        return self._connect(plan, around, after_crash=bool(plan.sandboxes) and not self._suffix)
 
     @abstractmethod
-    def _connect(self, plan: PlanState, origin: Origin, after_crash: bool) -> list[ev.Fact]: ...
+    def _connect(self, plan: PlanState, around: Surroundings, after_crash: bool) -> list[ev.Fact]: ...
 
     @abstractmethod
     def _perform(self, job: Job, on_output: Callable[[bytes], None], stopper: Stopper) -> Ended: ...
@@ -65,10 +69,10 @@ class SandboxedWorkers(Workers):
 
     def launch(self, job: Job) -> None:
         self._stoppers[job.key] = Stopper()
-        if job.spec.actor:  # a program's own code stays on its own thread, where Ctrl-C reaches it
-            self._tell(self._attempt(job))
-        else:
-            self._threads.submit(lambda: self._tell(self._attempt(job)))
+        self._dispatch(job)
+
+    def _dispatch(self, job: Job) -> None:
+        self._threads.submit(lambda: self._tell(self._attempt(job)))
 
     def _attempt(self, job: Job) -> Ended | BaseException:
         output = OutputFile(self._store.live_output(self.run_id, job.key))
@@ -116,6 +120,8 @@ class SandboxedWorkers(Workers):
             self.stop(key)
         self._threads.shutdown()
         self._disconnect()
+        if self._suffix and self._live:
+            remove(self._live)
 
 
 class LocalWorkers(SandboxedWorkers):
@@ -124,16 +130,14 @@ class LocalWorkers(SandboxedWorkers):
         boundaries: Boundaries,
         home: str | os.PathLike[str] | None = None,
         aside: bool = False,
-        act: Act | None = None,
         commons: Commons | None = None,
     ) -> None:
         super().__init__(boundaries, aside)
         self._home = home
-        self._act = act
         self._commons = commons
         self.sandboxes: Sandboxes | None = None
 
-    def _connect(self, plan: PlanState, origin: Origin, after_crash: bool) -> list[ev.Fact]:
+    def _connect(self, plan: PlanState, around: Surroundings, after_crash: bool) -> list[ev.Fact]:
         if after_crash:
             end_marked(self._marker)
         # A resumed or imported plan may be on another machine than the one that accepted it.
@@ -145,7 +149,7 @@ class LocalWorkers(SandboxedWorkers):
         # Trying the mounts and asking git each wait for a process, so they wait together.
         trial = self._threads.submit(self.sandboxes.namespace_obstacle, self._boundaries)
         blueprints = draw_blueprints(
-            self._boundaries, self._store, plan.settings, origin, plan.created.assets, lambda: trial.result() is None
+            self._boundaries, self._store, around, plan.settings.checks, lambda: trial.result() is None
         )
         check_overlays(self._boundaries, trial.result())
         self.sandboxes.use(blueprints, self._boundaries.registry)
@@ -153,9 +157,12 @@ class LocalWorkers(SandboxedWorkers):
 
     def _perform(self, job: Job, on_output: Callable[[bytes], None], stopper: Stopper) -> Ended:
         assert self.sandboxes is not None
-        ended = AttemptRun(job, self.sandboxes, on_output, self._tell, stopper, self._act).perform()
+        ended = self._run_for(job)(job, self.sandboxes, on_output, self._tell, stopper).perform()
         ended.worker = os.uname().nodename
         return ended
+
+    def _run_for(self, job: Job) -> Callable[..., AttemptRun]:
+        return AttemptRun
 
     def _disconnect(self) -> None:
         if self.sandboxes:

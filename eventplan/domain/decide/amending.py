@@ -5,22 +5,22 @@ from msgspec.structs import replace
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Amending, Amendment, Candidate, Kept, Revision
 from eventplan.domain.commands import Amend, Ended, Reported
-from eventplan.domain.decide.checks import CancelledError, job_fact, run_alone
 from eventplan.domain.decide.control import (
     failed_needs,
 )
 from eventplan.domain.decide.revising import DROPPED, downstream, go_on, open_candidate
-from eventplan.domain.decide.run import Flow, Run
+from eventplan.domain.decide.run import CancelledError, Flow, Run
+from eventplan.domain.decide.single import run_logged
 from eventplan.domain.effects import (
     Commit,
     EditRevision,
     Evaluate,
     OpenWorkers,
-    RunAmendment,
+    RunJob,
 )
 from eventplan.domain.errors import PlanError, ValidationError
 from eventplan.domain.failure import Failure, FailureKind
-from eventplan.domain.ids import CheckKey
+from eventplan.domain.ids import JobKind
 from eventplan.domain.moves import command, require, way_on
 from eventplan.domain.state import FAILED, AttemptState, PlanState, Subplan, SubplanState
 from eventplan.domain.work import Spec
@@ -70,16 +70,16 @@ def finish_amending(run: Run) -> Flow[None]:
     plan = run.plan
     assert plan.amending is not None
     name, wanted = plan.amending
-    spec = _spec_for(plan.subplans[name], wanted)
-    started = job_fact(ev.JobKind.AMENDMENT, name, wanted.text or " && ".join(spec.checks), wanted.start)
-    revision = Revision(wanted.base, wanted.start)
-    seconds = spec.timeout_seconds or plan.settings.timeout_seconds
+    sub = plan.subplans[name]
+    spec = _spec_for(sub, wanted)
+    kept = plan.kept_for(sub)
+    if wanted.kept:
+        kept += (wanted.kept,)
+    job = RunJob(run.jobs.new_key(JobKind.AMENDMENT, name), wanted.base, spec, kept, wanted.start)
     heard: list[Reported] = []
     try:
         yield from run.ask(OpenWorkers(plan.origin))
-        ended = yield from run_alone(
-            run, started, lambda key: RunAmendment(key, name, spec, revision, wanted.kept), seconds, heard
-        )
+        ended = yield from run_logged(run, job, wanted.text or " && ".join(spec.checks), heard)
     except CancelledError:
         abandon_amending(run)
         if wanted.start == wanted.before:
@@ -91,7 +91,8 @@ def finish_amending(run: Run) -> Flow[None]:
 
 
 def abandon_amending(run: Run) -> None:
-    _record(run, Ended(CheckKey(0), Failure.because(FailureKind.OTHER, "cancelled before its checks had passed")), [])
+    failure = Failure.because(FailureKind.OTHER, "cancelled before its checks had passed")
+    _record(run, Ended(run.jobs.new_key(JobKind.AMENDMENT), failure), [])
 
 
 def _record(run: Run, ended: Ended, heard: list[Reported]) -> bool:

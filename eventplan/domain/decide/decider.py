@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from eventplan.domain import commands as cmd
 from eventplan.domain.decide import amending, cancelling, control, delivering, phases, resolving, revising
-from eventplan.domain.decide.checks import CancelledError
-from eventplan.domain.decide.run import Flow, HaltError, Run
+from eventplan.domain.decide.errands import see_to_errands
+from eventplan.domain.decide.jobs import Stopping, StopReason
+from eventplan.domain.decide.run import CancelledError, Flow, HaltError, Run
 from eventplan.domain.effects import Effect
 from eventplan.domain.errors import PlanError
 from eventplan.domain.events import DriverRan
@@ -23,33 +24,46 @@ def decide(run: Run, commands: Sequence[cmd.Command], now: float, at: str) -> De
     run.now = now
     run.recorder.at = at
     for command in commands:
-        if isinstance(command, cmd.Interrupt):
-            run.interrupted = True
-        elif isinstance(command, cmd.Cancel) and run.flow:
-            run.cancelled = run.cancelled or command.group is None
-        elif isinstance(command, DriverRan):
-            run.emit(command)
-        elif isinstance(command, cmd.Request):
-            run.requests.append(command)
+        _note(run, command)
+    if run.interrupted:
+        run.jobs.stop(list(run.jobs), Stopping(StopReason.INTERRUPT))
+    _advance(run, see_to_errands(run, commands))
+    if run.jobs.deadlines:
+        run.jobs.stop_overdue(now)
+    effects = run.effects.copy()
+    run.effects.clear()
+    return Decision(run.recorder.take(), effects)
+
+
+def _note(run: Run, command: cmd.Command) -> None:
+    if isinstance(command, cmd.Began):
+        run.jobs.began(command.key, run.now)
+    elif isinstance(command, cmd.Interrupt):
+        run.interrupted = True
+    elif isinstance(command, cmd.Cancel) and run.flow:
+        run.cancelled = run.cancelled or command.group is None
+    elif isinstance(command, DriverRan):
+        run.emit(command)
+    elif isinstance(command, cmd.Request):
+        run.requests.append(command)
+
+
+def _advance(run: Run, commands: Sequence[cmd.Command]) -> None:
     try:
         if run.flow:
             run.flow.send(commands)
         else:
             run.flow = _carry_out(run)
             next(run.flow)
+        return
     except StopIteration:
-        run.flow = None
+        pass
     except CancelledError:  # in a merge's own command, before the request had changed anything
-        run.flow = None
         run.outcome = PlanError("it was cancelled", "nothing was changed.")
-        run.requests.clear()
     except HaltError as halt:
-        run.flow = None
         run.outcome = halt.outcome
-        run.requests.clear()
-    effects = run.effects
-    run.effects = []
-    return Decision(run.recorder.take(), effects)
+    run.flow = None
+    run.requests.clear()
 
 
 def _carry_out(run: Run) -> Flow[None]:
@@ -62,9 +76,9 @@ def _carry_out(run: Run) -> Flow[None]:
             case cmd.QueueExecute():
                 phases.queue_execute(run)
             case cmd.Execute():
-                yield from phases.execute(run, request.lent)
+                yield from phases.execute(run, request.instead)
             case cmd.CarryOn():
-                yield from phases.carry_on(run, request.lent, request.lands)
+                yield from phases.carry_on(run, request.lands)
             case cmd.Retry():
                 control.retry(run, request.group)
             case cmd.Resolve():

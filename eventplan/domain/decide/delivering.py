@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from eventplan.domain import events as ev
 from eventplan.domain.commands import CheckPullRequest, Deliver, Publish
-from eventplan.domain.decide.checks import CancelledError, judge
+from eventplan.domain.decide.checks import judge
 from eventplan.domain.decide.control import ON_REQUEST
-from eventplan.domain.decide.run import Flow, HaltError, Run
+from eventplan.domain.decide.run import CancelledError, Flow, HaltError, Run
 from eventplan.domain.effects import Landing, OpenWorkers, PrepareDelivery, PrepareUndo, Write
 from eventplan.domain.errors import EventplanError, MergeConflictError, PlanError, ValidationError
 from eventplan.domain.machines import PLAN

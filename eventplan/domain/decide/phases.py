@@ -5,26 +5,20 @@ from msgspec.structs import replace
 from eventplan.domain import events as ev
 from eventplan.domain.commands import Create, Deliver
 from eventplan.domain.decide.amending import finish_amending
-from eventplan.domain.decide.checks import CancelledError, judge
+from eventplan.domain.decide.checks import judge
 from eventplan.domain.decide.control import close_cancelled, leave_out, record
 from eventplan.domain.decide.culprits import find_culprits
 from eventplan.domain.decide.delivering import deliver
 from eventplan.domain.decide.repair import queue_repair
-from eventplan.domain.decide.run import Flow, Run
+from eventplan.domain.decide.run import CancelledError, Flow, Run
 from eventplan.domain.decide.scheduler import run_subplans
 from eventplan.domain.effects import AskStrategist, OpenWorkers, Summarise, Summary, TakeSnapshot
 from eventplan.domain.errors import PlanError
 from eventplan.domain.failure import Failure, FailureKind
-from eventplan.domain.moves import lent_work, require
+from eventplan.domain.moves import require
 from eventplan.domain.state import FAILED, PlanState, Stage, SubplanState
 from eventplan.domain.wording import some
-from eventplan.domain.work import Lent, MergeStrategy, Spec
-
-ACTOR_SUBPLAN = "(execute actor)"
-_HOW_TO_LEND = {
-    Lent.EXECUTOR: "call execute_all again with this log and plan_id.",
-    Lent.ACTOR: "call run_execute again with that actor.",
-}
+from eventplan.domain.work import Definition, MergeStrategy
 
 
 def create(run: Run, request: Create) -> Flow[None]:
@@ -37,14 +31,14 @@ def create(run: Run, request: Create) -> Flow[None]:
     record(run, leave_out(run.plan, [run.plan.subplans[name] for name in request.dropped]))
 
 
-def carry_on(run: Run, lent: Lent | None, lands: bool) -> Flow[None]:
+def carry_on(run: Run, lands: bool) -> Flow[None]:
     """Do all that the log says is wanted."""
     if run.plan.amending:
         yield from finish_amending(run)
     if run.plan.stage in (Stage.STRATEGIZE_QUEUED, Stage.STRATEGIZING):
         yield from strategize(run)
     if run.plan.stage in (Stage.STRATEGIZED, Stage.QUEUED, Stage.EXECUTING):
-        yield from execute(run, lent)
+        yield from execute(run)
     if not (run.plan.goal and run.plan.has_passed):
         return
     if lands:
@@ -72,25 +66,23 @@ def queue_execute(run: Run) -> None:
     run.emit(ev.ExecuteQueued())
 
 
-def execute(run: Run, lent: Lent | None) -> Flow[None]:
+def execute(run: Run, instead: Definition | None = None) -> Flow[None]:
     """From wherever the phase stands."""
     plan = run.plan
     if plan.stage is Stage.STRATEGIZED:
         queue_execute(run)
     opening = (ev.PlanResumed if plan.stage is Stage.EXECUTING else ev.ExecuteStarted)(user=run.user, pid=run.pid)
     require(plan, type(opening), "execute")
-    needed = lent_work(plan)
-    if needed and needed is not lent:
-        run.halt(PlanError(f"plan {plan.id} runs {needed}, which only its own program has", _HOW_TO_LEND[needed]))
-    if not (plan.subplans or plan.created.repository) and plan.retried_at and lent is not Lent.ACTOR:
-        run.halt(PlanError(f"plan {plan.id} has no subplans of its own to run again", _HOW_TO_LEND[Lent.ACTOR]))
+    if not (plan.subplans or plan.created.repository or instead) and plan.retried_at:
+        hint = "call run_execute again with its actor."
+        run.halt(PlanError(f"plan {plan.id} has no subplans of its own to run again", hint))
     described = yield from run.ask(OpenWorkers(plan.origin))
     for fact in (opening, *described):
         run.emit(fact)
-    if lent is Lent.ACTOR and ACTOR_SUBPLAN not in plan.subplans:
+    if instead and instead.name not in plan.subplans:
         for sub in plan.having(SubplanState.QUEUED):
             run.emit(ev.SubplanDropped(), sub.name)
-        run.emit(ev.SubplanQueued(needs=[], spec=Spec(actor=True)), ACTOR_SUBPLAN)
+        run.emit(ev.SubplanQueued(needs=instead.needs, spec=instead.spec), instead.name)
     try:
         while True:
             yield from run_subplans(run)

@@ -3,7 +3,7 @@
 from eventplan.domain import events as ev
 from eventplan.domain.commands import Ended
 from eventplan.domain.failure import Failure
-from eventplan.domain.ids import AttemptKey
+from eventplan.domain.ids import JobKey
 from eventplan.domain.state import Subplan
 
 
@@ -21,7 +21,7 @@ def passed_fact(ended: Ended, attempt: int) -> ev.AttemptPassed:
     )
 
 
-def best_of(sub: Subplan) -> tuple[AttemptKey, Ended]:
+def best_of(sub: Subplan) -> tuple[JobKey, Ended]:
     """A tie goes to the rival that is listed first, so that timing does not decide."""
     order = {name: number for number, name in enumerate(sub.spec.rival_names)}
 
@@ -30,7 +30,9 @@ def best_of(sub: Subplan) -> tuple[AttemptKey, Ended]:
         return (one.standing and one.standing.score) or 0, -order.get(attempt.rival or "", 0), -attempt.number
 
     best = max(sub.passed, key=merit)
-    ended = Ended(key := AttemptKey(sub.name, best.attempt or 0), None, best.tree, None, best.output, best.worker)
+    ended = Ended(
+        key := JobKey.of_attempt(sub.name, best.attempt or 0), None, best.tree, None, best.output, best.worker
+    )
     ended.reuse_key = best.key
     ended.kept = best.kept
     ended.standing = best.standing

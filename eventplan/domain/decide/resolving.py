@@ -8,22 +8,26 @@ from msgspec.structs import replace
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import REGENERATE, Collision, Merge, Pending, Revision, Side, display_path
 from eventplan.domain.commands import Reported, Resolve
-from eventplan.domain.decide.checks import CancelledError, job_fact, run_alone
 from eventplan.domain.decide.control import record, run_again
 from eventplan.domain.decide.merge_line import amendment_conflicts, attributed, merged_fact
-from eventplan.domain.decide.run import Flow, Run
+from eventplan.domain.decide.run import CancelledError, Flow, Run
+from eventplan.domain.decide.single import run_logged
 from eventplan.domain.effects import (
     Carry,
     CarryAmendment,
+    Commit,
     EditConflicts,
+    Edited,
     MarkConflicts,
+    Marked,
     MergeRevision,
+    OpenEditor,
     OpenWorkers,
-    RunAmendment,
+    RunJob,
     UnfinishedError,
 )
 from eventplan.domain.errors import MergeConflictError, PlanError, ValidationError
-from eventplan.domain.ids import TreeId
+from eventplan.domain.ids import JobKind, TreeId
 from eventplan.domain.moves import command, require
 from eventplan.domain.state import PlanState, Subplan, SubplanState
 from eventplan.domain.wording import some
@@ -180,22 +184,37 @@ def _edited(
     run: Run, request: Resolve, sub: Subplan, tree: TreeId, pending: Pending, revision: Revision, sides: _Sides
 ) -> Flow[Merge]:
     editing = partial(EditConflicts, tree, pending, revision, sides=sides, draft=sub.draft)
-    if (agent := request.agent) is None:
-        return (yield from run.ask(editing(files=request.edit[1] if request.edit else None)))
-    marked, paths = yield from run.ask(MarkConflicts(tree, pending, revision, sides, sub.draft))
-    if not paths:
-        return (yield from run.ask(editing(marked)))
+    if request.edit:
+        return (yield from run.ask(editing(files=request.edit[1])))
+    marked = yield from run.ask(MarkConflicts(tree, pending, revision, sides, sub.draft))
+    if request.agent and marked.paths:
+        return (yield from _by_an_agent(run, request.agent, sub, marked, editing))
+    if request.agent:
+        return (yield from run.ask(editing(marked.tree)))
+    code, edited = yield from _typed(run, sub, marked)
+    return (yield from run.ask(editing(edited, editor_code=code)))
+
+
+def _typed(run: Run, sub: Subplan, marked: Marked) -> Flow[Edited]:
+    """It is committed as the editor closes, since settling it may yet run `regenerate`, or die."""
+    if not marked.paths:
+        return Edited(0, marked.tree)
+    edited = yield from run.ask(OpenEditor(marked.tree, marked.paths), to_the_end=True)
+    if edited.code == 0 and edited.tree != marked.tree:
+        sides = dict(sub.taken or {})
+        draft = ev.CollisionsTaken(sides=sides, conflicts=sub.conflicts or [], marked=marked.plain, edited=edited.tree)
+        run.emit(draft, sub.name)
+        yield from run.ask(Commit(), to_the_end=True)
+    return edited
+
+
+def _by_an_agent(run: Run, agent: Spec, sub: Subplan, marked: Marked, editing: partial[EditConflicts]) -> Flow[Merge]:
     yield from run.ask(OpenWorkers(run.plan.origin))
-    spec = _briefed(run.plan, agent, sub, paths)
+    spec = _briefed(run.plan, agent, sub, marked.paths)
+    job = RunJob(run.jobs.new_key(JobKind.RESOLVER, sub.name), marked.tree, spec, run.plan.kept_for(sub), marked.tree)
     heard = list[Reported]()
     try:
-        ended = yield from run_alone(
-            run,
-            job_fact(ev.JobKind.RESOLVER, sub.name, agent.agent or "", marked),
-            lambda key: RunAmendment(key, sub.name, spec, Revision(marked, marked), None, resolves=True),
-            run.plan.settings.timeout_seconds,
-            heard,
-        )
+        ended = yield from run_logged(run, job, agent.agent or "", heard)
     except CancelledError:
         run.halt(PlanError("the agent was cancelled", "nothing was changed."))
     merge = None

@@ -8,6 +8,7 @@ from collections.abc import Generator, Sequence
 from typing import NoReturn, TypeVar, cast
 
 from eventplan.domain.commands import Answer, Command, Ended, Request
+from eventplan.domain.decide.jobs import RunningJobs
 from eventplan.domain.effects import Effect, Question
 from eventplan.domain.recorder import Recorder
 from eventplan.domain.state import PlanState
@@ -24,6 +25,10 @@ class HaltError(Exception):
         self.outcome = outcome
 
 
+class CancelledError(Exception):
+    """The user cancelled the plan."""
+
+
 class Run:
     def __init__(self, plan_id: str, plan: PlanState, user: str, pid: int) -> None:
         self.plan = plan
@@ -33,12 +38,16 @@ class Run:
         self.emit = self.recorder.emit
         self.effects: list[Effect] = []
         self.requests: deque[Request] = deque()
+        self.jobs = RunningJobs(self.effects)
         self.flow: Flow[None] | None = None
-        # Monotonic seconds: the present, and when to be woken if nothing happens before.
+        # Questions that must wait for something else first, and the flow that sees to that.
+        self.held_up: deque[Answer] = deque()
+        self.errand: Flow[None] | None = None
+        # Monotonic seconds: the present, and when each flow that sleeps is to be woken.
         self.now = 0.0
-        self.wake_at: float | None = None
-        self.interrupted = self.cancelled = False
-        self.checks_run = 0
+        self.alarms: dict[object, float] = {}
+        self.interrupted = False
+        self.cancelled = False
         # What subplans kept when they built again, by all that went into it.
         self.builds: dict[object, Ended] = {}
         # What the caller is to be given once the run has ended.
@@ -48,12 +57,33 @@ class Run:
     def finished(self) -> bool:
         return self.flow is None and not self.requests
 
+    @property
+    def wake_at(self) -> float | None:
+        if not (self.alarms or self.jobs.deadlines):
+            return None
+        return min([*self.alarms.values(), *self.jobs.deadlines.values()])
+
     def halt(self, outcome: BaseException) -> NoReturn:
         raise HaltError(outcome)
 
     def stop_if_interrupted(self) -> None:
         if self.interrupted:
             self.halt(KeyboardInterrupt())
+
+    def stop_if_asked(self) -> None:
+        self.stop_if_interrupted()
+        if self.cancelled:
+            raise CancelledError
+
+    def sleep(self, seconds: float) -> Flow[None]:
+        sleeper = object()
+        self.alarms[sleeper] = self.now + seconds
+        try:
+            while self.now < self.alarms[sleeper]:
+                self.stop_if_asked()
+                yield
+        finally:
+            del self.alarms[sleeper]
 
     def ask(self, question: Question[T], to_the_end: bool = False) -> Flow[T]:
         """Start an effect and wait for its answer. With `to_the_end`, an interruption waits for it too."""
@@ -62,7 +92,8 @@ class Run:
         self.effects.append(question)
         while True:
             commands = yield
-            if not to_the_end:
+            # A driver's job is waited for, so that its end is logged.
+            if not (to_the_end or self.jobs):
                 self.stop_if_interrupted()
             for command in commands:
                 if isinstance(command, Answer) and command.question is question:

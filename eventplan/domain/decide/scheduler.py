@@ -6,9 +6,7 @@ from typing import TypedDict
 
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Merge, Standing
-from eventplan.domain.commands import Answer, Began, Cancel, Command, Ended, Reported
-from eventplan.domain.decide.attempts import RunningAttempts, Stopping, StopReason
-from eventplan.domain.decide.checks import CancelledError, timed_out
+from eventplan.domain.commands import Answer, Cancel, Command, Ended, Reported
 from eventplan.domain.decide.control import (
     ON_REQUEST,
     Steps,
@@ -18,6 +16,7 @@ from eventplan.domain.decide.control import (
     to_cancel,
     withdraw_spawned,
 )
+from eventplan.domain.decide.jobs import MAX_CRASHES, Stopping, StopReason, crashed_too_often
 from eventplan.domain.decide.merge_line import (
     MergeLine,
     amendment_conflicts,
@@ -27,10 +26,10 @@ from eventplan.domain.decide.merge_line import (
     starting_candidate,
 )
 from eventplan.domain.decide.races import best_of, is_worth_retrying, passed_fact
-from eventplan.domain.decide.run import Flow, Run
-from eventplan.domain.effects import Carry, CarryAmendment, MergeRevision, PrepareStart, RunAttempt, Start
+from eventplan.domain.decide.run import CancelledError, Flow, HaltError, Run
+from eventplan.domain.effects import Carry, CarryAmendment, MergeRevision, PrepareStart, RunJob, Start
 from eventplan.domain.failure import Failure, FailureKind
-from eventplan.domain.ids import AttemptKey, BlobId, TreeId
+from eventplan.domain.ids import BlobId, JobKey, TreeId
 from eventplan.domain.state import FAILED, UNFINISHED, Subplan, SubplanState, is_within
 from eventplan.domain.work import MAX_SUBPLANS, Mode, OnConflict
 
@@ -38,7 +37,6 @@ FIRST_BACKOFF_SECONDS = 0.1
 MAX_BACKOFF_SECONDS = 30.0
 # A subplan that was running at this many crashes runs alone, so that the next crash shows whose fault it is.
 SUSPECT_CRASHES = 2
-MAX_CRASHES = 4
 QUEUED = SubplanState.QUEUED
 PROCESSING = SubplanState.PROCESSING
 COMPLETE = SubplanState.COMPLETE
@@ -63,7 +61,7 @@ def run_subplans(run: Run) -> Flow[None]:
     commands: Sequence[Command] = [Cancel()] if run.cancelled else []
     while scheduler.step(commands):
         commands = yield
-    run.wake_at = None
+    run.alarms.pop(scheduler, None)
     run.stop_if_interrupted()
 
 
@@ -74,7 +72,7 @@ class _Scheduler:
         self._settings = plan.settings
         self._sequential = plan.settings.mode is Mode.SEQUENTIAL
         self._line = MergeLine(plan)
-        self._running = RunningAttempts(run)
+        self._running = run.jobs
         self._backing_off: dict[str, float] = {}
         # Questions that are out: each subplan's start, with the plan's version then, and the one merge.
         self._preparing: dict[str, int] = {}
@@ -82,7 +80,7 @@ class _Scheduler:
         # Ready, but for that merge, which may yet send their dependency back.
         self._behind_merge: list[Subplan] = []
         # Scored attempts that spawned subplans, until their race is decided.
-        self._spawners: dict[AttemptKey, Ended] = {}
+        self._spawners: dict[JobKey, Ended] = {}
         self._alone: str | None = None
         self._halted = False
         self._may_merge = True
@@ -96,34 +94,34 @@ class _Scheduler:
         for command in commands:
             self._hear(command)
         if run.interrupted:
-            self._running.stop(list(self._running), Stopping(StopReason.INTERRUPT))
-            run.wake_at = None
+            run.alarms.pop(self, None)
             return bool(self._running)
-        if run.wake_at is not None and run.wake_at <= run.now:
-            self._fire_timers()
+        if self._backing_off:
+            self._end_back_offs()
         self._merge()
         while self._start_next():
             self._merge()
-        timers = self._running.deadlines, self._backing_off
-        run.wake_at = min([*timers[0].values(), *timers[1].values()]) if timers[0] or timers[1] else None
+        if self._backing_off:
+            run.alarms[self] = min(self._backing_off.values())
+        else:
+            run.alarms.pop(self, None)
         return bool(self._running or self._backing_off or self._preparing or self._merging)
 
     def _hear(self, command: Command) -> None:
-        if isinstance(command, Ended | Began | Reported):
+        if isinstance(command, (Ended, Reported)):
             key = command.key
             # What is not running is heard late, or twice.
-            if isinstance(key, AttemptKey) and key in self._running:
+            if key.is_attempt and key in self._running:
                 sub = self._plan.subplans[key.subplan]
                 if isinstance(command, Ended):
                     self._ended(sub, key, command)
-                elif isinstance(command, Began):
-                    seconds = self._timeout(sub, key)
-                    if seconds and self._running[key] is None:
-                        self._running.deadlines[key] = self._run.now + seconds
                 elif sub.state is PROCESSING:
-                    self._emit(sub, ev.AgentReported(attempt=key.attempt, kind=command.kind, detail=command.detail))
+                    self._emit(sub, ev.AgentReported(attempt=key.number, kind=command.kind, detail=command.detail))
         elif isinstance(command, Answer):
-            if isinstance(command.error, CancelledError):
+            # Any other is an errand's.
+            if not isinstance(command.question, (PrepareStart, MergeRevision, CarryAmendment)):
+                return
+            if isinstance(command.error, (CancelledError, HaltError)):
                 return self._stop_merging(command.question)
             if command.error:
                 raise command.error
@@ -131,13 +129,10 @@ class _Scheduler:
                 self._prepared(command.question, command.value)
             elif isinstance(command.question, MergeRevision):
                 self._merged(command.question, command.value)
-            elif isinstance(command.question, CarryAmendment):
+            else:
                 self._amendment_merged(command.value)
         elif isinstance(command, Cancel):
             self._cancel_requested(command.group)
-
-    def _timeout(self, sub: Subplan, key: AttemptKey) -> float | None:
-        return sub.spec.of(sub.attempts[key.attempt - 1].rival).timeout_seconds or self._settings.timeout_seconds
 
     def _count_unmet(self, sub: Subplan) -> int:
         return sum(not self._plan.subplans[need].is_settled for need in sub.needs)
@@ -155,7 +150,7 @@ class _Scheduler:
             self._offer(sub)
         elif withdrawn:
             self._backing_off.pop(sub.name, None)
-            self._running.stop(self._running.of(sub.name), Stopping(StopReason.WITHDRAWN))
+            self._running.stop(self._running.attempts_of(sub.name), Stopping(StopReason.WITHDRAWN))
 
     def _recount_dependents(self, sub: Subplan, is_met: bool) -> None:
         change = -1 if is_met else 1
@@ -184,34 +179,29 @@ class _Scheduler:
         for sub in self._plan.having(*FAILED):
             self._spread_failure(sub)
 
-    def _fire_timers(self) -> None:
-        self._running.stop_overdue()
+    def _end_back_offs(self) -> None:
         for name in [name for name, until in self._backing_off.items() if until <= self._run.now]:
             del self._backing_off[name]
             self._offer(self._plan.subplans[name])
 
     # Endings
 
-    def _ended(self, sub: Subplan, key: AttemptKey, ended: Ended) -> None:
-        stopping = self._running.end(key)
+    def _ended(self, sub: Subplan, key: JobKey, ended: Ended) -> None:
+        stopping = self._running.end(ended)
         if stopping is None and ended.failure is None and not ended.lost and self._may_spawn(sub, ended):
             if sub.spec.score:
-                self._emit(sub, passed_fact(ended, key.attempt))
+                self._emit(sub, passed_fact(ended, key.number))
                 self._spawners |= {key: ended} if ended.spawn else {}
                 return self._offer(sub) if self._race_goes_on(sub, ended, None) else self._end_race(sub)
-            self._complete(sub, ended, key.attempt)
+            self._complete(sub, ended, key.number)
             if sub.raced > 1:
-                self._running.stop(self._running.of(sub.name), Stopping(StopReason.BEATEN))
+                self._running.stop(self._running.attempts_of(sub.name), Stopping(StopReason.BEATEN))
             return
-        if stopping and stopping.reason is StopReason.TIMEOUT:
-            stopping = None
-            ended.failure = timed_out(self._timeout(sub, key) or 0)
-            ended.lost = False
         ending = _Ending(
-            attempt=key.attempt, tree=ended.tree, output=ended.output, worker=ended.worker, standing=ended.standing
+            attempt=key.number, tree=ended.tree, output=ended.output, worker=ended.worker, standing=ended.standing
         )
         if sub.state is not PROCESSING or self._race_goes_on(sub, ended, stopping):
-            if any(attempt.number == key.attempt for attempt in sub.running_attempts()):
+            if any(attempt.number == key.number for attempt in sub.running_attempts()):
                 kind, error = (None if stopping or ended.lost else ended.failure) or (None, None)
                 self._emit(sub, ev.AttemptEnded(error=error, kind=kind, **ending))
             self._offer(sub)
@@ -235,18 +225,19 @@ class _Scheduler:
         if sub.raced < sub.spec.racers:
             return self._cut_short(sub, ev.InterruptReason.INTERRUPT, {})
         key, ended = best_of(sub)
-        self._complete(sub, self._spawners.pop(key, ended), key.attempt)
+        self._complete(sub, self._spawners.pop(key, ended), key.number)
 
     def _race_goes_on(self, sub: Subplan, ended: Ended, stopping: Stopping | None) -> bool:
         """False if this attempt is the last, and decides for the subplan."""
         more = stopping is None and sub.raced < sub.spec.racers
-        return bool(self._running.of(sub.name)) or (more and not (self._halted or self._run.interrupted or ended.lost))
+        return bool(self._running.attempts_of(sub.name)) or (
+            more and not (self._halted or self._run.interrupted or ended.lost)
+        )
 
     def _cut_short(self, sub: Subplan, reason: ev.InterruptReason, ending: _Ending) -> None:
         victim = {ev.InterruptReason.CRASH: "runner", ev.InterruptReason.LOST: "worker"}.get(reason)
         if victim and sub.crashes + 1 >= MAX_CRASHES:
-            why = f"the {victim} died {MAX_CRASHES} times while this subplan was running"
-            kind, error = Failure.because(FailureKind.CRASH, why)
+            kind, error = crashed_too_often(victim, "this subplan")
             if not ending:
                 blamed = sub.running_attempts()
                 if not blamed and not sub.passed:
@@ -357,7 +348,7 @@ class _Scheduler:
 
     def _cancel(self, sub: Subplan, why: str, cause: Subplan | None, blocked_by: str | None = None) -> None:
         self._backing_off.pop(sub.name, None)
-        keys = self._running.of(sub.name) if sub.state is PROCESSING else None
+        keys = self._running.attempts_of(sub.name) if sub.state is PROCESSING else None
         if keys:
             self._running.stop(keys, Stopping(StopReason.CANCEL, why))
         else:
@@ -391,7 +382,7 @@ class _Scheduler:
     # Merging
 
     def _stop_merging(self, question: object) -> None:
-        """A merge's own command was cancelled. What is complete keeps its result."""
+        """A merge's own command was stopped. What is complete keeps its result."""
         self._may_merge = False
         if isinstance(question, PrepareStart):
             del self._preparing[question.subplan]
@@ -451,7 +442,7 @@ class _Scheduler:
             for other in plan.descendants([sub]):
                 if other.state is not PROCESSING:
                     continue
-                if keys := self._running.of(other.name):
+                if keys := self._running.attempts_of(other.name):
                     self._running.stop(keys, Stopping(StopReason.STALE))
                 else:
                     self._emit(other, ev.SubplanInterrupted(reason=ev.InterruptReason.STALE))
@@ -479,10 +470,10 @@ class _Scheduler:
     def _can_start(self, sub: Subplan) -> bool:
         if sub.state is PROCESSING:
             more = sub.raced < sub.spec.racers
-            return more and not any(map(self._running.get, self._running.of(sub.name)))
+            return more and not any(map(self._running.get, self._running.attempts_of(sub.name)))
         if sub.state is not QUEUED or self._unmet[sub.name] or sub.name in self._backing_off:
             return False
-        return sub.name not in self._preparing and not (sub.attempts and self._running.of(sub.name))
+        return sub.name not in self._preparing and not (sub.attempts and self._running.attempts_of(sub.name))
 
     def _start(self, sub: Subplan) -> bool:
         if sub.crashes >= SUSPECT_CRASHES:
@@ -529,7 +520,8 @@ class _Scheduler:
 
     def _launch(self, sub: Subplan, fact: ev.SubplanStarted | ev.AttemptRaced, cause: int | None) -> None:
         self._emit(sub, fact, cause)
-        self._running[key := AttemptKey(sub.name, fact.attempt)] = None
-        self._run.effects.append(RunAttempt(key, fact.tree))
+        spec = sub.spec.of(fact.rival)
+        job = RunJob(JobKey.of_attempt(sub.name, fact.attempt), fact.tree, spec, self._plan.kept_for(sub))
+        self._running.start(job, self._settings.timeout_of(spec))
         if sub.spec.rivals or sub.spec.attempts_in_parallel > 1:
             self._offer(sub)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from eventplan.domain.chain import Event
 from eventplan.domain.fold import fold
-from eventplan.domain.ids import AttemptKey
+from eventplan.domain.ids import JobKey
 from eventplan.domain.state import PlanState, Subplan
 from eventplan.domain.upgrades import fact_of
 from eventplan.frontends.cli.app import as_typed
@@ -129,5 +129,5 @@ class _Table:
     def _last_line(self, sub: Subplan) -> str:
         if sub.error or not sub.attempts:
             return one_line(sub.error or "")
-        tail = live_tail(self._store.live_output(self._plan.id, AttemptKey(sub.name, len(sub.attempts))), 500)
+        tail = live_tail(self._store.live_output(self._plan.id, JobKey.of_attempt(sub.name, len(sub.attempts))), 500)
         return one_line((tail.decode(errors="replace").strip().splitlines() or [""])[-1])

@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from eventplan.domain.errors import EventplanError, ValidationError
-from eventplan.domain.ids import AttemptKey, Record
+from eventplan.domain.ids import JobKey, Record
 from eventplan.domain.state import PlanState
 from eventplan.engine.clones import clones_folder
 from eventplan.frontends.web.answers import campaign_of, json_answer, number, plan_of
@@ -126,7 +126,7 @@ class Screens:
             attempt = number(query.get("attempt"), "attempt")
             if stored and not (len(stored) == 40 and stored.isalnum()):
                 raise ValidationError("stored must be a hash")
-            key = AttemptKey(name, attempt) if name and attempt else None
+            key = JobKey.of_attempt(name, attempt) if name and attempt else None
             if (name or attempt is not None) and (stored or key is None):
                 raise ValidationError("say in one way which output", "give `stored`, or `subplan` and `attempt`.")
             return json_answer(output_text(store, plan_id, key, stored))

@@ -6,7 +6,10 @@ from hashlib import sha256
 from importlib.util import find_spec
 from typing import NamedTuple, Protocol
 
+from msgspec.structs import replace
+
 from eventplan.domain.candidates import REGENERATE, STRUCTURED, Outcome
+from eventplan.domain.effects import DriverOrder, NeedsDriverError
 from eventplan.domain.errors import missing_extra
 from eventplan.domain.ids import BlobId, Changes, TreeId
 from eventplan.domain.patterns import matcher
@@ -30,20 +33,20 @@ class Made(NamedTuple):
 
 
 class Driver(NamedTuple):
-    """For one file. `merge` is also given its path, and what makes the tree around it."""
+    """For one file. `order` is also given the blank outcome, and the tree around the file."""
 
     name: str
     version: str
-    merge: Callable[[str, Versions, Callable[[], TreeId]], Made]
+    order: Callable[[Outcome, Versions, TreeId], DriverOrder]
 
 
 class Host(Protocol):
-    """Whoever can run the user's commands."""
+    """Whoever can say how the user's commands are run."""
 
     def configured(self, paths: Iterable[str], attributes: Mapping[str, bytes]) -> dict[str, Driver]:
         """The drivers that git's config and attributes give these paths."""
 
-    def regenerate(self, rule: Regeneration, tree: TreeId) -> Made: ...
+    def regeneration(self, blank: Outcome, rule: Regeneration, tree: TreeId) -> DriverOrder: ...
 
 
 def require_syntax() -> None:
@@ -77,17 +80,21 @@ class Drivers:
     def take_unrecorded(self) -> list[Outcome]:
         return [self._unrecorded.pop(0) for _ in range(len(self._unrecorded))]
 
-    def _once(self, key: str, name: str, version: str, paths: list[str], make: Callable[[], Made]) -> Outcome | None:
+    def _known(self, key: str) -> Outcome | None:
+        return self._made.get(key) or self._plan.outcomes.get(key)
+
+    def _is_due(self, blank: Outcome) -> bool:
         """An earlier failure is tried again by each new command, since the user may have mended its cause."""
-        with self._mutex:
-            known = self._made.get(key) or self._plan.outcomes.get(key)
-            if self._host is None or key in self._made or (known and not known.error and known.version == version):
-                return known
-            made = Outcome(key=key, driver=name, version=version, paths=paths, **make()._asdict())
-            self._made[key] = made
-            if made != known:
-                self._unrecorded.append(made)
-            return made
+        if self._host is None or blank.key in self._made:
+            return False
+        known = self._known(blank.key)
+        return known is None or known.error is not None or known.version != blank.version
+
+    def learn(self, blank: Outcome, made: Made) -> None:
+        outcome = replace(blank, **made._asdict())
+        if outcome != self._known(blank.key):
+            self._unrecorded.append(outcome)
+        self._made[blank.key] = outcome
 
     def claimed(self, paths: set[str], attributes: Mapping[str, bytes]) -> dict[str, Driver | None]:
         """The paths that a user's driver merges, even where git could. None is one known only from the log."""
@@ -101,7 +108,10 @@ class Drivers:
         key = _key("user", path, *versions)
         if driver is None:
             return self._plan.outcomes.get(key)
-        return self._once(key, driver.name, driver.version, [path], lambda: driver.merge(path, versions, around))
+        blank = Outcome(key=key, driver=driver.name, version=driver.version, paths=[path])
+        if self._is_due(blank):
+            raise NeedsDriverError(driver.order(blank, versions, around()))
+        return self._known(key)
 
     def by_syntax(self, path: str, versions: Versions) -> Outcome | None:
         if self._plan.settings.merge is not MergeStrategy.STRUCTURED:
@@ -118,7 +128,11 @@ class Drivers:
             except bounded.UnsettledError as error:
                 return Made(None, str(error))
 
-        return self._once(_key(STRUCTURED, path, *versions), STRUCTURED, merging.VERSION, [path], merge)
+        blank = Outcome(key=_key(STRUCTURED, path, *versions), driver=STRUCTURED, version=merging.VERSION, paths=[path])
+        with self._mutex:
+            if self._is_due(blank):
+                self.learn(blank, merge())
+        return self._known(blank.key)
 
     def rule_for(self, path: str) -> Regeneration | None:
         return next((rule for rule in self.rules if matcher(rule.paths)(path)), None)
@@ -128,6 +142,7 @@ class Drivers:
 
     def regenerated(self, rule: Regeneration, paths: list[str], tree: TreeId) -> Outcome:
         key = _key(REGENERATE, rule.run, rule.paths, tree)
-        host = self._host
-        made = self._once(key, REGENERATE, rule.run, paths, lambda: host.regenerate(rule, tree) if host else Made(None))
-        return made or Outcome(key=key, driver=REGENERATE, version=rule.run, paths=paths, error="it is not in the log")
+        blank = Outcome(key=key, driver=REGENERATE, version=rule.run, paths=paths)
+        if self._host and self._is_due(blank):
+            raise NeedsDriverError(self._host.regeneration(blank, rule, tree))
+        return self._known(key) or replace(blank, error="it is not in the log")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from eventplan.domain import events as ev
 from eventplan.domain.chain import Event
-from eventplan.domain.ids import AttemptKey, Record
+from eventplan.domain.ids import JobKey, Record
 from eventplan.domain.moves import Move, moves, objection
 from eventplan.domain.state import PlanState, Subplan
 from eventplan.domain.work import Mode
@@ -96,7 +96,7 @@ def earlier_candidate(store: Store, plan: PlanState) -> PlanState | None:
     return store.load(plan.id, opened.version - 1) if opened else None
 
 
-def output_text(store: Store, plan_id: str, key: AttemptKey | None, stored: str | None) -> Record:
+def output_text(store: Store, plan_id: str, key: JobKey | None, stored: str | None) -> Record:
     if store.is_collected(plan_id):
         return {"text": "", "note": "gc has freed this plan's output."}
     data = tail(store, plan_id, key, stored, SHOWN_BYTES + 1)

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from eventplan.actors.job import Job
-from eventplan.domain.candidates import Origin
 from eventplan.domain.commands import Began, Ended
 from eventplan.domain.errors import ValidationError
 from eventplan.domain.events import Fact
 from eventplan.domain.failure import Failure
-from eventplan.domain.ids import AttemptKey, Changes, JobKey, TreeId
+from eventplan.domain.ids import Changes, JobKey, TreeId
 from eventplan.domain.state import PlanState, Subplan
-from eventplan.domain.work import Mode
+from eventplan.domain.surroundings import Surroundings
+from eventplan.domain.work import Mode, Program
 from eventplan.store.store import Store
 from eventplan.vcs.trees import FILE, Files, Trees, check_path, mode_of, parents_of
 from eventplan.workers.base import Tell, Workers
@@ -62,6 +62,9 @@ def store_files(trees: Trees, base: TreeId, files: FileMap) -> Changes:
 
 
 class FunctionWorkers(Workers, Generic[Status]):
+    has_sandboxes = False
+    program = Program.EXECUTOR
+
     def __init__(
         self,
         executor: Callable[[Status], SubplanOutput | Awaitable[SubplanOutput]],
@@ -76,14 +79,13 @@ class FunctionWorkers(Workers, Generic[Status]):
         self._calls: queue.SimpleQueue[tuple[Job, Status] | None] = queue.SimpleQueue()
         self._idle: list[None] = []
 
-    def open(self, store: Store, plan: PlanState, origin: Origin, tell: Tell) -> list[Fact]:
+    def open(self, store: Store, plan: PlanState, around: Surroundings, tell: Tell) -> list[Fact]:
         self._trees = store.trees
         self._plan = plan
         self._tell = tell
         return []
 
     def launch(self, job: Job) -> None:
-        assert isinstance(job.key, AttemptKey)
         cancelled = self._cancelled[job.key] = threading.Event()
         status = self._describe(self._plan.subplans[job.key.subplan], Files(self._trees, job.tree), cancelled)
         self._calls.put((job, status))
@@ -123,7 +125,6 @@ class FunctionWorkers(Workers, Generic[Status]):
 
     def _base_for(self, job: Job, files: FileMap) -> TreeId:
         """A sequential subplan also sees those before it, but what it writes over their lines is a collision."""
-        assert isinstance(job.key, AttemptKey)
         plan = self._plan
         sub = self._plan.subplans[job.key.subplan]
         if plan.settings.mode is not Mode.SEQUENTIAL or sub.on_top:

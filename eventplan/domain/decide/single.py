@@ -1,0 +1,57 @@
+"""Running one job that is no attempt, and waiting for it."""
+
+from hashlib import sha256
+
+from eventplan.domain import events as ev
+from eventplan.domain.commands import Ended, Reported
+from eventplan.domain.decide.jobs import MAX_CRASHES, Stopping, StopReason, crashed_too_often
+from eventplan.domain.decide.run import CancelledError, Flow, HaltError, Run
+from eventplan.domain.effects import RunJob
+
+
+def run_logged(
+    run: Run, job: RunJob, command: str, reports: list[Reported] | None = None, seconds: float | None = None
+) -> Flow[Ended]:
+    """Its start is committed before it runs, so that it is shown, and so that a crash in it is counted."""
+    run.stop_if_asked()
+    kind, subplan, _ = job.key
+    identity = kind.value, subplan, command, job.start or job.tree
+    mark = sha256(ascii(identity).encode()).hexdigest()[:16]
+    run.emit(ev.JobStarted(kind=kind, subplan=subplan or None, command=command, mark=mark))
+    try:
+        if run.plan.job_crashes[mark] >= MAX_CRASHES:
+            ended = Ended(job.key, crashed_too_often("runner", "this"))
+        else:
+            ended = yield from run_job(run, job, reports, seconds)
+    except (HaltError, CancelledError):
+        run.emit(ev.JobEnded())
+        raise
+    run.emit(ev.JobEnded())
+    return ended
+
+
+def run_job(run: Run, job: RunJob, reports: list[Reported] | None = None, seconds: float | None = None) -> Flow[Ended]:
+    """It runs again if its worker is lost. `seconds` is its timeout where the plan has none."""
+    seconds = run.plan.settings.timeout_of(job.spec) or seconds
+    for _ in range(MAX_CRASHES):
+        run.stop_if_asked()
+        run.jobs.start(job, seconds)
+        ended = yield from _wait_for(run, job, reports)
+        run.stop_if_asked()
+        if not ended.lost:
+            return ended
+        job = job._replace(key=run.jobs.new_key(job.key.kind, job.key.subplan))
+    ended.failure = crashed_too_often("worker", "this")
+    return ended
+
+
+def _wait_for(run: Run, job: RunJob, reports: list[Reported] | None) -> Flow[Ended]:
+    while True:
+        for heard in (yield):
+            if isinstance(heard, Reported) and heard.key == job.key and reports is not None:
+                reports.append(heard)
+            elif isinstance(heard, Ended) and heard.key == job.key:
+                run.jobs.end(heard)
+                return heard
+        if run.cancelled:
+            run.jobs.stop([job.key], Stopping(StopReason.CANCEL))

@@ -1,0 +1,129 @@
+"""From the order to run a job to all that it can see."""
+
+from eventplan.actors.job import Job
+from eventplan.actors.prompt import compose
+from eventplan.domain.candidates import Candidate, Revision
+from eventplan.domain.effects import RunJob
+from eventplan.domain.failure import FailureKind
+from eventplan.domain.ids import JobKind, TreeId
+from eventplan.domain.patterns import matcher
+from eventplan.domain.state import AttemptState, PlanState
+from eventplan.domain.surroundings import Surroundings
+from eventplan.domain.work import MergeStrategy, Spec, param_variable
+from eventplan.engine import feedback
+from eventplan.vcs.merge.merger import Merger
+from eventplan.vcs.patches import patch
+from eventplan.vcs.trees import Trees
+
+_ATTEMPT = "EVENTPLAN_ATTEMPT"
+
+
+def job_for(plan: PlanState, trees: Trees, around: Surroundings, order: RunJob) -> Job:
+    job = plain_job(plan, around, order)
+    match order.key.kind:
+        case JobKind.ATTEMPT:
+            _as_an_attempt(job, plan, trees)
+        case JobKind.AMENDMENT | JobKind.RESOLVER:
+            sub = plan.subplans[order.key.subplan]
+            job.labels[_ATTEMPT] = str(len(sub.attempts) + 1)
+            job.mends = True
+            if job.spec.agent:
+                task = sub.winning_spec.prompt if order.key.kind is JobKind.AMENDMENT else None
+                job.prompt = compose(plan.settings, job.spec, earlier_task=task)
+        case JobKind.BUILD:
+            job.labels[_ATTEMPT] = str(plan.subplans[order.key.subplan].made_by or 1)
+            job.protect = []
+        case JobKind.REPLAY:
+            job.labels[_ATTEMPT] = str(plan.subplans[order.key.subplan].made_by or 1)
+        case JobKind.DRIVER | JobKind.TERMINAL:
+            job.protect = []
+            job.mends = True
+    return job
+
+
+def plain_job(plan: PlanState, around: Surroundings, order: RunJob) -> Job:
+    """What jobs of every kind have."""
+    spec = order.spec
+    given = {param_variable(name): value for name, value in around.params.items()}
+    if repository := plan.created.repository:
+        given["EVENTPLAN_REPOSITORY"] = repository.name
+    env = around.env | spec.env | given
+    if order.key.subplan:
+        env["EVENTPLAN_SUBPLAN"] = order.key.subplan
+    if spec.item is not None:
+        env["EVENTPLAN_ITEM"] = spec.item
+    return Job(
+        order.key,
+        order.tree,
+        spec,
+        around,
+        labels={"EVENTPLAN_PLAN": plan.id},
+        env=env,
+        secrets=[*around.secrets, *spec.secrets],
+        masked=plan.secret_names,
+        protect=[*plan.settings.protected, *spec.protect],
+        continue_from=order.start,
+        prepare=around.prepare if order.prepare is None else order.prepare,
+        plan_env=around.env | given,
+        kept=order.kept,
+        confinement=plan.settings.confinement_of(spec),
+    )
+
+
+def first_try(plan: PlanState, around: Surroundings, order: RunJob) -> Job:
+    """An attempt before any has failed. Its result is kept under this job's key, however many tries that took."""
+    job = plain_job(plan, around, order)
+    sub = plan.subplans.get(order.key.subplan)
+    if sub and sub.mends:
+        # Without the checks' output, which differs from run to run.
+        job.feedback = repr([(one.command, one.culprits) for one in sub.mends])
+        job.mends = True
+    if job.spec.agent:
+        job.prompt = compose(plan.settings, job.spec, None)
+    return job
+
+
+def _as_an_attempt(job: Job, plan: PlanState, trees: Trees) -> None:
+    """Tell it what went wrong before, and let it go on from there if it may."""
+    spec = job.spec
+    sub = plan.subplans[job.key.subplan]
+    job.labels[_ATTEMPT] = str(job.key.number)
+    if len(sub.attempts) == 1 and not (spec.agent or sub.mends):
+        return
+    rival = sub.attempt(job.key.number).rival
+    ended = AttemptState.ERRORED, AttemptState.COMPLETE
+    earlier = [attempt for attempt in sub.attempts if attempt.state in ended and attempt.rival == rival]
+    last = earlier[-1] if earlier else None
+    failure = feedback.of_attempt(trees, spec, last) if last else None
+    broken = feedback.of_checks(trees, plan, sub)
+    job.feedback = "\n".join(filter(None, [failure, broken]))
+    job.mends = bool(sub.mends)
+    if last and last.failure and last.start_tree == job.tree and _keeps_edits(spec, last.failure.kind):
+        job.continue_from = last.tree
+        job.mends = job.mends or last.tree != job.tree
+    if spec.agent and job.continue_from:
+        job.prompt = compose(plan.settings, spec, failure, broken=broken)
+    elif spec.agent:
+        earlier_diff = patch(trees, *sub.revision).decode(errors="replace") if sub.revision else None
+        job.prompt = compose(plan.settings, spec, None, earlier_diff, broken=broken)
+
+
+def _keeps_edits(spec: Spec, kind: FailureKind) -> bool:
+    if spec.keep_edits is None:
+        return spec.agent is not None and kind is FailureKind.CHECK
+    # An edit that was forbidden would fail every later attempt too.
+    return spec.keep_edits and kind is not FailureKind.INVALID
+
+
+def start_of_build(trees: Trees, merger: Merger, plan: PlanState, name: str, tree: TreeId) -> TreeId | None:
+    sub = plan.subplans[name]
+    assert sub.revision is not None
+    changed = trees.diff(sub.revision.tree, tree)
+    inputs = sub.winning_spec.inputs
+    if not (changed if inputs is None else any(map(matcher(inputs), changed))):
+        return None
+    if name in plan.amendments:  # it would not make an amendment's edits again
+        return tree
+    # Its own are taken back, as it will make them again.
+    undoing = Revision(sub.revision.tree, sub.revision.base)
+    return merger.using(MergeStrategy.GIT_THREE_WAY).clean_tree(Candidate(tree, [undoing])) or tree
