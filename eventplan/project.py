@@ -16,18 +16,23 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from eventplan.domain.candidates import Amending, Revision, changeset_id
-from eventplan.domain.errors import ValidationError, missing_extra
-from eventplan.domain.events import Goal, Resolving
-from eventplan.domain.ids import Record
+from eventplan.domain.errors import PlanError, ValidationError, missing_extra
+from eventplan.domain.events import Aim, Goal, Resolving
+from eventplan.domain.ids import Record, TreeId
+from eventplan.domain.moves import command as typed
 from eventplan.domain.state import PlanState
+from eventplan.domain.steps import publishing
 from eventplan.domain.work import describe_work
 from eventplan.engine.opening import ProjectStore
 from eventplan.store.location import find_root, find_store
 from eventplan.store.store import PlanSummary, Store
+from eventplan.views.listing import with_its_waits
 from eventplan.views.status import PlanStatus, SubplanStatus, plan_status
 
 if TYPE_CHECKING:
-    from eventplan.domain.commands import Request
+    from eventplan.campaign.rounds import Round
+    from eventplan.delivery.pull_request import Describe
+    from eventplan.domain.requests import Request
     from eventplan.engine.collect import Collection
     from eventplan.engine.doctor import Finding
     from eventplan.engine.reproducing import Reproduction
@@ -119,7 +124,8 @@ class Project:
     ) -> PlanStatus:
         from eventplan.engine.launch import carry_on
 
-        return self._status(carry_on(*self._plans.find(plan_id, writing=True), first, on_event, workers))
+        store, plan_id = self._plans.find(plan_id, writing=True)
+        return self._status(carry_on(store, plan_id, first, on_event, workers, _describer(store)))
 
     def _status(self, plan: PlanState) -> PlanStatus:
         return plan_status(plan, root=None if plan.created.repository else self.root)
@@ -197,7 +203,7 @@ class Project:
             from eventplan.delivery.branch import require_free
 
             require_free(self.root, branch)
-        goal = Goal(branch=branch) if apply or branch is not None else None
+        goal = Goal(aim=Aim.LAND, branch=branch) if apply or branch is not None else None
         open_store = partial(self._plans.open, create=True, writing=True)
         return self._status(launch.start(draft, open_store, goal, on_event, workers))
 
@@ -218,13 +224,13 @@ class Project:
             store, old = self._plans.with_files(plan_id, writing=True)
             edited = None if plan is None else self._loaded(plan)
             draft = launch.draft_fork(store, old, edited, from_subplan, store.root)
-            goal = Goal(branch=None) if apply else None
+            goal = Goal(aim=Aim.LAND) if apply else None
             return plan_status(launch.start(draft, lambda: store, goal, on_event, workers))
 
     def resume(
         self, plan_id: str | None = None, *, on_event: OnEvent | None = None, workers: object = None
     ) -> PlanStatus:
-        """Finish what a stopped runner was asked to do, an amendment or a landing too. Else nothing is done."""
+        """Finish what a stopped runner was asked to do, an amendment, a landing or a merge too."""
         return self._carry_on(plan_id, [], on_event, workers)
 
     def retry(
@@ -236,7 +242,7 @@ class Project:
         workers: object = None,
     ) -> PlanStatus:
         """Run the failed and cancelled subplans again, and keep the rest."""
-        from eventplan.domain.commands import Retry
+        from eventplan.domain.requests import Retry
 
         return self._carry_on(plan_id, [Retry(subplan)], on_event, workers)
 
@@ -253,7 +259,7 @@ class Project:
         workers: object = None,
     ) -> PlanStatus:
         """Resolve conflicts in exactly one of the four ways, and carry the plan on. `path` keeps `take` to files."""
-        from eventplan.domain.commands import Resolve
+        from eventplan.domain.requests import Resolve
         from eventplan.engine.launch import resolver
 
         ways = {
@@ -282,7 +288,7 @@ class Project:
         workers: object = None,
     ) -> PlanStatus:
         """Leave subplans out, with all that needs them, or `restore` them. Then merge and check again."""
-        from eventplan.domain.commands import Drop
+        from eventplan.domain.requests import Drop
 
         if not subplan:
             raise ValidationError("no subplan is named", "add --subplan NAME.")
@@ -302,7 +308,7 @@ class Project:
         workers: object = None,
     ) -> PlanStatus:
         """Correct a subplan's result in exactly one of these ways. Then merge and check again."""
-        from eventplan.domain.commands import Amend
+        from eventplan.domain.requests import Amend
 
         ways = {
             Amending.COMMAND: command,
@@ -328,7 +334,7 @@ class Project:
         workers: object = None,
     ) -> PlanStatus:
         """Carry the result onto the project as it is now, or onto a git revision. Then check it again."""
-        from eventplan.domain.commands import Rebase
+        from eventplan.domain.requests import Rebase
 
         return self._carry_on(plan_id, [Rebase(onto, rerun)], on_event, workers)
 
@@ -352,7 +358,7 @@ class Project:
         signoff: bool = False,
     ) -> PlanStatus:
         """Merge the result onto the files as they are now, all or nothing, once the checks have passed on that."""
-        from eventplan.domain.commands import Deliver
+        from eventplan.domain.requests import Deliver
 
         if branch is None and (squash or update or signoff):
             raise ValidationError("--squash, --update and --signoff are for a branch", "add --branch NAME.")
@@ -366,27 +372,110 @@ class Project:
         branch: str | None = None,
         remote: str | None = None,
         draft: bool = False,
+        ready: bool = False,
         dry_run: bool = False,
         forge: str | None = None,
         forge_url: str | None = None,
     ) -> PlanStatus:
         """Push the result as a branch, and open or update its pull request. A `dry_run` only fills in `preview`."""
-        from eventplan.domain.commands import Publish
-        from eventplan.engine.launch import preview, publish
-        from eventplan.views.markdown import markdown
+        from eventplan.engine.launch import preview
 
-        request = Publish(branch, remote=remote, draft=draft, forge=forge, forge_url=forge_url)
+        goal = publishing(branch=branch, remote=remote, draft=draft, ready=ready, forge=forge, forge_url=forge_url)
         store, plan_id = self._plans.find(plan_id, writing=True)
-        describe = partial(markdown, store.trees)
         if not dry_run:
-            return self._status(publish(store, plan_id, request, describe))
+            return self._pursue(store, plan_id, goal)
         status = self.status(plan_id)
-        status.preview = asdict(preview(store, plan_id, request, describe))
+        status.preview = asdict(preview(store, plan_id, goal, _describer(store)))
         return status
+
+    def _pursue(
+        self,
+        store: Store,
+        plan_id: str,
+        goal: Goal,
+        dry_run: bool = False,
+        on_event: OnEvent | None = None,
+        workers: object = None,
+    ) -> PlanStatus:
+        from eventplan.domain.requests import Pursue
+        from eventplan.engine.launch import look_after
+
+        plan, notes = look_after(store, plan_id, Pursue(goal, dry_run), _describer(store), on_event, workers)
+        status = self._status(plan)
+        status.note = "; ".join(dict.fromkeys(notes)) or None
+        return status
+
+    def _published(self, plan_id: str | None) -> tuple[Store, str]:
+        store, plan = self._plans.with_files(plan_id, writing=True)
+        if plan.pull_request is None:
+            raise PlanError(f"plan {plan.id} has no pull request", f"run `{typed('publish', plan)}`.")
+        return store, plan.id
+
+    def sync(
+        self,
+        plan_id: str | None = None,
+        *,
+        dry_run: bool = False,
+        on_event: OnEvent | None = None,
+        workers: object = None,
+    ) -> PlanStatus:
+        """Look at the plan's pull request, and take every step that is due."""
+        return self._pursue(*self._published(plan_id), Goal(aim=Aim.SYNC), dry_run, on_event, workers)
+
+    def sync_all(
+        self,
+        plan_id: str | None = None,
+        *,
+        watch: float | None = None,
+        dry_run: bool = False,
+        on_round: Callable[[Round], object] | None = None,
+        workers: object = None,
+    ) -> Round:
+        """Sync every plan and campaign with something open, or one. Repeat each `watch` seconds until nothing is."""
+        from eventplan.campaign import rounds
+        from eventplan.campaign.calls import Campaign
+
+        if watch is not None and (dry_run or not 0 < watch <= 86400):
+            hint = "give --every between 0 and 86,400 seconds, and leave --dry-run out."
+            raise ValidationError("cannot watch in that way", hint)
+        if plan_id is None and not self._plans.exists():
+            return rounds.Round()
+
+        def sync_plan(store: Store, found: str) -> PlanStatus:
+            return self._pursue(store, found, Goal(aim=Aim.SYNC), dry_run, workers=workers)
+
+        def sync_campaign(found: str) -> CampaignStatus:
+            with Campaign(self.root, store=self.store) as campaigns:
+                return campaigns.sync(found, dry_run=dry_run, workers=workers)
+
+        def once() -> Round:
+            if plan_id is None:
+                return rounds.sync_all(self._plans.open(), sync_plan, sync_campaign)
+            done = rounds.Round()
+            if campaign_id := self._plans.campaign_named(plan_id):
+                done.attempt(campaign_id, lambda: done.add_campaign(sync_campaign(campaign_id)))
+            else:
+                store, found = self._published(plan_id)
+                done.attempt(found, lambda: done.add_plan(sync_plan(store, found)))
+            return done
+
+        return once() if watch is None else rounds.repeat(once, watch, on_round)
+
+    def merge(
+        self, plan_id: str | None = None, *, dry_run: bool = False, on_event: OnEvent | None = None
+    ) -> PlanStatus:
+        """Merge the plan's pull request if the rule for merging allows. If not, `note` says what it waits for."""
+        return self._pursue(*self._published(plan_id), Goal(aim=Aim.MERGE), dry_run, on_event)
+
+    def close_pull_request(
+        self, plan_id: str | None = None, *, dry_run: bool = False, on_event: OnEvent | None = None
+    ) -> PlanStatus:
+        """The command `close`. The pull request's branch stays."""
+        return self._pursue(*self._published(plan_id), Goal(aim=Aim.CLOSE), dry_run, on_event)
 
     def undo(self, plan_id: str | None = None) -> PlanStatus:
         """Reverse an apply, keeping later edits."""
-        from eventplan.domain.commands import Undo
+        from eventplan.domain.requests import Undo
 
         return self._request(plan_id, Undo())
 
@@ -405,7 +494,10 @@ class Project:
 
     def list(self, *, limit: int | None = None) -> builtins.list[PlanSummary]:
         """The store's plans, newest first, each with the `checkout` that it is from."""
-        return self._plans.open().plans(limit) if self._plans.exists() else []
+        if not self._plans.exists():
+            return []
+        store = self._plans.open()
+        return [with_its_waits(store, one) for one in store.plans(limit)]
 
     def status(self, plan_id: str | None = None, *, at: int | None = None) -> PlanStatus:
         """A plan as it is, or as it was just after the event whose version is `at`."""
@@ -579,6 +671,15 @@ class Project:
         if private and format == "markdown":
             raise ValidationError("--private is for an HTML report", "leave it out: a summary holds no file's lines.")
         return render(*self._plans.find(plan_id), format, private)
+
+
+def _describer(store: Store) -> Describe:
+    def describe(plan: PlanState, landed: TreeId | None, room: int) -> str:
+        from eventplan.views.markdown import markdown
+
+        return markdown(store.trees, plan, landed, room)
+
+    return describe
 
 
 def _work_in(

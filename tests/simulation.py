@@ -8,6 +8,7 @@ from eventplan import EventplanError, Plan
 from eventplan.domain import commands as cmd
 from eventplan.domain import effects as fx
 from eventplan.domain import events as ev
+from eventplan.domain import requests as req
 from eventplan.domain.candidates import Candidate, Origin, Patch, Pending, Revision, Side, Standing
 from eventplan.domain.decide.decider import decide
 from eventplan.domain.decide.run import Run
@@ -15,6 +16,7 @@ from eventplan.domain.errors import MergeConflictError
 from eventplan.domain.failure import Failure
 from eventplan.domain.fold import fold
 from eventplan.domain.ids import EMPTY, JobKind
+from eventplan.domain.news import Began, Ended
 from eventplan.domain.state import PlanState
 from eventplan.domain.upgrades import fact_of
 from eventplan.domain.work import Definition, Spec
@@ -71,7 +73,7 @@ class World:
         ]
         created = ev.PlanCreated(name="p", settings=settings_of(Plan(**config)), base=EMPTY, user="u")
         self.merger = RememberingMerger(TREES, created.settings.merge)
-        self.request(cmd.Create(created, definitions, snapshot=False), cmd.CarryOn())
+        self.request(req.Create(created, definitions, snapshot=False), req.CarryOn())
 
     @property
     def plan(self):
@@ -81,7 +83,7 @@ class World:
         """A new process. Like every command, it first settles a delivery that was cut short."""
         assert self.run is None
         self.run = Run("p", folded(self.log), "u", 1)
-        self.step(*[cmd.Recover()] * bool(self.run.plan.delivery), *requests)
+        self.step(*[req.Recover()] * bool(self.run.plan.shipment), *requests)
 
     def crash(self):
         self.run = None
@@ -105,7 +107,7 @@ class World:
         self.stopped |= {effect.key for effect in effects if isinstance(effect, fx.Stop)}
         if launched := {effect.key: effect for effect in effects if isinstance(effect, fx.RunJob)}:
             self.running |= launched
-            self.step(*map(cmd.Began, launched))
+            self.step(*map(Began, launched))
 
     def end(self, key, error=None, lost=False):
         job, failure = self.running.pop(key), error and Failure.parse(error)
@@ -113,20 +115,20 @@ class World:
             failure = failure or (TREES.file(job.tree, "bad") and Failure.parse("CheckError: bad"))
             if not (failure or lost or key in self.stopped):
                 self.passed.add(job.tree)
-            return cmd.Ended(key, failure, lost=lost)
+            return Ended(key, failure, lost=lost)
         if key.kind is JobKind.AMENDMENT:
             path = job.spec.run
             tree = job.start if path == ":" else appended(job.start, path, "user")
-            return cmd.Ended(key, failure, tree, lost=lost)
+            return Ended(key, failure, tree, lost=lost)
         sub, name = self.plan.subplans[key.subplan], key.subplan
         spec = sub.spec.of(sub.attempt(key.number).rival)
         if spec.run == "mend":
-            return cmd.Ended(
+            return Ended(
                 key, failure, TREES.write(job.tree, {"bad": None} if key.number > 1 or "2" in name else {}), lost=lost
             )
         path = name.replace("/", "-") if spec.run == "own" else spec.run
         tree = job.tree if path == "nothing" else appended(job.tree, path, name)
-        ended = cmd.Ended(key, failure, tree, lost=lost, spawned=self._children(key, spec))
+        ended = Ended(key, failure, tree, lost=lost, spawned=self._children(key, spec))
         ended.spawn = TREES.objects.put("blob", b"spawned") if ended.spawned else None
         ended.standing = Standing(score=len(spec.rival), files=1, added=1, removed=0)
         return ended
@@ -186,7 +188,7 @@ class World:
                 undone = self._onto(self.user_files, Patch(TREES.write(plan.base, last.started.after), wanted))
                 return ev.UndoStarted(reverses=last.version, **self._journal(undone))
             case fx.Write():
-                journal = plan.delivery.open_journal
+                journal = plan.shipment.open_journal
                 self.user_files = TREES.write(self.user_files, journal.after)
                 if isinstance(journal, ev.ApplyStarted):
                     self.landings.append((journal.checked, journal.landed))
@@ -233,7 +235,7 @@ class World:
 
     def finish(self, choose=lambda options: options[0]):
         self.settle(choose)
-        self.request(cmd.CarryOn())
+        self.request(req.CarryOn())
         self.settle(choose)
 
     def files(self):

@@ -148,9 +148,9 @@ def test_killed_at_each_step_it_ends_with_one_pull_request_each(home, gitea, tmp
 def test_the_pace_keeps_to_each_limit(monkeypatch):
     clock, sent = [1.0], []
     monkeypatch.setattr(time, "monotonic", lambda: clock[0])
-    monkeypatch.setattr(time, "sleep", lambda seconds: clock.__setitem__(0, clock[0] + seconds))
     pace = Pace(GitHub.write_limits)
     for _ in range(502):
-        pace.wait_for_turn()
+        while seconds := pace.take_turn():
+            clock[0] += seconds
         sent.append(clock[0])
     assert sent == [*range(1, 501), 3601, 3602]

@@ -10,6 +10,7 @@ from hypothesis.stateful import run_state_machine_as_test as run_machine
 from msgspec.structs import replace
 
 from eventplan.domain import commands as cmd
+from eventplan.domain import requests as req
 from eventplan.domain.candidates import Amending
 from eventplan.domain.events import Resolving
 from eventplan.domain.work import Spec
@@ -77,11 +78,11 @@ configs = st.fixed_dictionaries(
 groups = st.sampled_from([None, None, "s0", "s1", "s2"])
 names, paths = st.sampled_from(["s0", "s0", "s1", "s2", "s0/o", "repair[1]"]), st.sampled_from(["fix", "x", "s0"])
 revisions = st.one_of(
-    st.builds(cmd.Drop, st.tuples(names) | st.tuples(names, names), st.booleans(), st.booleans()),
-    st.builds(cmd.Amend, names, st.just(Amending.COMMAND), paths, st.booleans()),
-    st.builds(cmd.Amend, names, st.just(Amending.EDIT), st.none(), st.booleans()),
-    st.builds(cmd.Amend, names, st.just(Amending.TAKE), st.sampled_from("ac"), st.booleans()),
-    st.builds(cmd.Rebase, paths, st.booleans()),
+    st.builds(req.Drop, st.tuples(names) | st.tuples(names, names), st.booleans(), st.booleans()),
+    st.builds(req.Amend, names, st.just(Amending.COMMAND), paths, st.booleans()),
+    st.builds(req.Amend, names, st.just(Amending.EDIT), st.none(), st.booleans()),
+    st.builds(req.Amend, names, st.just(Amending.TAKE), st.sampled_from("ac"), st.booleans()),
+    st.builds(req.Rebase, paths, st.booleans()),
 )
 
 
@@ -98,7 +99,7 @@ def check_history(log):
         if kind == "execute_complete":
             assert set(states.values()) <= {"merged", "withdrawn", "dropped"}
         if kind == "apply_started":
-            assert stage == "passed" or (stage == "failed" and not event.data["checked"])
+            assert stage == "passed" or (stage == "failed" and not event.data.get("checked"))
         if kind in SUBPLAN_MOVES:
             assert states.get(name, "new") in SUBPLAN_MOVES[kind][0].split(), (states.get(name), kind)
             states[name] = SUBPLAN_MOVES[kind][1]
@@ -156,7 +157,7 @@ class Simulation(RuleBasedStateMachine):
         self.world.step(*endings, endings[0])  # one of them is said twice
 
     @busy
-    @rule(what=st.sampled_from([0.1, 6, cmd.Interrupt(), cmd.Cancel(), cmd.Cancel("s1"), cmd.Cancel("s2")]))
+    @rule(what=st.sampled_from([0.1, 6, cmd.Interrupt(), req.Cancel(), req.Cancel("s1"), req.Cancel("s2")]))
     def time_passes_or_the_user_steps_in(self, what):
         if isinstance(what, int | float):
             self.world.now += what
@@ -167,7 +168,7 @@ class Simulation(RuleBasedStateMachine):
     @precondition(lambda self: any(key.is_attempt for key in self.world.running))
     @rule()
     def the_user_cancels_what_is_running(self):
-        self.world.step(cmd.Cancel(next(iter(self.world.running)).subplan))
+        self.world.step(req.Cancel(next(iter(self.world.running)).subplan))
 
     @busy
     @rule(before_commit=st.booleans())
@@ -184,24 +185,24 @@ class Simulation(RuleBasedStateMachine):
         plan = self.world.plan
         if plan.stage.state == "conflicted":
             involved = sorted({name for item in plan.conflicts() for name in item.subplans} & plan.subplans.keys())
-            first = [cmd.Resolve(how, involved[take % len(involved)] if how is Resolving.TAKE else None)]
+            first = [req.Resolve(how, involved[take % len(involved)] if how is Resolving.TAKE else None)]
         else:
-            first = [cmd.Retry(group)] if plan.stage.state in ("errored", "cancelled") else []
-        self.ask(*first, cmd.CarryOn(), steps=steps)
+            first = [req.Retry(group)] if plan.stage.state in ("errored", "cancelled") else []
+        self.ask(*first, req.CarryOn(), steps=steps)
 
     @idle
     @rule(
         steps=some_steps,
-        request=st.builds(cmd.Deliver, st.sampled_from([None, None, "b"]), st.booleans(), st.booleans()),
+        request=st.builds(req.Deliver, st.sampled_from([None, None, "b"]), st.booleans(), st.booleans()),
         edit=st.sampled_from([None, "mine", "bad", "x"]),
     )
     def the_user_edits_and_applies(self, steps, request, edit):
-        if edit and not self.world.plan.delivery:
+        if edit and not self.world.plan.shipment:
             self.world.user_files = appended(TREES.write(self.world.user_files, {"bad": None}), edit, "user")
         self.ask(request, steps=steps)
 
     @idle
-    @rule(steps=some_steps, request=st.sampled_from([cmd.Undo(), cmd.Undo(), cmd.Cancel(), cmd.Retry()]))
+    @rule(steps=some_steps, request=st.sampled_from([req.Undo(), req.Undo(), req.Cancel(), req.Retry()]))
     def the_user_tries_anything(self, steps, request):
         self.ask(request, steps=steps)
 
@@ -209,7 +210,7 @@ class Simulation(RuleBasedStateMachine):
     @rule(steps=some_steps, request=revisions, error=st.sampled_from([None, None, "Odd: x", "CheckError: x"]))
     def the_user_revises(self, steps, request, error):
         world = self.world
-        world.request(request, cmd.CarryOn())
+        world.request(request, req.CarryOn())
         while error and world.questions:
             world.advance()
         if error and world.running:
@@ -242,7 +243,7 @@ class Simulation(RuleBasedStateMachine):
         plan = world.plan
         REACHED.update({event.type for event in world.log} | {world.config["merge"]})
         REACHED.update({f"checked: {checked}" for checked, _ in world.landings})
-        assert plan.stage.state in ("complete", "errored", "cancelled", "conflicted", "undone") and not plan.delivery
+        assert plan.stage.state in ("complete", "errored", "cancelled", "conflicted", "undone") and not plan.shipment
         written = Counter(name for names in world.files().values() for name in names)
         merged = Counter(sub.name for sub in plan.having("merged") if sub.spec.run not in ("nothing", "mend"))
         REACHED.update(sub.name for sub in plan.having("merged"))

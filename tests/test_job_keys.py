@@ -24,7 +24,7 @@ from eventplan.plan.expansion import settings_of
 # Written from the manual: what only says when a job runs, or what becomes of its result.
 UNSEEN = {
     *("mode", "max_parallel", "merge", "on_conflict", "fail_fast", "max_retries", "timeout_seconds"),
-    *("checks", "regenerate", "repair", "message", "pull_request"),
+    *("checks", "regenerate", "repair", "message", "pull_request", "on_failure"),
     # An agent's command is copied into its subplan.
     "agents",
 }

@@ -29,7 +29,7 @@ def shared_cluster(tmp_path_factory):
 @pytest.fixture(params=["local", "dask"])
 def workers(request, repo, out):
     repo.settings["env"] = {"OUT": str(out)}
-    return "local" if request.param == "local" else request.getfixturevalue("shared_cluster").url
+    return None if request.param == "local" else request.getfixturevalue("shared_cluster").url
 
 
 def test_results_retries_reruns_checks_and_spawns(repo, workers):
@@ -198,5 +198,5 @@ def test_a_campaigns_attempts(repo, workers, tmp_path):
         plan = make_plan({"a": 'echo "${WORKER:-here} ${EVENTPLAN_REPOSITORY##*/}" > b.txt'}, checks=["true"])
         assert campaigns.run(plan, repo=paths, workers=workers).counts == {"ready": 2}
         assert [("+here" in one.patch, one.patch[-2]) for one in campaigns.diff()] == [
-            (workers == "local", n) for n in "xy"
+            (workers is None, n) for n in "xy"
         ]

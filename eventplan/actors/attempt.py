@@ -15,10 +15,10 @@ from eventplan.actors.rooms import Room, Rooms, bringing
 from eventplan.actors.running import Commands, how_it_ended, shell
 from eventplan.actors.sight import View
 from eventplan.domain.candidates import Revision, display_path
-from eventplan.domain.commands import Began, Ended, Reported
 from eventplan.domain.errors import ConfigurationError, SandboxError, ValidationError
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import BlobId, TreeId
+from eventplan.domain.news import Began, Ended, Reported
 from eventplan.domain.patterns import forbidden
 from eventplan.domain.wording import some
 from eventplan.domain.work import CallFunction, Confinement, OnlyChecks, PromptAgent, RunCommand, describe_work

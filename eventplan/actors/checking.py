@@ -7,9 +7,9 @@ from contextlib import suppress
 from eventplan.actors.rooms import Room, Rooms, bringing
 from eventplan.actors.running import how_it_ended, shell
 from eventplan.actors.sight import View
-from eventplan.domain.commands import Ended
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import TreeId
+from eventplan.domain.news import Ended
 from eventplan.domain.wording import some
 from eventplan.sandbox.layers import Layer
 from eventplan.store.output import read_tail

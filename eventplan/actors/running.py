@@ -10,10 +10,10 @@ from eventplan.actors.job import Job
 from eventplan.actors.lending import Lending, Purpose
 from eventplan.actors.masking import Masker
 from eventplan.actors.variables import inherited_by, lay_out_assets
-from eventplan.domain.commands import Began, Reported
 from eventplan.domain.errors import SandboxError
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import Record
+from eventplan.domain.news import Began, Reported
 from eventplan.domain.secrets import TOKEN_VARIABLES
 from eventplan.sandbox.layers import Layer
 from eventplan.sandbox.processes import Command, Stopper

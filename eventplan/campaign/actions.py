@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from eventplan.campaign.landing import Landing
+from msgspec.structs import replace
+
 from eventplan.campaign.template import Template
-from eventplan.delivery.forges.records import PullRequest
-from eventplan.domain import commands as cmd
 from eventplan.domain import events as ev
-from eventplan.domain.campaigns import Action, Member, published_to
+from eventplan.domain import requests as req
+from eventplan.domain.campaigns import Action, Member
 from eventplan.domain.errors import PlanError
-from eventplan.domain.moves import may_cancel, objection
+from eventplan.domain.moves import command, may_cancel, objection
 from eventplan.domain.state import PlanState
 from eventplan.engine import launch, loop
 from eventplan.engine.clones import Clone
@@ -41,7 +41,8 @@ class Shared:
     max_parallel: int
     client: Any = None
     dry_run: bool = False
-    publish: cmd.Publish = field(default_factory=cmd.Publish)
+    # An imported campaign's unfinished commands are not ours to finish.
+    is_ours: bool = True
     commons: Commons = field(default_factory=Commons)
 
     def __post_init__(self) -> None:
@@ -59,7 +60,7 @@ class Shared:
 
 
 class Child:
-    """One repository and its plan. Each action returns a note, if it left something undone or is a dry run."""
+    """One repository and its plan. What is done to that is all the plan's own decider's to choose."""
 
     def __init__(self, store: Store, member: Member, shared: Shared, stopper: Stopper) -> None:
         self._member = member
@@ -68,38 +69,81 @@ class Child:
         self._clone = Clone(member.repository, stopper)
         self._store = store.used_from(self._clone.root)
         self.plan: PlanState = store.load(member.plan_id)
+        # What was left undone, or what a dry run would do.
+        self.notes: list[str] = []
 
-    def do(self, action: Action) -> str | None:
+    def do(self, action: Action, goals: list[ev.Goal]) -> None:
         if action is Action.CANCEL:
-            self.cancel()
-            return None
+            return self.cancel()
         with self._clone.held():
-            if action in (Action.SYNC, Action.MERGE, Action.CLOSE):
-                return self._on_the_forge(action)
-            if action is Action.PUBLISH:
-                return self._publish()
-            self._run(retry=action is Action.RETRY)
-        return None
+            if action in (Action.RUN, Action.RESUME, Action.RETRY, Action.FORK):
+                self._run(retry=action is Action.RETRY)
+            for goal in goals:
+                self._pursue(goal)
 
-    def _drive(self, *requests: cmd.Request, boundaries: Boundaries | None = None) -> None:
+    def _means(self, boundaries: Boundaries | None = None) -> Means:
         describe = partial(markdown, self._store.trees)
-        means = Means(boundaries, self._shared.workers, describe=describe, has_clone=True, stopper=self._stopper)
+        return Means(
+            boundaries,
+            self._shared.workers,
+            describe=describe,
+            clone=self._clone,
+            notes=self.notes,
+            stopper=self._stopper,
+        )
+
+    @contextmanager
+    def _reloading_if_it_fails(self) -> Iterator[None]:
         try:
-            self.plan = loop.drive(self._store, self._member.plan_id, requests, means)
+            yield
         except BaseException:
             self.plan = self._store.load(self._member.plan_id)
             raise
 
+    def _drive(self, *requests: req.Request, boundaries: Boundaries | None = None) -> None:
+        with self._reloading_if_it_fails():
+            self.plan = loop.drive(self._store, self._member.plan_id, requests, self._means(boundaries))
+
     def _run(self, retry: bool) -> None:
-        if self.plan.creation:
-            self._clone.ensure(self.plan.origin.commit)
-            if retry and not objection(self.plan, ev.PlanRetried):
-                return self._drive(cmd.Retry(), cmd.CarryOn())
-            return self._drive(cmd.CarryOn())
-        if self._clone.update() is None:
+        if self.plan.creation is None:
+            return self._create()
+        self._clone.ensure(self.plan.origin.commit)
+        if not retry or objection(self.plan, ev.PlanRetried):
+            return self._drive(req.CarryOn(lands=self._shared.is_ours))
+        # It may have failed on a base that has been mended since.
+        has_moved = self._clone.update(_base_of(self.plan)) != self.plan.origin.commit
+        if has_moved and not objection(self.plan, ev.CandidateOpened):
+            return self._drive(req.Rebase(rerun=True, spares_agents=True), req.CarryOn())
+        self._drive(req.Retry(), req.CarryOn())
+
+    def _create(self) -> None:
+        member = self._member
+        old = next((self._store.load(one) for one in reversed(member.earlier) if self._store.has(one)), None)
+        if self._clone.update(_base_of(old) if old else None) is None:
             raise EmptyRepositoryError
-        draft = self._shared.template.draft(self._member, self._clone.root, self._shared.max_parallel)
-        self._drive(draft.request(self._store), cmd.CarryOn(), boundaries=draft.boundaries)
+        draft = self._shared.template.draft(member, self._clone.root, self._shared.max_parallel)
+        inherited = None
+        if old and not old.collected:
+            inherited = self._take_over(old)
+            launch.as_a_fork(draft, old, None)
+        create = replace(draft.request(self._store), snapshot=True, inherited=inherited)
+        self._drive(create, req.CarryOn(), boundaries=draft.boundaries)
+
+    def _take_over(self, old: PlanState) -> ev.PullRequestInherited | None:
+        if old.amending:
+            raise PlanError(f"an amendment of plan {old.id} is not finished", f"run `{command('resume', old)}`.")
+        delivery = loop.drive(self._store, old.id, [req.GiveWay(self._member.plan_id)]).pull_request
+        if not (delivery and delivery.url and delivery.journal):
+            return None
+        if delivery.successor not in (self._member.plan_id, *self._member.earlier):
+            return None
+        return ev.PullRequestInherited(
+            journal=delivery.journal,
+            url=delivery.url,
+            head=delivery.head,
+            grows=delivery.grows,
+            handled=sorted(delivery.handled),
+        )
 
     def cancel(self) -> None:
         if self.plan.creation is None:
@@ -108,45 +152,25 @@ class Child:
             loop.cancel(self._store, self.plan.id, None)
             self.plan = self._store.load(self.plan.id)
 
-    def _publish(self) -> str | None:
-        self._clone.ensure(self.plan.origin.commit)
-        if not self._shared.dry_run:
-            self._drive(self._shared.publish)
-            return None
-        preview = launch.preview(self._store, self.plan.id, self._shared.publish, lambda *_: "")
-        return (
-            f"would {preview.action} a pull request from {preview.branch} into {preview.base}"
-            if preview.title
-            else None
-        )
+    def _pursue(self, goal: ev.Goal) -> None:
+        if goal.aim is ev.Aim.PUBLISH:
+            self._clone.ensure(self.plan.origin.commit)
+        elif self.plan.pull_request is None:
+            return
+        else:
+            with suppress(PlanError):  # the repository may be gone, which the forge will say
+                self._clone.ensure(self.plan.origin.commit, _base_of(self.plan))
+        if goal.aim is ev.Aim.PUBLISH and self._shared.dry_run:
+            return self._preview(goal)
+        with self._reloading_if_it_fails():
+            self.plan = loop.pursue(self._store, self.plan.id, req.Pursue(goal, self._shared.dry_run), self._means())
 
-    def _on_the_forge(self, action: Action) -> str | None:
-        """Read the pull request's state, record it if it has ended, and else act on it."""
-        if published_to(self.plan) is None:
-            return None
-        landing = Landing(self._store, self.plan, self._clone, self._driven, self._shared.dry_run)
-        with closing(landing.forge.client), self._store.using_objects():
-            if (pull := landing.look()) is None:
-                return "its pull request was never opened; publish it"
-            if pull.state is not ev.PullRequestState.OPEN:
-                return landing.note_ending(pull, pull.state)
-            if action is Action.SYNC:
-                return self._sync(landing, pull)
-            return landing.merge(pull) if action is Action.MERGE else landing.close(pull)
+    def _preview(self, goal: ev.Goal) -> None:
+        preview = launch.preview(self._store, self.plan.id, goal, lambda *_: "")
+        if preview.title:
+            self.notes.append(f"would {preview.action} a pull request from {preview.branch} into {preview.base}")
 
-    def _driven(self, request: cmd.Request) -> PlanState:
-        self._drive(request)
-        return self.plan
 
-    def _sync(self, landing: Landing, pull: PullRequest) -> str | None:
-        if landing.has_landed(tip := landing.base_tip(pull)):
-            return landing.note_ending(pull, ev.PullRequestState.MERGED)
-        moved = tip != self.plan.origin.commit
-        if self._shared.dry_run:
-            return f"would run again on {pull.base}, and push" if moved else None
-        self._drive(cmd.CarryOn())
-        if moved:
-            self._drive(cmd.Rebase(rerun=True), cmd.CarryOn())
-        if self.plan.has_passed and self.plan.tree == self.plan.base:
-            return "there is nothing left to change, so its pull request can be closed"
-        return self._publish() if self.plan.has_passed else None
+def _base_of(plan: PlanState) -> str | None:
+    """A pull request keeps its base, whichever branch is the default by now."""
+    return plan.pull_request.target.base if plan.pull_request else None

@@ -14,13 +14,17 @@ from msgspec.structs import replace
 from eventplan.domain.campaigns import (
     Action,
     CampaignRecorder,
+    CampaignRevised,
     CampaignState,
+    Member,
     RepositoryAdded,
+    RepositoryForked,
     RepositorySkipped,
     RepositoryState,
 )
 from eventplan.domain.errors import ValidationError
-from eventplan.domain.events import Fact, Repository
+from eventplan.domain.events import Aim, Fact, Goal, Repository
+from eventplan.domain.steps import publishing
 from eventplan.domain.wording import some
 from eventplan.engine.opening import ProjectStore
 from eventplan.store.campaigns import find_campaign, load_campaign, no_campaigns
@@ -38,11 +42,12 @@ from eventplan.views.campaigns import (
 
 if TYPE_CHECKING:
     from eventplan.campaign.finding import Found
-    from eventplan.domain.commands import Publish
     from eventplan.plan.schema import Plan
 
 StrPath = str | os.PathLike[str]
 Names = StrPath | Sequence[StrPath]
+# Each with the repository that it is about.
+Facts = list[tuple[Fact, str | None]]
 
 
 def _listed(names: Names) -> list[str]:
@@ -147,11 +152,11 @@ class Campaign:
         on_event: OnEvent | None,
         workers: Any = None,
         dry_run: bool = False,
-        publish: Publish | None = None,
+        goal: Goal | None = None,
     ) -> CampaignStatus:
         from eventplan.campaign.actions import Shared
         from eventplan.campaign.template import Template
-        from eventplan.campaign.working import CONCERNS, Work
+        from eventplan.campaign.working import Work, is_concerned
         from eventplan.engine import launch
 
         _require_filled(workers=workers)
@@ -160,20 +165,15 @@ class Campaign:
             campaign = load_campaign(store, campaign_id)
             members = campaign.select(_listed(repo))
             template = Template(campaign.created)
-            due = [member for member in members if report_of(store, member, False).state in CONCERNS[action]]
-            if publish and due:
-                _require_a_forge(due[0].repository, publish)
-            opened = [one.repository.name for one in members if one.report.state is RepositoryState.PUBLISHED]
-            if publish and publish.draft and opened:
-                unchanged = "The pull requests of %s are open already, and are not made drafts."
-                logging.getLogger("eventplan").warning(unchanged, some(opened))
+            due = [one for one in members if is_concerned(one, report_of(store, one, False), action, goal)]
+            if goal and goal.aim is Aim.PUBLISH:
+                _before_publishing(members, due, goal)
             with launch.cluster(workers) as client:
-                sized = client and "max_parallel" not in template.plan.model_fields_set
-                shared = Shared(
-                    template, sum(client.nthreads().values()) if sized else template.plan.max_parallel, client, dry_run
-                )
-                shared.publish = publish or shared.publish
-                (work := Work(store, campaign, action, shared)).do(due)
+                is_sized = client and "max_parallel" not in template.plan.model_fields_set
+                max_parallel = sum(client.nthreads().values()) if is_sized else template.plan.max_parallel
+                shared = Shared(template, max_parallel, client, dry_run, is_ours=not store.is_foreign(campaign_id))
+                work = Work(store, campaign, action, goal, shared)
+                work.do(due)
         members = [member for member in members if member.repository.name in campaign.members]
         return campaign_status(store, campaign, members, work.reports)
 
@@ -197,7 +197,7 @@ class Campaign:
         on_event: OnEvent | None = None,
         workers: object = None,
     ) -> CampaignStatus:
-        """Carry on with the repositories that a stopped run did not finish."""
+        """Finish a command that was cut short: a run, or a `publish`, `merge` or `close`."""
         return self._work(campaign_id, repo, Action.RESUME, on_event, workers)
 
     def retry(
@@ -208,8 +208,58 @@ class Campaign:
         on_event: OnEvent | None = None,
         workers: object = None,
     ) -> CampaignStatus:
-        """Try again what failed or was cancelled."""
+        """Try again what failed or was cancelled, on its base as it is now."""
         return self._work(campaign_id, repo, Action.RETRY, on_event, workers)
+
+    def fork(
+        self,
+        campaign_id: str | None = None,
+        *,
+        plan: Plan | StrPath | None = None,
+        params: Mapping[str, object] | None = None,
+        on_event: OnEvent | None = None,
+        workers: object = None,
+    ) -> CampaignStatus:
+        """Run a corrected plan wherever the pull request has not ended. Amendments stay, and `sync` pushes."""
+        from eventplan.campaign import template
+        from eventplan.engine import launch
+        from eventplan.engine.loop import new_plan_id
+        from eventplan.plan.schema import Plan
+
+        _require_filled(plan=plan, workers=workers)
+        store, campaign_id = self._find(campaign_id)
+        before = load_campaign(store, campaign_id).created
+        loaded = plan if isinstance(plan, Plan) else Plan.load(self._beside(plan or before.plan_file))
+        given = {name: value for name, value in before.given.items() if name in loaded.params}
+        with launch.cluster(workers) as client:
+            created, assets = template.describe(loaded, self.root, {**given, **(params or {})}, client)
+            if created.pull_request_base != before.pull_request_base:
+                raise ValidationError("a fork cannot change pull_request.base", "start another campaign.")
+            with store.driving(campaign_id, "campaign"):
+                campaign = load_campaign(store, campaign_id)
+                created = replace(created, assets=assets.store(store.trees) if assets.files else None)
+                facts: Facts = [(CampaignRevised(created=created), None)]
+                for name, member in campaign.members.items():
+                    if report_of(store, member, False).state not in (RepositoryState.MERGED, RepositoryState.CLOSED):
+                        facts.append((RepositoryForked(plan_id=new_plan_id()), name))
+                _record(store, campaign_id, campaign, facts)
+            return self._work(campaign_id, (), Action.FORK, on_event, client)
+
+    def drop(self, campaign_id: str | None = None, *, repo: Names) -> CampaignStatus:
+        """Take repositories out of a campaign. Their plans stay, and so do their pull requests."""
+        if not (names := _listed(repo)):
+            raise ValidationError("no repository is named", "add --repo NAME.")
+        store, campaign_id = self._find(campaign_id)
+        with store.driving(campaign_id, "campaign"):
+            campaign = load_campaign(store, campaign_id)
+            members = campaign.select(names)
+            dropped = RepositorySkipped(reason="dropped")
+            _record(store, campaign_id, campaign, [(dropped, one.repository.name) for one in members])
+        for member in members:
+            if (report := report_of(store, member, False)).whose_move:
+                still_open = "%s is still open. To close it, run `eventplan close %s`."
+                logging.getLogger("eventplan").warning(still_open, report.url, member.plan_id)
+        return self.status(campaign_id)
 
     def cancel(self, campaign_id: str | None = None, *, repo: Names = ()) -> CampaignStatus:
         """Stop the repositories that have not finished, whichever process runs them, and wait until they have."""
@@ -233,17 +283,16 @@ class Campaign:
         *,
         repo: Names = (),
         draft: bool = False,
+        ready: bool = False,
         forge: str | None = None,
         forge_url: str | None = None,
         dry_run: bool = False,
         on_event: OnEvent | None = None,
     ) -> CampaignStatus:
-        """Push each result that is ready, and open or update its pull request."""
-        from eventplan.domain.commands import Publish
-
+        """Push each result that is ready, and open or update its pull request. With `ready`, none stays a draft."""
         _require_filled(forge=forge, forge_url=forge_url)
-        request = Publish(draft=draft, forge=forge, forge_url=forge_url)
-        return self._work(campaign_id, repo, Action.PUBLISH, on_event, None, dry_run, request)
+        goal = publishing(draft=draft, ready=ready, forge=forge, forge_url=forge_url)
+        return self._work(campaign_id, repo, Action.PUBLISH, on_event, None, dry_run, goal)
 
     def sync(
         self,
@@ -254,8 +303,8 @@ class Campaign:
         on_event: OnEvent | None = None,
         workers: object = None,
     ) -> CampaignStatus:
-        """Read each pull request's state. Where the default branch has moved, run again, check and push."""
-        return self._work(campaign_id, repo, Action.SYNC, on_event, workers, dry_run)
+        """Look at each pull request, and take every step that is due."""
+        return self._work(campaign_id, repo, Action.SYNC, on_event, workers, dry_run, Goal(aim=Aim.SYNC))
 
     def merge(
         self,
@@ -268,7 +317,7 @@ class Campaign:
         """Merge each pull request that the rule for merging allows: it is open and no draft, was checked on its base
         as it is now, is green, has no request for changes, and needs no administrator.
         """
-        return self._work(campaign_id, repo, Action.MERGE, on_event, None, dry_run)
+        return self._work(campaign_id, repo, Action.MERGE, on_event, None, dry_run, Goal(aim=Aim.MERGE))
 
     def close(
         self,
@@ -279,7 +328,7 @@ class Campaign:
         on_event: OnEvent | None = None,
     ) -> CampaignStatus:
         """Close the open pull requests. Leaving a `with` block is what closes the store."""
-        return self._work(campaign_id, repo, Action.CLOSE, on_event, None, dry_run)
+        return self._work(campaign_id, repo, Action.CLOSE, on_event, None, dry_run, Goal(aim=Aim.CLOSE))
 
 
 def plans_of_campaigns(campaigns: Campaign) -> ProjectStore:
@@ -288,10 +337,10 @@ def plans_of_campaigns(campaigns: Campaign) -> ProjectStore:
 
 
 def _create(store: Store, created: Fact, found: Found, branch: str | None, depth: int) -> str:
-    from eventplan.engine.loop import new_plan_id, wall_time
+    from eventplan.engine.loop import new_plan_id
 
     campaign_id = new_plan_id()
-    facts: list[tuple[Fact, str | None]] = [(created, None)]
+    facts: Facts = [(created, None)]
     for name, url, site in found.places.values():
         forge, forge_url = site or (None, None)
         where = Repository(
@@ -299,15 +348,30 @@ def _create(store: Store, created: Fact, found: Found, branch: str | None, depth
         )
         facts.append((RepositoryAdded(repository=where, plan_id=new_plan_id()), name))
     facts += [(RepositorySkipped(reason=reason), name) for name, reason in found.skipped.items()]
-    recorder = CampaignRecorder(campaign_id, CampaignState())
+    _record(store, campaign_id, CampaignState(), facts)
+    return campaign_id
+
+
+def _record(store: Store, campaign_id: str, campaign: CampaignState, facts: Facts) -> None:
+    from eventplan.engine.loop import wall_time
+
+    recorder = CampaignRecorder(campaign_id, campaign)
     recorder.at = wall_time()
     for fact, about in facts:
         recorder.emit(fact, about)
     store.commit(recorder.take())
-    return campaign_id
 
 
-def _require_a_forge(repository: Repository, request: Publish) -> None:
+def _before_publishing(members: list[Member], due: list[Member], goal: Goal) -> None:
+    if due:
+        _require_a_forge(due[0].repository, goal)
+    opened = [one.repository.name for one in members if one.report.state is RepositoryState.PUBLISHED]
+    if goal.draft and opened:
+        unchanged = "The pull requests of %s are open already, and are not made drafts."
+        logging.getLogger("eventplan").warning(unchanged, some(opened))
+
+
+def _require_a_forge(repository: Repository, request: Goal) -> None:
     """A missing token is one refusal, and not a failure of each repository."""
     from eventplan.delivery.forges.choosing import Site
     from eventplan.delivery.remote import Address

@@ -137,6 +137,8 @@ def of_organisation(
         url = f"{_web_url(site)}/{one.name}.git"
         if one.archived:
             found.skipped[one.name] = "archived"
+        elif one.is_a_fork:
+            found.skipped[one.name] = "a fork"
         else:
             found.add(
                 Place(one.name, one.clone_url if one.clone_url and not Address.of(one.clone_url).site else url, site)

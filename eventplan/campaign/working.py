@@ -21,13 +21,14 @@ from eventplan.domain.campaigns import (
     report_on,
 )
 from eventplan.domain.errors import EventplanError, StoreError
-from eventplan.domain.events import Fact
+from eventplan.domain.events import Aim, Fact, Goal
 from eventplan.domain.state import PlanState
 from eventplan.engine.inbox import REQUEST_POLL_SECONDS
 from eventplan.engine.loop import current_user, wall_time
 from eventplan.sandbox.processes import Stopper
 from eventplan.store.store import Store
 from eventplan.vcs.disk import remove
+from eventplan.views.campaigns import report_of
 
 # Beyond those whose attempts can run, so that clones are fetched meanwhile.
 _FETCHED_AHEAD = 8
@@ -35,8 +36,9 @@ _STOP_SECONDS = 20
 R = RepositoryState
 _PUSHED = R.READY, R.PUBLISHED, R.FAILED, R.CONFLICTED, R.UNCHANGED, R.QUEUED
 # The repositories that each command has something to do with.
-CONCERNS = {
+_CONCERNS = {
     Action.RUN: (R.QUEUED,),
+    Action.FORK: (R.QUEUED,),
     Action.RESUME: (R.QUEUED,),
     Action.RETRY: (R.QUEUED, R.FAILED),
     Action.CANCEL: (R.QUEUED, R.RUNNING, R.CONFLICTED),
@@ -45,27 +47,66 @@ CONCERNS = {
     Action.MERGE: (R.READY, R.PUBLISHED),
     Action.CLOSE: _PUSHED,
 }
+# These also see to what an earlier command left undone.
+_CARRY_ON = Action.RESUME, Action.SYNC
+_HELD_BACK = "waits its turn, as `max_open` pull requests are open; `sync` opens it"
+
+
+def is_concerned(member: Member, report: RepositoryReported, action: Action, goal: Goal | None) -> bool:
+    if action in (*_CARRY_ON, Action.CANCEL) and (member.wanted or report.unfinished):
+        return True
+    if goal and goal.ready and report.state is R.PUBLISHED:
+        return True
+    # It would forget a `publish` that `max_open` holds back.
+    if action is Action.MERGE and member.wanted and not report.url:
+        return False
+    return report.state in _CONCERNS[action]
+
+
+def _is_open(report: RepositoryReported) -> bool:
+    return report.url is not None and report.state not in (R.MERGED, R.CLOSED)
 
 
 class Work:
-    def __init__(self, store: Store, campaign: CampaignState, action: Action, shared: Shared) -> None:
+    """A campaign has no decider of its own. It is members, a goal, and this bounded pool."""
+
+    def __init__(
+        self, store: Store, campaign: CampaignState, action: Action, goal: Goal | None, shared: Shared
+    ) -> None:
         self._store = store
         self._campaign = campaign
         self._action = action
+        self._goal = goal
         self._shared = shared
         self._waiting: deque[Member] = deque()
         self._running: dict[str, Stopper] = {}
         self._cancelled: set[str] = set()
         self._ended: queue.SimpleQueue[tuple[str, Fact | BaseException]] = queue.SimpleQueue()
         self._recorder = CampaignRecorder(campaign.id, campaign)
+        self._start: facts.CampaignStarted | None = None
+        self._max_open = shared.template.plan.pull_request.max_open
+        # The repositories whose pull request is open, or is being opened.
+        self._open: set[str] = set()
         self.reports: dict[str, RepositoryReported] = {}
 
     def do(self, members: list[Member]) -> None:
-        self._waiting += members
-        started = facts.CampaignStarted(
-            action=self._action, repositories=len(members), user=current_user(), pid=os.getpid()
+        if self._max_open:
+            everyone = self._campaign.members.items()
+            self._open = {name for name, member in everyone if _is_open(report_of(self._store, member, False))}
+        # Those that would open one come last, when it is known how many have ended.
+        self._waiting += sorted(members, key=self._would_open)
+        is_wanted = self._goal is not None and self._action is not Action.SYNC
+        self._start = facts.CampaignStarted(
+            action=self._action,
+            repositories=len(members),
+            user=current_user(),
+            pid=os.getpid(),
+            names=[member.repository.name for member in members] if is_wanted else [],
+            goal=self._goal if is_wanted else None,
         )
-        self._emit(started)
+        # A sync that finds nothing new leaves no trace.
+        if self._action is not Action.SYNC:
+            self._emit_the_start()
         with closing(self._shared.commons):
             try:
                 while self._waiting or self._running:
@@ -74,10 +115,16 @@ class Work:
             except BaseException:
                 self._stop()
                 raise
-        self._emit(facts.CampaignStopped())
+        if self._start is None:
+            self._emit(facts.CampaignStopped())
         self._commit()
         if not self._shared.dry_run:
             remove(self._store.live_folder(self._campaign.id) or "")
+
+    def _emit_the_start(self) -> None:
+        if started := self._start:
+            self._start = None
+            self._emit(started)
 
     def _emit(self, fact: Fact, name: str | None = None) -> None:
         if not self._shared.dry_run:
@@ -88,15 +135,50 @@ class Work:
         if batch := self._recorder.take():
             self._store.commit(batch)
 
+    def _goals_of(self, member: Member) -> list[Goal]:
+        left = member.wanted if self._action in _CARRY_ON and self._shared.is_ours else None
+        return [goal for goal in (left, self._goal) if goal]
+
+    def _would_open(self, member: Member) -> bool:
+        publishes = any(goal.aim is Aim.PUBLISH for goal in self._goals_of(member))
+        return bool(self._max_open) and publishes and member.repository.name not in self._open
+
     def _start_more(self) -> None:
         room = self._shared.max_parallel + min(self._shared.max_parallel, _FETCHED_AHEAD) - len(self._running)
-        starting = [self._waiting.popleft() for _ in range(min(room, len(self._waiting)))]
-        for member in starting:
-            self._emit(facts.RepositoryStarted(), member.repository.name)
+        starting: list[Member] = []
+        while self._waiting and len(starting) < room:
+            member = self._waiting[0]
+            name = member.repository.name
+            if self._would_open(member) and name not in self._cancelled:
+                if len(self._open) >= (self._max_open or 0):
+                    break
+                self._open.add(name)
+            starting.append(self._waiting.popleft())
+            if self._action is not Action.SYNC:
+                self._emit(facts.RepositoryStarted(), name)
+        if not (starting or self._running):
+            self._hold_back_the_rest()
         self._commit()
         for member in starting:
             self._running[member.repository.name] = stopper = Stopper()
             threading.Thread(target=self._work, args=(member, stopper), name="eventplan-child", daemon=True).start()
+
+    def _hold_back_the_rest(self) -> None:
+        while self._waiting:
+            member = self._waiting.popleft()
+            self._report(member, replace(report_of(self._store, member, False), note=_HELD_BACK, done=False))
+
+    def _report(self, member: Member, report: RepositoryReported) -> None:
+        name = member.repository.name
+        self.reports[name] = report
+        # A dry run has opened none, and counts the one that it would.
+        if not (_is_open(report) or self._shared.dry_run):
+            self._open.discard(name)
+        is_as_it_was = replace(report, note=None, done=False) == replace(member.report, note=None, done=False)
+        if self._action is Action.SYNC and is_as_it_was and not (member.wanted and report.done):
+            return
+        self._emit_the_start()
+        self._emit(report, name)
 
     def _heed_cancel_requests(self) -> None:
         for name in self._store.take_cancel_requests(self._campaign.id):
@@ -108,14 +190,18 @@ class Work:
     def _hear(self) -> None:
         if not self._shared.dry_run:
             self._heed_cancel_requests()
+        if not self._running:
+            return
         with suppress(queue.Empty):
             name, outcome = self._ended.get(timeout=REQUEST_POLL_SECONDS)
             del self._running[name]
             if isinstance(outcome, BaseException):
                 raise outcome
-            self._emit(outcome, name)
             if isinstance(outcome, RepositoryReported):
-                self.reports[name] = outcome
+                self._report(self._campaign.members[name], outcome)
+            else:
+                self._emit_the_start()
+                self._emit(outcome, name)
 
     def _stop(self) -> None:
         """What does not stop in time, such as a wait for the forge, is as safe to leave as to kill."""
@@ -135,15 +221,16 @@ class Work:
     def _outcome(self, member: Member, stopper: Stopper) -> Fact:
         name = member.repository.name
         child = Child(self._store, member, self._shared, stopper)
-        note = None
+        # Running its plan leaves alone what is wanted of its pull request.
+        done = bool(self._goals_of(member)) or self._action is Action.CANCEL or name in self._cancelled
         try:
             try:
                 if name not in self._cancelled:
-                    note = child.do(self._action)
+                    child.do(self._action, self._goals_of(member))
             except KeyboardInterrupt:
                 if name not in self._cancelled:
                     raise
-            if name in self._cancelled and report_on(child.plan).state is R.QUEUED:
+            if name in self._cancelled and (report_on(child.plan).state is R.QUEUED or child.plan.goal):
                 Child(self._store, member, self._shared, Stopper()).cancel()
                 child.plan = self._store.load(member.plan_id)
         except EmptyRepositoryError:
@@ -151,8 +238,8 @@ class Work:
         except StoreError:
             raise  # it is the one store, so every other repository would meet the same
         except (EventplanError, OSError) as error:
-            return _failed(child.plan, error)
-        return replace(report_on(child.plan), note=note)
+            return replace(_failed(child.plan, error), done=done)
+        return replace(report_on(child.plan), note="; ".join(dict.fromkeys(child.notes)) or None, done=done)
 
 
 def _failed(plan: PlanState, error: Exception) -> RepositoryReported:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,11 +13,11 @@ from eventplan.delivery.ownership import commits_on, require_own
 from eventplan.delivery.staging import Staging, may_convert
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Candidate, Collision, Patch, display_path, split_path
-from eventplan.domain.commands import Deliver
 from eventplan.domain.conflicts import conflicts_of, places
 from eventplan.domain.errors import MergeConflictError, PlanError, ValidationError
 from eventplan.domain.ids import EMPTY, Changes, TreeId
 from eventplan.domain.moves import command
+from eventplan.domain.requests import Deliver
 from eventplan.domain.state import PlanState
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.store.secrets import added_secrets, known_secrets
@@ -237,3 +238,13 @@ def point(root: Path, branch: str, commit: str, replaces: str | None) -> str | N
         return None
     done = run_git(root, "update-ref", "-m", "eventplan apply", f"refs/heads/{branch}", commit, replaces or "")
     return f'cannot write the branch "{branch}": {os.fsdecode(done.stderr).strip()}' if done.returncode else None
+
+
+def on_top_of(root: Path, trees: Trees, tip: str, start: str, commit: str) -> str:
+    """A commit's files as one more commit on a branch that may only grow. It merges `start` in, if need be."""
+    (top,) = commits_on(root, commit, f"{commit}^@")
+    parents = [tip] if is_ancestor(root, start, tip) else [tip, start]
+    subject = "Bring the change up to date" if len(parents) == 1 else "Merge the base, and make the change again"
+    trailers = re.findall(r"(?m)^(?:Signed-off-by|Eventplan-(?!Seal|Subplan)\w+): .*$", top.message)
+    with Staging(root, trees, None, EMPTY, (EMPTY, EMPTY)) as staging:
+        return staging.commit_tree(top.tree, parents, with_trailers(subject, trailers))

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from os.path import relpath
 from pathlib import Path
 from typing import TypedDict
@@ -16,17 +17,18 @@ from eventplan.delivery.remote import default_remote
 from eventplan.delivery.userfiles import Journal, UserFiles
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Origin
-from eventplan.domain.commands import Deliver, Publish
+from eventplan.domain.deliveries import Shipment
 from eventplan.domain.effects import Landing, Written
-from eventplan.domain.errors import EventplanError, PlanError
+from eventplan.domain.errors import EventplanError, MergeConflictError, PlanError
 from eventplan.domain.ids import Changes, TreeId
-from eventplan.domain.state import Delivery, PlanState
+from eventplan.domain.requests import Deliver, Publish, Pushing
+from eventplan.domain.state import PlanState
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.store.checkouts import Checkout
 from eventplan.store.location import default_store
 from eventplan.store.locks import Lock
 from eventplan.store.store import Store, short_hash
-from eventplan.vcs.commits import object_named
+from eventplan.vcs.commits import object_named, tree_of
 from eventplan.vcs.merge.merger import Merger
 
 
@@ -93,7 +95,7 @@ class Deliverer:
         place = journal.checkout, (self._store_folder / journal.root).resolve()
         return self._here if self._here.is_(*place) else self._here.other(*place)
 
-    def _applies_here(self) -> list[Delivery]:
+    def _applies_here(self) -> list[Shipment]:
         return [one for one in self._plan.landed(ev.DeliveryKind.FILES) if self._checkout_of(one.started) is self._here]
 
     def prepare(self, request: Deliver) -> Landing | ev.PullRequestEnded | None:
@@ -162,7 +164,7 @@ class Deliverer:
         if not isinstance(found := self._look(request, self._plan.tree), tuple):
             return Preview("nothing", branch=request.branch, url=found.url if found else None)
         publisher, outline = found
-        branch.replaceable(self._here.root, self._plan, publisher.branch, outline.start.commit)
+        self._local_branch(request, publisher, outline)
         return publisher.preview(outline.tree if self._plan.is_checked(outline.tree) else None)
 
     def _prepare_pull_request(self, request: Publish, tree: TreeId) -> Landing | ev.PullRequestEnded | None:
@@ -172,7 +174,7 @@ class Deliverer:
         plan = self._plan
         publisher, outline = found
         request = replace(request, branch=publisher.branch)
-        replaces = branch.replaceable(root, plan, publisher.branch, outline.start.commit)
+        replaces, leaves_branch = self._local_branch(request, publisher, outline)
         if request.must_check(plan, outline.tree):
             return _to_check(outline)
         made = branch.made_already(root, plan, request, tree)
@@ -182,10 +184,28 @@ class Deliverer:
             commit = branch.make_commits(root, self._store.trees, plan, outline, request.signoff)
         if commit == outline.start.commit:
             return None
-        commit = publisher.commit_to_push(outline.start.commit, commit)
-        if publisher.is_published(commit):
+        pushed = publisher.commit_to_push(outline.start.commit, commit, request.pushing)
+        if publisher.is_published(pushed, tree):
             return None
-        return self._branch_landing(request, tree, outline, commit, replaces)
+        landing = self._branch_landing(request, tree, outline, pushed, None if leaves_branch else replaces)
+        assert landing.journal is not None
+        # With no push, the files that were checked are those of its merge with the base.
+        journal = replace(landing.journal, git_tree=tree_of(root, commit), leaves_branch=leaves_branch)
+        return landing._replace(journal=journal)
+
+    def _local_branch(self, request: Publish, publisher: Publisher, outline: branch.Outline) -> tuple[str | None, bool]:
+        """Its commit, and whether it must be left alone. Work on it stops only a `publish` that would replace it."""
+        root = self._here.root
+        may_leave = publisher.grows or request.pushing is not Pushing.AS_ASKED
+        try:
+            replaces = branch.replaceable(root, self._plan, publisher.branch, outline.start.commit)
+            if may_leave:
+                branch.require_not_checked_out(root, publisher.branch)
+        except (MergeConflictError, PlanError):
+            if not may_leave:
+                raise
+            return None, True
+        return replaces, False
 
     def _branch_landing(
         self, request: Deliver, tree: TreeId, outline: branch.Outline, commit: str, replaces: str | None
@@ -202,6 +222,7 @@ class Deliverer:
             commit=commit,
             git_tree=object_named(root, f"{commit}^{{tree}}"),
             replaces=replaces,
+            start=outline.start.commit,
             squash=request.squash,
             signoff=request.signoff,
             remote=publisher.remote.name if publisher else default_remote(root),
@@ -226,14 +247,14 @@ class Deliverer:
 
     def write(self, after_crash: bool) -> Written | None:
         plan = self._plan
-        assert plan.delivery is not None
+        assert plan.shipment is not None
         # No command but `publish` talks to a forge, and repeating that is safe.
-        if after_crash and plan.delivery.started.pull_request:
+        if after_crash and plan.shipment.started.pull_request:
             return Written("interrupted; publish it again")
         # A checkout that has moved settles its own, when it is next used.
-        if (checkout := self._checkout_of(plan.delivery.open_journal)) is None:
+        if (checkout := self._checkout_of(plan.shipment.open_journal)) is None:
             return None
-        if (started := plan.delivery.started).branch:
+        if (started := plan.shipment.started).branch:
             return self._write_branch(checkout.root, started, after_crash)
         if after_crash:
             user_files = self._lock_files(Boundaries(checkout.root, plan.settings, self._store_folder))
@@ -241,7 +262,8 @@ class Deliverer:
         return files.Writing(UserFiles(self._store, self._boundaries()), self._store.trees, plan).carry_out()
 
     def _write_branch(self, root: Path, started: ev.ApplyStarted, after_crash: bool) -> Written:
-        if error := branch.point(root, started.branch or "", started.commit or "", started.replaces):
+        point = partial(branch.point, root, started.branch or "", started.commit or "", started.replaces)
+        if not started.leaves_branch and (error := point()):
             return Written(error, None if after_crash else PlanError(error, "choose another name."))
         try:
             return Written(url=self._publisher.publish(started) if self._publisher else None)

@@ -53,14 +53,14 @@ class Writing:
     """The plan's open apply or undo."""
 
     def __init__(self, files: UserFiles, trees: Trees, plan: PlanState) -> None:
-        assert plan.delivery is not None
+        assert plan.shipment is not None
         self._files = files
         self._trees = trees
         self._plan = plan
-        self._journal = plan.delivery.open_journal
+        self._journal = plan.shipment.open_journal
         self._undoing = isinstance(self._journal, ev.UndoStarted)
         # An undo brings back the permissions and folders that its apply found.
-        applied = plan.delivery.started
+        applied = plan.shipment.started
         self._permissions, self._folders = (applied.permissions, applied.folders) if self._undoing else ({}, [])
 
     def finish(self) -> Written:

@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from eventplan.domain.candidates import Amendment, Resolution, Side
+from eventplan.domain.ids import TreeId
 from eventplan.domain.state import PlanState
 from eventplan.domain.work import describe_work
 from eventplan.store.store import Store, short_hash
 from eventplan.vcs.git import run_git
+from eventplan.vcs.patches import patch, substance
+from eventplan.vcs.trees import Trees
 
 CHANGE = "Eventplan-Change"
 WORK = "Eventplan-Work"
@@ -48,7 +51,7 @@ def committed_mark(root: Path, plan: PlanState, commit: str | None) -> str | Non
 
 def source_of(plan: PlanState) -> object:
     """What two runs of one change have in common within a store."""
-    own = (sub for sub in plan.in_plan_order() if sub.parent is None and not sub.mends)
+    own = (sub for sub in plan.in_plan_order() if sub.parent is None and not sub.is_added)
     text = plan.created.plan_file or [(sub.name, describe_work(sub.spec.work)) for sub in own]
     return text, sorted(plan.settings.params.items())
 
@@ -95,3 +98,8 @@ def _line_of_forks(store: Store, plan: PlanState) -> list[str]:
         line.append(fork.plan)
         fork = store.load(fork.plan).created.fork
     return line
+
+
+def mark_of_change(trees: Trees, base: TreeId, tree: TreeId) -> str:
+    """The same for two changes that add and remove the same lines in the same files."""
+    return sha256(substance(patch(trees, base, tree))).hexdigest()[:16]

@@ -12,6 +12,7 @@ from eventplan.domain.errors import MergeConflictError
 from eventplan.domain.moves import command
 from eventplan.domain.state import PlanState
 from eventplan.store.store import Store
+from eventplan.vcs.commits import is_shallow
 from eventplan.vcs.git import git
 
 _SEAL = "Eventplan-Seal"
@@ -44,14 +45,16 @@ def commits_on(root: Path, tip: str, *known: str) -> list[Commit]:
     options = "--first-parent", "--no-commit-header", "--encoding=none", "--format=%H%x00%T%x00%P%x00%B%x00"
     fields = os.fsdecode(git(root, "rev-list", *options, tip, "--not", *known, "--")).split("\0")
     commits = [Commit(fields[at].strip(), *fields[at + 1 : at + 4]) for at in range(0, len(fields) - 1, 4)]
-    if git(root, "rev-parse", "--is-shallow-repository").strip() == b"true":
+    if is_shallow(root):
         # A shallow clone cannot tell which older commits its own have. Eventplan's are the ones on top.
         return list(takewhile(lambda commit: commit.is_sealed, commits)) or commits[:1]
     return commits
 
 
 def _is_recorded(plan: PlanState, commit: str) -> bool:
-    return any(one.journal and one.journal.commit == commit for one in plan.deliveries)
+    """The plan made it, or has taken it in."""
+    made = any(one.journal and one.journal.commit == commit for one in plan.shipments)
+    return made or any(one.head == commit for one in plan.deliveries)
 
 
 def require_own(root: Path, plan: PlanState, tip: str, known: list[str], where: str, may_be_empty: bool) -> None:
@@ -94,4 +97,4 @@ def _another_branch(plan: PlanState) -> str:
 
 
 def _has_made(plan: PlanState, tree: str) -> bool:
-    return tree == plan.tree or any(one.journal and one.journal.git_tree == tree for one in plan.deliveries)
+    return tree == plan.tree or any(one.journal and one.journal.git_tree == tree for one in plan.shipments)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from eventplan.domain.errors import ConfigurationError, MergeConflictError, PlanError, did_you_mean
-from eventplan.vcs.commits import commit_named
+from eventplan.vcs.commits import commit_named, is_shallow
 from eventplan.vcs.git import git, run_git
 
 NO_PROMPTS = {"GIT_TERMINAL_PROMPT": "0"}
@@ -72,6 +72,11 @@ class Remote:
     options: list[str]
     # Whether ssh may ask for a passphrase.
     attended: bool = True
+    # For messages, where `name` is an address that may hold a password.
+    label: str = ""
+
+    def __post_init__(self) -> None:
+        self.label = self.label or self.name
 
     @classmethod
     def named(cls, root: Path, name: str | None) -> "Remote":
@@ -99,7 +104,7 @@ class Remote:
     def _read(self, *arguments: str) -> str:
         if (done := self._git(*arguments)).returncode:
             hint = "nothing was pushed. Check its URL, and that the token or your ssh key may use it."
-            raise PlanError(f'cannot read the remote "{self.name}": {said(done)}', hint)
+            raise PlanError(f'cannot read the remote "{self.label}": {said(done)}', hint)
         return os.fsdecode(done.stdout)
 
     def tips(self, *branches: str) -> dict[str, str]:
@@ -107,12 +112,43 @@ class Remote:
         rows = [row.split("\t") for row in self._read("ls-remote", "--", self.name, *refs).splitlines()]
         return {ref.removeprefix("refs/heads/"): commit for commit, ref in rows if ref in refs}
 
+    def _fetch_options(self, *more: str) -> tuple[str, ...]:
+        options = "-q", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--refmap="
+        return "fetch", *options, *more, "--", self.name
+
     def fetch(self, branch: str, commit: str) -> bool:
         """Get a branch's commits, and move no ref. False if it has left that commit meanwhile."""
         if not commit_named(self.root, commit):
-            options = "-q", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--refmap="
-            self._read("fetch", *options, "--", self.name, f"refs/heads/{branch}")
+            self._read(*self._fetch_options(), f"refs/heads/{branch}")
         return bool(commit_named(self.root, commit))
+
+    def fetch_top(self, branch: str, commit: str, base: str) -> bool:
+        """The same, but a shallow clone gets only what the branch has beyond its base, and the commit under that."""
+        if not commit_named(self.root, commit) and is_shallow(self.root):
+            ref = f"refs/heads/{branch}"
+            # It fails if the base has them all.
+            has_own = not self._git(*self._fetch_options(f"--shallow-exclude=refs/heads/{base}"), ref).returncode
+            self._read(*self._fetch_options("--deepen=1" if has_own else "--depth=1"), ref)
+        return self.fetch(branch, commit)
+
+    def fetch_commit(self, commit: str) -> bool:
+        """One that no branch may have any more."""
+        if not commit_named(self.root, commit):
+            self._git(*self._fetch_options(), commit)
+        return bool(commit_named(self.root, commit))
+
+    def unshallow(self, branch: str) -> None:
+        if is_shallow(self.root):
+            self._read(*self._fetch_options("--unshallow"), f"refs/heads/{branch}")
+
+    def of_fork(self, repository: str, fork: str) -> "Remote":
+        """Reached in the same way, and with no name in git's config."""
+        url = self.urls[0]
+        start = url.lower().rfind(repository.lower())
+        if start < 0:
+            raise ConfigurationError(f'cannot tell the address of {fork} from "{self.name}"', "set the remote's URL.")
+        address = url[:start] + fork + url[start + len(repository) :]
+        return Remote(self.root, address, [address], self.options, self.attended, label=fork)
 
     def push(self, commit: str, branch: str, expected: str | None) -> None:
         """Only if the branch is still where it was seen to be."""
@@ -121,9 +157,9 @@ class Remote:
         if (done := self._git("push", *options, "--", self.name, f"{commit}:{ref}")).returncode == 0:
             return
         if (now := self.tips(branch).get(branch)) not in (commit, expected):
-            raise pushed_meanwhile(self.name, branch)
+            raise pushed_meanwhile(self.label, branch)
         if now != commit:
-            raise PlanError(f'cannot push to "{self.name}": {said(done)}', "mend that, then publish again.")
+            raise PlanError(f'cannot push to "{self.label}": {said(done)}', "mend that, then publish again.")
 
 
 def pushed_meanwhile(remote: str, branch: str) -> MergeConflictError:

@@ -138,8 +138,11 @@ class Staging:
         earlier = self._tree
         self._tree = self._write_tree()
         if earlier != self._tree:
-            options = ["-p", self.head] if self.head else []
-            if self._signing:
-                options.append("-S")
-            text = sealed(message.encode(errors="replace").decode(), self._tree, self.head or "").encode()
-            self.head = self._git("commit-tree", self._tree, *options, stdin=text, signing=self._signing)
+            self.head = self.commit_tree(self._tree, [self.head] if self.head else [], message)
+
+    def commit_tree(self, tree: str, parents: list[str], message: str) -> str:
+        options = [word for parent in parents for word in ("-p", parent)]
+        if self._signing:
+            options.append("-S")
+        text = sealed(message.encode(errors="replace").decode(), tree, " ".join(parents)).encode()
+        return self._git("commit-tree", tree, *options, stdin=text, signing=self._signing)

@@ -5,12 +5,15 @@ from enum import StrEnum
 
 from eventplan.domain import events as ev
 from eventplan.domain.chain import Envelope, Event
+from eventplan.domain.deliveries import Progress, Shipment
 from eventplan.domain.errors import ValidationError, did_you_mean
 from eventplan.domain.ids import TreeId
 from eventplan.domain.machines import SAME, IllegalMoveError, Lifecycle, Row
 from eventplan.domain.moves import needs_runner
+from eventplan.domain.pulls import PullRequestTarget
 from eventplan.domain.recorder import StreamRecorder
-from eventplan.domain.state import Delivery, DeliveryState, PlanState, Stage, SubplanState
+from eventplan.domain.state import PlanState, Stage, SubplanState
+from eventplan.domain.steps import waits_of, whose_move
 from eventplan.domain.wording import some
 
 MAX_REPOSITORIES = 10_000
@@ -25,6 +28,7 @@ class Action(StrEnum):
     SYNC = "sync"
     MERGE = "merge"
     CLOSE = "close"
+    FORK = "fork"
 
 
 class CampaignStage(StrEnum):
@@ -67,20 +71,36 @@ class RepositoryAdded(ev.Fact, frozen=True, kw_only=True):
 
 
 class RepositorySkipped(ev.Fact, frozen=True, kw_only=True):
-    """A repository is left out, as it is archived or empty."""
+    """A repository is left out: it is archived or empty, or was dropped."""
 
     type = "repository_skipped"
     reason: str
 
 
+class CampaignRevised(ev.Fact, frozen=True, kw_only=True):
+    """Its plan is now this one."""
+
+    type = "campaign_revised"
+    created: CampaignCreated
+
+
+class RepositoryForked(ev.Fact, frozen=True, kw_only=True):
+    """Its plan gives way to a fork with this id, which runs the campaign's present plan."""
+
+    type = "repository_forked"
+    plan_id: str
+
+
 class CampaignStarted(ev.Fact, frozen=True, kw_only=True):
-    """A process began one command, on this many `repositories`."""
+    """A process began one command, on this many `repositories`. It is wanted of those in `names` until each reports."""
 
     type = "campaign_started"
     repositories: int
     action: Action
     user: str
     pid: int
+    names: list[str] = []
+    goal: ev.Goal | None = None
 
 
 class RepositoryStarted(ev.Fact, frozen=True):
@@ -99,6 +119,12 @@ class RepositoryReported(ev.Fact, frozen=True, kw_only=True):
     error: str | None = None
     url: str | None = None
     note: str | None = None
+    waiting_for: list[str] = []
+    whose_move: str | None = None
+    # Its plan has a goal that it has not reached.
+    unfinished: bool = False
+    # What was wanted of it is done, or has failed.
+    done: bool = False
 
 
 class CampaignStopped(ev.Fact, frozen=True):
@@ -112,6 +138,8 @@ CAMPAIGN_TABLE: list[Row[CampaignStage]] = [
     Row(CampaignCreated, [C.NEW], C.IDLE),
     Row(RepositoryAdded, [C.IDLE], SAME),
     Row(RepositorySkipped, [C.IDLE, C.WORKING], SAME),
+    Row(CampaignRevised, [C.IDLE, C.WORKING], SAME),
+    Row(RepositoryForked, [C.IDLE, C.WORKING], SAME),
     # From `working` after a crash.
     Row(CampaignStarted, [C.IDLE, C.WORKING], C.WORKING),
     Row(RepositoryStarted, [C.WORKING], SAME),
@@ -128,6 +156,10 @@ class Member:
     plan_id: str
     report: RepositoryReported = field(default_factory=lambda: _WAITING)
     busy: bool = False
+    # What a command was to do to it, and has not: the command died, or `max_open` held it back.
+    wanted: ev.Goal | None = None
+    # Its plans from before the campaign was corrected, oldest first.
+    earlier: list[str] = field(default_factory=list)
 
 
 @dataclass(slots=True)
@@ -176,15 +208,28 @@ def fold_campaign(campaign: CampaignState, event: Envelope, fact: ev.Fact, stric
         case RepositorySkipped():
             campaign.skipped[name] = fact.reason
             campaign.members.pop(name, None)
+        case CampaignRevised():
+            campaign.creation = fact.created
+        case RepositoryForked():
+            member = campaign.members[name]
+            member.earlier.append(member.plan_id)
+            member.plan_id = fact.plan_id
+            member.report = _WAITING
         case CampaignStarted() | CampaignStopped():
             campaign.action = fact.action if isinstance(fact, CampaignStarted) else None
             for member in campaign.members.values():
                 member.busy = False
+            if isinstance(fact, CampaignStarted):
+                for wanted in fact.names:
+                    campaign.members[wanted].wanted = fact.goal
         case RepositoryStarted():
             campaign.members[name].busy = True
         case RepositoryReported():
-            campaign.members[name].report = fact
-            campaign.members[name].busy = False
+            member = campaign.members[name]
+            member.report = fact
+            member.busy = False
+            if fact.done:
+                member.wanted = None
     campaign.version = event.version
     campaign.head = event.hash
 
@@ -196,33 +241,18 @@ class CampaignRecorder(StreamRecorder[CampaignState]):
         fold_campaign(self.state, event, fact, strict=True)
 
 
-def last_pull_request(plan: PlanState) -> Delivery | None:
-    return next((one for one in reversed(plan.deliveries) if one.url), None)
+def last_pull_request(plan: PlanState) -> Shipment | None:
+    return next((one for one in reversed(plan.shipments) if one.url), None)
 
 
-def recorded_url(plan: PlanState, url: str) -> str:
-    """As the plan knows a pull request, whose address changes with its repository's name."""
-    last = last_pull_request(plan)
-    same = last and last.url and last.url.rpartition("/")[2] == url.rpartition("/")[2]
-    return last.url if last and last.url and same else url
-
-
-def published_to(plan: PlanState) -> ev.PullRequestTarget | None:
+def published_to(plan: PlanState) -> PullRequestTarget | None:
     """Where its pull request is, or was about to be opened."""
-    targets = (one.started.pull_request for one in reversed(plan.deliveries) if one.journal)
-    return next(filter(None, targets), None)
+    return plan.pull_request.target if plan.pull_request else None
 
 
 def has_open_pull_request(plan: PlanState) -> bool:
     """As last seen."""
-    return any(one.url and one.state is DeliveryState.COMPLETE for one in plan.deliveries)
-
-
-def published(plan: PlanState) -> Delivery | None:
-    """The delivery that gave the pull request the plan's present result."""
-    last = last_pull_request(plan)
-    current = last and last.journal and (last.started.tree, last.base) == (plan.tree, plan.base)
-    return last if current and plan.has_passed else None
+    return any(one.is_open for one in plan.deliveries)
 
 
 def _failing_as_merged(plan: PlanState) -> list[str]:
@@ -251,8 +281,8 @@ def _cause(plan: PlanState) -> str:
 def report_on(plan: PlanState) -> RepositoryReported:
     last = last_pull_request(plan)
     error = None
-    if last and last.state in (DeliveryState.MERGED, DeliveryState.CLOSED):
-        state = RepositoryState(last.state.value)
+    if last and last.state in (Progress.MERGED, Progress.CLOSED, Progress.REPLACED):
+        state = RepositoryState.MERGED if last.state is Progress.MERGED else RepositoryState.CLOSED
         error = merged_otherwise(plan) if _failing_as_merged(plan) else None
     elif not plan.has_passed and (plan.stage is Stage.NEW or needs_runner(plan.stage.value)):
         state = RepositoryState.QUEUED
@@ -262,6 +292,17 @@ def report_on(plan: PlanState) -> RepositoryReported:
     elif plan.tree == plan.base:
         state = RepositoryState.UNCHANGED
     else:
-        state = RepositoryState.PUBLISHED if published(plan) else RepositoryState.READY
+        delivery = plan.pull_request
+        state = RepositoryState.PUBLISHED if delivery and plan.is_held_by(delivery) else RepositoryState.READY
     url = last.url if last else None
-    return RepositoryReported(state=state, version=plan.version, head=plan.head or None, error=error, url=url)
+    delivery = plan.pull_request
+    return RepositoryReported(
+        state=state,
+        version=plan.version,
+        head=plan.head or None,
+        error=error,
+        url=url,
+        waiting_for=[wait.text for wait in waits_of(plan, delivery)] if delivery else [],
+        whose_move=whose_move(plan, delivery) if delivery else None,
+        unfinished=plan.goal is not None,
+    )

@@ -146,6 +146,9 @@ class Amending(StrEnum):
     EDIT = "edit"
     PROMPT = "prompt"
     TAKE = "take"
+    # On a pull request: someone's commits, and `[repair]`'s answer to a review or to red CI.
+    PUSH = "push"
+    REPAIR = "repair"
 
 
 class Amendment(Value, frozen=True, kw_only=True):
@@ -163,6 +166,10 @@ class Amendment(Value, frozen=True, kw_only=True):
         return Revision(self.before, self.tree)
 
     def describe(self) -> str:
+        if self.how is Amending.PUSH:
+            return f"by {self.user}, who pushed {self.text}"
+        if self.how is Amending.REPAIR:
+            return f"by a repair, for {self.text}"
         if self.how is Amending.TAKE:
             return f"by taking the rival {self.text}"
         return "in an editor" if self.how is Amending.EDIT else f"by the {self.how}: {self.text}"

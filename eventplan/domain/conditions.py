@@ -7,9 +7,13 @@ user may ask for such an event now.
 from collections.abc import Callable
 
 from eventplan.domain import events as ev
-from eventplan.domain.state import SUCCEEDED, AttemptState, DeliveryState, PlanState, Stage, Subplan, SubplanState
+from eventplan.domain.deliveries import Delivery, Progress
+from eventplan.domain.pulls import PullRequestState
+from eventplan.domain.state import SUCCEEDED, AttemptState, PlanState, Stage, Subplan, SubplanState
 
 Condition = Callable[[PlanState, Subplan | None, ev.Fact | None], bool]
+# A delivery's machine gives its rules the delivery, in place of the plan.
+DeliveryCondition = Callable[[Delivery, None, ev.Fact], bool]
 
 
 def not_collected(plan: PlanState, *_: object) -> bool:
@@ -19,7 +23,7 @@ def not_collected(plan: PlanState, *_: object) -> bool:
 
 def not_delivering(plan: PlanState, *_: object) -> bool:
     """it is being applied"""
-    return plan.delivery is None
+    return plan.shipment is None
 
 
 def not_amending(plan: PlanState, _: Subplan | None, fact: ev.Fact | None) -> bool:
@@ -44,7 +48,7 @@ def executing(plan: PlanState, *_: object) -> bool:
 
 def checking_a_delivery(plan: PlanState, *_: object) -> bool:
     """no delivery is being checked"""
-    return plan.delivery is not None and plan.delivery.state is DeliveryState.CHECKING
+    return plan.shipment is not None and plan.shipment.state is Progress.CHECKING
 
 
 def checking_what_lands(plan: PlanState, _: Subplan | None, fact: ev.Fact | None) -> bool:
@@ -55,7 +59,7 @@ def checking_what_lands(plan: PlanState, _: Subplan | None, fact: ev.Fact | None
 
 def not_writing(plan: PlanState, *_: object) -> bool:
     """it is being applied"""
-    return plan.delivery is None or checking_a_delivery(plan)
+    return plan.shipment is None or checking_a_delivery(plan)
 
 
 def has_decisions(plan: PlanState, *_: object) -> bool:
@@ -173,6 +177,31 @@ def ended_in_error(_: PlanState, __: Subplan | None, fact: ev.Fact | None) -> bo
     return isinstance(fact, ev.AttemptEnded) and fact.error is not None
 
 
-def was_merged(_: PlanState, __: Subplan | None, fact: ev.Fact | None) -> bool:
+def was_merged(_: Delivery, __: None, fact: ev.Fact) -> bool:
     """it was not merged"""
-    return isinstance(fact, ev.PullRequestEnded) and fact.state is ev.PullRequestState.MERGED
+    return isinstance(fact, ev.PullRequestEnded) and fact.state is PullRequestState.MERGED
+
+
+def has_an_address(_: Delivery, __: None, fact: ev.Fact) -> bool:
+    """it is no pull request"""
+    return isinstance(fact, ev.ApplyComplete) and fact.url is not None
+
+
+def was_opened(delivery: Delivery, *_: object) -> bool:
+    """it was never opened"""
+    return delivery.url is not None
+
+
+def was_shipped(delivery: Delivery, *_: object) -> bool:
+    """nothing has landed there"""
+    return delivery.shipped is not None
+
+
+def owes_a_reply(delivery: Delivery, *_: object) -> bool:
+    """no repair waits to be answered for"""
+    return bool(delivery.unanswered)
+
+
+def is_its_head(delivery: Delivery, _: None, fact: ev.Fact) -> bool:
+    """that commit was neither published nor taken in"""
+    return isinstance(fact, ev.MergeStarted) and fact.head == delivery.head

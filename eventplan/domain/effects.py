@@ -1,7 +1,7 @@
 """What the decider asks for. engine/performers.py says who does each."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from msgspec import Struct
 
@@ -21,10 +21,9 @@ from eventplan.domain.candidates import (
 from eventplan.domain.errors import MergeConflictError
 from eventplan.domain.failure import Failure
 from eventplan.domain.ids import Changes, JobKey, TreeId
+from eventplan.domain.news import Ended
+from eventplan.domain.requests import Deliver, Publish
 from eventplan.domain.work import Definition, PrepareStep, Spec
-
-if TYPE_CHECKING:
-    from eventplan.domain.commands import Deliver, Ended, Publish
 
 T = TypeVar("T")
 
@@ -39,6 +38,8 @@ class RunJob(NamedTuple):
     start: TreeId | None = None
     # In place of the plan's steps.
     prepare: list[PrepareStep] | None = None
+    # What a forge said, for EVENTPLAN_FEEDBACK.
+    feedback: str | None = None
 
 
 class Stop(NamedTuple):
@@ -97,11 +98,18 @@ class NeedsDriverError(Exception):
         self.order = order
 
 
+class PauseError(Exception):
+    """Any question that talks to a forge may raise this. The decider waits, on a timer, and then asks again."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+
+
 class ReadOutcome(Question[None]):
     """Take a driver's result from the files that its job left."""
 
     order: DriverOrder
-    ended: "Ended"
+    ended: Ended
 
 
 class Commit(Question[None]):
@@ -203,7 +211,7 @@ class Start(NamedTuple):
     """`tree` is None if the dependencies conflict. `reused` is an earlier result that can stand in for a run on it."""
 
     tree: TreeId | None
-    reused: "Ended | None" = None
+    reused: Ended | None = None
 
 
 class PrepareStart(Question[Start]):
@@ -233,16 +241,20 @@ class Landing(NamedTuple):
     journal: ev.ApplyStarted | None = None
 
 
+class StrangersError(MergeConflictError):
+    """The plan's own pull request has commits that the plan has not taken in."""
+
+
 class PrepareDelivery(Question[Landing | ev.PullRequestEnded | None]):
     """The answer is None if this result has already landed there."""
 
-    request: "Deliver"
+    request: Deliver
 
 
 class PreviewDelivery(Question[Any]):
     """What publishing would do."""
 
-    request: "Publish"
+    request: Publish
 
 
 class PrepareUndo(Question[ev.UndoStarted]):

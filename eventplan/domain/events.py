@@ -15,6 +15,7 @@ from msgspec.structs import fields
 from eventplan.domain.candidates import Amending, Amendment, Collision, Kept, Outcome, Resolution, Side, Standing
 from eventplan.domain.failure import FailureKind
 from eventplan.domain.ids import BlobId, Changes, JobKind, Record, TreeId
+from eventplan.domain.pulls import PullRequestState, PullRequestTarget, Seen, Wait
 from eventplan.domain.sight import Sight
 from eventplan.domain.work import ForgeKind, Invariant, Settings, Spec, Value
 
@@ -67,10 +68,27 @@ class Repository(Value, frozen=True, kw_only=True):
     forge_url: str | None = None
 
 
-class Goal(Value, frozen=True, kw_only=True):
-    """Where the result is to land once it has passed: on a branch, or with None in the user's files."""
+class Aim(StrEnum):
+    # On a branch, or in the user's files.
+    LAND = "land"
+    PUBLISH = "publish"
+    SYNC = "sync"
+    MERGE = "merge"
+    CLOSE = "close"
 
-    branch: str | None
+
+class Goal(Value, frozen=True, kw_only=True):
+    """What a command is to bring about, with all that another process needs in order to finish it."""
+
+    aim: Aim
+    branch: str | None = None
+    remote: str | None = None
+    draft: bool = False
+    ready: bool = False
+    forge: str | None = None
+    forge_url: str | None = None
+    # What is said on closing.
+    comment: str | None = None
 
 
 class Resolving(StrEnum):
@@ -108,22 +126,6 @@ class DeliveryKind(StrEnum):
     PULL_REQUEST = "pull_request"
 
 
-class PullRequestState(StrEnum):
-    OPEN = "open"
-    CLOSED = "closed"
-    MERGED = "merged"
-
-
-class PullRequestTarget(Value, frozen=True, kw_only=True):
-    forge: ForgeKind
-    forge_url: str
-    repository: str
-    base: str
-    draft: bool
-    # The remote branch's commit, which the push must still find there.
-    replaces: str | None
-
-
 class PlanCreated(Fact, frozen=True, kw_only=True, tag_field=VERSION, tag=2):
     """The plan's settings, the tree it starts from, and who started it, in which checkout and at which commit."""
 
@@ -156,7 +158,6 @@ class PlanCreated(Fact, frozen=True, kw_only=True, tag_field=VERSION, tag=2):
     folder_renames: str = "false"
     # If a `foreach` has a glob: the plan and those that it includes, as JSON text, to be expanded again on a new base.
     sources: list[str] | None = None
-    goal: Goal | None = None
     merges_any_size: bool = False
 
 
@@ -283,6 +284,8 @@ class CulpritsFound(Fact, frozen=True, kw_only=True):
     failed_on_base: bool
     minimal: bool
     runs: int
+    # Of each smallest set that was found, the one that merged last.
+    last: list[str] = []
 
 
 class ExecuteComplete(Fact, frozen=True, kw_only=True):
@@ -394,8 +397,22 @@ class DeliveryRefused(Fact, frozen=True, kw_only=True):
     error: str
 
 
+class GoalSet(Fact, frozen=True, kw_only=True):
+    """This is wanted. If the process dies, `resume` brings it about."""
+
+    type = "goal_set"
+    goal: Goal
+    user: str
+
+
+class GoalReached(Fact, frozen=True):
+    """All that could be done for it is done."""
+
+    type = "goal_reached"
+
+
 class GoalAbandoned(Fact, frozen=True, kw_only=True):
-    """The result could not land where `run` was asked to put it, and `resume` will not try again."""
+    """It was refused or cancelled, and `resume` will not try again."""
 
     type = "goal_abandoned"
     error: str
@@ -418,6 +435,10 @@ class ApplyStarted(JournalFact, frozen=True, kw_only=True):
     squash: bool = False
     signoff: bool = False
     pull_request: PullRequestTarget | None = None
+    # The base's commit that the result counts from.
+    start: str | None = None
+    # The user is at work on the local branch, so only the forge's is written.
+    leaves_branch: bool = False
 
     @property
     def kind(self) -> DeliveryKind:
@@ -440,6 +461,84 @@ class PullRequestEnded(Fact, frozen=True, kw_only=True):
     branch: str
     url: str
     state: PullRequestState
+
+
+class PullRequestFact(Fact, frozen=True, kw_only=True):
+    delivery: int
+
+
+class PullRequestFound(PullRequestFact, frozen=True, kw_only=True):
+    """The forge shows it as open: it was reopened, or a crash hid that it had been opened."""
+
+    type = "pull_request_found"
+    url: str
+
+
+class PullRequestSeen(PullRequestFact, frozen=True, kw_only=True):
+    """What it waits for, or what people have said, is no longer as it was."""
+
+    type = "pull_request_seen"
+    seen: Seen
+
+
+class PullRequestPushed(PullRequestFact, frozen=True, kw_only=True):
+    """Someone else moved its branch to `head`. From now on the branch only grows."""
+
+    type = "pull_request_pushed"
+    head: str
+    authors: list[str]
+
+
+class PullRequestReplaced(PullRequestFact, frozen=True, kw_only=True):
+    """A later run of the same change has it now."""
+
+    type = "pull_request_replaced"
+    by: str
+
+
+class PullRequestInherited(Fact, frozen=True, kw_only=True):
+    """A campaign's corrected plan takes over the pull request of the plan that it forks."""
+
+    type = "pull_request_inherited"
+    journal: ApplyStarted
+    url: str
+    head: str | None
+    grows: bool
+    handled: list[str]
+
+
+class FeedbackHandled(PullRequestFact, frozen=True, kw_only=True):
+    """A repair was given these `remarks`, and red CI on `head`. Its change is `subplan`'s, unless it made none."""
+
+    type = "feedback_handled"
+    remarks: list[str]
+    head: str | None
+    subplan: str | None
+    error: str | None
+    output: BlobId | None
+    reports: list["AgentReported"]
+
+
+class FeedbackAnswered(PullRequestFact, frozen=True, kw_only=True):
+    """The pull request has the reply to the earliest `feedback_handled` that lacked one."""
+
+    type = "feedback_answered"
+
+
+class MergeStarted(PullRequestFact, frozen=True, kw_only=True):
+    """The rule for merging holds, and the forge is about to be asked to merge `head`."""
+
+    type = "merge_started"
+    head: str
+
+
+class MergeDeferred(PullRequestFact, frozen=True, kw_only=True):
+    """It is not merged yet: the forge refused, or has `queued` it. With no `wait`, the request was cut short."""
+
+    type = "merge_deferred"
+    wait: Wait | None
+    queued: bool = False
+    behind: bool = False
 
 
 class PullRequestChecking(Fact, frozen=True, kw_only=True):
@@ -501,6 +600,8 @@ class SubplanQueued(Fact, frozen=True, kw_only=True):
     spec: Spec
     parent: str | None = None
     mends: list[BrokenCheck] | None = None
+    # For an addendum: the whole of its work.
+    amendment: Amendment | None = None
 
 
 class SubplanDeferred(Fact, frozen=True):
@@ -631,6 +732,8 @@ class SubplanDropped(Fact, frozen=True, kw_only=True):
 
     type = "subplan_dropped"
     because_of: str | None = None
+    # What it was proven guilty of, under `on_failure = "drop"`.
+    guilt: str | None = None
 
 
 class SubplanCarried(Fact, frozen=True):

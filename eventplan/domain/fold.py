@@ -3,10 +3,11 @@
 from eventplan.domain import events as ev
 from eventplan.domain.chain import Envelope
 from eventplan.domain.folding.attempts import ABOUT_ATTEMPTS, fold_attempts
-from eventplan.domain.folding.deliveries import end_pull_request, fold_delivery
+from eventplan.domain.folding.deliveries import fold_delivery
 from eventplan.domain.folding.plans import fold_plan
 from eventplan.domain.folding.subplans import SUBPLAN_FOLDS
 from eventplan.domain.machines import DELIVERY, PLAN, SUBPLAN, IllegalMoveError
+from eventplan.domain.showing import shown_after
 from eventplan.domain.state import (
     PlanState,
     Subplan,
@@ -14,7 +15,7 @@ from eventplan.domain.state import (
 
 # Once the user has had to step in, they say again where the result is to go.
 _ENDS_THE_GOAL = (
-    ev.ApplyStarted,
+    ev.GoalReached,
     ev.GoalAbandoned,
     ev.StrategizeErrored,
     ev.ExecuteErrored,
@@ -36,11 +37,10 @@ def fold(plan: PlanState, event: Envelope, fact: ev.Fact, strict: bool = False) 
             plan.job_crashes[plan.job.mark] += 1
             plan.job = None
         plan.stage = PLAN.after(plan.stage, plan, None, fact, strict)
+        plan.shown = shown_after(plan.shown, plan.stage, event.type)
         if isinstance(fact, _ENDS_THE_GOAL):
             plan.goal = None
-        if isinstance(fact, ev.PullRequestEnded):
-            end_pull_request(plan, fact)
-        elif event.type in DELIVERY.types:
+        if event.type in DELIVERY.types:
             fold_delivery(plan, event, fact)
         else:
             fold_plan(plan, event, fact)

@@ -30,6 +30,8 @@ class JobKind(StrEnum):
     RESOLVER = "resolver"
     # A user's merge driver, or `regenerate`.
     DRIVER = "driver"
+    # `[repair]`, for a review or for red CI. One for the plan's own checks is a subplan.
+    REPAIR = "repair"
     # What is never logged: a recorded command that runs again to be compared, a shell, an editor.
     REPLAY = "replay"
     TERMINAL = "terminal"

@@ -1,4 +1,4 @@
-"""The four lifecycles, each as one table of (event, states it may leave, state it enters, conditions).
+"""The lifecycles, each as one table of (event, states it may leave, state it enters, conditions).
 
 The tables feed `transitions` and the diagrams in the docs. An event type is its own trigger, so no machine moves
 without an event. SAME marks an event that is legal in the listed states and leaves the state as it is.
@@ -14,7 +14,8 @@ import transitions
 from eventplan.domain import conditions as c
 from eventplan.domain import events as ev
 from eventplan.domain.conditions import Condition
-from eventplan.domain.state import AttemptState, DeliveryState, Stage, Subplan, SubplanState
+from eventplan.domain.deliveries import DeliveryState
+from eventplan.domain.state import AttemptState, Stage, Subplan, SubplanState
 
 State = TypeVar("State", bound=StrEnum)
 SAME = None
@@ -24,7 +25,7 @@ class Row(NamedTuple, Generic[State]):
     fact: type[ev.Fact]
     sources: Sequence[State]
     target: State | None
-    conditions: Sequence[Condition] = ()
+    conditions: Sequence[Condition | c.DeliveryCondition] = ()
 
 
 P = Stage
@@ -34,13 +35,23 @@ D = DeliveryState
 
 _PLANNING = P.STRATEGIZE_QUEUED, P.STRATEGIZING, P.STRATEGIZED
 _UNFINISHED = P.QUEUED, P.EXECUTING, P.CONFLICTED
-_DELIVERED = P.APPLIED, P.APPLY_ERRORED, P.UNDONE
-_PASSED = P.PASSED, *_DELIVERED
+_PASSED = (P.PASSED,)
 # A part of such a plan can be applied and undone, and it stays what it is.
 _FAILED = P.ERRORED, P.CANCELLED
 _ABANDONED = P.STRATEGIZE_ERRORED, P.STRATEGIZE_CANCELLED
 _IDLE = c.not_collected, c.not_delivering, c.not_amending
+# Whatever becomes of a plan, a pull request of it may be open.
+_AFTER_PLANNING = *_UNFINISHED, *_FAILED, *_PASSED
 _MAY_LAND = c.not_collected, c.not_writing, c.not_amending
+_NEWS = (
+    ev.PullRequestFound,
+    ev.PullRequestSeen,
+    ev.PullRequestPushed,
+    ev.PullRequestReplaced,
+    ev.FeedbackHandled,
+    ev.FeedbackAnswered,
+    ev.MergeDeferred,
+)
 
 PLAN_TABLE: list[Row[Stage]] = [
     Row(ev.PlanCreated, [P.NEW], P.STRATEGIZE_QUEUED),
@@ -63,16 +74,14 @@ PLAN_TABLE: list[Row[Stage]] = [
     Row(ev.DeliveryRefused, _PASSED, SAME),
     Row(ev.PullRequestChecking, _PASSED, SAME, _IDLE),
     Row(ev.PullRequestEnded, [*_PASSED, *_FAILED, P.CONFLICTED], SAME, _IDLE),
-    Row(ev.ApplyStarted, _PASSED, P.APPLYING, [*_MAY_LAND, c.lands_what_was_checked]),
+    Row(ev.PullRequestInherited, [P.STRATEGIZE_QUEUED], SAME),
+    *(Row(fact, _AFTER_PLANNING, SAME, [c.not_collected]) for fact in _NEWS),
+    Row(ev.MergeStarted, _PASSED, SAME, _IDLE),
+    Row(ev.ApplyStarted, _PASSED, SAME, [*_MAY_LAND, c.lands_what_was_checked]),
     Row(ev.ApplyStarted, _FAILED, SAME, [*_IDLE, c.lands_what_was_checked]),
-    Row(ev.ApplyComplete, [P.APPLYING], P.APPLIED),
-    Row(ev.ApplyErrored, [P.APPLYING], P.APPLY_ERRORED),
-    Row(ev.UndoStarted, _PASSED, P.APPLYING, [*_IDLE, c.has_applied]),
-    Row(ev.UndoStarted, [*_FAILED, P.CONFLICTED], SAME, [*_IDLE, c.has_applied]),
-    Row(ev.UndoComplete, [P.APPLYING], P.UNDONE),
-    Row(ev.UndoErrored, [P.APPLYING], P.APPLIED),
-    *(Row(fact, _FAILED, SAME) for fact in (ev.ApplyComplete, ev.ApplyErrored)),
-    *(Row(fact, [*_FAILED, P.CONFLICTED], SAME) for fact in (ev.UndoComplete, ev.UndoErrored)),
+    Row(ev.UndoStarted, [*_PASSED, *_FAILED, P.CONFLICTED], SAME, [*_IDLE, c.has_applied]),
+    *(Row(fact, [*_PASSED, *_FAILED], SAME) for fact in (ev.ApplyComplete, ev.ApplyErrored)),
+    *(Row(fact, [*_PASSED, *_FAILED, P.CONFLICTED], SAME) for fact in (ev.UndoComplete, ev.UndoErrored)),
     Row(ev.PlanResumed, [P.STRATEGIZING, P.EXECUTING], SAME, _IDLE),
     Row(ev.CancelRequested, [P.EXECUTING], SAME),
     Row(ev.SandboxChosen, [P.EXECUTING], SAME),
@@ -83,7 +92,9 @@ PLAN_TABLE: list[Row[Stage]] = [
     Row(ev.CheckComplete, _PASSED, SAME, [c.checking_what_lands]),
     Row(ev.JobStarted, [*_UNFINISHED, *_FAILED, *_PASSED], SAME),
     Row(ev.JobEnded, [*_UNFINISHED, *_FAILED, *_PASSED], SAME, [c.runs_a_job]),
-    Row(ev.GoalAbandoned, _PASSED, SAME, [c.has_a_goal]),
+    Row(ev.GoalSet, [P.STRATEGIZE_QUEUED, *_AFTER_PLANNING], SAME, [c.not_collected]),
+    Row(ev.GoalReached, _AFTER_PLANNING, SAME, [c.has_a_goal]),
+    Row(ev.GoalAbandoned, [*_PLANNING, *_AFTER_PLANNING], SAME, [c.has_a_goal]),
     Row(ev.DriverRan, [*_UNFINISHED, *_FAILED, *_PASSED], SAME),
     Row(ev.ResolverRan, [P.CONFLICTED], SAME, _IDLE),
     Row(ev.CulpritsFound, [P.EXECUTING], SAME),
@@ -135,17 +146,34 @@ ATTEMPT_TABLE: list[Row[AttemptState]] = [
     Row(ev.SubplanErrored, [A.ERRORED, A.CANCELLED], A.ERRORED),
 ]
 
+_AT_REST = D.WANTED, D.LANDED, D.OPEN, D.MERGING
+
 DELIVERY_TABLE: list[Row[DeliveryState]] = [
-    Row(ev.DeliveryChecking, [D.NEW, D.CHECKING], D.CHECKING),
-    Row(ev.DeliveryRefused, [D.CHECKING], D.REFUSED),
-    Row(ev.ApplyStarted, [D.NEW, D.CHECKING], D.PROCESSING),
-    Row(ev.ApplyComplete, [D.PROCESSING], D.COMPLETE),
-    Row(ev.ApplyErrored, [D.PROCESSING], D.ERRORED),
-    Row(ev.UndoStarted, [D.COMPLETE], D.UNDOING),
+    Row(ev.DeliveryChecking, [*_AT_REST, D.CHECKING], D.CHECKING),
+    Row(ev.ApplyStarted, [*_AT_REST, D.CHECKING], D.LANDING),
+    Row(ev.ApplyComplete, [D.LANDING], D.OPEN, [c.has_an_address]),
+    Row(ev.ApplyComplete, [D.LANDING], D.LANDED),
+    # An update that fails leaves it as it was.
+    Row(ev.DeliveryRefused, [D.CHECKING], D.OPEN, [c.was_opened]),
+    Row(ev.DeliveryRefused, [D.CHECKING], D.LANDED, [c.was_shipped]),
+    Row(ev.DeliveryRefused, [D.CHECKING], D.WANTED),
+    Row(ev.ApplyErrored, [D.LANDING], D.OPEN, [c.was_opened]),
+    Row(ev.ApplyErrored, [D.LANDING], D.LANDED, [c.was_shipped]),
+    Row(ev.ApplyErrored, [D.LANDING], D.WANTED),
+    Row(ev.UndoStarted, [D.LANDED], D.UNDOING),
     Row(ev.UndoComplete, [D.UNDOING], D.UNDONE),
-    Row(ev.UndoErrored, [D.UNDOING], D.COMPLETE),
-    Row(ev.PullRequestEnded, [D.NEW, D.COMPLETE, D.CLOSED], D.MERGED, [c.was_merged]),
-    Row(ev.PullRequestEnded, [D.NEW, D.COMPLETE], D.CLOSED),
+    Row(ev.UndoErrored, [D.UNDOING], D.LANDED),
+    Row(ev.PullRequestInherited, [D.WANTED], D.OPEN),
+    Row(ev.PullRequestFound, [D.WANTED, D.CLOSED], D.OPEN),
+    Row(ev.PullRequestSeen, [D.OPEN], SAME),
+    Row(ev.PullRequestPushed, [D.OPEN], SAME),
+    Row(ev.FeedbackHandled, [D.OPEN], SAME),
+    Row(ev.FeedbackAnswered, [D.OPEN], SAME, [c.owes_a_reply]),
+    Row(ev.PullRequestReplaced, [D.OPEN], D.REPLACED),
+    Row(ev.MergeStarted, [D.OPEN], D.MERGING, [c.is_its_head]),
+    Row(ev.MergeDeferred, [D.MERGING], D.OPEN),
+    Row(ev.PullRequestEnded, [D.WANTED, D.OPEN, D.MERGING, D.CLOSED, D.REPLACED], D.MERGED, [c.was_merged]),
+    Row(ev.PullRequestEnded, [D.WANTED, D.OPEN, D.MERGING, D.REPLACED], D.CLOSED),
 ]
 
 

@@ -4,9 +4,12 @@ import shlex
 from enum import StrEnum
 
 from eventplan.domain import events as ev
+from eventplan.domain.deliveries import Delivery, Progress, Shipment
 from eventplan.domain.errors import PlanError
 from eventplan.domain.machines import PLAN
-from eventplan.domain.state import DeliveryState, PlanState, Stage, SubplanState
+from eventplan.domain.showing import Landing, stage_of
+from eventplan.domain.state import PlanState, SubplanState
+from eventplan.domain.steps import READY_TO_MERGE, STEP_FROM, Step, next_step
 
 
 class Move(StrEnum):
@@ -20,7 +23,6 @@ class Move(StrEnum):
 
 # The events with which each can begin.
 _OPENINGS: dict[Move, tuple[type[ev.Fact], ...]] = {
-    Move.RESUME: (ev.StrategizeStarted, ev.PlanResumed, ev.ExecuteQueued, ev.ExecuteStarted),
     Move.RESOLVE: (ev.ConflictResolved,),
     Move.RETRY: (ev.PlanRetried,),
     Move.APPLY: (ev.ApplyStarted,),
@@ -32,11 +34,8 @@ _OPENINGS: dict[Move, tuple[type[ev.Fact], ...]] = {
 def objection(plan: PlanState, kind: type[ev.Fact], fact: ev.Fact | None = None) -> str | None:
     """Why the plan's machine would refuse such an event now; None if it would not."""
     if not PLAN.allows(plan.stage, kind):
-        return (
-            "`gc` has freed its files"
-            if plan.collected
-            else f"it is {plan.stage.state} in the {plan.stage.phase} phase"
-        )
+        phase, _, state = plan.shown.partition(".")
+        return "`gc` has freed its files" if plan.collected else f"it is {state} in the {phase} phase"
     return PLAN.unmet(plan.stage, kind.type, plan, None, fact)
 
 
@@ -52,13 +51,13 @@ def may_cancel(plan: PlanState) -> bool:
 
 def is_sidetracked(plan: PlanState) -> bool:
     """Something is under way, or wanted, although its execute phase may be over."""
-    is_checking = plan.delivery is not None and plan.delivery.state is DeliveryState.CHECKING
+    is_checking = plan.shipment is not None and plan.shipment.state is Progress.CHECKING
     return bool(plan.amending or plan.goal or is_checking)
 
 
 def moves(plan: PlanState, live: bool) -> list[Move]:
     found = [move for move, kinds in _OPENINGS.items() if not live and not all(objection(plan, kind) for kind in kinds)]
-    if not live and Move.RESUME not in found and (plan.amending or plan.goal):
+    if not live and isinstance(next_step(plan), Step):
         found.insert(0, Move.RESUME)
     if is_applied(plan) and Move.APPLY in found:
         found.remove(Move.APPLY)
@@ -70,9 +69,7 @@ def moves(plan: PlanState, live: bool) -> list[Move]:
 
 def needs_runner(stage: str) -> bool:
     """From a plan's stage alone, as a list of plans has it."""
-    return stage == Stage.APPLYING or any(
-        kind.type in PLAN.machine.get_triggers(stage) for kind in _OPENINGS[Move.RESUME]
-    )
+    return stage == Landing.APPLYING or stage_of(stage) in STEP_FROM
 
 
 def is_applied(plan: PlanState) -> bool:
@@ -110,7 +107,7 @@ def next_command(plan: PlanState, live: bool) -> str | None:
         return command("events", plan, "--follow")
     if plan.awaited_program():
         return None
-    if Move.RESUME in possible or plan.delivery:
+    if Move.RESUME in possible:
         return command(Move.RESUME, plan)
     if Move.RESOLVE in possible:
         conflicted = plan.having(SubplanState.CONFLICTED)
@@ -120,11 +117,10 @@ def next_command(plan: PlanState, live: bool) -> str | None:
         # A retry cannot mend a check that fails on what was written; an edited plan can.
         broken_check = not all(verdict.passed for verdict in plan.checks.values())
         return fork_command(plan) if file and (broken_check or plan.file_edited) else command(Move.RETRY, plan)
-    last = plan.deliveries[-1] if plan.deliveries else None
-    if last and last.kind is ev.DeliveryKind.PULL_REQUEST and last.state is not DeliveryState.REFUSED:
-        waiting = last.state is DeliveryState.ERRORED or (last.journal and last.started.tree != plan.tree)
-        return command("publish", plan) if waiting and last.state is not DeliveryState.CLOSED else None
-    if last and last.branch and last.state is DeliveryState.COMPLETE:
+    last = plan.shipments[-1] if plan.shipments else None
+    if last and last.kind is ev.DeliveryKind.PULL_REQUEST and last.state is not Progress.REFUSED:
+        return _for_the_pull_request(plan, plan.delivery_numbered(last.delivery), last)
+    if last and last.branch and last.state is Progress.COMPLETE:
         made = last.started
         if made.tree != plan.tree:
             style = []
@@ -141,3 +137,14 @@ def next_command(plan: PlanState, live: bool) -> str | None:
         landing = command("publish", plan) if home.forge else command(Move.APPLY, plan, "--branch", "change")
         return landing if plan.tree != plan.base else None
     return next((command(move, plan) for move in (Move.APPLY, Move.UNDO) if move in possible), None)
+
+
+def _for_the_pull_request(plan: PlanState, delivery: Delivery, last: Shipment) -> str | None:
+    if last.state in (Progress.CLOSED, Progress.REPLACED):
+        return None
+    if last.state is Progress.ERRORED or (last.journal and last.started.tree != plan.tree):
+        return command("publish", plan)
+    if not delivery.is_open:
+        return None
+    is_ready = next_step(plan) == READY_TO_MERGE
+    return command("merge" if is_ready else "sync", plan)

@@ -20,6 +20,7 @@ from eventplan.domain.candidates import (
     Side,
     Standing,
 )
+from eventplan.domain.deliveries import Delivery, Shipment
 from eventplan.domain.errors import ValidationError, did_you_mean
 from eventplan.domain.failure import Failure
 from eventplan.domain.ids import EMPTY, BlobId, Changes, Record, TreeId
@@ -41,10 +42,6 @@ class Stage(StrEnum):
     ERRORED = "execute.errored"
     CONFLICTED = "execute.conflicted"
     CANCELLED = "execute.cancelled"
-    APPLYING = "apply.processing"
-    APPLIED = "apply.complete"
-    APPLY_ERRORED = "apply.errored"
-    UNDONE = "apply.undone"
 
     @property
     def phase(self) -> str:
@@ -75,19 +72,6 @@ class AttemptState(StrEnum):
     ERRORED = "errored"
     CANCELLED = "cancelled"
     INTERRUPTED = "interrupted"
-
-
-class DeliveryState(StrEnum):
-    NEW = "new"
-    CHECKING = "checking"
-    REFUSED = "refused"
-    PROCESSING = "processing"
-    COMPLETE = "complete"
-    ERRORED = "errored"
-    UNDOING = "undoing"
-    UNDONE = "undone"
-    CLOSED = "closed"
-    MERGED = "merged"
 
 
 SUCCEEDED = (SubplanState.COMPLETE, SubplanState.MERGED)
@@ -160,6 +144,8 @@ class Subplan:
     driven: Sequence[str] = ()
     kept: Kept | None = None
     mends: list[ev.BrokenCheck] | None = None
+    # Why `on_failure` dropped it.
+    guilt: str | None = None
     # The rival whose result stands, and the attempts of its present race that have passed.
     winner: str | None = None
     passed: tuple[ev.AttemptPassed, ...] = ()
@@ -176,6 +162,11 @@ class Subplan:
     # Whether a person has corrected its present rival's result, and the corrected results of rivals not taken now.
     corrected: bool = False
     set_aside: Mapping[str, Revision] | None = None
+
+    @property
+    def is_added(self) -> bool:
+        """A repair or an addendum: it lies on top of the plan's own subplans."""
+        return bool(self.mends) or self.spec.addendum
 
     @property
     def winning_spec(self) -> Spec:
@@ -248,39 +239,11 @@ class Verdict:
 
 
 @dataclass(slots=True)
-class Delivery:
-    """One landing of the result. `version` is that of its `apply_started`, once it has one."""
-
-    kind: ev.DeliveryKind
-    branch: str | None
-    base: TreeId
-    state: DeliveryState = DeliveryState.NEW
-    version: int = 0
-    landed: TreeId | None = None
-    journal: ev.ApplyStarted | None = None
-    undo: ev.UndoStarted | None = None
-    error: str | None = None
-    url: str | None = None
-
-    @property
-    def is_complete(self) -> bool:
-        done = self.state in (DeliveryState.COMPLETE, DeliveryState.CLOSED, DeliveryState.MERGED)
-        return done and self.journal is not None
-
-    @property
-    def started(self) -> ev.ApplyStarted:
-        assert self.journal is not None
-        return self.journal
-
-    @property
-    def open_journal(self) -> ev.JournalFact:
-        return self.undo if self.undo and self.state is DeliveryState.UNDOING else self.started
-
-
-@dataclass(slots=True)
 class PlanState:
     id: str = ""
     stage: Stage = Stage.NEW
+    # As users are shown it, with how its last landing went.
+    shown: str = Stage.NEW.value
     version: int = 0
     head: str = ""
     creation: ev.PlanCreated | None = None
@@ -306,6 +269,7 @@ class PlanState:
     # The keys of those that were made in landing the present result.
     driven_to_land: list[str] = field(default_factory=list)
     resolvers: list[ev.ResolverRan] = field(default_factory=list)
+    repairs: list[ev.FeedbackHandled] = field(default_factory=list)
     # The candidate as far as it is evaluated: `tree`, with `pending` on top. A tree for each merge would be quadratic.
     tree: TreeId = EMPTY
     pending: Pending = field(default_factory=Pending)
@@ -314,18 +278,21 @@ class PlanState:
     discarded: list[Collision] = field(default_factory=list)
     verdicts: dict[TreeId, dict[str, Verdict]] = field(default_factory=dict)
     deliveries: list[Delivery] = field(default_factory=list)
+    shipments: list[Shipment] = field(default_factory=list)
     # The one that is being checked, written or undone.
-    delivery: Delivery | None = None
+    shipment: Shipment | None = None
     sandboxes: dict[str, ev.SandboxChosen] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     changeset_id: str | None = None
     # The version at which the user last asked for another try.
     retried_at: int = 0
+    # The version at which a person last dropped, amended or resolved anything.
+    revised_at: int = 0
     # The version at which the base last changed.
     rebased_at: int = 0
     # The pull request's merge that was last checked.
     merging: ev.PullRequestChecking | None = None
-    # What `run` was asked to do with the result, until that is done or out of reach.
+    # What a command was asked to do with the result, until that is done or out of reach.
     goal: ev.Goal | None = None
     # The job that is running beside no attempt, and how often the runner died in each such job.
     job: ev.JobStarted | None = None
@@ -378,6 +345,23 @@ class PlanState:
         """A part of a failed plan lands unchecked, and so does a plan with no checks."""
         return self.has_passed and bool(self.settings.checks)
 
+    def delivery_numbered(self, number: int) -> Delivery:
+        return next(one for one in self.deliveries if one.id == number)
+
+    @property
+    def pull_request(self) -> Delivery | None:
+        """The one that it last published to."""
+        pushed = (one for one in reversed(self.shipments) if one.journal and one.journal.pull_request)
+        last = next(pushed, None)
+        return self.delivery_numbered(last.delivery) if last else None
+
+    def is_held_by(self, delivery: Delivery) -> bool:
+        """Whether that has the plan's present result, and nothing else."""
+        last = delivery.shipped
+        if last is None or not self.has_passed:
+            return False
+        return (last.started.tree, last.base, last.started.commit) == (self.tree, self.base, delivery.head)
+
     def awaited_program(self) -> Program | None:
         """Whose work is still to do. Only the process that brought that work can."""
         unmerged = (sub.spec.program for sub in self.subplans.values() if sub.state is not SubplanState.MERGED)
@@ -386,8 +370,8 @@ class PlanState:
     def is_checked(self, tree: TreeId | None) -> bool:
         return self.can_be_checked and tree is not None and not self.unproven_on(tree)
 
-    def landed(self, *kinds: ev.DeliveryKind) -> list[Delivery]:
-        return [one for one in self.deliveries if one.is_complete and one.kind in (kinds or ev.DeliveryKind)]
+    def landed(self, *kinds: ev.DeliveryKind) -> list[Shipment]:
+        return [one for one in self.shipments if one.is_complete and one.kind in (kinds or ev.DeliveryKind)]
 
     def in_plan_order(self) -> list[Subplan]:
         present = (sub for sub in self.subplans.values() if sub.state is not SubplanState.WITHDRAWN)

@@ -10,6 +10,7 @@ from eventplan.domain.ids import Record
 
 MAX_SUBPLANS = 100_000
 REPAIR = "repair"
+REPAIR_PROMPT = "The checks fail on these files. Find the cause and mend it. Keep what the changes so far were for."
 
 
 class Value(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True, gc=False):
@@ -33,6 +34,11 @@ class MergeStrategy(StrEnum):
 class OnConflict(StrEnum):
     STOP = "stop"
     RERUN = "rerun"
+
+
+class OnFailure(StrEnum):
+    STOP = "stop"
+    DROP = "drop"
 
 
 class Network(StrEnum):
@@ -82,6 +88,12 @@ class PullRequestSettings(Value, frozen=True, kw_only=True):
     labels: list[str] = []
     reviewers: list[str] = []
     draft: bool = False
+    auto_merge: bool = False
+    merge_method: str | None = None
+    repair_on: list[str] = []
+    signoff: bool = False
+    fork: bool = False
+    max_open: int | None = None
 
 
 class PrepareStep(Value, frozen=True, kw_only=True):
@@ -130,6 +142,7 @@ class Settings(Value, frozen=True, kw_only=True):
     repair: Repair | None = None
     network: Network = Network.HOST
     writable: list[str] | None = None
+    on_failure: OnFailure = OnFailure.STOP
 
     def network_of(self, spec: "Spec") -> Network:
         return spec.network or self.network
@@ -226,6 +239,8 @@ class Spec(Value, frozen=True, kw_only=True):
     rival: str = ""
     score: str | None = None
     network: Network | None = None
+    # It runs nothing, and holds an amendment of the whole result. So it always starts from the merged tree.
+    addendum: bool = False
 
     def of(self, rival: str | None) -> "Spec":
         return self.rivals[self.rival_names.index(rival)] if rival else self

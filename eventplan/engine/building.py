@@ -1,12 +1,15 @@
 """From the order to run a job to all that it can see."""
 
+from msgspec.structs import replace
+
 from eventplan.actors.job import Job
-from eventplan.actors.prompt import compose
+from eventplan.actors.prompt import compose, compose_answer
 from eventplan.domain.candidates import Candidate, Revision
 from eventplan.domain.effects import RunJob
 from eventplan.domain.failure import FailureKind
 from eventplan.domain.ids import JobKind, TreeId
 from eventplan.domain.patterns import matcher
+from eventplan.domain.secrets import TOKEN_VARIABLES
 from eventplan.domain.state import AttemptState, PlanState
 from eventplan.domain.surroundings import Surroundings
 from eventplan.domain.work import MergeStrategy, Spec, param_variable
@@ -35,6 +38,8 @@ def job_for(plan: PlanState, trees: Trees, around: Surroundings, order: RunJob) 
             job.protect = []
         case JobKind.REPLAY:
             job.labels[_ATTEMPT] = str(plan.subplans[order.key.subplan].made_by or 1)
+        case JobKind.REPAIR:
+            _as_a_repair(job, plan, order.feedback)
         case JobKind.DRIVER | JobKind.TERMINAL:
             job.protect = []
             job.mends = True
@@ -106,6 +111,16 @@ def _as_an_attempt(job: Job, plan: PlanState, trees: Trees) -> None:
     elif spec.agent:
         earlier_diff = patch(trees, *sub.revision).decode(errors="replace") if sub.revision else None
         job.prompt = compose(plan.settings, spec, None, earlier_diff, broken=broken)
+
+
+def _as_a_repair(job: Job, plan: PlanState, said: str | None) -> None:
+    """What a forge said is data. It is in a file, and in no prompt or command; and the job has no forge's token."""
+    job.feedback = said
+    job.mends = True
+    job.secrets = [name for name in job.secrets if name not in TOKEN_VARIABLES]
+    job.around = replace(job.around, secrets=[name for name in job.around.secrets if name in job.secrets])
+    if job.spec.agent:
+        job.prompt = compose_answer(plan.settings, job.spec)
 
 
 def _keeps_edits(spec: Spec, kind: FailureKind) -> bool:

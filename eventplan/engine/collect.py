@@ -6,14 +6,16 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from eventplan.delivery.forges.answers import sweep_answers
 from eventplan.domain import events as ev
 from eventplan.domain.campaigns import RepositoryState, has_open_pull_request, report_on
 from eventplan.domain.candidates import display_path
-from eventplan.domain.commands import Collect
 from eventplan.domain.errors import PlanError
 from eventplan.domain.ids import EMPTY
 from eventplan.domain.moves import objection
-from eventplan.domain.state import PlanState, Stage
+from eventplan.domain.requests import Collect
+from eventplan.domain.showing import Landing
+from eventplan.domain.state import PlanState
 from eventplan.engine.clones import folder_of, sweep_clones
 from eventplan.engine.loop import drive
 from eventplan.sandbox.pool import cache_folder, sweep
@@ -42,7 +44,7 @@ class Collection:
 
 
 def _has_landed(plan: PlanState) -> bool:
-    return report_on(plan).state in _OVER if plan.created.repository else plan.stage is Stage.APPLIED
+    return report_on(plan).state in _OVER if plan.created.repository else plan.shown == Landing.APPLIED
 
 
 def _why_kept(store: Store, plan: PlanState, unapplied: bool, last_copies: bool) -> str | None:
@@ -142,6 +144,7 @@ def _free(store: Store, going: list[str]) -> Collection:
         with suppress(NewerHistoryError):
             clones |= {folder_of(member.repository) for member in load_campaign(store, campaign_id).members.values()}
     sweep_clones(clones)
+    sweep_answers()
     trim(cache_folder(), drain={store.root, *clones})
     for name in ("snapshots", "live"):
         remove(store.path(name))

@@ -8,7 +8,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from eventplan.domain.commands import Cancel, Command, Ended, Interrupt
+from eventplan.domain.commands import Command, Interrupt
+from eventplan.domain.news import Ended
+from eventplan.domain.requests import Cancel
 from eventplan.store.store import Store
 
 REQUEST_POLL_SECONDS = 0.1

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 from eventplan.actors.job import Job
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Origin, Revision, Standing
-from eventplan.domain.commands import Command, Ended
+from eventplan.domain.commands import Command
 from eventplan.domain.effects import RunJob, Stop
 from eventplan.domain.errors import missing_extra
 from eventplan.domain.ids import JobKey
+from eventplan.domain.news import Ended
 from eventplan.domain.secrets import Secrets, secrets_of
 from eventplan.domain.state import PlanState
 from eventplan.domain.surroundings import Surroundings, surroundings_of

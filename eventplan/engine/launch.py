@@ -15,17 +15,18 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from eventplan.domain import events as ev
-from eventplan.domain.commands import Amend, CarryOn, Create, Drop, Publish, Rebase, Request
 from eventplan.domain.decide.delivering import publishable
+from eventplan.domain.decide.pulls.syncing import request_for
 from eventplan.domain.decide.run import Flow, Run
 from eventplan.domain.effects import PreviewDelivery
 from eventplan.domain.errors import ValidationError, missing_extra
 from eventplan.domain.ids import EMPTY
+from eventplan.domain.requests import Amend, CarryOn, Create, Drop, Pursue, Rebase, Request
 from eventplan.domain.secrets import secrets_of
 from eventplan.domain.state import PlanState, is_within
 from eventplan.domain.work import REPAIR, Definition, MergeStrategy, Network, Spec
 from eventplan.engine.assets import Assets, find_assets
-from eventplan.engine.loop import current_user, drive, new_plan_id, try_out
+from eventplan.engine.loop import current_user, drive, new_plan_id, pursue, try_out
 from eventplan.engine.performers import Means
 from eventplan.plan.agents import command_and_tools
 from eventplan.plan.expansion import Expander, settings_of
@@ -146,7 +147,7 @@ def _draft(
 def draft_fork(store: Store, old: PlanState, plan: Plan | None, from_subplan: str | None, root: Path) -> Draft:
     """A fork keeps the old base. The edited plan file is itself a change, so a new snapshot would reuse nothing."""
     if plan is None:
-        own = [sub for sub in old.in_plan_order() if sub.parent is None and not sub.mends]
+        own = [sub for sub in old.in_plan_order() if sub.parent is None and not sub.is_added]
         names = {sub.name for sub in own}
         definitions = [Definition(sub.name, [need for need in sub.needs if need in names], sub.spec) for sub in own]
         if any(spec.actor for _, _, spec in definitions):
@@ -168,23 +169,28 @@ def draft_fork(store: Store, old: PlanState, plan: Plan | None, from_subplan: st
         new = _draft(plan, files, Boundaries(root, settings, store.folder), given)
     if from_subplan and not any(is_within(name, from_subplan) for name, _, _ in new.definitions):
         old.select(from_subplan)
+    new.created = replace(new.created, ref=old.ref, repository=old.created.repository, **old.origin._asdict())
+    return as_a_fork(new, old, from_subplan)
+
+
+def as_a_fork(new: Draft, old: PlanState, from_subplan: str | None) -> Draft:
+    """Give a draft all that people have done to an older plan."""
     fork = ev.Fork(plan=old.id, forced=from_subplan)
     resolutions = list(old.resolutions.values())
-    kept = {
-        "resolutions": resolutions,
-        "amendments": old.amendments,
-        "ref": old.ref,
-        "repository": old.created.repository,
-        **old.origin._asdict(),
-    }
-    new.created = replace(new.created, fork=fork, **kept)
+    new.created = replace(new.created, fork=fork, resolutions=resolutions, amendments=old.amendments)
+    new.definitions += [Definition(sub.name, [], sub.spec) for sub in old.in_plan_order() if sub.spec.addendum]
     # One that was edited since, or is named now, is wanted again.
     new.dropped = tuple(
         name
         for name, _, spec in new.definitions
-        if name in old.left_out and spec == old.subplans[name].spec and not is_within(name, from_subplan or "\0")
+        if _stays_dropped(old, name, spec) and not is_within(name, from_subplan or "\0")
     )
     return new
+
+
+def _stays_dropped(old: PlanState, name: str, spec: Spec) -> bool:
+    """What `on_failure` dropped gets another chance."""
+    return name in old.left_out and spec == old.subplans[name].spec and not old.subplans[name].guilt
 
 
 def start(
@@ -196,7 +202,6 @@ def start(
     if goal:
         secrets = secrets_of(new.created.settings, (one.spec for one in new.definitions), os.environ)
         secrets.keep_out_of_the_log([goal], "the command line")
-    new.created = replace(new.created, goal=goal)
     with cluster(workers) as client:
         preflight(new, client)
         store = open_store()
@@ -207,19 +212,35 @@ def start(
             with Sandboxes(store.trees, "probe-") as sandboxes:
                 check_overlays(new.boundaries, sandboxes.namespace_obstacle(new.boundaries))
         with store.using_objects():
-            requests = [new.request(store), CarryOn(lands=True)]
+            requests = [replace(new.request(store), goal=goal), CarryOn(lands=True)]
             return drive(store, new_plan_id(), requests, _means(client, new.boundaries), on_event)
 
 
 def carry_on(
-    store: Store, plan_id: str, first: Sequence[Request], on_event: OnEvent | None, workers: object
+    store: Store,
+    plan_id: str,
+    first: Sequence[Request],
+    on_event: OnEvent | None,
+    workers: object,
+    describe: Describe = Means.describe,
 ) -> PlanState:
-    """Carry out some requests, then take the plan from wherever it stands to the end of its execute phase."""
+    """Carry out some requests, then finish the execute phase. With none, also see to the plan's goal."""
     with cluster(workers) as client:
         means = _means(client, None)
+        means.describe = describe
         catching_up = _onto_files_that_are_here(store, plan_id) if any(map(_needs_the_base, first)) else []
         going_on = CarryOn(lands=not first and _was_started_here(store, plan_id))
         return drive(store, plan_id, [*catching_up, *first, going_on], means, on_event)
+
+
+def look_after(
+    store: Store, plan_id: str, request: Pursue, describe: Describe, on_event: OnEvent | None, workers: object
+) -> tuple[PlanState, list[str]]:
+    """Publish, sync, merge or close. Also returns what was left undone."""
+    with cluster(workers) as client:
+        means = _means(client, None)
+        means.describe = describe
+        return pursue(store, plan_id, request, means, on_event), means.notes
 
 
 def _was_started_here(store: Store, plan_id: str) -> bool:
@@ -255,13 +276,9 @@ def resolver(plan: PlanState, name: str) -> Spec:
     return Spec(agent=name, command=command, allow=allow, network=uses[0].network if uses else Network.HOST)
 
 
-def publish(store: Store, plan_id: str, request: Publish, describe: Describe) -> PlanState:
-    return drive(store, plan_id, [request], Means(describe=describe))
-
-
-def preview(store: Store, plan_id: str, request: Publish, describe: Describe) -> Preview:
+def preview(store: Store, plan_id: str, goal: ev.Goal, describe: Describe) -> Preview:
     def flow(run: Run) -> Flow[Preview]:
-        return run.ask(PreviewDelivery(publishable(run.plan, request)))
+        return run.ask(PreviewDelivery(publishable(run.plan, request_for(goal))))
 
     return try_out(store, plan_id, flow, Means(describe=describe))
 
@@ -295,11 +312,13 @@ def preflight(new: Draft, client: Any) -> None:
 @contextmanager
 def cluster(workers: object) -> Iterator[Any]:
     """A Dask client for `--workers`, or None for this machine."""
-    if workers is None or workers == "local":
+    if workers is None:
         yield None
         return
-    if isinstance(workers, str) and workers != "dask" and not workers.startswith(("dask://", "tcp://", "tls://")):
-        raise ValidationError(f'unknown workers "{workers}"', "use local, dask, dask://HOST:PORT or tls://HOST:PORT.")
+    if isinstance(workers, str) and workers != "dask" and not workers.startswith(("dask://", "tls://")):
+        raise ValidationError(
+            f'unknown workers "{workers}"', "use dask, dask://HOST:PORT or tls://HOST:PORT, or leave it out."
+        )
     if not importlib.util.find_spec("distributed"):
         raise missing_extra("dask", "Running on a cluster")
     from eventplan.workers.dask_cluster import connect

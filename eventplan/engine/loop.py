@@ -8,13 +8,15 @@ from contextlib import closing
 from functools import cache, lru_cache
 from typing import TypeVar
 
-from eventplan.domain.commands import Amend, Cancel, Command, Deliver, Interrupt, Rebase, Request
+from eventplan.domain.commands import Command, Interrupt
+from eventplan.domain.decide import goals
 from eventplan.domain.decide.control import require_cancellable, to_cancel
 from eventplan.domain.decide.decider import decide
 from eventplan.domain.decide.run import Flow, Run
 from eventplan.domain.effects import Effect
 from eventplan.domain.errors import EventplanError
 from eventplan.domain.recorder import Batch
+from eventplan.domain.requests import Amend, Cancel, Deliver, Pursue, Rebase, Request
 from eventplan.domain.state import PlanState
 from eventplan.engine.inbox import Inbox
 from eventplan.engine.performers import Means, Performers
@@ -62,7 +64,9 @@ def drive(
             run = Run(plan_id, store.load_to_drive(plan_id), current_user(), os.getpid())
             inbox = Inbox(store, plan_id)
             _refuse_secrets(store, run.plan, requests)
-            performers = Performers(store, run.plan, means := means or Means(), inbox, run.user)
+            means = means or Means()
+            run.notes = means.notes
+            performers = Performers(store, run.plan, means, inbox, run.user)
             with closing(performers), inbox.hearing_signals(), means.stopper.telling(lambda: inbox.put(Interrupt())):
                 _loop(store.commit, run, requests, performers, inbox)
             if folder := store.live_folder(plan_id):
@@ -86,20 +90,29 @@ def try_out(store: Store, plan_id: str, flow: Callable[[Run], Flow[T]], means: M
         yield
         results.append((yield from flow(run)))
 
+    run.notes = means.notes
     run.flow = whole()
     next(run.flow)
     means.workers = lambda boundaries: LocalWorkers(boundaries(), aside=True)
     inbox = Inbox(store, None)
-    with store.using_objects(), closing(Performers(store, run.plan, means, inbox, run.user)) as performers:
+    performers = Performers(store, run.plan, means, inbox, run.user)
+    with store.using_objects(), closing(performers), means.stopper.telling(lambda: inbox.put(Interrupt())):
         _loop(len, run, [], performers, inbox)
     if run.outcome:
         raise run.outcome
     return results[0]
 
 
+def pursue(store: Store, plan_id: str, request: Pursue, means: Means, on_event: OnEvent | None = None) -> PlanState:
+    if not request.dry_run:
+        return drive(store, plan_id, [request], means, on_event)
+    try_out(store, plan_id, lambda run: goals.pursue(run, request), means)
+    return store.load(plan_id)
+
+
 def _refuse_secrets(store: Store, plan: PlanState, requests: Sequence[Request]) -> None:
     """A new plan's own text was looked at when it was drafted."""
-    typed = [request for request in requests if isinstance(request, Amend | Rebase | Deliver)]
+    typed = [request for request in requests if isinstance(request, Amend | Rebase | Deliver | Pursue)]
     if typed:
         in_the_environment(plan).keep_out_of_the_log(typed, "the command line")
     for request in typed:

@@ -9,9 +9,9 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from eventplan.domain.candidates import Outcome
-from eventplan.domain.commands import Ended
 from eventplan.domain.effects import DriverOrder
 from eventplan.domain.ids import TreeId
+from eventplan.domain.news import Ended
 from eventplan.domain.patterns import matcher
 from eventplan.domain.state import PlanState
 from eventplan.domain.work import Network, PrepareStep, Regeneration, Spec

@@ -79,16 +79,16 @@ class ProjectStore:
 
 
 def _settle(store: Store, plan_id: str) -> str | None:
-    from eventplan.domain.commands import Recover
-    from eventplan.domain.state import DeliveryState
+    from eventplan.domain.deliveries import Progress
+    from eventplan.domain.requests import Recover
     from eventplan.engine.loop import drive
 
     before = store.load(plan_id)
     plan = drive(store, plan_id, [Recover()])
-    if before.delivery is None or before.delivery.journal is None or plan.delivery:
+    if before.shipment is None or before.shipment.journal is None or plan.shipment:
         return None
-    if before.delivery.started.pull_request:
+    if before.shipment.started.pull_request:
         return f"Publishing plan {plan_id} was interrupted. Run `eventplan publish {plan_id}` to finish it."
-    what = f"the interrupted {'undo' if before.delivery.state is DeliveryState.UNDOING else 'apply'} of plan {plan_id}"
-    error = plan.deliveries[before.deliveries.index(before.delivery)].error
+    what = f"the interrupted {'undo' if before.shipment.state is Progress.UNDOING else 'apply'} of plan {plan_id}"
+    error = plan.shipments[before.shipments.index(before.shipment)].error
     return f"Rolled back {what} ({error.removeprefix('rolled back: ')})." if error else f"Finished {what}."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -17,6 +18,7 @@ from eventplan.domain import effects as fx
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Merge, Origin, Pending
 from eventplan.domain.commands import Answer, Command
+from eventplan.domain.forge_questions import Fetch, ForgeQuestion
 from eventplan.domain.state import PlanState
 from eventplan.domain.work import Definition, MergeStrategy
 from eventplan.engine.building import start_of_build
@@ -40,6 +42,8 @@ from eventplan.workers.sandboxed import LocalWorkers, marker_of
 if TYPE_CHECKING:
     from eventplan.delivery.deliverer import Deliverer
     from eventplan.delivery.pull_request import Describe
+    from eventplan.engine.clones import Clone
+    from eventplan.engine.forge_desk import ForgeDesk
 
 
 @dataclass
@@ -52,8 +56,10 @@ class Means:
     strategist: Callable[[PlanState], StrategizeResult] | None = None
     # A pull request's body is a view, which the engine does not import.
     describe: Describe = lambda *_: ""
-    # The caller holds the clone of the plan's repository, and keeps it up to date.
-    has_clone: bool = False
+    # The clone of the plan's repository, if the caller holds it and has brought it up to date.
+    clone: Clone | None = None
+    # The run adds what it left undone and why, or what a dry run would do.
+    notes: list[str] = field(default_factory=list)
     # Stands in for Ctrl-C, which reaches only the main thread.
     stopper: Stopper = field(default_factory=Stopper)
 
@@ -66,6 +72,7 @@ class Performers:
         self._means = means
         self._inbox = inbox
         self._stack = ExitStack()
+        self._has_fetched = False
         self._jobs = Jobs(store, plan, inbox, lambda: means.workers(self._boundaries))
         self._stack.callback(self._jobs.close)
         self._host = MergeHost(store, plan)
@@ -136,11 +143,45 @@ class Performers:
     def start(self, effect: fx.Effect) -> None:
         if not isinstance(effect, fx.Question):
             self._jobs.perform(effect)
+        elif isinstance(effect, ForgeQuestion):
+            self._ask_the_forge(effect)
         elif compute := self._computing.get(type(effect)):
             merger = self._patient_merger
             self._threads.submit(lambda: self._inbox.put(_answer(effect, lambda: compute(effect, merger))))
         else:
             self._inbox.put(self._waited_for(effect))
+
+    def _ask_the_forge(self, question: ForgeQuestion[Any]) -> None:
+        """On a thread that nothing waits for at exit, so that `cancel` and Ctrl-C need not wait for a slow forge."""
+        desk = self._desk
+        self._has_fetched |= isinstance(question, Fetch)
+
+        def perform() -> None:
+            self._inbox.put(_answer(question, lambda: desk.perform(question)))
+
+        threading.Thread(target=perform, name="eventplan-forge", daemon=True).start()
+
+    @cached_property
+    def _desk(self) -> ForgeDesk:
+        from eventplan.delivery.tender import Tender
+        from eventplan.engine.forge_desk import ForgeDesk
+
+        update = self._clone.update if self._clone else None
+        desk = ForgeDesk(lambda delivery: Tender(self._store, self._plan, delivery, self._boundaries, update))
+        self._stack.callback(desk.close)
+        return desk
+
+    @cached_property
+    def _clone(self) -> Clone | None:
+        """For a campaign's plan. It is held from here to the end of the run."""
+        repository = self._plan.created.repository
+        if self._means.clone or repository is None:
+            return self._means.clone
+        from eventplan.engine.clones import Clone
+
+        clone = Clone(repository, self._means.stopper)
+        self._stack.enter_context(clone.held())
+        return clone
 
     def _waited_for(self, question: fx.Question[Any]) -> Answer:
         with self._inbox.leaving_signals():
@@ -178,16 +219,10 @@ class Performers:
 
     def _snapshot(self, ref: str | None) -> Origin:
         # For a campaign's plan, the project as it is now is on its forge.
-        repository = self._plan.created.repository if self._plan.creation else None
-        if repository and not self._means.has_clone:
-            from eventplan.domain.campaigns import published_to
-            from eventplan.engine.clones import Clone
-
-            clone = Clone(repository)
-            with clone.held():
-                target = published_to(self._plan)
-                clone.update(target.base if target else None)
-                return self._boundaries().origin(self._store, ref)
+        is_looked_after = self._means.clone or self._has_fetched
+        if self._plan.creation and not is_looked_after and self._clone:
+            delivery = self._plan.pull_request
+            self._clone.update(delivery.target.base if delivery else None)
         return self._boundaries().origin(self._store, ref)
 
     def _expand(self, question: fx.ExpandAgain) -> list[Definition]:

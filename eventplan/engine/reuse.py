@@ -10,9 +10,9 @@ from eventplan.actors.job import Job, inputs_of
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Kept, Origin
 from eventplan.domain.chain import Event, encode
-from eventplan.domain.commands import Ended
 from eventplan.domain.effects import RunJob
 from eventplan.domain.ids import EMPTY, Changes, JobKey, TreeId
+from eventplan.domain.news import Ended
 from eventplan.domain.patterns import matcher
 from eventplan.domain.state import PlanState, is_within
 from eventplan.domain.surroundings import surroundings_of

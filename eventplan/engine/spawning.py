@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from eventplan.domain.commands import Ended
 from eventplan.domain.errors import TooLargeError, ValidationError
 from eventplan.domain.failure import Failure
+from eventplan.domain.news import Ended
 from eventplan.domain.secrets import secrets_of
 from eventplan.domain.work import Network, Settings, Spec
 from eventplan.plan import loading

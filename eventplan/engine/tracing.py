@@ -7,8 +7,8 @@ from opentelemetry import trace
 from opentelemetry.propagate import extract, inject
 
 from eventplan.actors.job import Job
-from eventplan.domain.commands import Ended
 from eventplan.domain.ids import JobKey
+from eventplan.domain.news import Ended
 from eventplan.domain.state import PlanState
 
 

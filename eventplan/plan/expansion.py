@@ -11,7 +11,7 @@ from msgspec import convert, to_builtins
 
 from eventplan.domain.errors import TooLargeError, ValidationError
 from eventplan.domain.ids import Record
-from eventplan.domain.work import MAX_SUBPLANS, REPAIR, AgentSettings, Definition, Settings, Spec
+from eventplan.domain.work import MAX_SUBPLANS, REPAIR, REPAIR_PROMPT, AgentSettings, Definition, Settings, Spec
 from eventplan.plan import loading
 from eventplan.plan.agents import command_and_tools
 from eventplan.plan.globs import match_glob
@@ -19,10 +19,9 @@ from eventplan.plan.graph import in_plan_order
 from eventplan.plan.params import filled, with_values
 from eventplan.plan.schema import MAX_DEPENDENCIES, MAX_DEPTH, Invariant, Plan, SubplanEntry, WorkEntry, source_of
 
-_REPAIR_PROMPT = "The checks fail on these files. Find the cause and mend it. Keep what the changes so far were for."
 _PASSED_TO_SPAWNED = ("env", "secrets", "writes", "protect", "network")
 _EACH_RIVALS_OWN = ("run", "call", "args", "agent", "command", "allow", "prompt", "fixer", "ok_exit_codes")
-_WHOLE_RUN = ("resources", "setup", "include", "assets", "prepare", "regenerate", "repair", "writable")
+_WHOLE_RUN = ("resources", "setup", "include", "assets", "prepare", "regenerate", "repair", "writable", "on_failure")
 
 
 def invariants_of(plan: Plan) -> list[Invariant]:
@@ -42,7 +41,7 @@ def settings_of(plan: Plan, params: Mapping[str, str] = {}) -> Settings:
     own = with_values(plan, params).model_dump(exclude={"name", "subplans", "assets"})
     if plan.repair:
         spec = _work(plan.repair, convert(own["agents"], dict[str, AgentSettings]), "repair")
-        spec = {"prompt": _REPAIR_PROMPT} | spec if plan.repair.agent else spec
+        spec = {"prompt": REPAIR_PROMPT} | spec if plan.repair.agent else spec
         own["repair"] = {"rounds": plan.repair.rounds, "spec": _filled_in(spec, params)}
     own["needs_none"] = "prepare" in plan.model_fields_set and not plan.prepare
     return convert(own | {"checks": checks_of(plan), "params": dict(params)}, Settings)

@@ -123,6 +123,12 @@ class PullRequestEntry(Model):
     labels: list[Filled] = []
     reviewers: list[Filled] = []
     draft: Flag = False
+    auto_merge: Flag = False
+    merge_method: Literal["merge", "squash", "rebase"] | None = None
+    repair_on: list[Literal["ci", "review"]] = []
+    signoff: Flag = False
+    fork: Flag = False
+    max_open: int | None = Field(default=None, strict=True, ge=1)
 
 
 class ParamEntry(Model):
@@ -262,6 +268,7 @@ class Plan(SubplanConfig):
     name: Text = "Plan"
     definition_of_done: Text = ""
     checks: list[Filled] = []
+    on_failure: Literal["stop", "drop"] = "stop"
     invariants: list[Invariant | Filled] = []
     sandbox: Strategy = "auto"
     env: dict[Variable, Text] = {}

@@ -9,10 +9,10 @@ from typing import Any
 from eventplan.actors.attempt import AttemptRun
 from eventplan.actors.job import Job
 from eventplan.actors.rooms import Room
-from eventplan.domain.commands import Ended
 from eventplan.domain.errors import ValidationError
 from eventplan.domain.failure import Failure
 from eventplan.domain.ids import Record
+from eventplan.domain.news import Ended
 from eventplan.domain.work import Definition, Program, Spec
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.workers.sandboxed import LocalWorkers

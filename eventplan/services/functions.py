@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from eventplan.actors.job import Job
-from eventplan.domain.commands import Began, Ended
 from eventplan.domain.errors import ValidationError
 from eventplan.domain.events import Fact
 from eventplan.domain.failure import Failure
 from eventplan.domain.ids import Changes, JobKey, TreeId
+from eventplan.domain.news import Began, Ended
 from eventplan.domain.state import PlanState, Subplan
 from eventplan.domain.surroundings import Surroundings
 from eventplan.domain.work import Mode, Program

@@ -11,10 +11,10 @@ from msgspec import convert, to_builtins
 
 from eventplan.actors.strategist import StrategizeResult, StrategyDecision
 from eventplan.domain.chain import encode
-from eventplan.domain.commands import Execute, QueueExecute, Request, Retry, Strategize
 from eventplan.domain.errors import MergeConflictError, PlanError, ValidationError
 from eventplan.domain.ids import Record
 from eventplan.domain.moves import way_on
+from eventplan.domain.requests import Execute, QueueExecute, Request, Retry, Strategize
 from eventplan.domain.state import PlanState, Stage
 from eventplan.engine import launch
 from eventplan.engine.loop import drive, new_plan_id

@@ -42,8 +42,8 @@ class SandboxFactory:
         sandbox.enter()
         return sandbox
 
-    def release(self, sandbox: Sandbox, broken: bool = False) -> None:
-        self._supplies[sandbox.blueprint.root, sandbox.blueprint.base].give_back(sandbox, broken)
+    def release(self, sandbox: Sandbox) -> None:
+        self._supplies[sandbox.blueprint.root, sandbox.blueprint.base].give_back(sandbox, False)
 
     def close(self) -> None:
         put_back(self._supplies.values())
@@ -74,6 +74,6 @@ class SandboxManager:
             held[boundary.id] = self._factory.create(boundary)
         return held[boundary.id]
 
-    def release(self, plan_id: str, broken: bool = False) -> None:
+    def release(self, plan_id: str) -> None:
         for sandbox in self._held.pop(plan_id, {}).values():
-            self._factory.release(sandbox, broken)
+            self._factory.release(sandbox)

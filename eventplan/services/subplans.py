@@ -7,10 +7,10 @@ from typing import get_args
 from eventplan.domain import events as ev
 from eventplan.domain import work
 from eventplan.domain.candidates import Candidate, Patch, attribute
-from eventplan.domain.commands import CarryOn, Create
 from eventplan.domain.conflicts import Conflict, conflicts_of
 from eventplan.domain.errors import MergeConflictError, ValidationError
 from eventplan.domain.ids import EMPTY
+from eventplan.domain.requests import CarryOn, Create
 from eventplan.domain.state import PlanState, SubplanState
 from eventplan.domain.work import MAX_SUBPLANS, Definition
 from eventplan.engine.loop import current_user, drive, new_plan_id

@@ -8,11 +8,10 @@ from typing import ClassVar
 from eventplan.domain import events as ev
 from eventplan.domain.campaigns import CampaignCreated
 from eventplan.domain.chain import Event
-from eventplan.domain.machines import DELIVERY, PLAN, IllegalMoveError
+from eventplan.domain.folding.deliveries import ABOUT_A_SHIPMENT, OPENS_A_SHIPMENT
+from eventplan.domain.machines import PLAN, IllegalMoveError
+from eventplan.domain.showing import shown_after, stage_of
 from eventplan.domain.state import Stage
-
-_STAGES = {stage.value: stage for stage in Stage}
-_OPENS_A_DELIVERY = ev.DeliveryChecking.type, ev.ApplyStarted.type, ev.UndoStarted.type
 
 
 class Projection:
@@ -70,7 +69,7 @@ class Plans(BuiltIn):
 
     name = "plans"
     columns = "position INTEGER PRIMARY KEY, id TEXT UNIQUE, name TEXT, state TEXT, created_at TEXT, version INTEGER"
-    columns += ", checkout TEXT, folder TEXT, delivering INTEGER"
+    columns += ", checkout TEXT, folder TEXT, delivering INTEGER, published INTEGER"
     types = PLAN.types
 
     def create(self, db: sqlite3.Connection) -> None:
@@ -82,13 +81,16 @@ class Plans(BuiltIn):
             name = str(event.data.get("name")).encode(errors="replace").decode()
             row = (event.position, event.plan_id, name, str(Stage.STRATEGIZE_QUEUED), event.at, event.version)
             origin = event.data.get("checkout"), as_column(event.data.get("folder"))
-            db.execute("INSERT OR REPLACE INTO plans VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0)", (*row, *origin))
+            db.execute("INSERT OR REPLACE INTO plans VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0, 0)", (*row, *origin))
             return
         found = db.execute("SELECT state FROM plans WHERE id = ?", (event.plan_id,)).fetchone()
-        stage = PLAN[_STAGES.get(found[0] if found else "", Stage.NEW), event.type][0]
-        delivering = event.type in _OPENS_A_DELIVERY if event.type in DELIVERY.types else None
-        sql = "UPDATE plans SET state = ?, version = ?, delivering = coalesce(?, delivering) WHERE id = ?"
-        db.execute(sql, (str(stage), event.version, delivering, event.plan_id))
+        shown = found[0] if found else Stage.NEW.value
+        shown = shown_after(shown, PLAN[stage_of(shown), event.type][0], event.type)
+        delivering = event.type in OPENS_A_SHIPMENT if event.type in ABOUT_A_SHIPMENT else None
+        published = event.type == ev.PullRequestInherited.type or event.data.get("pull_request") is not None
+        sql = """UPDATE plans SET state = ?, version = ?, delivering = coalesce(?, delivering),
+                 published = max(?, published) WHERE id = ?"""
+        db.execute(sql, (shown, event.version, delivering, published, event.plan_id))
 
 
 class Results(BuiltIn):

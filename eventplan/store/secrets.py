@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator
 
 from eventplan.domain.candidates import Revision
-from eventplan.domain.commands import Ended
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import Diff
+from eventplan.domain.news import Ended
 from eventplan.domain.secrets import Secrets, Sighting, secret_names, secrets_of
 from eventplan.domain.state import PlanState
 from eventplan.store.store import Store

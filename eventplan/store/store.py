@@ -6,11 +6,12 @@ import re
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from hashlib import sha256
 from itertools import starmap
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
 
 from eventplan.domain.chain import Envelope, Event, StoredEvent, link
 from eventplan.domain.errors import PlanError, StoreError, ValidationError
@@ -24,27 +25,28 @@ from eventplan.domain.upgrades import UnknownFactError, fact_of
 from eventplan.store.checkouts import Checkout
 from eventplan.store.locks import Lock, is_held
 from eventplan.store.log import Log, fact_in, to_event
+from eventplan.vcs.disk import replace_file
 
 if TYPE_CHECKING:
     from eventplan.vcs.trees import Trees
 
 
-class _Summary(NamedTuple):
+@dataclass(slots=True)
+class PlanSummary:
+    """One row of `list`. `checkout` is the folder that the plan is from, if it recorded one."""
+
     id: str
     name: str
     phase: str
     state: str
     created_at: str
     live: bool
-
-
-class PlanSummary(_Summary):
-    """`checkout` is the folder that the plan is from, if it recorded one. It is no item, as programs unpack six."""
-
     checkout: str | None = None
-
-    def _asdict(self) -> dict[str, Any]:
-        return {**super()._asdict(), "checkout": self.checkout}
+    # Whether it was ever pushed for a pull request.
+    published: bool = False
+    # For an open pull request: what stands in its way, and who is to act.
+    waiting_for: list[str] = field(default_factory=list)
+    whose_move: str | None = None
 
 
 _ORIGINS = "coalesce(i.checkout, p.checkout), coalesce(i.folder, p.folder)"
@@ -142,13 +144,14 @@ class Store:
     def plans(self, limit: int | None = None, outside: Path | None = None) -> list[PlanSummary]:
         """The newest first. `outside` leaves out those whose checkout lies in that folder."""
         where = "WHERE instr(p.folder, ?) IS NOT 1 ORDER BY position DESC LIMIT ?"
-        sql = f"SELECT id, name, state, created_at, {_ORIGINS} FROM {_PLANS} {where}"
+        sql = f"SELECT id, name, state, created_at, published, {_ORIGINS} FROM {_PLANS} {where}"
         values = [outside and bytes(outside), limit or -1]
         summaries = []
         is_here = cache(self._is_here)
-        for plan_id, name, both, created_at, token, folder in self.log.projected(sql, values):
+        for plan_id, name, both, created_at, published, token, folder in self.log.projected(sql, values):
             phase, _, state = str(both).partition(".")
-            summaries.append(PlanSummary(plan_id, name, phase, state, created_at, self.is_live(plan_id)))
+            live = self.is_live(plan_id)
+            summaries.append(PlanSummary(plan_id, name, phase, state, created_at, live, published=bool(published)))
             if folder:
                 moved = self.checkout and is_here(token, folder) and self.checkout.root
                 summaries[-1].checkout = os.fsdecode(moved or folder)
@@ -418,9 +421,8 @@ class Store:
 
     def request_cancel(self, plan_id: str, subplan: str | None) -> None:
         """Leave word for the plan's runner, which stays its only writer."""
-        draft = self.path("live", short_hash(plan_id), "requests", f"{short_hash(subplan)}.draft")
-        draft.write_text(json.dumps(subplan))
-        draft.replace(draft.with_suffix(".cancel"))
+        path = self.path("live", short_hash(plan_id), "requests", f"{short_hash(subplan)}.cancel")
+        replace_file(path, json.dumps(subplan).encode())
 
     def take_cancel_requests(self, plan_id: str) -> Iterator[str | None]:
         if folder := self.live_folder(plan_id):

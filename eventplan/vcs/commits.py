@@ -49,26 +49,30 @@ def merge_base(root: Path, one: str, other: str) -> str | None:
     return run_git(root, "merge-base", one, other).stdout.decode().strip() or None
 
 
-def trial_merge(root: Path, base: str, commit: str) -> str | None:
-    """A commit, which no ref names, of the two merged. None if they conflict, or share no history here."""
-    done = run_git(root, "merge-tree", "--write-tree", "--no-messages", base, commit)
-    if done.returncode:
+def merge_with_markers(root: Path, base: str, commit: str) -> tuple[str, list[str]] | None:
+    """A commit, which no ref names, of the two merged, and the paths that conflict. None if they share no history."""
+    done = run_git(root, "merge-tree", "--write-tree", "--no-messages", "--name-only", "-z", base, commit)
+    if done.returncode > 1 or not done.stdout:
         return None
+    tree, *paths = split(done.stdout)
     who = "-c", "user.name=eventplan", "-c", "user.email=eventplan@localhost"
-    made = git(
-        root,
-        *who,
-        "commit-tree",
-        "--no-gpg-sign",
-        "-p",
-        base,
-        "-p",
-        commit,
-        "-m",
-        "Merge",
-        done.stdout.decode().strip(),
-    )
-    return made.decode().strip()
+    made = git(root, *who, "commit-tree", "--no-gpg-sign", "-p", base, "-p", commit, "-m", "Merge", tree)
+    # Some conflicts, as between two renames of a folder, have no path.
+    return made.decode().strip(), (paths or [""]) if done.returncode else []
+
+
+def trial_merge(root: Path, base: str, commit: str) -> str | None:
+    """The same, if nothing conflicts."""
+    merge = merge_with_markers(root, base, commit)
+    return merge[0] if merge and not merge[1] else None
+
+
+def tree_of(root: Path, commit: str | None) -> str | None:
+    return object_named(root, f"{commit}^{{tree}}") if commit else None
+
+
+def is_shallow(root: Path) -> bool:
+    return git(root, "rev-parse", "--is-shallow-repository").strip() == b"true"
 
 
 def is_within(root: Path, commit: str, base: str) -> bool:

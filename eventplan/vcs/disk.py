@@ -136,3 +136,15 @@ def private_file(target: Path) -> Iterator[IO[bytes]]:
         os.replace(draft, target)
     finally:
         Path(draft).unlink(missing_ok=True)
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """All at once, and so that only its owner can read it."""
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+        os.replace(draft, path)
+    except BaseException:
+        os.unlink(draft)
+        raise

@@ -112,3 +112,8 @@ def trace_line(old: bytes, new: bytes, line: int) -> int | None:
         if hunk.new_start < line:
             shift += hunk.old_count - hunk.new_count
     return line + shift
+
+
+def substance(text: bytes) -> bytes:
+    """A patch without its context, and without where in each file its lines are."""
+    return re.sub(rb"(?m)^(index |@@ | ).*\n", b"", text)

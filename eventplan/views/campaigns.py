@@ -26,6 +26,8 @@ class RepositoryStatus:
     error: str | None = None
     url: str | None = None
     note: str | None = None
+    waiting_for: list[str] = field(default_factory=list)
+    whose_move: str | None = None
 
 
 @dataclass(slots=True)
@@ -78,9 +80,11 @@ def _cause(member: Member, error: str) -> str:
 
 def _next(campaign: CampaignState, counts: Counter[str]) -> str | None:
     on_a_forge = any(member.repository.forge for member in campaign.members.values())
+    is_held_back = all(one.wanted for one in campaign.members.values() if one.report.state is R.READY)
+    publishing = "sync" if is_held_back else "publish"
     ways = [
         (R.QUEUED, "resume"),
-        (R.READY, "publish" if on_a_forge else "diff"),
+        (R.READY, publishing if on_a_forge else "diff"),
         (R.PUBLISHED, "merge"),
         (R.FAILED, "retry"),
     ]
@@ -98,7 +102,10 @@ def campaign_status(
         name = member.repository.name
         report = fresh.get(name) or report_of(store, member, live)
         plan_id = member.plan_id if report.version else None
-        rows.append(RepositoryStatus(name, str(report.state), plan_id, report.error, report.url, report.note))
+        row = RepositoryStatus(name, str(report.state), plan_id, report.error, report.url, report.note)
+        row.waiting_for = list(report.waiting_for)
+        row.whose_move = report.whose_move
+        rows.append(row)
         if report.error:
             causes.setdefault(_cause(member, report.error), []).append(name)
     counts = Counter(row.state for row in rows)
@@ -118,7 +125,7 @@ def campaign_status(
 
 def distinct_changes(store: Store, members: list[Member]) -> list[Change]:
     """Of the plans that passed. The commonest first."""
-    from eventplan.vcs.patches import patch
+    from eventplan.vcs.patches import patch, substance
 
     trees = store.trees
 
@@ -133,7 +140,6 @@ def distinct_changes(store: Store, members: list[Member]) -> list[Change]:
         if plan.has_passed and not plan.collected and plan.tree != plan.base:
             diff = trees.diff(plan.base, plan.tree)
             text = shown(tuple(diff.items()))
-            substance = re.sub(rb"(?m)^(index |@@ | ).*\n", b"", text)
             first = Change([], plan.id, list(diff), text.decode(errors="surrogateescape"))
-            groups.setdefault(substance, first).repositories.append(member.repository.name)
+            groups.setdefault(substance(text), first).repositories.append(member.repository.name)
     return sorted(groups.values(), key=lambda change: -len(change.repositories))

@@ -15,7 +15,7 @@ from eventplan.views.privacy import Privacy
 
 def export(store: Store, plan_id: str, target: Path, private: bool) -> None:
     plan = store.load_with_files(plan_id)
-    if plan.delivery:
+    if plan.shipment:
         raise PlanError(f"plan {plan_id} is being applied", "export it when that has ended.")
     withheld = set() if private else _to_withhold(store, plan)
     if plan.created.repository:

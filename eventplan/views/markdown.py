@@ -43,6 +43,9 @@ def _listed(items: list[str], limit: int) -> list[str]:
 
 def _change(plan: PlanState, sub: Subplan, limit: int) -> str:
     paths = [code(display_path(path)) for path in sub.changes or ()]
+    if sub.spec.addendum:
+        how = "; ".join(one.describe() for one in plan.amendments.get(sub.name, ()))
+        return f"**{code(sub.name)}** changed {count(len(paths), 'file')}, {code(how)}"
     work = sub.winning_spec.work
     shown = min(limit, 5)
     by = f"the agent {code(work.name)}, told {code(work.prompt)}" if isinstance(work, PromptAgent) else None
@@ -59,6 +62,11 @@ def _change(plan: PlanState, sub: Subplan, limit: int) -> str:
     if sub.resolution:
         lines.append(f"A conflict was resolved by {resolver}")
     return "\n  - ".join(lines)
+
+
+def _absence(sub: Subplan) -> str:
+    why = sub.guilt or sub.error
+    return f"{code(sub.name)}: {sub.state}" + (f", {code(why)}" if why else "")
 
 
 def _verdict(check: Check, saw: Sight | None) -> str:
@@ -103,9 +111,7 @@ def markdown(
             "Merged by syntax, so worth a closer look": list(map(code, status.auto_resolved)),
             "Regenerated": list(map(code, status.regenerated)),
             "Changed nothing": [code(sub.name) for sub in subs if sub.merged and not sub.changes],
-            "Not in the result": [
-                f"{code(s.name)}: {s.state}{f', {code(s.error)}' if s.error else ''}" for s in left_out
-            ],
+            "Not in the result": list(map(_absence, left_out)),
             **{
                 title: [f"{code(one.path)}, between {' and '.join(map(code, one.subplans[-5:]))}" for one in items]
                 for title, items in collisions.items()

@@ -41,12 +41,14 @@ def pieces(plan: PlanState, group: str | None) -> Iterator[Piece]:
         yield Piece(f"merge {number}, of {outcome.paths[0]}: {outcome.version}", outcome.output)
     for number, resolver in enumerate(plan.resolvers, 1):
         yield Piece(f"resolver {number}, for {resolver.subplan}: {resolver.agent}", resolver.output)
+    for number, repair in enumerate(plan.repairs, 1):
+        yield Piece(f"repair {number} for the pull request", repair.output)
     for command, verdict in plan.checks.items():
         yield Piece(f"check: {command}", verdict.check.output)
     if plan.merging and plan.merging.tree != plan.tree:
         for command, verdict in plan.verdicts.get(plan.merging.tree, {}).items():
             yield Piece(f"check of the merged pull request: {command}", verdict.check.output)
-    for number, delivery in enumerate(plan.deliveries, 1):
+    for number, delivery in enumerate(plan.shipments, 1):
         for command, verdict in plan.verdicts.get(delivery.landed or plan.tree, {}).items():
             if verdict.check.tree != plan.tree:
                 yield Piece(f"check before delivery {number}: {command}", verdict.check.output)

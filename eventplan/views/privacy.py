@@ -9,6 +9,7 @@ from eventplan.domain import events as ev
 from eventplan.domain.candidates import Origin
 from eventplan.domain.errors import EventplanError
 from eventplan.domain.ids import EMPTY, Diff, TreeId, objects_in
+from eventplan.domain.pulls import PullRequestTarget
 from eventplan.domain.state import PlanState
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.store.secrets import added_secrets, known_secrets
@@ -61,7 +62,7 @@ class Privacy:
                 self._shared.update(filter(None, [fact.output]))
             case ev.DriverRan():
                 self._shared.update(filter(None, [fact.outcome.output]))
-            case ev.ApplyStarted(pull_request=ev.PullRequestTarget()):
+            case ev.ApplyStarted(pull_request=PullRequestTarget()):
                 self._share(fact.landed or EMPTY)
             case ev.DeliveryChecking(kind=ev.DeliveryKind.PULL_REQUEST) | ev.PullRequestChecking():
                 self._share(fact.tree)

@@ -13,10 +13,13 @@ from eventplan.domain import state as domain
 from eventplan.domain.campaigns import merged_otherwise
 from eventplan.domain.candidates import REGENERATE, STRUCTURED, display_path
 from eventplan.domain.conflicts import Conflict, conflicts_of
+from eventplan.domain.deliveries import Progress, Shipment
 from eventplan.domain.ids import JobKind, Record, TreeId
 from eventplan.domain.moves import command, is_applied, next_command, objection, rebase_command
 from eventplan.domain.patterns import matcher
-from eventplan.domain.state import SUCCEEDED, DeliveryState, PlanState, Stage, Subplan, SubplanState, Verdict
+from eventplan.domain.showing import Landing
+from eventplan.domain.state import SUCCEEDED, PlanState, Stage, Subplan, SubplanState, Verdict
+from eventplan.domain.steps import waits_of, whose_move
 from eventplan.domain.wording import count
 from eventplan.domain.work import CallFunction, OnlyChecks, Program, PromptAgent, Rivals, RunCommand, describe_work
 
@@ -126,6 +129,18 @@ class Check:
 
 
 @dataclass(slots=True)
+class Comment:
+    """On a pull request. It is `trusted` if its author may push, and `answered` once a repair was given it."""
+
+    author: str
+    text: str
+    path: str | None
+    line: int | None
+    trusted: bool
+    answered: bool
+
+
+@dataclass(slots=True)
 class Delivery:
     """`checked` is true only if the plan has checks, and they passed on exactly the tree that landed."""
 
@@ -137,11 +152,17 @@ class Delivery:
     commit: str | None
     error: str | None
     checks: list[Check]
+    # Each update of one branch or pull request is listed, under one id. Only the last has what follows `paths`.
+    id: int = 0
+    paths: list[str] = field(default_factory=list)
+    waiting_for: list[str] = field(default_factory=list)
+    whose_move: str | None = None
+    comments: list[Comment] = field(default_factory=list)
 
 
 @dataclass(slots=True)
 class Running:
-    """One job. `kind` is "attempt", "check", "build", "amendment" or "resolver"."""
+    """One job. `kind` is "attempt", "check", "build", "amendment", "resolver", "driver" or "repair"."""
 
     kind: str
     subplan: str | None
@@ -189,6 +210,8 @@ class PlanStatus:
     auto_resolved: list[str] = field(default_factory=list)
     regenerated: list[str] = field(default_factory=list)
     running: list[Running] = field(default_factory=list)
+    # From `sync`, `merge` or `close`: what was left undone and why, or what a dry run would do.
+    note: str | None = None
 
     def to_json(self) -> Record:
         record: Record = to_json(self)
@@ -337,16 +360,42 @@ def checks_on(plan: PlanState, tree: TreeId) -> list[Check]:
     return list(map(_check, plan.verdicts.get(tree, {}).values()))
 
 
-def _delivery(plan: PlanState, one: domain.Delivery) -> Delivery:
+def _delivery(plan: PlanState, one: Shipment) -> Delivery:
     checks = checks_on(plan, one.landed) if one.landed else []
     checked, commit = (one.journal.checked, one.journal.commit) if one.journal else (False, None)
-    return Delivery(str(one.kind), str(one.state), checked, one.branch, one.url, commit, one.error, checks)
+    return Delivery(
+        str(one.kind), str(one.state), checked, one.branch, one.url, commit, one.error, checks, one.delivery
+    )
+
+
+def _deliveries(plan: PlanState, changed: list[str]) -> list[Delivery]:
+    shown = [_delivery(plan, one) for one in plan.shipments]
+    for shipment, one in zip(plan.shipments, shown, strict=True):
+        if shipment.journal and shipment.journal.tree == plan.tree:
+            one.paths = changed
+    for one in {one.id: one for one in shown}.values():
+        delivery = plan.delivery_numbered(one.id)
+        one.waiting_for = [wait.text for wait in waits_of(plan, delivery)]
+        one.whose_move = whose_move(plan, delivery)
+        for said in delivery.seen.remarks:
+            answered = said.id in delivery.handled
+            one.comments.append(Comment(said.author, said.text, said.path, said.line, said.trusted, answered))
+    return shown
+
+
+def _unfinished(goal: ev.Goal) -> str:
+    if goal.aim is not ev.Aim.LAND:
+        return f"Its `{goal.aim}` was cut short. `resume` or `sync` will finish it, and `cancel` gives it up."
+    where = f"make the branch {goal.branch}" if goal.branch else "apply the result"
+    return f"As its `run` asked, `resume` will {where}, in the checkout that it was started in."
 
 
 def _unused_corrections(plan: PlanState) -> Iterator[str]:
     for sub in plan.subplans.values():
         if sub.lost_resolution and sub.merged:
             yield f'"{sub.name}" now merges with no conflict, so the way that you resolved its conflict is not used.'
+        if sub.guilt:
+            yield f'"{sub.name}" is left out, as {sub.guilt}.'
         for rival in sub.set_aside or ():
             again = command("amend", plan, "--subplan", sub.name, "--take", rival)
             yield f'Your amendment of the rival "{rival}" of "{sub.name}" is set aside. `{again}` brings it back.'
@@ -381,7 +430,7 @@ def _running(plan: PlanState) -> list[Running]:
 
 def _behind(plan: PlanState, root: Path | None) -> int:
     """A result that has landed for good is not behind, although its own commits may have moved HEAD."""
-    done = is_applied(plan) or any(one.state is DeliveryState.MERGED for one in plan.deliveries[-1:])
+    done = is_applied(plan) or any(one.state is Progress.MERGED for one in plan.shipments[-1:])
     if root is None or plan.origin.commit is None or done or objection(plan, ev.CandidateOpened):
         return 0
     from eventplan.vcs.git import commits_between
@@ -397,7 +446,8 @@ def plan_status(
     """With `root`, it also says whether that checkout has moved on."""
     subplans = subplan_statuses(plan) if with_subplans else []
     checks = list(map(_check, plan.checks.values()))
-    deliveries = [_delivery(plan, one) for one in plan.deliveries]
+    changed = _changed(plan)
+    deliveries = _deliveries(plan, changed)
     weakened = [
         text for check in (*checks, *(c for one in deliveries[-1:] for c in one.checks)) for text in check.warnings
     ]
@@ -405,19 +455,19 @@ def plan_status(
     warnings += _unused_corrections(plan)
     warnings.append(merged_otherwise(plan))
     warnings += _lock_file_hints(plan)
-    if plan.goal and not live:
-        where = f"make the branch {plan.goal.branch}" if plan.goal.branch else "apply the result"
-        warnings.append(f"As its `run` asked, `resume` will {where}, in the checkout that it was started in.")
+    if plan.goal and not (live or plan.shipment):
+        warnings.append(_unfinished(plan.goal))
     if plan.amending and not live:
         warnings.append(f'Your amendment of "{plan.amending[0]}" is not finished, and is not in the result yet.')
     if behind := _behind(plan, root):
         lag = f"The plan's base is {count(behind, 'commit')} behind {plan.ref or 'HEAD'}."
         warnings.append(f"{lag} To catch up, run `{rebase_command(plan)}`.")
+    phase, _, state = plan.shown.partition(".")
     return PlanStatus(
         id=plan.id,
         name=plan.created.name,
-        phase=plan.stage.phase,
-        state=plan.stage.state,
+        phase=phase,
+        state=state,
         head=plan.head,
         version=plan.version,
         live=live,
@@ -441,8 +491,8 @@ def plan_status(
         branches=list(dict.fromkeys(one.branch for one in plan.landed() if one.branch)),
         warnings=[warning for warning in dict.fromkeys(warnings) if warning],
         collected=plan.collected,
-        ok=plan.stage in (Stage.PASSED, Stage.APPLIED, Stage.UNDONE),
-        changed=_changed(plan),
+        ok=plan.shown in (Stage.PASSED, Landing.APPLIED, Landing.UNDONE),
+        changed=changed,
         deliveries=deliveries,
         commit=plan.origin.commit,
         behind=behind,

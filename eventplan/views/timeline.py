@@ -75,6 +75,8 @@ def _words(fact: ev.Fact) -> str:
         case ev.PlanExpanded():
             changes = {"added": fact.added, "removed": fact.removed}
             return "`foreach` " + "; ".join(f"{verb} {some(names)}" for verb, names in changes.items() if names)
+        case ev.SubplanDropped() if fact.guilt:
+            return f"dropped, as {fact.guilt}"
         case ev.SubplanDropped():
             return f'dropped, as it needs "{fact.because_of}"' if fact.because_of else "dropped"
         case ev.SubplanCarried():
@@ -100,10 +102,27 @@ def _words(fact: ev.Fact) -> str:
             return f"merged {count(len(fact.changes), 'file')}{how}{discarded}"
         case ev.SubplanConflicted():
             return f"conflicts in {_paths(fact.conflicts)}"
+        case ev.CollisionsTaken() if fact.edited:
+            return "what was typed is kept"
         case ev.CollisionsTaken():
             return f"a side is chosen for {count(len(fact.sides), 'file')}, but not for {_paths(fact.conflicts)}"
         case ev.PullRequestChecking():
             return f"checking the pull request as it {'was' if fact.merged else 'would be'} merged"
+        case ev.GoalSet():
+            return f"{fact.user} asked to {fact.goal.aim} it"
+        case ev.PullRequestSeen():
+            waits = "; ".join(wait.text for wait in fact.seen.waits) or "nothing stands in its way"
+            return f"the pull request has {count(len(fact.seen.remarks), 'comment')}, and {waits}"
+        case ev.PullRequestPushed():
+            return f"{some(fact.authors)} pushed {fact.head[:12]} to the pull request"
+        case ev.PullRequestEnded():
+            return f"the pull request is {fact.state}"
+        case ev.PullRequestReplaced():
+            return f"the pull request belongs to plan {fact.by} now"
+        case ev.FeedbackHandled():
+            return f"the repair {f'failed: {fact.error}' if fact.error else 'ran'}"
+        case ev.MergeDeferred():
+            return f"not merged yet: {fact.wait.text if fact.wait else 'the request was cut short'}"
         case ev.AgentReported():
             return f"{fact.kind} " + " ".join(f"{key}={value}" for key, value in fact.detail.items())
         case ev.DriverRan(outcome=outcome):

@@ -8,9 +8,10 @@ from pathlib import Path
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Candidate, Side
 from eventplan.domain.decide.merge_line import starting_candidate
+from eventplan.domain.deliveries import Progress
 from eventplan.domain.errors import EventplanError, StoreError, ValidationError
 from eventplan.domain.fold import fold
-from eventplan.domain.state import DeliveryState, PlanState
+from eventplan.domain.state import PlanState
 from eventplan.domain.work import MergeStrategy
 from eventplan.store.campaigns import load_campaign
 from eventplan.store.projections import Plans
@@ -77,7 +78,7 @@ def verify(store: Store, plan_id: str, head: str | None = None) -> Verification:
             head_found = head_found or event.hash == head
             if event.type in Plans.types:
                 name = plan.created.name.encode(errors="replace").decode()
-                rows[event.version] = (name, plan.stage, plan.created_at, event.version)
+                rows[event.version] = (name, plan.shown, plan.created_at, event.version)
     except StoreError as error:
         version = error.event.version if isinstance(error, BrokenHistoryError) else plan.version + 1
         return Verification(plan_id, False, before.version, before.head, str(error), version)
@@ -132,8 +133,8 @@ def _verify_delivery(store: Store, plan_id: str, tree: str, head: str | None) ->
     if not (result := verify(store, plan_id, head)).ok:
         return result
     plan = store.load(plan_id)
-    made = [one for one in plan.deliveries if one.journal and tree in (one.started.git_tree, one.landed)]
-    if not (made := [one for one in made if one.is_complete or one.state is DeliveryState.UNDONE]):
+    made = [one for one in plan.shipments if one.journal and tree in (one.started.git_tree, one.landed)]
+    if not (made := [one for one in made if one.is_complete or one.state is Progress.UNDONE]):
         return replace(result, ok=False, problem=f"plan {plan_id} did not finish delivering these files")
     # A plan with no checks has none to pass, but it must have completed.
     for one in reversed(made):

@@ -17,10 +17,10 @@ import distributed
 
 from eventplan.actors.job import Job
 from eventplan.domain import events as ev
-from eventplan.domain.commands import Began, Ended
 from eventplan.domain.errors import ConfigurationError, StoreError
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import EMPTY
+from eventplan.domain.news import Began, Ended
 from eventplan.domain.state import PlanState
 from eventplan.domain.surroundings import Surroundings
 from eventplan.sandbox.boundaries import Boundaries

@@ -15,8 +15,8 @@ import distributed
 
 from eventplan.actors.attempt import AttemptRun
 from eventplan.actors.job import Job
-from eventplan.domain.commands import Began, Ended, Reported
 from eventplan.domain.ids import EMPTY, TreeId
+from eventplan.domain.news import Began, Ended, Reported
 from eventplan.sandbox.blueprint import Blueprint
 from eventplan.sandbox.pool import cache_folder
 from eventplan.sandbox.processes import Stopper, end_marked

@@ -11,8 +11,8 @@ from pathlib import Path
 from eventplan.actors.attempt import AttemptRun
 from eventplan.actors.job import Job
 from eventplan.domain import events as ev
-from eventplan.domain.commands import Ended
 from eventplan.domain.ids import BlobId, JobKey
+from eventplan.domain.news import Ended
 from eventplan.domain.state import PlanState
 from eventplan.domain.surroundings import Surroundings
 from eventplan.sandbox.blueprint import Blueprint

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from eventplan.delivery.forges.records import PullRequest
-from eventplan.domain.events import PullRequestState
+from eventplan.domain.pulls import PullRequestState
 
 
 class RepositoryJson(Struct):
@@ -17,6 +17,8 @@ class RepositoryJson(Struct):
     allow_merge_commit: bool = True
     allow_squash_merge: bool = True
     allow_rebase_merge: bool = True
+    fork: bool = False
+    parent: "RepositoryJson | None" = None
 
 
 class Identified(Struct):
@@ -28,6 +30,12 @@ class StatusJson(Identified):
     state: str | None = None
     # Gitea's name for it.
     status: str | None = None
+    description: str | None = None
+
+
+class CheckOutput(Struct):
+    title: str | None = None
+    summary: str | None = None
 
 
 class CheckRun(Identified):
@@ -35,6 +43,8 @@ class CheckRun(Identified):
     conclusion: str | None = None
     app: Identified | None = None
     check_suite: Identified | None = None
+    status: str = ""
+    output: CheckOutput | None = None
 
 
 class CheckRuns(Struct):
@@ -45,12 +55,23 @@ class WorkflowRun(Identified):
     name: str | None = None
     conclusion: str | None = None
     workflow_id: int = 0
+    # Gitea has only this.
+    path: str = ""
     event: str = ""
     check_suite_id: int | None = None
 
 
 class WorkflowRuns(Struct):
-    workflow_runs: list[WorkflowRun]
+    workflow_runs: list[WorkflowRun] | None
+
+
+class JobJson(Identified):
+    name: str = ""
+    conclusion: str | None = None
+
+
+class Jobs(Struct):
+    jobs: list[JobJson] | None = None
 
 
 class User(Struct):
@@ -60,13 +81,54 @@ class User(Struct):
 class ReviewJson(Identified):
     state: str = ""
     user: User | None = None
+    body: str | None = None
     # Gitea's.
+    comments_count: int = 0
+    updated_at: str = ""
     dismissed: bool = False
     official: bool = False
 
 
+class CommentJson(Identified):
+    user: User | None = None
+    body: str | None = None
+    path: str | None = None
+    line: int | None = None
+    original_line: int | None = None
+    # On Gitea these are lines, and 0 where the comment is on the other side.
+    position: int | None = None
+    original_position: int | None = None
+    resolver: User | None = None
+
+
+class Permission(Struct):
+    permission: str = "none"
+
+
+class AsyncDetails(Struct):
+    message: str = ""
+    uuid: str | None = None
+
+
+class AsyncMerge(Struct):
+    status: str
+    details: AsyncDetails
+
+
+class GraphError(Struct):
+    message: str
+
+
+class GraphAnswer(Struct):
+    errors: list[GraphError] = []
+
+
 class CommitJson(Struct):
     sha: str
+
+
+class BranchJson(Struct):
+    commit: CommitJson
 
 
 class RuleParameters(Struct):
@@ -106,6 +168,12 @@ class PullJson(Struct):
     draft: bool = False
     # Only where one pull request is asked for.
     mergeable_state: str = "unknown"
+    comments: int | None = None
+    review_comments: int | None = None
+    updated_at: str | None = None
+    node_id: str = ""
+    # Gitea's.
+    merge_base: str | None = None
 
     def read(self) -> PullRequest:
         return PullRequest(

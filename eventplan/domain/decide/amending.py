@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Amending, Amendment, Candidate, Kept, Revision
-from eventplan.domain.commands import Amend, Ended, Reported
 from eventplan.domain.decide.control import (
     failed_needs,
 )
@@ -22,6 +21,8 @@ from eventplan.domain.errors import PlanError, ValidationError
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import JobKind
 from eventplan.domain.moves import command, require, way_on
+from eventplan.domain.news import Ended, Reported
+from eventplan.domain.requests import Amend
 from eventplan.domain.state import FAILED, AttemptState, PlanState, Subplan, SubplanState
 from eventplan.domain.work import Spec
 

@@ -26,7 +26,7 @@ def cancel_unattended(run: Run, group: str | None, runner_heard: bool) -> Flow[N
         run.emit(ev.JobEnded())
     if plan.amending:
         abandon_amending(run)
-    if plan.goal and plan.has_passed:
+    if plan.goal:
         run.emit(ev.GoalAbandoned(error=ON_REQUEST))
     if PLAN.allows(plan.stage, ev.PlanCancelled) and not (only_a_job and plan.stage is Stage.CONFLICTED):
         close_cancelled(run)

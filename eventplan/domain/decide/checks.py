@@ -4,13 +4,13 @@ from msgspec.structs import replace
 
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Kept
-from eventplan.domain.commands import Ended
 from eventplan.domain.decide.run import Flow, Run
 from eventplan.domain.decide.single import run_logged
 from eventplan.domain.effects import RunJob, StartOfBuild
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import JobKind, TreeId
 from eventplan.domain.moves import rebase_command
+from eventplan.domain.news import Ended
 from eventplan.domain.state import Subplan
 from eventplan.domain.work import CallFunction, RunCommand, Spec, describe_work
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from eventplan.domain import events as ev
 from eventplan.domain.decide.run import Run
+from eventplan.domain.deliveries import DeliveryState
 from eventplan.domain.errors import PlanError
 from eventplan.domain.moves import command, may_cancel, require
 from eventplan.domain.state import FAILED, UNFINISHED, PlanState, Subplan, SubplanState
@@ -131,3 +132,13 @@ def collect(run: Run, version: int) -> None:
         raise PlanError(f"plan {run.plan.id} was taken up meanwhile")
     require(run.plan, ev.PlanCollected, "collect")
     run.emit(ev.PlanCollected(user=run.user))
+
+
+def give_way(run: Run, successor: str) -> None:
+    delivery = run.plan.pull_request
+    if delivery and delivery.state is DeliveryState.MERGING:
+        run.emit(ev.MergeDeferred(delivery=delivery.id, wait=None))
+    if run.plan.goal:
+        run.emit(ev.GoalAbandoned(error=f"plan {successor} took its place"))
+    if delivery and delivery.is_open:
+        run.emit(ev.PullRequestReplaced(delivery=delivery.id, by=successor))

@@ -105,15 +105,19 @@ def find_culprits(run: Run, command: str) -> Flow[ev.CulpritsFound]:
     on_base = False
     minimal = True
     culprits: list[Subplan] = []
+    last: list[str] = []
     try:
         on_base = yield from search.fails_on_base()
         while not on_base:
             yield from search.narrow()
             culprits += search.found
+            last += [sub.name for sub in search.found[-1:]]
             if not (search.found and (yield from search.has_more())):
                 break
     except _UnknownError:
         culprits = culprits + search.suspects + search.found
         minimal = False
     names = [sub.name for sub in sorted(culprits, key=attrgetter("merged"))]
-    return ev.CulpritsFound(command=command, culprits=names, failed_on_base=on_base, minimal=minimal, runs=search.runs)
+    return ev.CulpritsFound(
+        command=command, culprits=names, failed_on_base=on_base, minimal=minimal, runs=search.runs, last=last
+    )

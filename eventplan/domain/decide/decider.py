@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from eventplan.domain import commands as cmd
-from eventplan.domain.decide import amending, cancelling, control, delivering, phases, resolving, revising
+from eventplan.domain import requests as req
+from eventplan.domain.decide import amending, cancelling, control, delivering, goals, phases, resolving, revising
 from eventplan.domain.decide.errands import see_to_errands
 from eventplan.domain.decide.jobs import Stopping, StopReason
 from eventplan.domain.decide.run import CancelledError, Flow, HaltError, Run
 from eventplan.domain.effects import Effect
 from eventplan.domain.errors import PlanError
 from eventplan.domain.events import DriverRan
+from eventplan.domain.news import Began
 from eventplan.domain.recorder import Batch
 
 
@@ -36,15 +38,15 @@ def decide(run: Run, commands: Sequence[cmd.Command], now: float, at: str) -> De
 
 
 def _note(run: Run, command: cmd.Command) -> None:
-    if isinstance(command, cmd.Began):
+    if isinstance(command, Began):
         run.jobs.began(command.key, run.now)
     elif isinstance(command, cmd.Interrupt):
         run.interrupted = True
-    elif isinstance(command, cmd.Cancel) and run.flow:
+    elif isinstance(command, req.Cancel) and run.flow:
         run.cancelled = run.cancelled or command.group is None
     elif isinstance(command, DriverRan):
         run.emit(command)
-    elif isinstance(command, cmd.Request):
+    elif isinstance(command, req.Request):
         run.requests.append(command)
 
 
@@ -69,37 +71,37 @@ def _advance(run: Run, commands: Sequence[cmd.Command]) -> None:
 def _carry_out(run: Run) -> Flow[None]:
     while run.requests:
         match request := run.requests.popleft():
-            case cmd.Create():
+            case req.Create():
                 yield from phases.create(run, request)
-            case cmd.Strategize():
+            case req.Strategize():
                 yield from phases.strategize(run)
-            case cmd.QueueExecute():
+            case req.QueueExecute():
                 phases.queue_execute(run)
-            case cmd.Execute():
+            case req.Execute():
                 yield from phases.execute(run, request.instead)
-            case cmd.CarryOn():
-                yield from phases.carry_on(run, request.lands)
-            case cmd.Retry():
+            case req.CarryOn():
+                yield from goals.carry_on(run, request.lands)
+            case req.Retry():
                 control.retry(run, request.group)
-            case cmd.Resolve():
+            case req.Resolve():
                 yield from resolving.resolve(run, request)
-            case cmd.Drop():
+            case req.Drop():
                 revising.drop(run, request)
-            case cmd.Amend():
+            case req.Amend():
                 yield from amending.amend(run, request)
-            case cmd.Rebase():
+            case req.Rebase():
                 yield from revising.rebase(run, request)
-            case cmd.Cancel():
+            case req.Cancel():
                 yield from cancelling.cancel_unattended(run, request.group, request.runner_heard)
-            case cmd.Collect():
+            case req.Collect():
                 control.collect(run, request.version)
-            case cmd.Deliver():
+            case req.Deliver():
                 yield from delivering.deliver(run, request)
-            case cmd.NoteEnding():
-                delivering.note_ending(run, request.ended)
-            case cmd.CheckPullRequest():
-                yield from delivering.check_pull_request(run, request)
-            case cmd.Undo():
+            case req.Pursue():
+                yield from goals.pursue(run, request)
+            case req.GiveWay():
+                control.give_way(run, request.to)
+            case req.Undo():
                 yield from delivering.undo(run)
-            case cmd.Recover():
+            case req.Recover():
                 yield from delivering.recover(run)

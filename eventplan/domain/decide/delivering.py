@@ -7,15 +7,16 @@ from typing import NoReturn
 from msgspec.structs import replace
 
 from eventplan.domain import events as ev
-from eventplan.domain.commands import CheckPullRequest, Deliver, Publish
 from eventplan.domain.decide.checks import judge
 from eventplan.domain.decide.control import ON_REQUEST
 from eventplan.domain.decide.run import CancelledError, Flow, HaltError, Run
-from eventplan.domain.effects import Landing, OpenWorkers, PrepareDelivery, PrepareUndo, Write
+from eventplan.domain.deliveries import Progress
+from eventplan.domain.effects import Landing, OpenWorkers, PrepareDelivery, PrepareUndo, StrangersError, Write
 from eventplan.domain.errors import EventplanError, MergeConflictError, PlanError, ValidationError
 from eventplan.domain.machines import PLAN
 from eventplan.domain.moves import command, require, way_on
-from eventplan.domain.state import DeliveryState, PlanState, Stage
+from eventplan.domain.requests import Deliver, Publish
+from eventplan.domain.state import PlanState, Stage
 from eventplan.domain.wording import some
 
 # The user's files may change while they are checked, and are then checked again.
@@ -32,33 +33,26 @@ def deliver(run: Run, request: Deliver) -> Flow[None]:
         _give_up(run, "interrupted", KeyboardInterrupt())
     except CancelledError:
         _give_up(run, ON_REQUEST, PlanError(f"landing plan {run.plan.id} was cancelled", "nothing was changed."))
+    except StrangersError:
+        if run.plan.shipment:
+            run.emit(ev.DeliveryRefused(error="someone pushed meanwhile"))
+        raise
     except EventplanError as error:
         _give_up(run, str(error), error)
     if isinstance(journal, ev.ApplyStarted):
+        run.log_goal()
         run.emit(journal)
         return (yield from _write(run, after_crash=False))
-    if run.plan.delivery:
+    if run.plan.shipment:
         run.emit(ev.DeliveryRefused(error=f"it was {journal.state if journal else 'delivered'} meanwhile"))
     if journal:
         note_ending(run, journal)
 
 
 def note_ending(run: Run, ended: ev.PullRequestEnded) -> None:
-    known = [one.state.value for one in run.plan.deliveries if one.url == ended.url]
+    known = [one.state.value for one in run.plan.shipments if one.url == ended.url]
     if known[-1:] != [ended.state.value]:
         run.emit(ended)
-
-
-def check_pull_request(run: Run, request: CheckPullRequest) -> Flow[None]:
-    tree = request.checking.tree
-    require(run.plan, ev.PullRequestChecking, "check the pull request of")
-    yield from run.ask(OpenWorkers(request.origin))
-    run.emit(request.checking)
-    try:
-        for check in run.plan.unproven_on(tree):
-            yield from judge(run, check, tree)
-    except CancelledError:
-        run.halt(KeyboardInterrupt())
 
 
 def deliverable(plan: PlanState, request: Deliver) -> Deliver:
@@ -77,11 +71,12 @@ def publishable(plan: PlanState, request: Publish) -> Publish:
         refusal = MergeConflictError if plan.stage is Stage.CONFLICTED else PlanError
         raise refusal(f"cannot publish plan {plan.id}: {plan.error or 'it has not passed'}", f"run `{way_on(plan)}`.")
     require(plan, ev.ApplyStarted, "publish")
-    made = [one.started for one in plan.deliveries if one.journal and one.branch]
+    made = [one.started for one in plan.shipments if one.journal and one.branch]
     names = [one.branch for one in plan.landed() if one.branch]
     pushed = next((one.branch for one in reversed(made) if one.pull_request), None)
     slug = re.sub(r"\W+", "-", plan.created.name.lower(), flags=re.ASCII).strip("-")[:50]
     unnamed = f"eventplan/{slug if slug not in ('', 'plan') else (home.campaign if home else plan.id).lower()}"
+    request = replace(request, signoff=request.signoff or plan.settings.pull_request.signoff)
     chosen = request.branch or pushed or plan.settings.pull_request.branch or next(reversed(names), None)
     branch = chosen or unnamed
     request = replace(
@@ -89,7 +84,7 @@ def publishable(plan: PlanState, request: Publish) -> Publish:
     )
     if (last := next((one for one in reversed(made) if one.branch == branch), None)) is None:
         return replace(request, branch=branch)
-    request = replace(request, branch=branch, squash=last.squash, signoff=last.signoff)
+    request = replace(request, branch=branch, squash=last.squash, signoff=last.signoff or request.signoff)
     target = last.pull_request
     if target and request.remote in (None, last.remote):
         forge = request.forge or target.forge
@@ -115,7 +110,7 @@ def _require_deliverable(plan: PlanState, request: Deliver) -> None:
         raise MergeConflictError(f"cannot apply plan {plan.id}: it has conflicts", f"run `{way_on(plan)}`.")
     if plan.amending:
         require(plan, ev.ApplyStarted, "apply")
-    if plan.has_passed or plan.collected or plan.delivery or not PLAN.allows(plan.stage, ev.ApplyStarted):
+    if plan.has_passed or plan.collected or plan.shipment or not PLAN.allows(plan.stage, ev.ApplyStarted):
         require(plan, ev.ApplyStarted, "apply")
     elif not request.partial:
         hint = f"run `{way_on(plan)}`, or take what merged, unchecked, with `{_again(plan, request, '--partial')}`."
@@ -137,6 +132,7 @@ def _checked_journal(run: Run, request: Deliver) -> Flow[ev.ApplyStarted | ev.Pu
         if rounds < MAX_ROUNDS:
             assert landing.tree is not None
             yield from run.ask(OpenWorkers(landing.origin))
+            run.log_goal()
             run.emit(ev.DeliveryChecking(kind=request.kind, branch=request.branch, tree=landing.tree, user=run.user))
             for check in plan.unproven_on(landing.tree):
                 yield from judge(run, check, landing.tree)
@@ -155,9 +151,10 @@ def _checked_journal(run: Run, request: Deliver) -> Flow[ev.ApplyStarted | ev.Pu
 
 
 def _give_up(run: Run, why: str, outcome: BaseException) -> NoReturn:
-    if run.plan.delivery:
+    if run.plan.shipment:
         run.emit(ev.DeliveryRefused(error=why))
-    if run.plan.goal and not isinstance(outcome, KeyboardInterrupt):
+    goal = run.plan.goal
+    if goal and goal.aim is ev.Aim.LAND and not isinstance(outcome, KeyboardInterrupt):
         run.emit(ev.GoalAbandoned(error=why))
     run.halt(outcome)
 
@@ -176,16 +173,16 @@ def undo(run: Run) -> Flow[None]:
 
 
 def recover(run: Run) -> Flow[None]:
-    delivery = run.plan.delivery
-    if delivery and delivery.state is DeliveryState.CHECKING:
+    delivery = run.plan.shipment
+    if delivery and delivery.state is Progress.CHECKING:
         run.emit(ev.DeliveryRefused(error="interrupted"))
     elif delivery:
         yield from _write(run, after_crash=True)
 
 
 def _write(run: Run, after_crash: bool) -> Flow[None]:
-    assert run.plan.delivery is not None
-    undoing = run.plan.delivery.state is DeliveryState.UNDOING
+    assert run.plan.shipment is not None
+    undoing = run.plan.shipment.state is Progress.UNDOING
     if (written := (yield from run.ask(Write(after_crash), to_the_end=True))) is None:
         return
     if written.error:

@@ -1,4 +1,4 @@
-"""Seeing to what holds up a question, such as a merge driver that must run first, and then asking it again.
+"""Seeing to what holds up a question, a merge driver that must run or a forge's rate limit, and then asking it again.
 
 Any flow may ask such a question, and none knows of this. An errand runs beside it, one at a time.
 """
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from eventplan.domain.commands import Answer, Command
 from eventplan.domain.decide.run import CancelledError, Flow, HaltError, Run
 from eventplan.domain.decide.single import run_logged
-from eventplan.domain.effects import DriverOrder, NeedsDriverError, OpenWorkers, ReadOutcome, RunJob
+from eventplan.domain.effects import DriverOrder, NeedsDriverError, OpenWorkers, PauseError, ReadOutcome, RunJob
 from eventplan.domain.errors import EventplanError
 from eventplan.domain.ids import JobKind
 
@@ -17,7 +17,7 @@ def see_to_errands(run: Run, commands: Sequence[Command]) -> list[Command]:
     """Returns what the request's own flow is to hear."""
     passed_on = []
     for command in commands:
-        if isinstance(command, Answer) and isinstance(command.error, NeedsDriverError):
+        if isinstance(command, Answer) and isinstance(command.error, (NeedsDriverError, PauseError)):
             run.held_up.append(command)
         else:
             passed_on.append(command)
@@ -40,8 +40,9 @@ def _errands(run: Run) -> Flow[None]:
     done = set()
     while run.held_up:
         question, _, need = run.held_up[0]
-        assert isinstance(need, NeedsDriverError)
-        if need.order.blank.key not in done:
+        if isinstance(need, PauseError):
+            yield from run.sleep(need.seconds)
+        elif isinstance(need, NeedsDriverError) and need.order.blank.key not in done:
             done.add(need.order.blank.key)
             yield from _run_driver(run, need.order)
         run.held_up.popleft()

@@ -12,7 +12,7 @@ from eventplan.domain.work import Definition
 
 def follow_expansion(run: Run, definitions: list[Definition]) -> None:
     plan = run.plan
-    present = {sub.name: sub for sub in plan.in_plan_order() if sub.parent is None and not sub.mends}
+    present = {sub.name: sub for sub in plan.in_plan_order() if sub.parent is None and not sub.is_added}
     wanted = {one.name for one in definitions}
     added = [one for one in definitions if one.name not in present]
     removed = [sub for sub in present.values() if sub.name not in wanted]

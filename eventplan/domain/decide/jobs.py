@@ -3,10 +3,10 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
-from eventplan.domain.commands import Ended
 from eventplan.domain.effects import Effect, RunJob, Stop
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import JobKey, JobKind
+from eventplan.domain.news import Ended
 
 # A job that was running at this many deaths of its runner, or of its worker, fails.
 MAX_CRASHES = 4

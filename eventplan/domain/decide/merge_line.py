@@ -32,7 +32,7 @@ class MergeLine:
         if self._by_completion or any(sub.lap for sub in self._line):
             for sub in self._line:
                 own = sub.ended if self._by_completion else sub.lap
-                if sub.mends:
+                if sub.is_added:
                     own = max([own, *self._turns.values()])
                 self._turns[sub.name] = max([own, *map(self._turns.__getitem__, sub.needs)])
         if self._by_completion:
@@ -40,7 +40,7 @@ class MergeLine:
         if self._turns:
             self._line.sort(key=self.place)
         if self._by_completion:
-            self._line += [sub for sub in plan.having(SubplanState.QUEUED) if sub.on_top and sub.mends]
+            self._line += [sub for sub in plan.having(SubplanState.QUEUED) if sub.on_top and sub.is_added]
 
     def place(self, sub: Subplan) -> tuple[int, tuple[int, ...]]:
         return self._turns.get(sub.name, 0), sub.rank

@@ -3,12 +3,10 @@
 from msgspec.structs import replace
 
 from eventplan.domain import events as ev
-from eventplan.domain.commands import Create, Deliver
-from eventplan.domain.decide.amending import finish_amending
 from eventplan.domain.decide.checks import judge
 from eventplan.domain.decide.control import close_cancelled, leave_out, record
 from eventplan.domain.decide.culprits import find_culprits
-from eventplan.domain.decide.delivering import deliver
+from eventplan.domain.decide.dropping import drop_guilty, find_guilty
 from eventplan.domain.decide.repair import queue_repair
 from eventplan.domain.decide.run import CancelledError, Flow, Run
 from eventplan.domain.decide.scheduler import run_subplans
@@ -16,6 +14,7 @@ from eventplan.domain.effects import AskStrategist, OpenWorkers, Summarise, Summ
 from eventplan.domain.errors import PlanError
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.moves import require
+from eventplan.domain.requests import Create
 from eventplan.domain.state import FAILED, PlanState, Stage, SubplanState
 from eventplan.domain.wording import some
 from eventplan.domain.work import Definition, MergeStrategy
@@ -29,22 +28,10 @@ def create(run: Run, request: Create) -> Flow[None]:
     for name, needs, spec in request.definitions:
         run.emit(ev.SubplanQueued(needs=needs, spec=spec), name, 1)
     record(run, leave_out(run.plan, [run.plan.subplans[name] for name in request.dropped]))
-
-
-def carry_on(run: Run, lands: bool) -> Flow[None]:
-    """Do all that the log says is wanted."""
-    if run.plan.amending:
-        yield from finish_amending(run)
-    if run.plan.stage in (Stage.STRATEGIZE_QUEUED, Stage.STRATEGIZING):
-        yield from strategize(run)
-    if run.plan.stage in (Stage.STRATEGIZED, Stage.QUEUED, Stage.EXECUTING):
-        yield from execute(run)
-    if not (run.plan.goal and run.plan.has_passed):
-        return
-    if lands:
-        yield from deliver(run, Deliver(run.plan.goal.branch))
-    else:
-        run.emit(ev.GoalAbandoned(error="another command, or another checkout, took the plan on"))
+    if request.inherited:
+        run.emit(request.inherited)
+    if request.goal:
+        run.emit(ev.GoalSet(goal=request.goal, user=run.user))
 
 
 def strategize(run: Run) -> Flow[None]:
@@ -68,6 +55,12 @@ def queue_execute(run: Run) -> None:
 
 def execute(run: Run, instead: Definition | None = None) -> Flow[None]:
     """From wherever the phase stands."""
+    while (yield from _execute_candidate(run, instead)):
+        pass
+
+
+def _execute_candidate(run: Run, instead: Definition | None) -> Flow[bool]:
+    """True if it failed, and another has been opened without those that are to blame."""
     plan = run.plan
     if plan.stage is Stage.STRATEGIZED:
         queue_execute(run)
@@ -93,9 +86,21 @@ def execute(run: Run, instead: Definition | None = None) -> Flow[None]:
             failed = _failed_ending(run, summary)
             ending = failed or (yield from _checked_ending(run, summary))
             if failed or not queue_repair(run):
-                return run.emit(ending)
+                return (yield from _end(run, ending))
     except CancelledError:
         close_cancelled(run)
+        return False
+
+
+def _end(run: Run, ending: ev.Fact) -> Flow[bool]:
+    guilty = (yield from find_guilty(run)) if isinstance(ending, ev.ExecuteErrored) else {}
+    goal = run.plan.goal
+    run.emit(ending)
+    if guilty:
+        drop_guilty(run, guilty)
+        if goal and not run.plan.goal:
+            run.emit(ev.GoalSet(goal=goal, user=run.user))
+    return bool(guilty)
 
 
 def _failed_ending(run: Run, summary: Summary) -> ev.Fact | None:

@@ -1,9 +1,9 @@
 """Choosing among the attempts of a race."""
 
 from eventplan.domain import events as ev
-from eventplan.domain.commands import Ended
 from eventplan.domain.failure import Failure
 from eventplan.domain.ids import JobKey
+from eventplan.domain.news import Ended
 from eventplan.domain.state import Subplan
 
 

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import REGENERATE, Collision, Merge, Pending, Revision, Side, display_path
-from eventplan.domain.commands import Reported, Resolve
 from eventplan.domain.decide.control import record, run_again
 from eventplan.domain.decide.merge_line import amendment_conflicts, attributed, merged_fact
 from eventplan.domain.decide.run import CancelledError, Flow, Run
@@ -29,6 +28,8 @@ from eventplan.domain.effects import (
 from eventplan.domain.errors import MergeConflictError, PlanError, ValidationError
 from eventplan.domain.ids import JobKind, TreeId
 from eventplan.domain.moves import command, require
+from eventplan.domain.news import Reported
+from eventplan.domain.requests import Resolve
 from eventplan.domain.state import PlanState, Subplan, SubplanState
 from eventplan.domain.wording import some
 from eventplan.domain.work import Spec, describe_work

@@ -2,7 +2,6 @@
 
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Origin
-from eventplan.domain.commands import Drop, Rebase
 from eventplan.domain.decide.control import (
     ON_REQUEST,
     failed_needs,
@@ -18,6 +17,7 @@ from eventplan.domain.decide.run import Flow, Run
 from eventplan.domain.effects import ExpandAgain, TakeSnapshot
 from eventplan.domain.errors import PlanError
 from eventplan.domain.moves import command, require
+from eventplan.domain.requests import Drop, Rebase
 from eventplan.domain.state import PlanState, Subplan, SubplanState
 from eventplan.domain.work import Mode, OnConflict
 
@@ -26,15 +26,19 @@ DROPPED = SubplanState.DROPPED
 
 def open_candidate(run: Run, why: ev.Reopening, subplan: str | None, origin: Origin, ref: str | None) -> None:
     run.emit(ev.CandidateOpened(why=why, subplan=subplan, user=run.user, ref=ref, **origin._asdict()))
+    # That ends the goal of any earlier command, but not this one's own.
+    run.log_goal()
     for sub in run.plan.having(SubplanState.MERGED, SubplanState.CONFLICTED):
         run.emit(ev.SubplanCarried(), sub.name)
 
 
-def go_on(run: Run, affected: list[Subplan], rerun: bool) -> None:
+def go_on(run: Run, affected: list[Subplan], rerun: bool, spares_agents: bool = False) -> None:
     """With `rerun`, queue these again with their dependents. Bring back all that was stopped for another's sake."""
     plan = run.plan
     # What was built cannot be merged onto other sources, and a check must not pass on a stale build.
     names = {sub.name for sub in (*affected, *plan.descendants(affected)) if rerun or (sub.kept and sub.carried)}
+    if spares_agents:
+        names -= {sub.name for sub in plan.in_plan_order() if _is_an_agents(sub)}
     for sub in plan.in_plan_order():
         if sub.state in (DROPPED, SubplanState.WITHDRAWN, SubplanState.QUEUED) or failed_needs(plan, sub):
             continue
@@ -48,6 +52,10 @@ def go_on(run: Run, affected: list[Subplan], rerun: bool) -> None:
             run.emit(ev.SubplanRetried(reason=ev.RetryReason.CONFLICT if on_top else ev.RetryReason.RERUN), sub.name)
         elif sub.state is SubplanState.CANCELLED and (sub.carried or sub.error != ON_REQUEST):
             record(run, revive(plan, sub))
+
+
+def _is_an_agents(sub: Subplan) -> bool:
+    return any(one.agent for one in sub.spec.contenders) and sub.carried
 
 
 def downstream(plan: PlanState, changed: list[Subplan]) -> list[Subplan]:
@@ -104,4 +112,6 @@ def rebase(run: Run, request: Rebase) -> Flow[None]:
         open_candidate(run, ev.Reopening.REBASE, None, origin, request.onto)
         if definitions is not None:
             follow_expansion(run, definitions)
-        go_on(run, [sub for sub in plan.in_plan_order() if sub.state is not DROPPED], request.rerun)
+        go_on(
+            run, [sub for sub in plan.in_plan_order() if sub.state is not DROPPED], request.rerun, request.spares_agents
+        )

@@ -7,10 +7,14 @@ from collections import deque
 from collections.abc import Generator, Sequence
 from typing import NoReturn, TypeVar, cast
 
-from eventplan.domain.commands import Answer, Command, Ended, Request
+from eventplan.domain.commands import Answer, Command
 from eventplan.domain.decide.jobs import RunningJobs
 from eventplan.domain.effects import Effect, Question
+from eventplan.domain.events import Goal, GoalSet
+from eventplan.domain.forge_questions import ForgeQuestion
+from eventplan.domain.news import Ended
 from eventplan.domain.recorder import Recorder
+from eventplan.domain.requests import Request
 from eventplan.domain.state import PlanState
 
 T = TypeVar("T")
@@ -50,6 +54,11 @@ class Run:
         self.cancelled = False
         # What subplans kept when they built again, by all that went into it.
         self.builds: dict[object, Ended] = {}
+        # What the present request is for. It is logged before anything is done for it, and not if nothing is.
+        self.goal: Goal | None = None
+        self.dry_run = False
+        # What was left undone and why, or what a dry run would do.
+        self.notes: list[str] = []
         # What the caller is to be given once the run has ended.
         self.outcome: BaseException | None = None
 
@@ -65,6 +74,10 @@ class Run:
 
     def halt(self, outcome: BaseException) -> NoReturn:
         raise HaltError(outcome)
+
+    def log_goal(self) -> None:
+        if self.goal and self.plan.goal != self.goal:
+            self.emit(GoalSet(goal=self.goal, user=self.user))
 
     def stop_if_interrupted(self) -> None:
         if self.interrupted:
@@ -95,6 +108,8 @@ class Run:
             # A driver's job is waited for, so that its end is logged.
             if not (to_the_end or self.jobs):
                 self.stop_if_interrupted()
+                if isinstance(question, ForgeQuestion):
+                    self.stop_if_asked()
             for command in commands:
                 if isinstance(command, Answer) and command.question is question:
                     if command.error:

@@ -6,7 +6,7 @@ from typing import TypedDict
 
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Merge, Standing
-from eventplan.domain.commands import Answer, Cancel, Command, Ended, Reported
+from eventplan.domain.commands import Answer, Command
 from eventplan.domain.decide.control import (
     ON_REQUEST,
     Steps,
@@ -30,6 +30,8 @@ from eventplan.domain.decide.run import CancelledError, Flow, HaltError, Run
 from eventplan.domain.effects import Carry, CarryAmendment, MergeRevision, PrepareStart, RunJob, Start
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import BlobId, JobKey, TreeId
+from eventplan.domain.news import Ended, Reported
+from eventplan.domain.requests import Cancel
 from eventplan.domain.state import FAILED, UNFINISHED, Subplan, SubplanState, is_within
 from eventplan.domain.work import MAX_SUBPLANS, Mode, OnConflict
 
@@ -514,9 +516,12 @@ class _Scheduler:
 
     def _begin(self, sub: Subplan, tree: TreeId) -> None:
         cause = max([sub.version, *(self._plan.subplans[need].ended for need in sub.needs)])
-        self._launch(
-            sub, ev.SubplanStarted(attempt=len(sub.attempts) + 1, tree=tree, rival=sub.next_rival(tree)), cause
-        )
+        started = ev.SubplanStarted(attempt=len(sub.attempts) + 1, tree=tree, rival=sub.next_rival(tree))
+        if sub.spec.addendum:
+            self._emit(sub, started, cause)
+            self._complete(sub, Ended(JobKey.of_attempt(sub.name, started.attempt)), started.attempt)
+        else:
+            self._launch(sub, started, cause)
 
     def _launch(self, sub: Subplan, fact: ev.SubplanStarted | ev.AttemptRaced, cause: int | None) -> None:
         self._emit(sub, fact, cause)

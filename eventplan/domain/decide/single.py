@@ -3,10 +3,10 @@
 from hashlib import sha256
 
 from eventplan.domain import events as ev
-from eventplan.domain.commands import Ended, Reported
 from eventplan.domain.decide.jobs import MAX_CRASHES, Stopping, StopReason, crashed_too_often
 from eventplan.domain.decide.run import CancelledError, Flow, HaltError, Run
 from eventplan.domain.effects import RunJob
+from eventplan.domain.news import Ended, Reported
 
 
 def run_logged(

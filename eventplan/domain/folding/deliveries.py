@@ -1,48 +1,200 @@
-"""What the events of a delivery do to it."""
+"""What the events of a delivery do to it, and to its shipments."""
 
 from eventplan.domain import events as ev
 from eventplan.domain.chain import Envelope
+from eventplan.domain.deliveries import Delivery, DeliveryState, Progress, Shipment, is_one_pull_request
+from eventplan.domain.ids import EMPTY
 from eventplan.domain.machines import DELIVERY, IllegalMoveError
-from eventplan.domain.state import (
-    Delivery,
-    DeliveryState,
-    PlanState,
-    Stage,
-)
+from eventplan.domain.pulls import Seen
+from eventplan.domain.state import PlanState
 
-
-def end_pull_request(plan: PlanState, fact: ev.PullRequestEnded) -> None:
-    if not any(one.url == fact.url for one in plan.deliveries):  # another plan opened it
-        plan.deliveries.append(Delivery(ev.DeliveryKind.PULL_REQUEST, fact.branch, plan.base, url=fact.url))
-    for one in plan.deliveries:
-        if one.url == fact.url and one.state.value != fact.state.value:
-            one.state = DELIVERY.fire(one.state, plan, None, fact)
+_PROGRESS = {
+    ev.DeliveryChecking.type: Progress.CHECKING,
+    ev.DeliveryRefused.type: Progress.REFUSED,
+    ev.ApplyStarted.type: Progress.PROCESSING,
+    ev.ApplyComplete.type: Progress.COMPLETE,
+    ev.ApplyErrored.type: Progress.ERRORED,
+    ev.UndoStarted.type: Progress.UNDOING,
+    ev.UndoComplete.type: Progress.UNDONE,
+    ev.UndoErrored.type: Progress.COMPLETE,
+}
+# The events after which a shipment is under way, and all that are about one.
+OPENS_A_SHIPMENT = ev.DeliveryChecking.type, ev.ApplyStarted.type, ev.UndoStarted.type
+ABOUT_A_SHIPMENT = frozenset(_PROGRESS)
 
 
 def fold_delivery(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
-    delivery = plan.delivery
+    if isinstance(fact, ev.PullRequestFact):
+        _fold_news(plan, event, fact)
+    elif isinstance(fact, ev.PullRequestEnded):
+        _end(plan, fact)
+    elif isinstance(fact, ev.PullRequestInherited):
+        _inherit(plan, event, fact)
+    else:
+        _fold_shipment(plan, event, fact)
+
+
+def _move(delivery: Delivery, fact: ev.Fact) -> None:
+    delivery.state = DELIVERY.fire(delivery.state, delivery, None, fact)
+
+
+def _new(plan: PlanState, kind: ev.DeliveryKind, branch: str | None) -> Delivery:
+    number = plan.deliveries[-1].id + 1 if plan.deliveries else 1
+    plan.deliveries.append(Delivery(number, kind, branch))
+    return plan.deliveries[-1]
+
+
+def _ship(plan: PlanState, delivery: Delivery) -> Shipment:
+    plan.shipments.append(Shipment(delivery.id, delivery.kind, delivery.branch, plan.base))
+    return plan.shipments[-1]
+
+
+def _addressed(plan: PlanState, fact: ev.DeliveryChecking | ev.ApplyStarted) -> Delivery:
+    """A branch or an open pull request is updated. Each apply is a delivery of its own, as each can be undone."""
+    for one in reversed(plan.deliveries):
+        if (one.kind, one.branch) == (fact.kind, fact.branch):
+            is_a_branch = one.kind is ev.DeliveryKind.BRANCH
+            if one.state is DeliveryState.WANTED or one.is_open or is_a_branch:
+                return one
+    return _new(plan, fact.kind, fact.branch)
+
+
+def _shipment_of(plan: PlanState, fact: ev.Fact) -> Shipment | None:
     if isinstance(fact, ev.UndoStarted):
         applies = plan.landed(ev.DeliveryKind.FILES)
-        delivery = next((one for one in reversed(applies) if fact.reverses in (None, one.version)), None)
-    elif delivery is None and isinstance(fact, ev.DeliveryChecking | ev.ApplyStarted):
-        plan.deliveries.append(delivery := Delivery(fact.kind, fact.branch, plan.base))
-    if delivery is None:
+        return next((one for one in reversed(applies) if fact.reverses in (None, one.version)), None)
+    if plan.shipment is None and isinstance(fact, ev.DeliveryChecking | ev.ApplyStarted):
+        return _ship(plan, _addressed(plan, fact))
+    return plan.shipment
+
+
+def _fold_shipment(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
+    if (shipment := _shipment_of(plan, fact)) is None:
         raise IllegalMoveError(f"{event.type} belongs to no delivery")
-    delivery.state = DELIVERY.fire(delivery.state, plan, None, fact)
-    delivery.error = fact.error if isinstance(fact, ev.DeliveryRefused | ev.ApplyErrored | ev.UndoErrored) else None
+    delivery = plan.delivery_numbered(shipment.delivery)
+    if isinstance(fact, ev.ApplyComplete) and fact.url:
+        delivery = _by_its_address(plan, delivery, shipment, fact.url)
+    _move(delivery, fact)
+    shipment.state = _PROGRESS[event.type]
+    shipment.error = fact.error if isinstance(fact, ev.DeliveryRefused | ev.ApplyErrored | ev.UndoErrored) else None
     match fact:
         case ev.DeliveryChecking():
-            delivery.landed = fact.tree
+            shipment.landed = fact.tree
         case ev.ApplyStarted():
-            delivery.journal = fact
-            delivery.version = event.version
-            delivery.landed = fact.landed
-            delivery.branch = fact.branch
+            _begin(plan, delivery, shipment, fact, event.version)
         case ev.ApplyComplete():
-            delivery.url = fact.url
+            _complete(delivery, shipment, fact.url)
         case ev.UndoStarted():
-            delivery.undo = fact
-    busy = delivery.state in (DeliveryState.CHECKING, DeliveryState.PROCESSING, DeliveryState.UNDOING)
-    plan.delivery = delivery if busy else None
-    if plan.stage.phase == Stage.APPLIED.phase and delivery.journal:
-        plan.error = delivery.error
+            shipment.undo = fact
+    plan.shipment = shipment if event.type in OPENS_A_SHIPMENT else None
+    if plan.has_passed and shipment.journal:
+        plan.error = shipment.error
+
+
+def _begin(plan: PlanState, delivery: Delivery, shipment: Shipment, fact: ev.ApplyStarted, version: int) -> None:
+    shipment.journal = fact
+    shipment.version = version
+    shipment.landed = fact.landed
+    shipment.branch = fact.branch
+    delivery.journal = fact
+    if delivery.url is None:
+        delivery.branch = fact.branch
+    # The journal sees to the rest.
+    if plan.goal and plan.goal.aim is ev.Aim.LAND:
+        plan.goal = None
+
+
+def _complete(delivery: Delivery, shipment: Shipment, url: str | None) -> None:
+    shipment.url = url
+    delivery.url = url
+    delivery.branch = shipment.branch
+    delivery.shipped = shipment
+    delivery.journal = shipment.journal
+    if delivery.head != shipment.started.commit:
+        # CI and the forge's verdicts were about another commit.
+        delivery.seen = Seen(remarks=delivery.seen.remarks, repository=delivery.seen.repository)
+        delivery.deferred = None
+    delivery.head = shipment.started.commit
+
+
+def _by_its_address(plan: PlanState, meant: Delivery, shipment: Shipment, url: str) -> Delivery:
+    """Publishing may reach another pull request than the one last seen: that one had ended, or this was reopened."""
+    place = shipment.branch, shipment.started.pull_request and shipment.started.pull_request.forge_url
+    known = (one for one in plan.deliveries if one.url and one.journal and (one.branch, one.target.forge_url) == place)
+    pulls = [one for one in known if is_one_pull_request(one.url, url)]
+    if meant in pulls or not (pulls or meant.url):
+        return meant
+    actual = pulls[-1] if pulls else _new(plan, meant.kind, shipment.branch)
+    _move(meant, ev.ApplyErrored(error="it went to another pull request"))
+    meant.journal = meant.shipped.journal if meant.shipped else None
+    actual.state = DeliveryState.LANDING
+    shipment.delivery = actual.id
+    return actual
+
+
+def _show_as(plan: PlanState, delivery: Delivery, progress: Progress) -> None:
+    for one in plan.shipments:
+        if one.delivery == delivery.id and one.url:
+            one.state = progress
+
+
+def _end(plan: PlanState, fact: ev.PullRequestEnded) -> None:
+    pulls = [one for one in plan.deliveries if one.kind is ev.DeliveryKind.PULL_REQUEST]
+    own = {one.delivery for one in plan.shipments if one.url == fact.url}
+    found = [one for one in pulls if one.id in own or one.url == fact.url]
+    # A crash hid that it was opened, or another plan opened it.
+    found = found or [one for one in pulls if one.url is None and one.branch == fact.branch]
+    delivery = found[-1] if found else _new(plan, ev.DeliveryKind.PULL_REQUEST, fact.branch)
+    if not own:
+        _ship(plan, delivery).url = fact.url
+    delivery.url = fact.url
+    if delivery.state.value != fact.state.value:
+        _move(delivery, fact)
+    _show_as(plan, delivery, Progress(fact.state.value))
+
+
+def _inherit(plan: PlanState, event: Envelope, fact: ev.PullRequestInherited) -> None:
+    delivery = _new(plan, ev.DeliveryKind.PULL_REQUEST, fact.journal.branch)
+    _move(delivery, fact)
+    shipment = _ship(plan, delivery)
+    shipment.state = Progress.COMPLETE
+    # No base of this plan's, so that it never passes for the present result.
+    shipment.base = EMPTY
+    _begin(plan, delivery, shipment, fact.journal, event.version)
+    _complete(delivery, shipment, fact.url)
+    delivery.head = fact.head
+    delivery.grows = fact.grows
+    delivery.handled = set(fact.handled)
+
+
+def _fold_news(plan: PlanState, event: Envelope, fact: ev.PullRequestFact) -> None:
+    if not any(one.id == fact.delivery for one in plan.deliveries):
+        raise IllegalMoveError(f"{event.type} belongs to no delivery")
+    delivery = plan.delivery_numbered(fact.delivery)
+    _move(delivery, fact)
+    match fact:
+        case ev.PullRequestFound():
+            delivery.url = delivery.url or fact.url
+            _show_as(plan, delivery, Progress.COMPLETE)
+        case ev.PullRequestSeen():
+            delivery.seen = fact.seen
+        case ev.PullRequestPushed():
+            delivery.head = fact.head
+            delivery.grows = True
+            delivery.deferred = None
+        case ev.PullRequestReplaced():
+            delivery.successor = fact.by
+            _show_as(plan, delivery, Progress.REPLACED)
+        case ev.FeedbackHandled():
+            delivery.handled.update(fact.remarks)
+            if fact.head:
+                delivery.handled.add(fact.head)
+            delivery.repairs += 1
+            plan.repairs.append(fact)
+            delivery.unanswered.append((event.version, fact))
+        case ev.FeedbackAnswered():
+            delivery.unanswered.pop(0)
+        case ev.MergeStarted():
+            delivery.deferred = None
+        case ev.MergeDeferred():
+            delivery.deferred = fact

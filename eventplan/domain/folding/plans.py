@@ -25,6 +25,7 @@ def fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
             plan.resolutions = {resolution.key: resolution for resolution in fact.resolutions}
             plan.ref = fact.ref
             plan.amendments = dict(fact.amendments)
+        case ev.GoalSet():
             plan.goal = fact.goal
         case ev.CandidateOpened():
             _open_candidate(plan, event, fact)
@@ -73,7 +74,10 @@ def fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
             plan.error = None
             plan.cancelling = False
             plan.verdicts.pop(plan.tree, None)
-            plan.retried_at = event.version if isinstance(fact, ev.PlanRetried) else plan.retried_at
+            if isinstance(fact, ev.PlanRetried):
+                plan.retried_at = event.version
+            else:
+                plan.revised_at = event.version
         case ev.PullRequestChecking():
             plan.merging = fact
         case ev.PlanCollected():
@@ -89,6 +93,8 @@ def _open_candidate(plan: PlanState, event: Envelope, fact: ev.CandidateOpened) 
             sub.on_top = False
             sub.merged = 0
             sub.changes = None
+    if fact.why is not ev.Reopening.REBASE:
+        plan.revised_at = event.version
     if fact.base != plan.base:
         plan.rebased_at = event.version
     # A check that failed is tried again, as under `retry`. One that passed on the very same tree need not be.

@@ -34,6 +34,9 @@ def _queued(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanQueu
     sub.spec = fact.spec
     sub.parent = fact.parent
     sub.mends = fact.mends
+    sub.on_top = fact.spec.addendum
+    if fact.amendment:
+        plan.amendments[sub.name] = [fact.amendment]
     if fact.spec.secrets:
         plan.secret_names |= frozenset(fact.spec.secrets)
     if fact.parent is not None:
@@ -146,6 +149,8 @@ def _retried(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanRet
     if fact.reason is not ev.RetryReason.FAILURE:
         sub.failures = sub.crashes = 0
         sub.on_top = fact.reason is ev.RetryReason.CONFLICT or (fact.reason is ev.RetryReason.USER and sub.on_top)
+    sub.on_top = sub.on_top or sub.spec.addendum
+    sub.guilt = None
 
 
 @_folds(ev.SubplanMerged)
@@ -184,12 +189,14 @@ def _collisions_taken(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.C
 @_folds(ev.SubplanDropped)
 def _dropped(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanDropped) -> None:
     sub.error = sub.blocked_by = sub.conflicts = None
+    sub.guilt = fact.guilt
     if fact.because_of is None:
         plan.left_out.add(sub.name)
 
 
 @_folds(ev.SubplanCarried)
 def _carried(plan: PlanState, sub: Subplan, event: Envelope, _: ev.SubplanCarried) -> None:
+    sub.guilt = None
     sub.shelved = False
     sub.error = sub.blocked_by = sub.conflicts = None
     plan.left_out.discard(sub.name)

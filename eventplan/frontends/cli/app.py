@@ -24,6 +24,7 @@ _TASKS = {
     "See how it went": "list status logs events diff serve report shell",
     "Correct the result": "drop amend rebase",
     "Land it": "apply publish undo",
+    "Look after its pull request": "sync merge close",
     "Many repositories": "campaign",
     "Audit": "why verify replay export import",
     "Set up and tidy": "doctor gc mcp",

@@ -15,7 +15,7 @@ from eventplan.domain.wording import some
 from eventplan.frontends.cli.app import as_typed
 from eventplan.frontends.cli.terminal import columns, one_line, say
 from eventplan.store.subscribers import OnEvent
-from eventplan.views.campaigns import CampaignStatus
+from eventplan.views.campaigns import CampaignStatus, RepositoryStatus
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -31,14 +31,17 @@ _COLOURS = {
 _LISTED = 30
 
 
+def _remark(one: RepositoryStatus) -> str:
+    if one.note or one.whose_move is None:
+        return one_line(one.note or "")
+    return one_line(f"waits for {one.whose_move}: {'; '.join(one.waiting_for) or 'it is ready to merge'}")
+
+
 def show_campaign(status: CampaignStatus, whole: bool = False) -> None:
     say(f"{one_line(status.name)} ({status.id or 'a dry run'})", "bold")
     say(", ".join(f"{number:,} {state}" for state, number in status.counts.items()) + "\n")
     shown = sorted(status.repositories, key=lambda one: not one.note)[: None if whole or not status.id else _LISTED]
-    rows = [
-        [one_line(one.name, 200), one.state, one.plan_id or "", one.url or "", one_line(one.note or "")]
-        for one in shown
-    ]
+    rows = [[one_line(one.name, 200), one.state, one.plan_id or "", one.url or "", _remark(one)] for one in shown]
     for line, one in zip(columns(rows), shown, strict=True):
         say(f"  {line}", "red" if one.error else _COLOURS.get(one.state, "green"))
     if more := len(status.repositories) - len(shown):
@@ -68,7 +71,7 @@ def campaign_progress(campaigns: Campaign, command: str) -> Iterator[OnEvent]:
             yield table.show
         except KeyboardInterrupt:
             stack.close()
-            again = f"eventplan campaign {'resume' if command == 'run' else command} {table.campaign_id}"
+            again = f"eventplan campaign {'resume' if command in ('run', 'fork') else command} {table.campaign_id}"
             say(f"Interrupted. Next: {as_typed(again)}" if table.campaign_id else "Interrupted.", err=True)
             raise SystemExit(130) from None
 

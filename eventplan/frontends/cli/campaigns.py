@@ -22,6 +22,7 @@ from eventplan.frontends.cli.app import (
     project,
     read_params,
 )
+from eventplan.frontends.cli.tending import DryRun
 from eventplan.frontends.cli.terminal import one_line, pour, say, say_json
 
 if TYPE_CHECKING:
@@ -39,7 +40,6 @@ Id = Annotated[
     str | None, typer.Argument(metavar="ID", help="A campaign's id or a unique prefix. Default: the latest.")
 ]
 Repo = Annotated[list[str] | None, option("NAME", "Only this repository. Repeat it.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done; change nothing.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 
@@ -132,6 +132,27 @@ def retry(campaign_id: Id = None, repo: Repo = None, workers: Workers = None, as
 
 
 @group.command()
+def fork(
+    campaign_id: Id = None,
+    plan: Annotated[Path | None, option("FILE", "The corrected plan. Default: the campaign's own file.")] = None,
+    param: Params = None,
+    workers: Workers = None,
+    as_json: Json = False,
+) -> None:
+    """Run a corrected plan in the campaign's place. The next sync updates its pull requests."""
+    work("fork", as_json, campaign_id, plan=plan, params=read_params(param), workers=workers)
+
+
+@group.command()
+def drop(campaign_id: Id = None, repo: Repo = None, as_json: Json = False) -> None:
+    """Take repositories out of a campaign."""
+    from eventplan.frontends.cli.campaign_render import show_campaign
+
+    found = _campaigns().drop(campaign_id, repo=repo or ())
+    say_json(found) if as_json else show_campaign(found)
+
+
+@group.command()
 def cancel(campaign_id: Id = None, repo: Repo = None, as_json: Json = False) -> None:
     """Stop a campaign, or some of its repositories, from any terminal."""
     from eventplan.frontends.cli.campaign_render import show_campaign
@@ -145,22 +166,22 @@ def publish(
     campaign_id: Id = None,
     repo: Repo = None,
     draft: Annotated[bool, typer.Option("--draft", help="Open them as drafts.")] = False,
+    ready: Annotated[bool, typer.Option("--ready", help="Mark drafts as ready for review.")] = False,
     forge: Forge = None,
     forge_url: ForgeUrl = None,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
     """Open or update a pull request for each repository that is ready."""
-    work(
-        "publish", as_json, campaign_id, repo=repo or (), draft=draft, forge=forge, forge_url=forge_url, dry_run=dry_run
-    )
+    how = {"draft": draft, "ready": ready, "forge": forge, "forge_url": forge_url}
+    work("publish", as_json, campaign_id, repo=repo or (), dry_run=dry_run, **how)
 
 
 @group.command()
 def sync(
     campaign_id: Id = None, repo: Repo = None, dry_run: DryRun = False, workers: Workers = None, as_json: Json = False
 ) -> None:
-    """Read the pull requests' states, and bring those that are behind up to date."""
+    """Look at each pull request, and take every step that is due."""
     work("sync", as_json, campaign_id, repo=repo or (), dry_run=dry_run, workers=workers)
 
 
@@ -169,7 +190,7 @@ def _after_asking(
 ) -> None:
     if sys.stdin.isatty() and not (yes or dry_run):
         planned = getattr(_campaigns(), command)(campaign_id, repo=repo, dry_run=True)
-        if names := [one.name for one in planned.repositories if one.note == f"would {command}"]:
+        if names := [one.name for one in planned.repositories if (one.note or "").startswith(f"would {command}")]:
             say(f"{command.title()} {count(len(names), 'pull request')}, in {some(names)}? [y/N]", "bold", err=True)
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
                 say("Nothing was changed.", err=True)

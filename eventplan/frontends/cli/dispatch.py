@@ -9,7 +9,7 @@ from copy import copy
 from typer import Typer
 from typer.main import get_command_name
 
-from eventplan.frontends.cli import planning, driving, revising, landing, reading, auditing, serving, campaigns
+from eventplan.frontends.cli import planning, driving, revising, landing, tending, reading, auditing, serving, campaigns
 from eventplan.frontends.cli.app import app, as_typed
 from eventplan.frontends.cli.terminal import complain, say, say_json
 from eventplan.domain.errors import EventplanError, ValidationError, public_name

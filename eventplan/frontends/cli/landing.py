@@ -73,6 +73,7 @@ def publish(
     branch: Annotated[str | None, option("NAME", "Default: the plan's own, or one named after it.")] = None,
     remote: Annotated[str | None, option("NAME", "Default: where git would push.")] = None,
     draft: Annotated[bool, typer.Option("--draft", help="Open it as a draft.")] = False,
+    ready: Annotated[bool, typer.Option("--ready", help="Mark a draft as ready for review.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would be published; write nothing.")] = False,
     forge: Forge = None,
     forge_url: ForgeUrl = None,
@@ -84,7 +85,7 @@ def publish(
     show_warnings(before, err=as_json)
     with _showing_failed_checks(here, before):
         where = {"branch": branch, "remote": remote, "forge": forge, "forge_url": forge_url}
-        status = here.publish(before.id, draft=draft, dry_run=dry_run, **where)
+        status = here.publish(before.id, draft=draft, ready=ready, dry_run=dry_run, **where)
     say(_published(before, status), err=as_json)
     if as_json:
         say_json(status)
@@ -107,6 +108,8 @@ def _published(before: PlanStatus, status: PlanStatus) -> str:
         return f"Plan {status.id} changed nothing, so there is nothing to publish."
     if last.state == "closed":
         return f"{last.url} was closed, and is not opened again. Reopen it there, or name another --branch."
+    if last.state == "replaced":
+        return f"{last.url} belongs to a later plan now."
     if last.state == "merged":
         return f"{last.url} is merged."
     return f"{'Already published' if status.version == before.version else 'Published'}: {last.url}"

@@ -79,7 +79,7 @@ def validate(plan: PlanFile = None, param: Params = None, as_json: Json = False)
 
 
 @app.command()
-def schema(as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True) -> None:
+def schema() -> None:
     """Print the JSON Schema of a plan file."""
     say_json(Project.schema(), indent=2)
 

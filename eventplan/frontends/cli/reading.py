@@ -9,8 +9,15 @@ from eventplan.domain.chain import Event
 from eventplan.frontends.cli.app import At, Follow, Json, PlanId, Subplan, app, as_typed, option, project
 from eventplan.frontends.cli.render import show_conflicts, show_next, show_status
 from eventplan.frontends.cli.terminal import columns, one_line, pour, say, say_json
+from eventplan.store.store import PlanSummary
 from eventplan.views.status import to_json
 from eventplan.views.words import plain_stage
+
+
+def _standing(plan: PlanSummary) -> str:
+    if plan.whose_move is None or plan.live:
+        return plain_stage(plan.phase, plan.state, plan.live)
+    return one_line(f"waits for {plan.whose_move}: {'; '.join(plan.waiting_for) or 'it is ready to merge'}", 100)
 
 
 @app.command("list")
@@ -22,13 +29,13 @@ def list_plans(
     found = project().list(limit=limit and limit + 1)
     plans = found[: limit or None]
     if as_json:
-        say_json([plan._asdict() for plan in plans])
+        say_json(plans)
     elif plans:
         rows = [
             [
                 p.id,
                 p.created_at[:19] + "Z",
-                plain_stage(p.phase, p.state, p.live),
+                _standing(p),
                 one_line(p.name, 60),
                 one_line(p.checkout or "", 500),
             ]

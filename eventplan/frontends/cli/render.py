@@ -7,9 +7,10 @@ from eventplan.domain.wording import count
 from eventplan.frontends.cli.app import as_typed
 from eventplan.frontends.cli.terminal import LOOKS, columns, one_line, say, say_json
 from eventplan.project import Project, plans_of
-from eventplan.views.status import Check, PlanStatus, Rival, SubplanStatus
+from eventplan.views.status import Check, Delivery, PlanStatus, Rival, SubplanStatus
 from eventplan.views.words import plain_state
 
+_LISTED_COMMENTS = 10
 _LISTED_FILES = 40
 _LISTED_FAILURES = 5
 _TAIL_LINES = 15
@@ -175,6 +176,21 @@ def show_deliveries(status: PlanStatus) -> None:
             colour = "yellow"
         how = f", {one_line(how, 300)}" if one.commit or not one.url else ""
         say(f"  {where}: {one.state}{how}", colour)
+        show_waits(one)
+
+
+def show_waits(delivery: Delivery) -> None:
+    if delivery.whose_move is None:
+        return
+    say(f"    Waits for {one_line(delivery.whose_move)}:", "bold")
+    for text in delivery.waiting_for or ["it is ready to merge"]:
+        say(f"      {one_line(text, 300)}")
+    for said in delivery.comments[-_LISTED_COMMENTS:]:
+        place = f" on {said.path}{f':{said.line}' if said.line else ''}" if said.path else ""
+        marks = " (answered)" if said.answered else "" if said.trusted else " (may not push)"
+        say(f"    {one_line(f'{said.author}{marks}{place}', 200)}: {one_line(said.text, 300)}")
+    if (more := len(delivery.comments) - _LISTED_COMMENTS) > 0:
+        say(f"    and {more} earlier comments, which --json has")
 
 
 def show_status(status: PlanStatus) -> None:

@@ -139,10 +139,12 @@ class _Tools(CampaignTools):
         branch: str | None = None,
         remote: str | None = None,
         draft: bool = False,
+        ready: bool = False,
         dry_run: bool = False,
     ) -> Answer:
         """Push a result, and open or update its pull request, whose `url` is in `deliveries`."""
-        return _summary(self._project.publish(id, branch=branch, remote=remote, draft=draft, dry_run=dry_run).to_json())
+        status = self._project.publish(id, branch=branch, remote=remote, draft=draft, ready=ready, dry_run=dry_run)
+        return _summary(status.to_json())
 
     def status(
         self, id: str | None = None, summary: bool = False, offset: int | None = None, limit: int | None = None

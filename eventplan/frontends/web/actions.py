@@ -9,9 +9,9 @@ from starlette.responses import Response
 
 from eventplan.campaign.calls import Campaign, plans_of_campaigns
 from eventplan.domain.candidates import Amending
-from eventplan.domain.commands import Amend, Resolve
 from eventplan.domain.errors import ValidationError
 from eventplan.domain.events import CandidateOpened, Resolving
+from eventplan.domain.requests import Amend, Resolve
 from eventplan.frontends.background import in_background
 from eventplan.frontends.web.answers import campaign_of, json_answer, plan_of
 from eventplan.frontends.web.bodies import read_options

@@ -19,7 +19,7 @@ class Api:
 
     def plans(self, request: Request) -> Response:
         limit = number(request.query_params.get("limit"), "limit")
-        return json_answer([plan._asdict() for plan in self._project.list(limit=limit)])
+        return json_answer(self._project.list(limit=limit))
 
     def campaign(self, request: Request) -> Response:
         store, campaign_id = campaign_of(self._project, request)

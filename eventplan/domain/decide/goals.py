@@ -1,0 +1,81 @@
+"""Doing what the log says is wanted. A goal is logged before its first step, so any later process can finish it."""
+
+from eventplan.domain import events as ev
+from eventplan.domain.decide import amending, delivering, phases
+from eventplan.domain.decide.control import ON_REQUEST
+from eventplan.domain.decide.pulls import closing, merging, syncing
+from eventplan.domain.decide.run import CancelledError, Flow, HaltError, Run
+from eventplan.domain.errors import EventplanError, PlanError
+from eventplan.domain.requests import Deliver, Pursue
+from eventplan.domain.steps import Step, next_step
+
+
+def carry_on(run: Run, pursues: bool) -> Flow[None]:
+    """Take each step that is due. Without `pursues`, an earlier command's goal is given up."""
+    plan = run.plan
+    if plan.goal and not pursues:
+        run.emit(ev.GoalAbandoned(error="another command, or another checkout, took the plan on"))
+    yield from _finish_its_own_work(run)
+    if plan.goal and next_step(plan) is Step.PURSUE:
+        yield from _towards(run, plan.goal)
+
+
+def _finish_its_own_work(run: Run) -> Flow[None]:
+    if next_step(run.plan) is Step.FINISH_AMENDING:
+        yield from amending.finish_amending(run)
+    if next_step(run.plan) is Step.STRATEGIZE:
+        yield from phases.strategize(run)
+    if next_step(run.plan) is Step.EXECUTE:
+        yield from phases.execute(run)
+
+
+def pursue(run: Run, request: Pursue) -> Flow[None]:
+    run.dry_run = request.dry_run
+    earlier = run.plan.goal
+    # `sync` takes every step that is due, and so also those of a command that died.
+    if request.goal.aim is ev.Aim.SYNC and earlier and earlier.aim not in (ev.Aim.LAND, ev.Aim.SYNC):
+        if request.dry_run:
+            return run.notes.append(f"would finish an interrupted {earlier.aim}")
+        yield from _towards(run, earlier)
+    yield from _towards(run, request.goal)
+
+
+def _towards(run: Run, goal: ev.Goal) -> Flow[None]:
+    run.goal = goal
+    try:
+        yield from _steps_towards(run, goal)
+    except CancelledError:
+        _give_up(run, ON_REQUEST)
+        run.halt(PlanError(f"the {goal.aim} of plan {run.plan.id} was cancelled", "`eventplan status` shows it."))
+    except HaltError as halt:
+        if not isinstance(halt.outcome, KeyboardInterrupt):
+            _give_up(run, str(halt.outcome))
+        raise
+    except EventplanError as error:
+        _give_up(run, str(error))
+        run.halt(error)
+    finally:
+        run.goal = None
+    if run.plan.goal == goal:
+        run.emit(ev.GoalReached())
+    elif run.plan.goal and goal.aim in (ev.Aim.SYNC, ev.Aim.CLOSE) and run.plan.goal.aim is not ev.Aim.LAND:
+        run.emit(ev.GoalAbandoned(error=f"a later {goal.aim} found nothing to do"))
+
+
+def _give_up(run: Run, why: str) -> None:
+    if run.plan.goal == run.goal:
+        run.emit(ev.GoalAbandoned(error=why))
+
+
+def _steps_towards(run: Run, goal: ev.Goal) -> Flow[None]:
+    match goal.aim:
+        case ev.Aim.LAND:
+            return delivering.deliver(run, Deliver(goal.branch))
+        case ev.Aim.PUBLISH:
+            return syncing.publish(run, goal)
+        case ev.Aim.SYNC:
+            return syncing.sync(run)
+        case ev.Aim.MERGE:
+            return merging.merge(run)
+        case ev.Aim.CLOSE:
+            return closing.close(run, goal.comment)

@@ -1,0 +1,1 @@
+"""Looking after a pull request, from `publish` until it is merged or closed."""

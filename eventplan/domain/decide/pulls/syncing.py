@@ -1,0 +1,196 @@
+"""`sync`: look at the forge, and take every step that is due. `publish` shares its way with other people's commits."""
+
+from msgspec.structs import replace
+
+from eventplan.domain import events as ev
+from eventplan.domain.decide import amending, phases
+from eventplan.domain.decide.delivering import deliver
+from eventplan.domain.decide.pulls import addenda, closing, merging
+from eventplan.domain.decide.pulls.following import earlier_pull_requests, follow, give_way, note_ending
+from eventplan.domain.decide.revising import rebase
+from eventplan.domain.decide.run import Flow, Run
+from eventplan.domain.deliveries import Delivery
+from eventplan.domain.effects import StrangersError
+from eventplan.domain.forge_questions import Branches, Fetch, Sighting
+from eventplan.domain.moves import require
+from eventplan.domain.pulls import PullRequestState
+from eventplan.domain.requests import Publish, Pushing, Rebase
+from eventplan.domain.state import Stage
+from eventplan.domain.steps import Step, next_step, waits_of
+
+# People may push while their last push is checked.
+MAX_ROUNDS = 3
+_NOTHING_LEFT = "eventplan ran its plan again on the base as it is now, and nothing is left to change."
+
+
+def request_for(goal: ev.Goal) -> Publish:
+    where = {"remote": goal.remote, "forge": goal.forge, "forge_url": goal.forge_url}
+    return replace(Publish(goal.branch, draft=goal.draft, ready=goal.ready), **where)
+
+
+def publish(run: Run, goal: ev.Goal) -> Flow[None]:
+    request = request_for(goal)
+    if run.plan.goal == goal:
+        yield from _finish_its_work(run)
+    try:
+        return (yield from deliver(run, request))
+    except StrangersError:
+        delivery = run.plan.pull_request
+        assert delivery is not None
+    pull = yield from follow(run, delivery)
+    if pull and (yield from _catch_up(run, delivery, pull)):
+        yield from deliver(run, replace(request, pushing=Pushing.IF_NEEDED))
+    elif delivery.is_open or run.notes:
+        yield from deliver(run, request)  # to refuse it, with the reason
+
+
+def sync(run: Run) -> Flow[None]:
+    plan = run.plan
+    if (delivery := plan.pull_request) is None or plan.collected:
+        return
+    for other in earlier_pull_requests(run):
+        yield from follow(run, other)
+    for _ in range(MAX_ROUNDS):
+        try:
+            return (yield from _sync_once(run, delivery))
+        except StrangersError:
+            continue
+    run.notes.append("people keep pushing to it")
+
+
+def _sync_once(run: Run, delivery: Delivery) -> Flow[None]:
+    plan = run.plan
+    if (pull := (yield from follow(run, delivery, survey=True))) is None:
+        return
+    # Until the forge shows the head that is known here, what it says of CI is about another commit.
+    is_current = pull.head == delivery.head
+    if is_current:
+        _note_seen(run, delivery, pull)
+    if not (yield from _catch_up(run, delivery, pull)):
+        return
+    if plan.tree == plan.base:
+        return (yield from _close_as_needless(run))
+    head = delivery.head
+    if not (yield from _push_if_due(run, delivery, pull)):
+        return
+    if delivery.head == head == pull.head:
+        _note_seen(run, delivery, pull)
+        is_current = True
+    yield from _answer_feedback(run, delivery)
+    if is_current and delivery.head == head and _may_merge(run, delivery):
+        yield from merging.merge(run)
+
+
+def _note_seen(run: Run, delivery: Delivery, pull: Sighting) -> None:
+    if pull.seen and pull.seen != delivery.seen:
+        run.emit(ev.PullRequestSeen(delivery=delivery.id, seen=pull.seen))
+
+
+def _finish_its_work(run: Run) -> Flow[None]:
+    if next_step(run.plan) is Step.FINISH_AMENDING:
+        yield from amending.finish_amending(run)
+    if next_step(run.plan) is Step.EXECUTE:
+        run.log_goal()
+        yield from phases.execute(run)
+
+
+def _has_moved(run: Run, delivery: Delivery, tip: str | None) -> bool:
+    start = delivery.shipped.started.start if delivery.shipped else None
+    return tip is None or tip not in (run.plan.origin.commit, start)
+
+
+def _is_strange(delivery: Delivery, head: str | None) -> bool:
+    """A crash may have come between our own push and its record."""
+    pushing = delivery.journal.commit if delivery.journal else None
+    unrecorded = delivery.shipped is None or delivery.shipped.journal is not delivery.journal
+    return head not in (None, delivery.head) and not (unrecorded and head == pushing)
+
+
+def _catch_up(run: Run, delivery: Delivery, pull: Sighting) -> Flow[bool]:
+    """Bring the plan onto the base's tip, with what people have pushed. False if it cannot go on from there."""
+    plan = run.plan
+    branches = None
+    if _has_moved(run, delivery, pull.tip) or _is_strange(delivery, pull.head):
+        branches = yield from run.ask(Fetch(delivery, pull.base))
+        if branches.has_landed:
+            yield from note_ending(run, delivery, pull, PullRequestState.MERGED)
+        if branches.has_landed or give_way(run, delivery, branches):
+            return False
+    # Whoever cancelled it does not want it run again.
+    if plan.stage is Stage.CANCELLED:
+        return False
+    if run.dry_run:
+        return _foresee(run, delivery, pull, branches)
+    yield from _finish_its_work(run)
+    if branches and _has_moved(run, delivery, branches.tip) and not run.cancelled:
+        yield from rebase(run, Rebase(branches.onto, rerun=True, spares_agents=True))
+        yield from _finish_its_work(run)
+    if branches and _is_strange(delivery, branches.head) and not run.cancelled:
+        require(plan, ev.CandidateOpened, "take what was pushed into")
+        yield from addenda.take_in(run, delivery, branches)
+        yield from _finish_its_work(run)
+    return plan.has_passed
+
+
+def _foresee(run: Run, delivery: Delivery, pull: Sighting, branches: Branches | None) -> bool:
+    steps = []
+    if next_step(run.plan) in (Step.FINISH_AMENDING, Step.EXECUTE):
+        steps.append("finish the plan's run")
+    if branches and _has_moved(run, delivery, branches.tip):
+        steps.append(f"run again on {pull.base}")
+    if branches and _is_strange(delivery, branches.head):
+        steps.append("take in what was pushed")
+    if steps:
+        merges = ", then merge if the rule allows" if run.plan.settings.pull_request.auto_merge else ""
+        run.notes.append(f"would {', '.join(steps)}, check, and push if the result differs{merges}")
+    return run.plan.has_passed and not steps
+
+
+def _close_as_needless(run: Run) -> Flow[None]:
+    if not run.dry_run:
+        run.notes.append("nothing is left to change, so its pull request is closed")
+    yield from closing.close(run, _NOTHING_LEFT)
+
+
+def _push_if_due(run: Run, delivery: Delivery, pull: Sighting) -> Flow[bool]:
+    """False if the pull request still lacks the result."""
+    is_whole = delivery.shipped is not None and delivery.shipped.journal is delivery.journal
+    holds = is_whole and run.plan.is_held_by(delivery) and pull.base == delivery.target.base
+    if holds and not delivery.is_behind:
+        return True
+    if run.dry_run:
+        run.notes.append("would push, to bring it up to date" if holds else "would push, if the result differs")
+        return False
+    # A first push that was cut short is made again whole.
+    pushing = Pushing.ALWAYS if delivery.is_behind or delivery.shipped is None else Pushing.IF_NEEDED
+    yield from deliver(run, Publish(pushing=pushing))
+    return delivery.is_open and run.plan.is_held_by(delivery)
+
+
+def _answer_feedback(run: Run, delivery: Delivery) -> Flow[None]:
+    remarks, is_red = addenda.due_feedback(run.plan, delivery)
+    if run.dry_run:
+        if remarks or is_red:
+            run.notes.append(f"would run the repair for {addenda.describe_feedback(remarks, is_red)}")
+        elif delivery.unanswered:
+            run.notes.append("would reply to the comments")
+        return
+    yield from addenda.answer(run, delivery)
+    if not (remarks or is_red):
+        return
+    yield from addenda.repair(run, delivery, remarks, is_red)
+    yield from _finish_its_work(run)
+    if run.plan.has_passed and not run.plan.is_held_by(delivery):
+        yield from deliver(run, Publish(pushing=Pushing.IF_NEEDED))
+    if run.plan.is_held_by(delivery) and delivery.is_open:
+        yield from addenda.answer(run, delivery)
+
+
+def _may_merge(run: Run, delivery: Delivery) -> bool:
+    """Only a refusal by the forge is tried again with nothing having changed."""
+    plan = run.plan
+    if not (plan.settings.pull_request.auto_merge and delivery.is_open) or delivery.is_queued:
+        return False
+    refusal = delivery.deferred.wait if delivery.deferred else None
+    is_repair_due = any(addenda.due_feedback(plan, delivery))
+    return not is_repair_due and all(wait == refusal for wait in waits_of(plan, delivery))

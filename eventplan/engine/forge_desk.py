@@ -1,0 +1,38 @@
+"""Performing the questions about pull requests."""
+
+from collections.abc import Callable
+from typing import Any
+
+from eventplan.delivery.tender import Tender
+from eventplan.domain import forge_questions as asked
+from eventplan.domain.deliveries import Delivery
+
+
+class ForgeDesk:
+    def __init__(self, make_tender: Callable[[Delivery], Tender]) -> None:
+        self._make_tender = make_tender
+        self._tenders: dict[int, Tender] = {}
+
+    def close(self) -> None:
+        for tender in self._tenders.values():
+            tender.close()
+
+    def perform(self, question: asked.ForgeQuestion[Any]) -> object:
+        delivery = question.delivery
+        if delivery.id not in self._tenders:
+            self._tenders[delivery.id] = self._make_tender(delivery)
+        return _PERFORMERS[type(question)](self._tenders[delivery.id], question)
+
+
+_PERFORMERS: dict[type, Callable[[Tender, Any], object]] = {
+    asked.Look: lambda tender, question: tender.look(question.survey),
+    asked.Fetch: lambda tender, question: tender.fetch(question.base),
+    asked.ReadPush: lambda tender, question: tender.read_push(question.head, question.tip),
+    asked.TryMerge: lambda tender, question: tender.try_merge(question.head, question.tip),
+    asked.ReadMerge: lambda tender, question: tender.read_merge(question.commit, question.base),
+    asked.FindHindrance: lambda tender, _: tender.hindrance(),
+    asked.MergePull: lambda tender, _: tender.merge(),
+    asked.ClosePull: lambda tender, _: tender.close_it(),
+    asked.ReadFailures: lambda tender, _: tender.failures(),
+    asked.Say: lambda tender, question: tender.say(question.key, question.text, question.reviewers),
+}

@@ -1,0 +1,120 @@
+"""Commands that look after a pull request."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from eventplan.domain.errors import ValidationError
+from eventplan.frontends.cli.app import Json, PlanId, Workers, app, as_typed, option, project
+from eventplan.frontends.cli.render import show_conflicts, show_failures, show_next, show_waits
+from eventplan.frontends.cli.terminal import complain, one_line, say, say_json
+from eventplan.frontends.project import Project
+from eventplan.project import plans_of
+from eventplan.views.status import Delivery, PlanStatus
+from eventplan.views.words import plain_state
+
+if TYPE_CHECKING:
+    from eventplan.campaign.rounds import Round
+
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done; change nothing.")]
+WAITING = 4
+WATCH_SECONDS = 60
+
+
+def _pull_request(status: PlanStatus) -> Delivery:
+    """Its last update may have failed, and then has no address."""
+    last = [one for one in status.deliveries if one.kind == "pull_request"][-1]
+    return next((one for one in reversed(status.deliveries) if one.id == last.id and one.url), last)
+
+
+def _show(here: Project, status: PlanStatus) -> None:
+    pull = _pull_request(status)
+    state = {"complete": "open", "errored": "never opened"}.get(pull.state, pull.state)
+    say(f"{one_line(status.name)} ({status.id})", "bold")
+    say(f"  {pull.url or pull.branch}: {state}")
+    if status.note:
+        say(f"    {one_line(status.note[0].upper() + status.note[1:], 600)}")
+    for one in status.deliveries:
+        show_waits(one)
+    if pull.state == "complete" and not status.ok:
+        say(f"  Its plan is {plain_state(status)}" + (f": {status.error}" if status.error else ""), "red")
+        show_conflicts("Conflicts", status.conflicts)
+        show_failures(here, status)
+
+
+def _conclude(here: Project, status: PlanStatus, as_json: bool, code: int) -> None:
+    if as_json:
+        say_json(status)
+    else:
+        _show(here, status)
+        show_next(status)
+    raise typer.Exit(code)
+
+
+def _show_round(here: Project, as_json: bool, done: "Round") -> None:
+    from eventplan.frontends.cli.campaign_render import show_campaign
+
+    if as_json:
+        return say_json(done)
+    for status in done.plans:
+        _show(here, status)
+    for campaign in done.campaigns:
+        show_campaign(campaign)
+    for one in done.skipped:
+        say(f"Passed over {one['id']}: {one['reason']}.")
+    for one in done.errors:
+        complain(f"{one['id']}: {one['message']}", one["hint"] and as_typed(one["hint"]))
+    if not (done.open or done.errors):
+        say("Nothing is open.")
+
+
+@app.command()
+def sync(
+    plan_id: PlanId = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every plan and campaign with something open.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Repeat until nothing is open.")] = False,
+    every: Annotated[float | None, option("SECONDS", f"The pause for --watch. Default: {WATCH_SECONDS}.")] = None,
+    dry_run: DryRun = False,
+    workers: Workers = None,
+    as_json: Json = False,
+) -> None:
+    """Look at a pull request, and take every step that is due."""
+    here = project()
+    if everything and plan_id is not None:
+        raise ValidationError("--all and an id do not go together", "choose one.")
+    if every is not None and not watch:
+        raise ValidationError("--every is for --watch", "add --watch.")
+    campaign_id = None if everything else plans_of(here).campaign_named(plan_id)
+    if not (everything or watch or campaign_id):
+        status = here.sync(plan_id, dry_run=dry_run, workers=workers)
+        is_stuck = _pull_request(status).state == "complete" and status.phase == "execute" and not status.ok
+        return _conclude(here, status, as_json, (3 if status.conflicts else 1) if is_stuck and not dry_run else 0)
+    one = None if everything else campaign_id or here.status(plan_id).id
+    show = partial(_show_round, here, as_json)
+    seconds = (WATCH_SECONDS if every is None else every) if watch else None
+    done = here.sync_all(one, watch=seconds, dry_run=dry_run, on_round=show, workers=workers)
+    if not watch:
+        show(done)
+    raise typer.Exit(0 if done.ok else 1)
+
+
+@app.command()
+def merge(plan_id: PlanId = None, dry_run: DryRun = False, as_json: Json = False) -> None:
+    """Merge a pull request, or exit with 4 and say what it waits for."""
+    here = project()
+    status = here.merge(plan_id, dry_run=dry_run)
+    state = _pull_request(status).state
+    note = status.note or ""
+    if state == "merged" or note.startswith(("would merge", "its pull request is merged")):
+        code = 0
+    else:
+        code = WAITING if note.startswith("not merged") else 1
+    _conclude(here, status, as_json, code)
+
+
+@app.command()
+def close(plan_id: PlanId = None, dry_run: DryRun = False, as_json: Json = False) -> None:
+    """Close a pull request. Its branch stays."""
+    here = project()
+    _conclude(here, here.close_pull_request(plan_id, dry_run=dry_run), as_json, 0)
