@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests import preloading
-from tests.forges.fixtures import _gitea, forge, gitea  # noqa: F401
+from tests.forges.fixtures import _gitea, forge, gitea, github_contract  # noqa: F401
 from tests.support import Repo
 
 # Seeded and quick. tools/soak.py asks for the long form.

@@ -420,7 +420,8 @@ class Project:
         workers: object = None,
     ) -> PlanStatus:
         """Look at the plan's pull request, and take every step that is due."""
-        return self._pursue(*self._published(plan_id), Goal(aim=Aim.SYNC), dry_run, on_event, workers)
+        store, plan = self._plans.with_files(plan_id, writing=True)
+        return self._pursue(store, plan.id, Goal(aim=Aim.SYNC), dry_run, on_event, workers)
 
     def sync_all(
         self,
@@ -455,8 +456,8 @@ class Project:
             if campaign_id := self._plans.campaign_named(plan_id):
                 done.attempt(campaign_id, lambda: done.add_campaign(sync_campaign(campaign_id)))
             else:
-                store, found = self._published(plan_id)
-                done.attempt(found, lambda: done.add_plan(sync_plan(store, found)))
+                store, plan = self._plans.with_files(plan_id, writing=True)
+                done.attempt(plan.id, lambda: done.add_plan(sync_plan(store, plan.id)))
             return done
 
         return once() if watch is None else rounds.repeat(once, watch, on_round)

@@ -6,7 +6,7 @@
 import os
 from collections import Counter
 
-from tests.forges.fakes import FakeGitHub
+from tests.forges.github import FakeGitHub
 from tests.support import LINES, edit, make_plan
 
 FILES = {"a.txt": LINES, "old/gone.txt": "gone\n", "swap": "a file\n"}

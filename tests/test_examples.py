@@ -76,28 +76,36 @@ def test_the_tutorial(tmp_path, monkeypatch, gitea):
 
 
 @pytest.mark.download
-def test_the_nightly_job_keeps_one_pull_request_up_to_date(repo, gitea, tmp_path, monkeypatch):
+def test_the_nightly_job_lands_the_good_bumps_and_merges_them(repo, gitea, tmp_path, monkeypatch):
+    need(shutil.which("npm"), "npm")
     monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
-    repo.commit({"words.txt": "a\nb\n", "nightly.toml": (ROOT / "examples/nightly/nightly.toml").read_text()})
+    test = "node -e \"require('chalk').red(require('ms')(1))\""
+    repo.write(
+        {"package.json": json.dumps({"name": "shop", "scripts": {"test": test}}), ".gitignore": "node_modules\n"}
+    )
+    repo.sh("npm install -s --package-lock-only --save-exact chalk@4.1.2 ms@2.0.0 isarray@1.0.0")
+    repo.commit({name: (ROOT / "examples/nightly" / name).read_text() for name in ("nightly.toml", "outdated.mjs")})
     gitea.host(repo)
     job = re.findall(r"- run: (eventplan .*)", (ROOT / "examples/nightly/workflow.yml").read_text())
 
-    def night(changes):
-        repo.commit(changes) if changes else None
-        repo.git("push", "-q", gitea.side_door("shop"), "main")
+    def night():
         folder = tmp_path / f"clone-{os.urandom(3).hex()}"
         repo.git("clone", "-q", "--depth=1", gitea.side_door("shop"), folder)
         clone = Repo(folder)
         clone.git("remote", "set-url", "origin", repo.git("remote", "get-url", "origin"))
         for line in job:
             clone.type(line)
-        tip = gitea.tip("nightly")
-        return len(gitea.pulls()), tip and clone.git("show", f"{tip}:words.txt"), tip
+        repo.git("pull", "-q", gitea.side_door("shop"), "main")
+        return json.loads(repo.read("package.json"))["dependencies"]
 
-    assert len(job) == 2 and night({}) == (0, None, None)
-    first = night({"words.txt": "b\na\n"})
-    assert first[:2] == (1, "a\nb") and night({}) == first
-    assert night({"words.txt": "c\nb\na\n"})[:2] == (1, "a\nb\nc")
+    versions = night()
+    assert versions["chalk"] == "4.1.2"
+    assert versions["ms"] != "2.0.0"
+    assert versions["isarray"] != "1.0.0"
+    (pull,) = gitea.pulls()
+    assert pull.state == "merged"
+    assert "`bump/chalk`: dropped, `` it breaks the check `npm test` ``" in pull.body
+    assert (night(), len(gitea.pulls())) == (versions, 1)
 
 
 @pytest.mark.download

@@ -239,7 +239,7 @@ def test_no_part_of_a_conflicts_markers_is_taken(repo, left):
     repo.run({"a": edit(1, "one"), "b": edit(1, "uno")})
     kept = f"sed -i -e '1d;5d' -e '3c {left}'"
     assert "still has conflict markers" in repo.cli("resolve", "--edit", env={"EDITOR": kept}, code=3).stderr
-    repo.cli("resolve", "--edit", env={"EDITOR": "sed -i '1d;3d;5d'"})
+    repo.cli("resolve", "--edit", env={"EDITOR": "sed -i 2d"})  # it opens as it was left
 
 
 def test_what_had_finished_before_a_crash_and_a_cancel_does_not_run_again(repo, out):

@@ -76,9 +76,10 @@ def test_someone_elses_work_on_the_branch_stays(shop, forge, how):
     shop.run(TWO)
     shop.project.publish()
     theirs = someone_pushes(shop, forge, *how)
+    shop.project.publish()
+    assert forge.tip("b") == theirs
+    shop.run(TWO)
     assert "did not make" in shop.cli("publish", code=3).stderr
-    shop.project.drop(subplan="a")
-    shop.cli("publish", code=3)
     assert forge.tip("b") == theirs
 
 
@@ -130,7 +131,7 @@ def test_one_that_was_closed_is_not_opened_again(shop, forge):
     for _ in range(2):
         assert "was closed" in shop.cli("publish").stdout
         assert [(one.state, bool(one.url)) for one in shop.project.status().deliveries] == [("closed", True)]
-        shop.run({"other": "touch other"})
+        shop.run(TWO)
     assert ([pull.state for pull in forge.pulls()], forge.tip("b")) == (["closed"], pushed)
 
 

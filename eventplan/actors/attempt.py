@@ -11,6 +11,7 @@ from eventplan.actors.checking import Checker
 from eventplan.actors.job import Job
 from eventplan.actors.keeping import ignored_in, set_aside, take_kept
 from eventplan.actors.lending import Purpose
+from eventplan.actors.prompt import FEEDBACK_FILE
 from eventplan.actors.rooms import Room, Rooms, bringing
 from eventplan.actors.running import Commands, how_it_ended, shell
 from eventplan.actors.sight import View
@@ -195,9 +196,12 @@ class AttemptRun:
                 (request := held.scratch / "call.json").write_text(json.dumps([target, self._job.spec.args, root]))
                 argv = [sys.executable, "-B", "-P", "-u", str(_HERE / "call_main.py"), str(request)]
             case PromptAgent():
-                roots = [root, str(spawn), *held.locations.values(), *filter(None, [room.env.get("EVENTPLAN_ASSETS")])]
+                given = room.env.get("EVENTPLAN_ASSETS"), room.env.get("EVENTPLAN_FEEDBACK")
+                roots = [root, str(spawn), *held.locations.values(), *filter(None, given)]
                 request = held.scratch / "agent.json"
-                request.write_text(json.dumps(work._asdict() | {"prompt": self._job.prompt, "roots": roots}))
+                # An agent with no shell cannot read a variable.
+                prompt = (self._job.prompt or "").replace(FEEDBACK_FILE, room.env.get("EVENTPLAN_FEEDBACK", ""), 1)
+                request.write_text(json.dumps(work._asdict() | {"prompt": prompt, "roots": roots}))
                 argv = [sys.executable, "-B", "-P", str(_HERE / "agent_main.py"), str(request)]
             case _:
                 return None

@@ -155,7 +155,7 @@ class Child:
     def _pursue(self, goal: ev.Goal) -> None:
         if goal.aim is ev.Aim.PUBLISH:
             self._clone.ensure(self.plan.origin.commit)
-        elif self.plan.pull_request is None:
+        elif self.plan.pull_request is None or self.plan.collected:
             return
         else:
             with suppress(PlanError):  # the repository may be gone, which the forge will say

@@ -295,6 +295,12 @@ class Plan(SubplanConfig):
     def _as_tables(cls, invariants: list[Invariant | str]) -> list[Invariant | str]:
         return [Invariant(text=item) if isinstance(item, str) else item for item in invariants]
 
+    @model_validator(mode="after")
+    def _has_its_repair(self) -> Self:
+        if self.pull_request.repair_on and self.repair is None:
+            raise ValueError("pull_request.repair_on needs a [repair]")
+        return self
+
     @classmethod
     def load(cls, path: str | os.PathLike[str] = "eventplan.toml") -> "Plan":
         """Read a TOML or JSON plan file. Raises ValidationError, naming the file and the line or key."""

@@ -1,4 +1,4 @@
-# For .github/workflows/. It keeps one pull request up to date, and opens none when nothing changed.
+# For .github/workflows/, with nightly.toml and outdated.mjs in the repository's root.
 # Nothing is kept from one night to the next: the branch's commits say by themselves that they are eventplan's.
 name: Nightly
 on:
@@ -7,11 +7,12 @@ on:
   workflow_dispatch:
 concurrency: nightly
 permissions:
-  contents: write
-  pull-requests: write
+  contents: read
 jobs:
   update:
     runs-on: ubuntu-latest
+    # What still waits for a reviewer then is taken up the next night.
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
         with:
@@ -21,7 +22,10 @@ jobs:
         env:
           EVENTPLAN_GIT_URL: ${{ vars.EVENTPLAN_GIT_URL }}
       - run: eventplan run nightly.toml
-      # Only this step has the token, so no subplan does. In the repository's settings, let Actions open pull requests.
+      # A token of a user or an app: a pull request that the workflow's own token opens starts no CI.
       - run: eventplan publish
         env:
-          GITHUB_TOKEN: ${{ github.token }}
+          GITHUB_TOKEN: ${{ secrets.BOT_TOKEN }}
+      - run: eventplan sync --all --watch
+        env:
+          GITHUB_TOKEN: ${{ secrets.BOT_TOKEN }}

@@ -21,6 +21,11 @@ class Pull:
     reviewers: list = field(default_factory=list)
     reviews: list = field(default_factory=list)
     merged_as: str | None = None
+    # Each with an author, a text, and perhaps a path and a line.
+    comments: list = field(default_factory=list)
+    fork: bool = False
+    queued: bool = False
+    asked: int = 0
 
 
 def answer(status, value=None, headers=()):
@@ -80,6 +85,13 @@ class Front:
     def tip(self, branch, name="shop"):
         listed = subprocess.check_output(["git", "ls-remote", self.side_door(name), f"refs/heads/{branch}"], text=True)
         return listed.partition("\t")[0] or None
+
+    def asked(self):
+        """How many requests of its API have come since this was last called, and how many of git."""
+        paths = [path for _, path in self.requests]
+        self.requests.clear()
+        of_the_api = sum(path.startswith("/api/") for path in paths)
+        return of_the_api, len(paths) - of_the_api
 
     def writes(self):
         return [(method, path) for method, path in self.requests if method != "GET" and "upload-pack" not in path]

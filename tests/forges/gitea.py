@@ -136,8 +136,36 @@ class Gitea(Front):
         super().host(repo, name, branch)
         wait_for(lambda: not self.api("GET", f"/repos/{self.owner}/{name}")["empty"])
 
-    def set_check(self, commit, state, name="shop"):
-        self.api("POST", f"/repos/{self.owner}/{name}/statuses/{commit}", context="ci", state=state)
+    def set_check(self, commit, state, name="shop", says=""):
+        self.api("POST", f"/repos/{self.owner}/{name}/statuses/{commit}", context="ci", state=state, description=says)
+
+    def comment(self, number, text, who="reviewer", path=None, line=None, name="shop"):
+        at = f"/repos/{self.owner}/{name}"
+        if who == "reviewer":
+            self.api("PUT", f"{at}/collaborators/reviewer", permission="write")
+        token = self._gitea.reviewer_token if who == "reviewer" else self.reader_token
+        if path is None:
+            return self.api("POST", f"{at}/issues/{number}/comments", as_token=token, body=text)
+        comments = [{"path": path, "new_position": line, "body": text}]
+        return self.api("POST", f"{at}/pulls/{number}/reviews", as_token=token, event="COMMENT", comments=comments)
+
+    def said_by_us(self, number, name="shop"):
+        found = self.api("GET", f"/repos/{self.owner}/{name}/issues/{number}/comments")
+        return [one["body"] for one in found if one["user"]["login"] == "writer"]
+
+    def delete(self, name):
+        self.api("DELETE", f"/repos/{self.owner}/{name}")
+
+    def require_up_to_date(self, name="shop"):
+        rule = {"rule_name": "main", "block_on_outdated_branch": True, "enable_push": True}
+        self.api("POST", f"/repos/{self.owner}/{name}/branch_protections", **rule)
+
+    def update_branch(self, number, name="shop"):
+        def updated():
+            with suppress(AssertionError):  # it has not yet seen that the base has moved
+                return self.api("POST", f"/repos/{self.owner}/{name}/pulls/{number}/update") is None
+
+        wait_for(updated)
 
     def review(self, number, verdict, name="shop"):
         self.api("PUT", f"/repos/{self.owner}/{name}/collaborators/reviewer", permission="write")

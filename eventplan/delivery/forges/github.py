@@ -164,8 +164,9 @@ class GitHub(Forge):
     def line_comments(self, repository: str, pull: PullRequest, reviews: list[ReviewJson]) -> list[Comment]:
         if self.whole(repository, pull.number).review_comments == 0:
             return []
+        path = f"{at(repository)}/pulls/{pull.number}/comments"
         with self.client.unless_changed(self.stamp_of(repository, pull)):
-            found = self.listed(list[CommentJson], f"{at(repository)}/pulls/{pull.number}/comments")
+            found = self.client.optional(lambda: self.listed(list[CommentJson], path)) or []
         return [
             Comment(f"line-{one.id}", name_of(one.user), one.body or "", one.path, one.line or one.original_line)
             for one in found

@@ -229,7 +229,8 @@ class GitLab(Forge):
         if self._whole(repository, pull).user_notes_count == 0:
             return []
         path = f"{_at(repository)}/merge_requests/{pull.number}/discussions"
-        notes = (note for one in self.client.pages(list[_Discussion], path, per_page=PAGE_ITEMS) for note in one.notes)
+        found = self.client.optional(lambda: list(self.client.pages(list[_Discussion], path, per_page=PAGE_ITEMS)))
+        notes = (note for discussion in found or () for note in discussion.notes)
         return [note.read() for note in notes if not (note.system or note.resolved)]
 
     def may_push(self, repository: str, comment: Comment) -> bool:

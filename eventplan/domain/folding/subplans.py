@@ -37,6 +37,7 @@ def _queued(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanQueu
     sub.on_top = fact.spec.addendum
     if fact.amendment:
         plan.amendments[sub.name] = [fact.amendment]
+        sub.amends = (ev.SubplanAmended(amendment=fact.amendment, base=fact.amendment.before, output=None, reports=[]),)
     if fact.spec.secrets:
         plan.secret_names |= frozenset(fact.spec.secrets)
     if fact.parent is not None:

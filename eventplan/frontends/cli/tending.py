@@ -22,22 +22,34 @@ WAITING = 4
 WATCH_SECONDS = 60
 
 
-def _pull_request(status: PlanStatus) -> Delivery:
+def _pull_request(status: PlanStatus) -> Delivery | None:
     """Its last update may have failed, and then has no address."""
-    last = [one for one in status.deliveries if one.kind == "pull_request"][-1]
-    return next((one for one in reversed(status.deliveries) if one.id == last.id and one.url), last)
+    pulls = [one for one in reversed(status.deliveries) if one.kind == "pull_request"]
+    own = [one for one in pulls if one.id == pulls[0].id]
+    return next((one for one in own if one.url), next(iter(own), None))
+
+
+def _state(status: PlanStatus) -> str:
+    pull = _pull_request(status)
+    if pull is None or pull.url is None:
+        return "never opened"
+    return "open" if pull.state == "complete" else pull.state
+
+
+def _is_stuck(status: PlanStatus) -> bool:
+    return _state(status) == "open" and status.phase == "execute" and not status.ok
 
 
 def _show(here: Project, status: PlanStatus) -> None:
     pull = _pull_request(status)
-    state = {"complete": "open", "errored": "never opened"}.get(pull.state, pull.state)
     say(f"{one_line(status.name)} ({status.id})", "bold")
-    say(f"  {pull.url or pull.branch}: {state}")
+    if pull:
+        say(f"  {pull.url or pull.branch}: {_state(status)}")
     if status.note:
         say(f"    {one_line(status.note[0].upper() + status.note[1:], 600)}")
     for one in status.deliveries:
         show_waits(one)
-    if pull.state == "complete" and not status.ok:
+    if _is_stuck(status):
         say(f"  Its plan is {plain_state(status)}" + (f": {status.error}" if status.error else ""), "red")
         show_conflicts("Conflicts", status.conflicts)
         show_failures(here, status)
@@ -88,8 +100,8 @@ def sync(
     campaign_id = None if everything else plans_of(here).campaign_named(plan_id)
     if not (everything or watch or campaign_id):
         status = here.sync(plan_id, dry_run=dry_run, workers=workers)
-        is_stuck = _pull_request(status).state == "complete" and status.phase == "execute" and not status.ok
-        return _conclude(here, status, as_json, (3 if status.conflicts else 1) if is_stuck and not dry_run else 0)
+        failure = 3 if status.conflicts else 1
+        return _conclude(here, status, as_json, failure if _is_stuck(status) and not dry_run else 0)
     one = None if everything else campaign_id or here.status(plan_id).id
     show = partial(_show_round, here, as_json)
     seconds = (WATCH_SECONDS if every is None else every) if watch else None
@@ -104,7 +116,7 @@ def merge(plan_id: PlanId = None, dry_run: DryRun = False, as_json: Json = False
     """Merge a pull request, or exit with 4 and say what it waits for."""
     here = project()
     status = here.merge(plan_id, dry_run=dry_run)
-    state = _pull_request(status).state
+    state = _state(status)
     note = status.note or ""
     if state == "merged" or note.startswith(("would merge", "its pull request is merged")):
         code = 0

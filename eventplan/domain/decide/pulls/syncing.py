@@ -46,8 +46,8 @@ def publish(run: Run, goal: ev.Goal) -> Flow[None]:
 
 def sync(run: Run) -> Flow[None]:
     plan = run.plan
-    if (delivery := plan.pull_request) is None or plan.collected:
-        return
+    if (delivery := plan.pull_request) is None:
+        return run.notes.append("it has no pull request of its own")
     for other in earlier_pull_requests(run):
         yield from follow(run, other)
     for _ in range(MAX_ROUNDS):
