@@ -21,7 +21,7 @@ from eventplan.plan.schema import MAX_DEPENDENCIES, MAX_DEPTH, Invariant, Plan, 
 
 _PASSED_TO_SPAWNED = ("env", "secrets", "writes", "protect", "network")
 _EACH_RIVALS_OWN = ("run", "call", "args", "agent", "command", "allow", "prompt", "fixer", "ok_exit_codes")
-_WHOLE_RUN = ("resources", "setup", "include", "assets", "prepare", "regenerate", "repair", "writable", "on_failure")
+_WHOLE_RUN = ("resources", "setup", "include", "assets", "prepare", "regenerate", "repair", "writable")
 
 
 def invariants_of(plan: Plan) -> list[Invariant]:
