@@ -4,6 +4,7 @@
 """
 
 import os
+import re
 from collections import Counter
 
 from tests.forges.github import FakeGitHub
@@ -22,8 +23,8 @@ def reshaped(first_line, more=""):
 
 class Story:
     expected = BEFORE
-    # Whether starting a program is a step too.
-    at_programs = False
+    # The audit events that are steps too, beside commits and writes.
+    also_at = ()
 
     def prepare(self, repo):
         pass
@@ -108,7 +109,7 @@ class Undo(Story):
 
 
 class Branch(Story):
-    at_programs = True
+    also_at = "subprocess.Popen", "http.client.send"
 
     def prepare(self, repo):
         repo.run(TWO, checks=["true"])
@@ -121,13 +122,24 @@ class Branch(Story):
         assert repo.git("ls-tree", "-r", "--name-only", "b").split() == ["a.txt", "swap/new"]
 
 
+def open_a_forge(repo):
+    forge = FakeGitHub(repo / "../forge")
+    os.environ.update(forge.env)
+    forge.host(repo)
+    return forge
+
+
+def close_the_forge(forge):
+    forge.stop()
+    for name in forge.env:
+        del os.environ[name]
+
+
 class Publish(Story):
-    at_programs = True
+    also_at = "subprocess.Popen", "http.client.send"
 
     def prepare(self, repo):
-        self.forge = FakeGitHub(repo / "../forge")
-        os.environ.update(self.forge.env)
-        self.forge.host(repo)
+        self.forge = open_a_forge(repo)
         repo.run(TWO, checks=["true"], pull_request={"labels": ["chore"], "branch": "b"})
 
     def finish(self, project, parallel):
@@ -137,9 +149,7 @@ class Publish(Story):
         (pull,) = self.forge.pulls()
         assert (pull.head, pull.labels) == (repo.git("rev-parse", "b"), ["chore"])
         assert repo.project.status().deliveries[-1].url and repo.project.verify(commit="b").ok
-        self.forge.stop()
-        for name in self.forge.env:
-            del os.environ[name]
+        close_the_forge(self.forge)
 
 
 class Collect(Story):
@@ -158,4 +168,113 @@ class Collect(Story):
         assert [repo.project.status(plan.id).collected for plan in repo.project.list()] == [False, True]
 
 
-STORIES = {kind.__name__: kind() for kind in (Run, SpawnAndRace, Resolve, CheckedApply, Undo, Branch, Publish, Collect)}
+class Resumed(Story):
+    """Once the command has logged anything, only `resume` is typed. `result` is what the plan then adds."""
+
+    subplans = {"a": "echo a > a", "b": "echo b > b"}  # noqa: RUF012
+
+    def prepare(self, repo):
+        repo.run(self.subplans, checks=["true"])
+        self.change_the_world(repo)
+        self._log_length(repo.project).write_text(str(self._events(repo.project)))
+
+    def change_the_world(self, repo):
+        pass
+
+    def _log_length(self, project):
+        return project.root.parent / "events"
+
+    def _events(self, project):
+        return sum(project.status(plan.id).version for plan in project.list())
+
+    def finish(self, project, parallel):
+        is_logged = self._events(project) > int(self._log_length(project).read_text())
+        project.resume() if is_logged else self.command(project)
+
+    def check(self, repo, runs):
+        added = [line for line in repo.project.diff().decode().splitlines() if re.match(r"\+\w", line)]
+        assert (repo.project.status().ok, added) == (True, self.result)
+
+
+class Amend(Resumed):
+    result = ["+a", "+amended", "+b"]  # noqa: RUF012
+
+    def command(self, project):
+        project.amend(subplan="a", command="echo amended >> a")
+
+
+class Drop(Resumed):
+    result = ["+b"]  # noqa: RUF012
+
+    def command(self, project):
+        project.drop(subplan="a")
+
+
+class Rebase(Resumed):
+    subplans = {"a": "ls new* > a || true", "b": "echo b > b"}  # noqa: RUF012
+    expected = BEFORE | {"new": ("file", b"")}
+    result = ["+new", "+b"]  # noqa: RUF012
+
+    def change_the_world(self, repo):
+        repo.commit({"new": ""})
+
+    def command(self, project):
+        project.rebase(rerun=True)
+
+
+class Fork(Resumed):
+    result = ["+again", "+b", "+amended"]  # noqa: RUF012
+
+    def change_the_world(self, repo):
+        repo.project.amend(subplan="b", command="echo amended >> b")
+
+    def command(self, project):
+        project.fork(plan=make_plan(self.subplans | {"a": "echo again > a"}, checks=["true"]))
+
+    def check(self, repo, runs):
+        super().check(repo, runs)
+        assert len(repo.project.list()) == 2
+
+
+class Drivers(Resumed):
+    result = ["+a", "+b", "+a", "+b"]  # noqa: RUF012
+
+    def command(self, project):
+        subplans = {name: f"echo {name} | tee {name} > swap" for name in "ab"}
+        project.run(make_plan(subplans, regenerate=[{"paths": ["swap"], "run": "cat a b > swap"}]))
+
+
+class Merge(Resumed):
+    also_at = ("http.client.send",)
+    result = ["+a", "+b"]  # noqa: RUF012
+    ending = "merged"
+
+    def change_the_world(self, repo):
+        self.forge = open_a_forge(repo)
+        repo.project.publish()
+        # So that the merge must be checked.
+        tree = repo.git("mktree", stdin=repo.git("ls-tree", "HEAD").replace("swap", "moved").encode())
+        commit = repo.git("commit-tree", tree, "-p", "HEAD", "-m", "Theirs")
+        repo.git("push", "-q", self.forge.side_door("shop"), f"{commit}:refs/heads/main")
+
+    def command(self, project):
+        project.merge()
+
+    def check(self, repo, runs):
+        super().check(repo, runs)
+        assert [pull.state for pull in self.forge.pulls()] == [self.ending]
+        assert repo.project.status().deliveries[-1].state == self.ending
+        assert sum("/pulls/1" in path for _, path in self.forge.writes()) == 1
+        close_the_forge(self.forge)
+
+
+class Close(Merge):
+    ending = "closed"
+
+    def command(self, project):
+        project.close_pull_request()
+
+
+# These meet a failing write at each step too.
+WRITING = Run, SpawnAndRace, Resolve, CheckedApply, Undo, Branch, Publish, Collect
+STORIES = {kind.__name__: kind() for kind in (*WRITING, Amend, Drop, Rebase, Fork, Drivers, Merge, Close)}

@@ -43,7 +43,7 @@ def _install(story, kind, number, root, sign):
             return cursor
 
     def on_audit(event, arguments):
-        if event in ("subprocess.Popen", "http.client.send") and story.at_programs and kind == "crash":
+        if event in story.also_at and kind == "crash":
             step()
         if event in _WRITES and str(arguments[0]).startswith(str(root)):
             in_store = "/.git/" in str(arguments[0])

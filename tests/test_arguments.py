@@ -220,7 +220,7 @@ def used(tmp_path_factory):
 @pytest.mark.parametrize(("owner", "method", "name"), [*text_parameters(Project), *text_parameters(Campaign)])
 def test_no_method_takes_empty_text_for_none(used, owner, method, name):
     with owner(used.root) as calls, pytest.raises(ValidationError, match=r'is empty|has the id ""'):
-        getattr(calls, method)(**{name: ""})
+        getattr(calls, method)(**({"repo": "a"} if (owner, method) == (Campaign, "drop") else {}) | {name: ""})
 
 
 def test_an_empty_list_does_not_mean_all(used):

@@ -7,10 +7,11 @@ import time
 
 import pytest
 
-from eventplan import Campaign
+from eventplan import Campaign, EventLog
 from eventplan.delivery.forges.github import GitHub
 from eventplan.delivery.forges.pace import Pace
 from tests.forges.front import answer
+from tests.forges.shop import BRANCH, Shop
 from tests.support import Repo, edit, make_plan
 
 PLAN = {"a": f'env > "$OUT/env$$"; test ! -e a.txt || {{ {edit(1, "x")}; }}'}
@@ -146,3 +147,69 @@ def test_the_pace_keeps_to_each_limit(monkeypatch):
             clock[0] += seconds
         sent.append(clock[0])
     assert sent == [*range(1, 501), 3601, 3602]
+
+
+only_github = pytest.mark.parametrize("forge", ["github"], indirect=True)
+
+
+def published(home, forge, tmp_path, names, subplans=PLAN, **settings):
+    shops = {name: Shop(forge, home, host(forge, tmp_path, name), name) for name in names}
+    home.campaigns.run(make_plan(subplans, name="Edit", **settings), repo=[f"{forge.owner}/{name}" for name in names])
+    home.campaigns.publish()
+    return shops
+
+
+def test_a_corrected_plan_reaches_the_pull_requests_and_keeps_what_people_did(home, forge, tmp_path):
+    shops = published(home, forge, tmp_path, ["plain", "pushed", "merged"])
+    theirs = shops["pushed"].push(BRANCH, edit(5, "suggested"))
+    forge.merge(1, "merged")
+    home.campaigns.sync()
+    home.cli("campaign", "fork", "--plan", home.plan_file({"a": edit(1, "corrected")}, name="Edit"))
+    assert shops["plain"].read("a.txt")[0] == "x"
+    home.cli("sync", "--all")
+    assert [shop.read("a.txt")[0] for shop in shops.values()] == ["corrected", "corrected", "x"]
+    assert (shops["pushed"].holds(theirs), shops["pushed"].read("a.txt")[4]) == (True, "suggested")
+    assert [shop.states for shop in shops.values()] == [["open"], ["open"], ["merged"]]
+    for shop in shops.values():
+        shop.settle()
+    assert home.campaigns.merge().counts == {"merged": 3}
+    assert home.project.verify().ok
+
+
+@only_github
+def test_max_open_holds_some_back_and_an_outage_forgets_none(home, forge, tmp_path):
+    shops = published(home, forge, tmp_path, "abc", pull_request={"max_open": 1, "draft": True})
+    assert [shop.states for shop in shops.values()] == [["open"], [], []]
+    events = len(list(EventLog(home.project.store).events()))
+    home.cli("sync", "--all")
+    assert len(list(EventLog(home.project.store).events())) == events
+    home.cli("campaign", "publish", "--ready", "--repo=a")
+    assert told(home.campaigns.merge())["a"] == "merged"
+    forge.before = lambda *_: answer(401)
+    home.cli("sync", "--all", code=1)
+    forge.before = lambda *_: None
+    home.cli("sync", "--all")
+    assert [shop.states for shop in shops.values()] == [["merged"], ["open"], []]
+    assert "still open" in home.cli("campaign", "drop", "--repo=b").stderr
+    home.cli("sync", "--all")
+    assert told(home.campaigns.status()) == {"a": "merged", "c": "published"}
+
+
+@only_github
+def test_retry_takes_up_a_mended_base(home, forge, tmp_path):
+    shop = Shop(forge, home, host(forge, tmp_path, "shop", {"a.txt": "line\n", "bad": ""}))
+    plan = make_plan(PLAN, name="Edit", checks=["test ! -e bad"])
+    assert home.campaigns.run(plan, repo=f"{forge.owner}/shop").counts == {"failed": 1}
+    shop.push("main", "rm bad")
+    assert home.campaigns.retry().counts == {"ready": 1}
+
+
+@only_github
+def test_resume_finishes_a_close_that_was_killed(home, forge, tmp_path):
+    shops = published(home, forge, tmp_path, "ab")
+    forge.before = lambda *_: runner.kill() or answer(500)
+    runner = home.start("campaign", "close", "--yes")
+    assert runner.wait() == -9
+    forge.before = lambda *_: None
+    home.cli("campaign", "resume")
+    assert [shop.states for shop in shops.values()] == [["closed"]] * 2

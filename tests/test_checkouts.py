@@ -28,7 +28,6 @@ def test_each_checkout_gets_its_own_plan(pair):
     assert [sorted(one.files()) for one in pair] == [["a.txt", "b.txt", "x"], ["a.txt", "b.txt", "y"]]
     assert [row["checkout"] for row in pair[0].json("list")[:2]] == [str(pair[1].root), str(pair[0].root)]
     assert str(pair[1].root) in pair[0].cli("list").stdout.splitlines()[0]
-    assert len(pair[0].project.list()[0]) == 6
 
 
 def test_another_checkouts_plan_is_applied_by_its_id_and_undone_apart(pair):

@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
@@ -12,44 +13,17 @@ from msgspec.structs import replace
 from eventplan.domain import commands as cmd
 from eventplan.domain import requests as req
 from eventplan.domain.candidates import Amending
-from eventplan.domain.events import Resolving
+from eventplan.domain.effects import PauseError
+from eventplan.domain.errors import PlanError
+from eventplan.domain.events import FACTS, Aim, Goal, Resolving
 from eventplan.domain.work import Spec
-from tests.simulation import TREES, World, appended, folded
+from tests.simulation.files import TREES, appended, words_in
+from tests.simulation.forge import ACTS, Forge
+from tests.simulation.history import check_history
+from tests.simulation.weeks import Weeks
+from tests.simulation.world import STRATEGY, World, folded, path_of
 from tests.support import LONG
 
-# Written from the manual, and not from the machines' tables: each event, the states that it may follow, and the next.
-SUBPLAN_MOVES = {
-    "subplan_queued": ("new withdrawn", "queued"),
-    "subplan_deferred": ("queued", "queued"),
-    "subplan_started": ("queued", "processing"),
-    "attempt_raced": ("processing", "processing"),
-    "attempt_passed": ("processing", "processing"),
-    "subplan_cancel_requested": ("processing", "processing"),
-    "subplan_completed": ("processing", "complete"),
-    "subplan_errored": ("processing complete", "errored"),
-    "subplan_carried": ("merged conflicted cancelled dropped", "complete"),
-    "subplan_amended": ("complete errored cancelled", "complete"),
-    "amendment_carried": ("complete conflicted", "complete"),
-    "subplan_dropped": ("queued complete errored cancelled dropped", "dropped"),
-    "subplan_interrupted": ("processing", "queued"),
-    "subplan_cancelled": ("queued processing complete conflicted", "cancelled"),
-    "subplan_retried": ("errored cancelled complete conflicted dropped", "queued"),
-    "subplan_conflicted": ("complete", "conflicted"),
-    "subplan_merged": ("complete conflicted", "merged"),
-    "subplan_withdrawn": ("queued processing complete conflicted errored cancelled dropped", "withdrawn"),
-}
-PLAN_MOVES = {
-    "plan_created": ("new", "planning"),
-    "execute_queued": ("planning", "queued"),
-    "execute_started": ("queued", "running"),
-    "execute_complete": ("running", "passed"),
-    "execute_errored": ("running", "failed"),
-    "execute_conflicted": ("running", "conflicted"),
-    "conflict_resolved": ("conflicted", "queued"),
-    "plan_cancelled": ("planning queued running conflicted", "failed"),
-    "plan_retried": ("failed", "queued"),
-    "candidate_opened": ("passed failed conflicted", "queued"),
-}
 REACHED = Counter()
 
 specs = st.fixed_dictionaries(
@@ -57,7 +31,8 @@ specs = st.fixed_dictionaries(
     optional={"attempts_in_parallel": st.integers(2, 3), "item": st.sampled_from(["o", "ox,", "s", "x,o,so"])},
 )
 _RIVALS = [Spec(rival="a", run="x"), Spec(rival="best", run="own", item="o,"), Spec(rival="c", run="bad")]
-specs |= specs | st.sampled_from([{"rivals": _RIVALS, "score": "s"}, {"rivals": _RIVALS}]) | specs
+_SPECIAL = [{"rivals": _RIVALS, "score": "s"}, {"rivals": _RIVALS}, {"run": "own", "cache": True}]
+specs |= specs | st.sampled_from(_SPECIAL) | specs
 graphs = st.lists(st.tuples(st.sets(st.integers(0, 5), max_size=3), specs), min_size=1, max_size=6)
 # Chance seldom makes a subplan whose dependencies collide while another holds up their merges.
 _COLLIDING = [(set(), {"run": "own"}), (set(), {"run": "x"}), (set(), {"run": "x"}), ({1, 2}, {"run": "own"})]
@@ -73,6 +48,8 @@ configs = st.fixed_dictionaries(
         "timeout_seconds": st.sampled_from([None, 5]),
         "checks": st.sampled_from([["good"], ["good"], []]),
         "repair": st.sampled_from([None, {"run": "mend", "rounds": 2}]),
+        "on_failure": st.sampled_from(["stop", "stop", "drop"]),
+        "pull_request": st.sampled_from([{}, {"auto_merge": True}]),
     }
 )
 groups = st.sampled_from([None, None, "s0", "s1", "s2"])
@@ -86,45 +63,20 @@ revisions = st.one_of(
 )
 
 
-def check_history(log):
-    stage, states, needs, attempts, planned = "new", {}, {}, set(), False
-    for event in log:
-        name, kind = event.subplan, event.type
-        assert (event.cause or 0) < event.version
-        planned |= kind == "execute_queued"
-        if kind in PLAN_MOVES:
-            assert stage in PLAN_MOVES[kind][0].split(), (stage, kind)
-            stage = "planning" if kind == "plan_retried" and not planned else PLAN_MOVES[kind][1]
-            assert "processing" not in states.values()
-        if kind == "execute_complete":
-            assert set(states.values()) <= {"merged", "withdrawn", "dropped"}
-        if kind == "apply_started":
-            assert stage == "passed" or (stage == "failed" and not event.data.get("checked"))
-        if kind in SUBPLAN_MOVES:
-            assert states.get(name, "new") in SUBPLAN_MOVES[kind][0].split(), (states.get(name), kind)
-            states[name] = SUBPLAN_MOVES[kind][1]
-        if kind == "subplan_queued":
-            needs[name] = event.data["needs"]
-        if kind in ("subplan_started", "attempt_raced"):
-            assert stage == "running" and (name, event.data["attempt"]) not in attempts
-            attempts.add((name, event.data["attempt"]))
-        if kind in ("subplan_started", "subplan_merged"):
-            # To need a subplan is to need all that it spawned, unless one is among those.
-            for need in needs[name]:
-                spawned = [
-                    other for other in states if other.startswith(f"{need}/") and not name.startswith(f"{need}/")
-                ]
-                allowed = {"merged", "withdrawn"} | ({"complete"} if kind == "subplan_started" else set())
-                assert {states[other] for other in (need, *spawned)} <= allowed
-
-
 class Simulation(RuleBasedStateMachine):
     world = None
 
     @initialize(graph=graphs, config=configs, steps=st.integers(0, 12) | st.just(200), seed=st.integers(0, 9))
     def begin(self, graph, config, steps, seed):
-        self.world = World(graph, config)
+        self.world = world = World(graph, config, Forge(has_ci=seed > 6, up_to_date=seed % 3 == 1))
+        world.request(world.creation(), req.CarryOn())
+        if seed == 9:
+            world.strategy = ValueError("no strategy")
+            world.advance()
+            world.strategy = STRATEGY
         self.go_on(steps, seed)
+        if seed in (4, 7, 8) and not world.run:
+            self.ask(req.Pursue(Goal(aim=Aim.PUBLISH)), steps=steps)
 
     def go_on(self, steps, seed):
         choose = random.Random(seed).choice
@@ -185,7 +137,8 @@ class Simulation(RuleBasedStateMachine):
         plan = self.world.plan
         if plan.stage.state == "conflicted":
             involved = sorted({name for item in plan.conflicts() for name in item.subplans} & plan.subplans.keys())
-            first = [req.Resolve(how, involved[take % len(involved)] if how is Resolving.TAKE else None)]
+            taken = involved[take % len(involved)] if how is Resolving.TAKE and involved else None
+            first = [req.Resolve(how, taken, Spec(agent="agent") if how is Resolving.AGENT else None)]
         else:
             first = [req.Retry(group)] if plan.stage.state in ("errored", "cancelled") else []
         self.ask(*first, req.CarryOn(), steps=steps)
@@ -206,6 +159,17 @@ class Simulation(RuleBasedStateMachine):
     def the_user_tries_anything(self, steps, request):
         self.ask(request, steps=steps)
 
+    @precondition(lambda self: not self.world.run and self.world.plan.has_passed)
+    @rule(first_fails=st.booleans())
+    def the_disk_fills(self, first_fails):
+        world = self.world
+        for request, fails in ((req.Deliver(), first_fails), (req.Undo(), not first_fails)):
+            before = world.user_files
+            world.is_full = fails
+            self.ask(request, steps=200)
+            assert not fails or world.user_files == before
+        world.is_full = False
+
     @idle
     @rule(steps=some_steps, request=revisions, error=st.sampled_from([None, None, "Odd: x", "CheckError: x"]))
     def the_user_revises(self, steps, request, error):
@@ -216,6 +180,26 @@ class Simulation(RuleBasedStateMachine):
         if error and world.running:
             world.step(world.end(next(iter(world.running)), error))
         self.go_on(steps, steps)
+
+    @precondition(lambda self: self.world.running)
+    @rule()
+    def an_agent_reports(self):
+        self.world.report(next(iter(self.world.running)))
+
+    @precondition(lambda self: not self.world.run and (self.world.plan.has_passed or self.world.forge.pulls))
+    @rule(steps=some_steps, aim=st.sampled_from([Aim.PUBLISH, Aim.SYNC, Aim.SYNC, Aim.MERGE, Aim.CLOSE]))
+    def the_user_sees_to_the_pull_request(self, steps, aim):
+        self.ask(req.Pursue(Goal(aim=aim if self.world.plan.pull_request else Aim.PUBLISH)), steps=steps)
+
+    @precondition(lambda self: self.world.forge.pulls)
+    @rule(
+        acts=st.lists(st.sampled_from(ACTS), min_size=1, max_size=3),
+        trouble=st.sampled_from([None, None, None, "lost", PlanError("it is down"), PauseError(60)]),
+    )
+    def other_people_act(self, acts, trouble):
+        for act in acts:
+            self.world.forge.act(act)
+        self.world.forge.troubles += [trouble] * bool(trouble)
 
     @invariant()
     def never_more_than_max_parallel(self):
@@ -244,51 +228,65 @@ class Simulation(RuleBasedStateMachine):
         REACHED.update({event.type for event in world.log} | {world.config["merge"]})
         REACHED.update({f"checked: {checked}" for checked, _ in world.landings})
         assert plan.stage.state in ("complete", "errored", "cancelled", "conflicted", "undone") and not plan.shipment
-        written = Counter(name for names in world.files().values() for name in names)
-        merged = Counter(sub.name for sub in plan.having("merged") if sub.spec.run not in ("nothing", "mend"))
+        self._no_result_is_lost_or_doubled()
         REACHED.update(sub.name for sub in plan.having("merged"))
-        del written["user"]
-        settled = plan.discarded or plan.resolutions
-        # Taking a carried result's lines may bring along those that it was made on top of.
-        if not (settled and any(event.type == "candidate_opened" for event in world.log)):
-            assert written <= merged, "something that did not merge is in the result, or something is in it twice"
-        # An amendment makes a result even of an attempt that wrote nothing.
-        assert set(merged - written) <= plan.amendments.keys() or settled or plan.settings.repair
-        for sub in plan.having("merged"):
-            taken = any(one.how is Amending.TAKE for one in plan.amendments.get(sub.name, ()))
-            for amendment in () if taken else plan.amendments.get(sub.name, ()):
-                assert settled or all("user" in world.files()[path] for path in TREES.diff(*amendment.revision))
         if plan.stage.state == "errored" and not plan.having("errored", "cancelled", "conflicted"):
-            assert plan.error.startswith("checks failed"), "something was left waiting"
+            assert plan.error.startswith(("checks failed", "ValueError: no strategy")), "something was left waiting"
+        world.request(req.Collect(plan.version))
+        REACHED.update([world.log[-1].type])
+
+    def _no_result_is_lost_or_doubled(self):
+        world = self.world
+        plan = world.plan
+        files = world.files()
+        # Only in these files has anyone chosen between two sides. A repair removes "bad".
+        chosen = world.settled | {one.path for one in plan.discarded} | ({"bad"} if plan.settings.repair else set())
+        theirs = Counter(name for names in words_in(plan.base).values() for name in names)
+        written = Counter(name for path, names in files.items() if path not in chosen for name in names) - theirs
+        del written["user"]
+        merged = Counter(sub.name for sub in plan.having("merged"))
+        assert written <= merged, "something that did not merge is in the result, or something is in it twice"
+        for sub in plan.having("merged"):
+            amendments = plan.amendments.get(sub.name, ())
+            # An amendment makes a result even of an attempt that wrote nothing.
+            has_run = sub.reused or any(one.tree for one in sub.attempts)
+            is_taken = any(one.how is Amending.TAKE for one in amendments)
+            specs = sub.spec.rivals if is_taken else [sub.spec.of(sub.last_rival)]
+            paths = {path_of(sub.name, spec) for spec in specs}
+            if has_run and not sub.is_added and paths.isdisjoint({"nothing", *chosen}):
+                assert any(sub.name in files.get(path, ()) for path in paths), "a result is lost"
+            if not is_taken:
+                paths = {path for one in amendments for path in TREES.diff(*one.revision)}
+                assert all("user" in files.get(path, ()) for path in paths - chosen), "an amendment is lost"
 
 
 def test_the_simulation_holds_and_reaches_everything():
     run_machine(Simulation, settings=settings(max_examples=700 * LONG, stateful_step_count=25))
-    wanted = {
-        *SUBPLAN_MOVES,
-        *PLAN_MOVES,
-        "job_started",
-        "job_ended",
-        "amendment_started",
-        "check_complete",
-        "culprits_found",
-        "attempt_ended",
-        "undo_complete",
-    }
-    wanted |= {"amendment_failed", "delivery_checking", "delivery_refused", "checked: True", "checked: False"}
+    for seed in range(12):
+        REACHED.update(event.type for event in Weeks(seed).live())
+    wanted = {*FACTS, "checked: True", "checked: False"}
     wanted |= {"git_three_way", "last_wins", "fail_on_conflict", "sequential_apply", "repair[2]"}
     assert wanted - REACHED.keys() == set()
+
+
+@pytest.mark.parametrize("first", [100, 101])
+def test_weeks_of_a_campaign(first):
+    for seed in range(first, first + 40 * LONG, 2):
+        print(f"seed {seed}")
+        assert Weeks(seed).live()
 
 
 @settings(max_examples=150 * LONG)
 @given(graphs, configs, st.integers(0, 1000))
 def test_the_result_does_not_depend_on_timing(graph, config, seed):
-    config |= {"merge": "git_three_way", "timeout_seconds": None}
+    config |= {"merge": "git_three_way", "timeout_seconds": None, "on_failure": "stop"}
     # What an attempt spawns depends here on its number, which timing decides.
     graph = [(needs, {**spec, "item": spec.get("item", "").partition(",")[0]}) for needs, spec in graph]
     rivals = {"rivals": [replace(one, item=None) for one in _RIVALS], "score": "s"}
     graph = [(needs, rivals if "rivals" in spec else spec) for needs, spec in graph]
     one, other = World(graph, config | {"max_parallel": 1}), World(graph, config | {"max_parallel": 4})
+    for world in (one, other):
+        world.request(world.creation(), req.CarryOn())
     one.finish()
     other.finish(random.Random(seed).choice)
     assert one.files() == other.files()

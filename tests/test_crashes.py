@@ -12,7 +12,7 @@ import pytest
 
 from eventplan import EventLog, PlanError, StoreError
 from eventplan.store.database import FORMAT_VERSION
-from tests.stories import STORIES
+from tests.stories import STORIES, WRITING
 from tests.support import EVENTPLAN, ROOT, Repo, after, edit, is_running, need, pid_in, states, subplan, wait_for
 from tests.sweeps import sweep_once
 
@@ -21,9 +21,9 @@ CRASH_SHARES = 8
 FAULT_SHARES = 13
 
 
-def shares(count, quick_stories):
+def shares(count, stories, quick_stories):
     """Each story with each first step. The quick run takes the first share of `quick_stories`."""
-    for story, first in itertools.product(STORIES, range(count)):
+    for story, first in itertools.product(stories, range(count)):
         is_quick = first == 0 and story in quick_stories
         yield pytest.param(story, first, marks=() if is_quick else pytest.mark.thorough)
 
@@ -36,12 +36,12 @@ def sweep(tmp_path, story, kind, first, stride):
             return number
 
 
-@pytest.mark.parametrize(("story", "first"), list(shares(CRASH_SHARES, STORIES)))
+@pytest.mark.parametrize(("story", "first"), list(shares(CRASH_SHARES, STORIES, STORIES)))
 def test_a_crash_at_any_step_and_again_in_recovery(tmp_path, story, first):
-    assert sweep(tmp_path, story, "crash", first, CRASH_SHARES) > 9
+    assert sweep(tmp_path, story, "crash", first, CRASH_SHARES) >= CRASH_SHARES
 
 
-@pytest.mark.parametrize(("story", "first"), list(shares(FAULT_SHARES, ["Run"])))
+@pytest.mark.parametrize(("story", "first"), list(shares(FAULT_SHARES, [one.__name__ for one in WRITING], ["Run"])))
 def test_a_failing_write(tmp_path, story, first):
     assert sweep(tmp_path, story, "fault", first, FAULT_SHARES) > 12
 

@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from eventplan import Project
+from eventplan import EventLog, Project
+from tests.forges.shop import BRANCH, Shop
 from tests.release import release  # noqa: F401
 from tests.support import Repo, code_blocks, console_lines, edit
 
@@ -111,3 +112,25 @@ def test_an_export_of_the_release_is_imported_and_keeps_later_commits(release, r
     other.cli("apply", "--branch", "b")
     other.git("merge", "--no-edit", "b")
     assert (other.line(1), other.line(20)) == ("one", "twenty")
+
+
+@pytest.mark.parametrize("stop", ["apply_started", "apply_complete"])
+@pytest.mark.parametrize("kind", ["plan", "campaign"])
+@pytest.mark.parametrize("forge", ["github"], indirect=True)
+@pytest.mark.parametrize("release", ["format-2"], indirect=True)
+def test_a_pull_request_of_the_release_is_looked_after(release, forge, repo, tmp_path, kind, stop):  # noqa: F811
+    forge.host(repo)
+    shop = Shop(forge, repo, repo.copy(tmp_path / "colleague"))
+    plan = repo.plan_file({"a": "sed -i s/line/row/ *.txt"}, name="Edit", checks=["true"])
+    command = ["campaign"] * (kind == "campaign")
+    release.cli(repo, *command, "run", plan, *[f"--repo={forge.owner}/shop"] * len(command))
+    assert release.cli(repo, *command, "publish", before=STOP.format(stop, *release.append)).returncode == 9
+    heads = {event.plan_id: event.hash for event in EventLog(repo.project.store).events()}
+    if stop == "apply_started":
+        repo.cli(*command, "publish")
+    theirs = shop.push(BRANCH, edit(5, "suggested"))
+    shop.push("main", "echo line > new.txt")
+    repo.cli("sync", "--all")
+    repo.cli(*command, "merge", *["--yes"] * len(command))
+    assert (shop.states, shop.holds(theirs), shop.read("new.txt", "main")) == (["merged"], True, ["row"])
+    assert all(repo.project.verify(stream, head=head).ok for stream, head in heads.items())

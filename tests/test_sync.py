@@ -1,82 +1,18 @@
 """`sync`, `merge` and `close` for one plan, on each forge: every row of the manual's table."""
 
 import json
+import random
 import threading
 
 import pytest
 
 from eventplan.delivery.forges import client
 from tests.forges.front import Front, answer
-from tests.support import LINES, Repo, edit, need, wait_for
+from tests.forges.shop import BRANCH, REPAIR, Shop
+from tests.support import LINES, LONG, Repo, edit, need, wait_for
 
-BRANCH = "eventplan/edit"
 only_github = pytest.mark.parametrize("forge", ["github"], indirect=True)
 stand_ins = pytest.mark.parametrize("forge", ["github", "gitlab"], indirect=True)
-# Notes what it was told, and puts each line that begins with "say " into a file.
-REPAIR = {
-    "run": 'cat "$EVENTPLAN_FEEDBACK" >> "$OUT/told"; env >> "$OUT/env"; '
-    'grep -o "say .*" "$EVENTPLAN_FEEDBACK" >> said',
-    "rounds": 2,
-}
-
-
-class Shop:
-    """The user's checkout with an open pull request, and a colleague's clone."""
-
-    def __init__(self, forge, repo, colleague):
-        self.forge, self.repo, self.colleague, self.project = forge, repo, colleague, repo.project
-
-    def publish(self, subplans=None, pull_request=None, **settings):
-        settings = {"name": "Edit", "checks": ["test ! -e bad"], "pull_request": pull_request or {}} | settings
-        self.repo.run(subplans or {"a": edit(1, "one")}, **settings)
-        self.project.publish()
-        self.settle()
-
-    def settle(self):
-        """Gitea shows a push a moment late."""
-        wait_for(lambda: all(one.head == self.head for one in self.forge.pulls() if one.state == "open"))
-
-    @property
-    def head(self):
-        return self.forge.tip(BRANCH)
-
-    def push(self, branch, script, how=("commit", "-qm", "Theirs")):
-        git = self.colleague.git
-        git("fetch", "-q", self.forge.side_door("shop"), branch)
-        git("checkout", "-q", "--detach", "FETCH_HEAD")
-        self.colleague.sh(script)
-        git("add", "-A")
-        git(*how)
-        git("push", "-qf", self.forge.side_door("shop"), f"HEAD:refs/heads/{branch}")
-        self.settle()
-        return git("rev-parse", "HEAD")
-
-    def sync(self, **options):
-        status = self.project.sync(**options)
-        self.settle()
-        return status
-
-    def read(self, path, branch=BRANCH):
-        self.colleague.git("fetch", "-q", self.forge.side_door("shop"), branch)
-        return self.colleague.git("show", f"FETCH_HEAD:{path}").splitlines()
-
-    def holds(self, commit):
-        self.colleague.git("fetch", "-q", self.forge.side_door("shop"), BRANCH)
-        return commit in self.colleague.git("rev-list", "FETCH_HEAD").split()
-
-    @property
-    def waits(self):
-        delivery = self.project.status().deliveries[-1]
-        return delivery.whose_move, delivery.waiting_for
-
-    @property
-    def states(self):
-        return [one.state for one in self.forge.pulls()]
-
-    def merges(self):
-        self.repo.cli("merge")
-        assert self.states[-1] == "merged"
-        assert self.project.verify().ok
 
 
 @pytest.fixture
@@ -323,6 +259,33 @@ def test_merged_by_hand(shop, forge):
     assert forge.asked() == (0, 0)
 
 
+@only_github
+@pytest.mark.parametrize("state", ["merged", "closed"])
+def test_one_that_ends_while_a_sync_is_at_work_gets_no_successor(shop, forge, state):
+    shop.publish(pull_request={"repair_on": ["review"]}, repair=REPAIR)
+    forge.comment(1, "say hello")
+
+    def end_it(event):
+        if event.type == "feedback_handled":
+            forge.merge(1) if state == "merged" else forge.edit(1, state="closed")
+
+    assert shop.project.sync(on_event=end_it).deliveries[-1].state == state
+    assert shop.states == [state]
+
+
+@only_github
+@pytest.mark.parametrize("command", ["sync", "publish"])
+def test_one_that_was_opened_unheard_and_then_pushed_to(shop, forge, command):
+    shop.repo.run({"a": edit(1, "one")}, name="Edit")
+    forge.after = lambda method, path: method == "POST" and path.endswith("/pulls") and not runner.kill()
+    runner = shop.repo.start("publish")
+    assert runner.wait() == -9
+    theirs = shop.push(BRANCH, edit(5, "suggested"))
+    shop.repo.cli(command)
+    assert (shop.states, shop.holds(theirs)) == (["open"], True)
+    shop.merges()
+
+
 def test_a_repository_that_is_gone(shop, forge):
     shop.publish()
     forge.delete("shop")
@@ -523,3 +486,44 @@ def test_the_contract_can_fail(github_contract):
         *merge, {"odd": ""}, '{"merge_method": "odd"}', answer(200, {"merged": 1, "odd": 1})
     )
     assert len(faults) == 4
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("seed", range(2 * LONG))
+@only_github
+def test_weeks_with_real_git(shop, forge, seed):
+    """tests/simulation runs far more of these, with a forge in memory."""
+    chance = random.Random(seed)
+    settings = {"auto_merge": True, "repair_on": ["ci", "review"]}
+    forge.set_check(forge.tip("main"), "success")
+    if seed % 2:
+        forge.require_up_to_date()
+    shop.publish({"a": "sed -i s/line/row/ *.txt"}, pull_request=settings, repair=REPAIR)
+    theirs = {}
+    acts = [
+        lambda day: shop.push("main", f"echo line > base{day}.txt"),
+        lambda day: shop.push("main", f"touch base{day}"),
+        lambda day: theirs.update({day: shop.push(BRANCH, f"echo {day} > theirs{day}")}),
+        lambda day: forge.update_branch(1),
+        lambda day: forge.comment(1, f"say {day}"),
+        lambda day: forge.comment(1, "say evil", who="reader"),
+        lambda day: forge.set_check(shop.head, "failure", says=f"say {day}"),
+    ]
+    troubles = [answer(502), answer(429, {}, {"Retry-After": "0"}), answer(401)]
+    for day in range(14):
+        for number in range(chance.randint(1, 2)):
+            chance.choice(acts)(f"{day}-{number}")
+        forge.before = lambda *_: chance.choice(troubles) if chance.random() < 0.04 else None
+        shop.repo.cli("sync", "--all", code=None)
+        forge.before = lambda *_: None
+        assert shop.states == ["open"], "it was merged with CI not green"
+        assert all(map(shop.holds, list(theirs.values())[-1:]))
+    for _ in range(4):
+        forge.set_check(shop.head, "success")
+        shop.repo.cli("sync", "--all")
+    assert shop.states == ["merged"]
+    assert all(shop.holds(commit) and shop.read(f"theirs{day}", "main") == [day] for day, commit in theirs.items())
+    shop.read("a.txt", "main")
+    assert shop.colleague.sh("git grep -e line -e evil FETCH_HEAD || true") == ""
+    assert len(forge.said_by_us(1)) <= REPAIR["rounds"]
+    assert shop.project.verify().ok

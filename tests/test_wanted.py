@@ -118,6 +118,7 @@ def test_cancel_stops_regenerate(repo, out, when):
         repo.sh(subplans["b"])
         runner = repo.start("apply")
     wait_for((out / "checking").exists)
+    assert running(repo) == [("driver", None)]
     repo.project.cancel()
     assert runner.wait() == 1
     (out / "go").touch()

@@ -14,7 +14,8 @@ from msgspec.structs import replace
 from eventplan.campaign.template import Template
 from eventplan.domain import events as ev
 from eventplan.domain import requests as req
-from eventplan.domain.campaigns import Action, Member
+from eventplan.domain.campaigns import Action, Member, RepositoryState, report_on
+from eventplan.domain.decide.control import handed_over
 from eventplan.domain.errors import PlanError
 from eventplan.domain.moves import command, may_cancel, objection
 from eventplan.domain.state import PlanState
@@ -78,8 +79,18 @@ class Child:
         with self._clone.held():
             if action in (Action.RUN, Action.RESUME, Action.RETRY, Action.FORK):
                 self._run(retry=action is Action.RETRY)
+            elif self._is_half_forked:
+                if self._shared.dry_run or not self._shared.is_ours:
+                    return self.notes.append("its fork was cut short, and would be finished first")
+                self._run(retry=False)
             for goal in goals:
                 self._pursue(goal)
+
+    @property
+    def _is_half_forked(self) -> bool:
+        """With a pull request of its own, a plan is finished by that one's `sync`."""
+        is_queued = report_on(self.plan).state is RepositoryState.QUEUED
+        return bool(self._member.earlier) and is_queued and self.plan.pull_request is None
 
     def _means(self, boundaries: Boundaries | None = None) -> Means:
         describe = partial(markdown, self._store.trees)
@@ -132,18 +143,8 @@ class Child:
     def _take_over(self, old: PlanState) -> ev.PullRequestInherited | None:
         if old.amending:
             raise PlanError(f"an amendment of plan {old.id} is not finished", f"run `{command('resume', old)}`.")
-        delivery = loop.drive(self._store, old.id, [req.GiveWay(self._member.plan_id)]).pull_request
-        if not (delivery and delivery.url and delivery.journal):
-            return None
-        if delivery.successor not in (self._member.plan_id, *self._member.earlier):
-            return None
-        return ev.PullRequestInherited(
-            journal=delivery.journal,
-            url=delivery.url,
-            head=delivery.head,
-            grows=delivery.grows,
-            handled=sorted(delivery.handled),
-        )
+        old = loop.drive(self._store, old.id, [req.GiveWay(self._member.plan_id)])
+        return handed_over(old, [self._member.plan_id, *self._member.earlier])
 
     def cancel(self) -> None:
         if self.plan.creation is None:

@@ -139,12 +139,18 @@ class Work:
         left = member.wanted if self._action in _CARRY_ON and self._shared.is_ours else None
         return [goal for goal in (left, self._goal) if goal]
 
+    def _would_publish(self, member: Member) -> bool:
+        return any(goal.aim is Aim.PUBLISH for goal in self._goals_of(member))
+
     def _would_open(self, member: Member) -> bool:
-        publishes = any(goal.aim is Aim.PUBLISH for goal in self._goals_of(member))
-        return bool(self._max_open) and publishes and member.repository.name not in self._open
+        return bool(self._max_open) and self._would_publish(member) and member.repository.name not in self._open
+
+    def _room(self) -> int:
+        at_once = self._shared.max_parallel
+        return at_once + min(at_once, _FETCHED_AHEAD) - len(self._running)
 
     def _start_more(self) -> None:
-        room = self._shared.max_parallel + min(self._shared.max_parallel, _FETCHED_AHEAD) - len(self._running)
+        room = self._room()
         starting: list[Member] = []
         while self._waiting and len(starting) < room:
             member = self._waiting[0]
@@ -238,7 +244,10 @@ class Work:
         except StoreError:
             raise  # it is the one store, so every other repository would meet the same
         except (EventplanError, OSError) as error:
-            return replace(_failed(child.plan, error), done=done)
+            failed = _failed(child.plan, error)
+            # Or an outage would leave it unpublished for good, with no one there to see.
+            is_still_wanted = failed.state is R.READY and self._would_publish(member) and name not in self._cancelled
+            return replace(failed, done=done and not is_still_wanted)
         return replace(report_on(child.plan), note="; ".join(dict.fromkeys(child.notes)) or None, done=done)
 
 

@@ -18,7 +18,7 @@ from eventplan.delivery.remote import Address, Remote, pushed_meanwhile, token_o
 from eventplan.domain import events as ev
 from eventplan.domain.campaigns import has_open_pull_request, last_pull_request, published_to
 from eventplan.domain.deliveries import Delivery, is_one_pull_request
-from eventplan.domain.effects import StrangersError
+from eventplan.domain.effects import OvertakenError
 from eventplan.domain.errors import ConfigurationError, MergeConflictError, PlanError, ValidationError
 from eventplan.domain.ids import EMPTY, TreeId
 from eventplan.domain.pulls import PullRequestState, PullRequestTarget
@@ -83,6 +83,7 @@ class Publisher:
         self._describe = describe
         self._branch = request.branch
         self._may_rename = not request.named
+        self._only_updates = request.pushing is not Pushing.AS_ASKED
         self._wanted = plan.settings.pull_request
         self._asked_for_a_draft = request.draft
         self.remote = Remote.named(self._root, request.remote)
@@ -156,6 +157,8 @@ class Publisher:
         self._require_the_scope_for(tree)
         self._change = mark_of_change(self._store.trees, self._plan.base, tree)
         self._read_the_remote()
+        if self._only_updates and not self._own:
+            raise OvertakenError("its pull request has ended meanwhile", "`eventplan sync` shows how.")
         if ended := self._own_has_ended(tree):
             return ended
         self._mark = committed_mark(self._root, self._plan, self.start())
@@ -293,7 +296,7 @@ class Publisher:
             return
         if self._own and tip not in (self._own.head, self._own.journal and self._own.journal.commit):
             hint = "their work stays. Publish again, to take it in."
-            raise StrangersError(f'someone has pushed to the branch "{self._branch}"', hint)
+            raise OvertakenError(f'someone has pushed to the branch "{self._branch}"', hint)
         # What has been merged is safe, whoever wrote it.
         if not (self._found and self._found.state is PullRequestState.MERGED and self._found.head == tip):
             known = [commit for commit in (start, self._base_tip()) if commit]

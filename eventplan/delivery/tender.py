@@ -98,7 +98,8 @@ class Tender:
         self._name = self._forge.present_name(self._name)
         found = self._forge.find(self._name, delivery.branch or "", delivery.target.base, delivery.target.fork)
         ours = [one.started.commit for one in self._plan.shipments if one.journal]
-        return found if found and found.head in ours else None
+        is_ours = found and (found.head in ours or Maker.of(found.body).plan == self._plan.id)
+        return found if is_ours else None
 
     def _survey(self, pull: PullRequest) -> Seen:
         forge = self._forge

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from msgspec.structs import replace
+
 from eventplan.domain import events as ev
 from eventplan.domain.chain import Envelope, Event
 from eventplan.domain.deliveries import Progress, Shipment
@@ -214,7 +216,7 @@ def fold_campaign(campaign: CampaignState, event: Envelope, fact: ev.Fact, stric
             member = campaign.members[name]
             member.earlier.append(member.plan_id)
             member.plan_id = fact.plan_id
-            member.report = _WAITING
+            member.report = replace(_WAITING, url=member.report.url)
         case CampaignStarted() | CampaignStopped():
             campaign.action = fact.action if isinstance(fact, CampaignStarted) else None
             for member in campaign.members.values():

@@ -241,8 +241,8 @@ class Landing(NamedTuple):
     journal: ev.ApplyStarted | None = None
 
 
-class StrangersError(MergeConflictError):
-    """The plan's own pull request has commits that the plan has not taken in."""
+class OvertakenError(MergeConflictError):
+    """People have pushed to the plan's own pull request, or ended it, since it was last looked at."""
 
 
 class PrepareDelivery(Question[Landing | ev.PullRequestEnded | None]):

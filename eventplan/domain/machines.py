@@ -41,7 +41,7 @@ _FAILED = P.ERRORED, P.CANCELLED
 _ABANDONED = P.STRATEGIZE_ERRORED, P.STRATEGIZE_CANCELLED
 _IDLE = c.not_collected, c.not_delivering, c.not_amending
 # Whatever becomes of a plan, a pull request of it may be open.
-_AFTER_PLANNING = *_UNFINISHED, *_FAILED, *_PASSED
+_CREATED = [stage for stage in P if stage is not P.NEW]
 _MAY_LAND = c.not_collected, c.not_writing, c.not_amending
 _NEWS = (
     ev.PullRequestFound,
@@ -73,9 +73,9 @@ PLAN_TABLE: list[Row[Stage]] = [
     Row(ev.DeliveryChecking, _PASSED, SAME, [*_MAY_LAND, c.has_passed]),
     Row(ev.DeliveryRefused, _PASSED, SAME),
     Row(ev.PullRequestChecking, _PASSED, SAME, _IDLE),
-    Row(ev.PullRequestEnded, [*_PASSED, *_FAILED, P.CONFLICTED], SAME, _IDLE),
+    Row(ev.PullRequestEnded, [*_ABANDONED, *_PASSED, *_FAILED, P.CONFLICTED], SAME, _IDLE),
     Row(ev.PullRequestInherited, [P.STRATEGIZE_QUEUED], SAME),
-    *(Row(fact, _AFTER_PLANNING, SAME, [c.not_collected]) for fact in _NEWS),
+    *(Row(fact, _CREATED, SAME, [c.not_collected]) for fact in _NEWS),
     Row(ev.MergeStarted, _PASSED, SAME, _IDLE),
     Row(ev.ApplyStarted, _PASSED, SAME, [*_MAY_LAND, c.lands_what_was_checked]),
     Row(ev.ApplyStarted, _FAILED, SAME, [*_IDLE, c.lands_what_was_checked]),
@@ -92,9 +92,9 @@ PLAN_TABLE: list[Row[Stage]] = [
     Row(ev.CheckComplete, _PASSED, SAME, [c.checking_what_lands]),
     Row(ev.JobStarted, [*_UNFINISHED, *_FAILED, *_PASSED], SAME),
     Row(ev.JobEnded, [*_UNFINISHED, *_FAILED, *_PASSED], SAME, [c.runs_a_job]),
-    Row(ev.GoalSet, [P.STRATEGIZE_QUEUED, *_AFTER_PLANNING], SAME, [c.not_collected]),
-    Row(ev.GoalReached, _AFTER_PLANNING, SAME, [c.has_a_goal]),
-    Row(ev.GoalAbandoned, [*_PLANNING, *_AFTER_PLANNING], SAME, [c.has_a_goal]),
+    Row(ev.GoalSet, _CREATED, SAME, [c.not_collected]),
+    Row(ev.GoalReached, _CREATED, SAME, [c.has_a_goal]),
+    Row(ev.GoalAbandoned, _CREATED, SAME, [c.has_a_goal]),
     Row(ev.DriverRan, [*_UNFINISHED, *_FAILED, *_PASSED], SAME),
     Row(ev.ResolverRan, [P.CONFLICTED], SAME, _IDLE),
     Row(ev.CulpritsFound, [P.EXECUTING], SAME),

@@ -32,6 +32,8 @@ _STUCK = {
     Stage.CONFLICTED: Wait("its plan has conflicts", YOU),
     Stage.ERRORED: Wait("its plan has failed", YOU),
     Stage.CANCELLED: Wait("its plan was cancelled", YOU),
+    Stage.STRATEGIZE_ERRORED: Wait("its plan has failed", YOU),
+    Stage.STRATEGIZE_CANCELLED: Wait("its plan was cancelled", YOU),
 }
 
 

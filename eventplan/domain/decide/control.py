@@ -142,3 +142,17 @@ def give_way(run: Run, successor: str) -> None:
         run.emit(ev.GoalAbandoned(error=f"plan {successor} took its place"))
     if delivery and delivery.is_open:
         run.emit(ev.PullRequestReplaced(delivery=delivery.id, by=successor))
+
+
+def handed_over(plan: PlanState, heirs: list[str]) -> ev.PullRequestInherited | None:
+    """The pull request that this plan has left to one of those."""
+    delivery = plan.pull_request
+    if not (delivery and delivery.url and delivery.journal and delivery.successor in heirs):
+        return None
+    return ev.PullRequestInherited(
+        journal=delivery.journal,
+        url=delivery.url,
+        head=delivery.head,
+        grows=delivery.grows,
+        handled=sorted(delivery.handled),
+    )

@@ -30,6 +30,8 @@ def decide(run: Run, commands: Sequence[cmd.Command], now: float, at: str) -> De
     if run.interrupted:
         run.jobs.stop(list(run.jobs), Stopping(StopReason.INTERRUPT))
     _advance(run, see_to_errands(run, commands))
+    if run.awaits_a_slot and run.has_a_free_slot:
+        _advance(run, see_to_errands(run, []))
     if run.jobs.deadlines:
         run.jobs.stop_overdue(now)
     effects = run.effects.copy()

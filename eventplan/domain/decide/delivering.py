@@ -11,7 +11,7 @@ from eventplan.domain.decide.checks import judge
 from eventplan.domain.decide.control import ON_REQUEST
 from eventplan.domain.decide.run import CancelledError, Flow, HaltError, Run
 from eventplan.domain.deliveries import Progress
-from eventplan.domain.effects import Landing, OpenWorkers, PrepareDelivery, PrepareUndo, StrangersError, Write
+from eventplan.domain.effects import Landing, OpenWorkers, OvertakenError, PrepareDelivery, PrepareUndo, Write
 from eventplan.domain.errors import EventplanError, MergeConflictError, PlanError, ValidationError
 from eventplan.domain.machines import PLAN
 from eventplan.domain.moves import command, require, way_on
@@ -33,9 +33,9 @@ def deliver(run: Run, request: Deliver) -> Flow[None]:
         _give_up(run, "interrupted", KeyboardInterrupt())
     except CancelledError:
         _give_up(run, ON_REQUEST, PlanError(f"landing plan {run.plan.id} was cancelled", "nothing was changed."))
-    except StrangersError:
+    except OvertakenError as change:
         if run.plan.shipment:
-            run.emit(ev.DeliveryRefused(error="someone pushed meanwhile"))
+            run.emit(ev.DeliveryRefused(error=str(change)))
         raise
     except EventplanError as error:
         _give_up(run, str(error), error)

@@ -49,8 +49,19 @@ def _errands(run: Run) -> Flow[None]:
         run.effects.append(question)
 
 
+def _wait_for_a_slot(run: Run) -> Flow[None]:
+    run.awaits_a_slot = True
+    try:
+        while not run.has_a_free_slot:
+            run.stop_if_asked()
+            yield
+    finally:
+        run.awaits_a_slot = False
+
+
 def _run_driver(run: Run, order: DriverOrder) -> Flow[None]:
     yield from run.ask(OpenWorkers(None))
+    yield from _wait_for_a_slot(run)
     job = RunJob(run.jobs.new_key(JobKind.DRIVER), order.tree, order.spec, prepare=order.prepare)
     ended = yield from run_logged(run, job, order.blank.version, seconds=order.seconds)
     yield from run.ask(ReadOutcome(order, ended))

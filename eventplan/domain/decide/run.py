@@ -47,6 +47,8 @@ class Run:
         # Questions that must wait for something else first, and the flow that sees to that.
         self.held_up: deque[Answer] = deque()
         self.errand: Flow[None] | None = None
+        # The errand has a job to start, and goes before any attempt.
+        self.awaits_a_slot = False
         # Monotonic seconds: the present, and when each flow that sleeps is to be woken.
         self.now = 0.0
         self.alarms: dict[object, float] = {}
@@ -65,6 +67,10 @@ class Run:
     @property
     def finished(self) -> bool:
         return self.flow is None and not self.requests
+
+    @property
+    def has_a_free_slot(self) -> bool:
+        return len(self.jobs) < self.plan.settings.max_parallel
 
     @property
     def wake_at(self) -> float | None:

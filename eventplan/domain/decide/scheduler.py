@@ -456,6 +456,8 @@ class _Scheduler:
             self._alone = None
         if self._halted or self._alone or len(self._running) + len(self._preparing) >= self._settings.max_parallel:
             return False
+        if self._run.awaits_a_slot:
+            return False
         if self._merging and self._merging.on_top:
             return False  # what others start from depends on whether it has merged
         head = self._line.head()

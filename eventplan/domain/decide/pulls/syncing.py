@@ -1,5 +1,7 @@
 """`sync`: look at the forge, and take every step that is due. `publish` shares its way with other people's commits."""
 
+from contextlib import suppress
+
 from msgspec.structs import replace
 
 from eventplan.domain import events as ev
@@ -10,8 +12,9 @@ from eventplan.domain.decide.pulls.following import earlier_pull_requests, follo
 from eventplan.domain.decide.revising import rebase
 from eventplan.domain.decide.run import Flow, Run
 from eventplan.domain.deliveries import Delivery
-from eventplan.domain.effects import StrangersError
-from eventplan.domain.forge_questions import Branches, Fetch, Sighting
+from eventplan.domain.effects import OvertakenError
+from eventplan.domain.errors import EventplanError
+from eventplan.domain.forge_questions import Branches, Fetch, Look, Sighting
 from eventplan.domain.moves import require
 from eventplan.domain.pulls import PullRequestState
 from eventplan.domain.requests import Publish, Pushing, Rebase
@@ -32,9 +35,11 @@ def publish(run: Run, goal: ev.Goal) -> Flow[None]:
     request = request_for(goal)
     if run.plan.goal == goal:
         yield from _finish_its_work(run)
+    if (delivery := run.plan.pull_request) and delivery.url is None:
+        yield from _look_for(run, delivery)
     try:
         return (yield from deliver(run, request))
-    except StrangersError:
+    except OvertakenError:
         delivery = run.plan.pull_request
         assert delivery is not None
     pull = yield from follow(run, delivery)
@@ -42,6 +47,15 @@ def publish(run: Run, goal: ev.Goal) -> Flow[None]:
         yield from deliver(run, replace(request, pushing=Pushing.IF_NEEDED))
     elif delivery.is_open or run.notes:
         yield from deliver(run, request)  # to refuse it, with the reason
+
+
+def _look_for(run: Run, delivery: Delivery) -> Flow[None]:
+    """An earlier `publish` may have opened it and not heard so, and people may have pushed to it since."""
+    # This one may name another forge, as that was the wrong one.
+    with suppress(EventplanError):
+        pull = yield from run.ask(Look(delivery))
+        if pull and pull.state is PullRequestState.OPEN:
+            run.emit(ev.PullRequestFound(delivery=delivery.id, url=pull.url))
 
 
 def sync(run: Run) -> Flow[None]:
@@ -53,7 +67,7 @@ def sync(run: Run) -> Flow[None]:
     for _ in range(MAX_ROUNDS):
         try:
             return (yield from _sync_once(run, delivery))
-        except StrangersError:
+        except OvertakenError:
             continue
     run.notes.append("people keep pushing to it")
 
@@ -89,6 +103,8 @@ def _note_seen(run: Run, delivery: Delivery, pull: Sighting) -> None:
 def _finish_its_work(run: Run) -> Flow[None]:
     if next_step(run.plan) is Step.FINISH_AMENDING:
         yield from amending.finish_amending(run)
+    if next_step(run.plan) is Step.STRATEGIZE:
+        yield from phases.strategize(run)
     if next_step(run.plan) is Step.EXECUTE:
         run.log_goal()
         yield from phases.execute(run)
@@ -117,7 +133,7 @@ def _catch_up(run: Run, delivery: Delivery, pull: Sighting) -> Flow[bool]:
         if branches.has_landed or give_way(run, delivery, branches):
             return False
     # Whoever cancelled it does not want it run again.
-    if plan.stage is Stage.CANCELLED:
+    if plan.stage in (Stage.CANCELLED, Stage.STRATEGIZE_CANCELLED):
         return False
     if run.dry_run:
         return _foresee(run, delivery, pull, branches)
@@ -134,7 +150,7 @@ def _catch_up(run: Run, delivery: Delivery, pull: Sighting) -> Flow[bool]:
 
 def _foresee(run: Run, delivery: Delivery, pull: Sighting, branches: Branches | None) -> bool:
     steps = []
-    if next_step(run.plan) in (Step.FINISH_AMENDING, Step.EXECUTE):
+    if next_step(run.plan) in (Step.FINISH_AMENDING, Step.STRATEGIZE, Step.EXECUTE):
         steps.append("finish the plan's run")
     if branches and _has_moved(run, delivery, branches.tip):
         steps.append(f"run again on {pull.base}")

@@ -1,6 +1,5 @@
 """The real decider and merger in a world of our own: a fake clock, fake workers, and the user's files as a tree."""
 
-import copy
 import json
 from dataclasses import replace
 
@@ -9,37 +8,24 @@ from eventplan.domain import commands as cmd
 from eventplan.domain import effects as fx
 from eventplan.domain import events as ev
 from eventplan.domain import requests as req
-from eventplan.domain.candidates import Candidate, Origin, Patch, Pending, Revision, Side, Standing
+from eventplan.domain.candidates import Origin, Outcome, Patch, Pending, Revision, Side, Standing
 from eventplan.domain.decide.decider import decide
 from eventplan.domain.decide.run import Run
-from eventplan.domain.errors import MergeConflictError
+from eventplan.domain.errors import MergeConflictError, PlanError
 from eventplan.domain.failure import Failure
 from eventplan.domain.fold import fold
-from eventplan.domain.ids import EMPTY, JobKind
-from eventplan.domain.news import Began, Ended
+from eventplan.domain.forge_questions import ForgeQuestion
+from eventplan.domain.ids import EMPTY, JobKey, JobKind
+from eventplan.domain.news import Began, Ended, Reported
 from eventplan.domain.state import PlanState
 from eventplan.domain.upgrades import fact_of
 from eventplan.domain.work import Definition, Spec
 from eventplan.engine.summary import summarise
 from eventplan.plan.expansion import settings_of
-from eventplan.vcs.merge.merger import Merger
-from eventplan.vcs.objects import Objects
-from eventplan.vcs.trees import Trees
+from tests.simulation.files import TREES, RememberingMerger, appended, onto, words_in
+from tests.simulation.forge import Forge
 
-TREES = Trees(Objects(None))
-_MERGES = {}
-_STRATEGY = ev.StrategizeComplete(decisions=[ev.Decision(id="d", text="d", parent_id=None, checks=[])], invariants=[])
-
-
-class RememberingMerger(Merger):
-    """Examples repeat the same few collisions, and each costs a git process."""
-
-    def merge(self, tree, pending, base, theirs, favor=None, taken=None):
-        ours, taken = TREES.write(tree, pending), taken or {}
-        sides = tuple((path, *pair, TREES.file(ours, path), taken.get(path)) for path, pair in theirs.items())
-        if (key := (self._strategy, favor, sides)) not in _MERGES:
-            _MERGES[key] = super().merge(tree, pending, base, theirs, favor, taken)
-        return copy.deepcopy(_MERGES[key])
+STRATEGY = ev.StrategizeComplete(decisions=[ev.Decision(id="d", text="d", parent_id=None, checks=[])], invariants=[])
 
 
 def folded(events):
@@ -49,40 +35,53 @@ def folded(events):
     return plan
 
 
-def appended(tree, path, line):
-    before = TREES.read(entry) if (entry := TREES.file(tree, path)) else b""
-    return TREES.write(tree, {path: TREES.blob(before + f"{line}\n".encode())})
-
-
-def words_in(tree):
-    return {path: TREES.read(entry).decode().split() for path, entry in TREES.files(tree)}
+def path_of(name, spec):
+    return name.replace("/", "-") if spec.run == "own" else spec.run
 
 
 class World:
     """A subplan's `run` names the file that it appends its name to. The one check fails while "bad" exists."""
 
-    def __init__(self, graph, config):
+    def __init__(self, graph, config, forge=None, plan_id="p"):
         self.config, self.log, self.now, self.run = config, [], 0.0, None
         self.running, self.questions, self.stopped = {}, [], set()
         self.user_files, self.passed, self.landings = EMPTY, set(), []
-        definitions = [
+        self.forge = forge or Forge()
+        self.id = plan_id
+        self._folded = PlanState()
+        self.definitions = [
             Definition(
                 f"s{n}", [f"s{i}" for i in sorted(needs) if i < n and config["mode"] != "parallel"], Spec(**spec)
             )
             for n, (needs, spec) in enumerate(graph)
         ]
-        created = ev.PlanCreated(name="p", settings=settings_of(Plan(**config)), base=EMPTY, user="u")
-        self.merger = RememberingMerger(TREES, created.settings.merge)
-        self.request(req.Create(created, definitions, snapshot=False), req.CarryOn())
+        self.settings = settings_of(Plan(**config))
+        self.merger = RememberingMerger(TREES, self.settings.merge)
+        # The paths in which a person has chosen between two sides.
+        self.settled = set()
+        self.strategy = STRATEGY
+        self.is_full = False
+        # Why the last request was refused, or did not get through.
+        self.outcome = None
+
+    def creation(self):
+        origin = self.forge.origin(self.forge.main)._asdict()
+        created = ev.PlanCreated(name="p", settings=self.settings, user="u", sources=["plan"], **origin)
+        return req.Create(created, self.definitions, snapshot=False)
 
     @property
     def plan(self):
-        return self.run.plan if self.run else folded(self.log)
+        if self.run:
+            return self.run.plan
+        if self._folded.version != len(self.log):
+            self._folded = folded(self.log)
+        return self._folded
 
     def request(self, *requests):
         """A new process. Like every command, it first settles a delivery that was cut short."""
         assert self.run is None
-        self.run = Run("p", folded(self.log), "u", 1)
+        self.run = Run(self.id, folded(self.log), "u", 1)
+        self.outcome = None
         self.step(*[req.Recover()] * bool(self.run.plan.shipment), *requests)
 
     def crash(self):
@@ -94,14 +93,17 @@ class World:
     def step(self, *commands, commit=True):
         try:
             events, effects = decide(self.run, commands, self.now, "")
-        except EventplanError:  # a refusal
+        except EventplanError as refusal:
+            self.outcome = refusal
             return self.crash()
         if not commit:
             return self.crash()
         self.log += [replace(event, data=json.loads(text)) for event, text in events]
         if self.run.finished:
             assert not self.running, "it ended while a job was running"
-            assert self.run.plan == folded(self.log)
+            self._folded = folded(self.log)
+            assert self.run.plan == self._folded
+            self.outcome = self.run.outcome
             return self.crash()
         self.questions += [effect for effect in effects if isinstance(effect, fx.Question)]
         self.stopped |= {effect.key for effect in effects if isinstance(effect, fx.Stop)}
@@ -116,6 +118,11 @@ class World:
             if not (failure or lost or key in self.stopped):
                 self.passed.add(job.tree)
             return Ended(key, failure, lost=lost)
+        if key.kind is JobKind.REPAIR:
+            assert "evil" not in job.feedback, "an outsider's words reached a repair"
+            return Ended(key, failure, appended(job.tree, "answers", "user"), lost=lost)
+        if key.kind in (JobKind.DRIVER, JobKind.RESOLVER):
+            return Ended(key, failure, job.tree, lost=lost)
         if key.kind is JobKind.AMENDMENT:
             path = job.spec.run
             tree = job.start if path == ":" else appended(job.start, path, "user")
@@ -126,10 +133,11 @@ class World:
             return Ended(
                 key, failure, TREES.write(job.tree, {"bad": None} if key.number > 1 or "2" in name else {}), lost=lost
             )
-        path = name.replace("/", "-") if spec.run == "own" else spec.run
+        path = path_of(name, spec)
         tree = job.tree if path == "nothing" else appended(job.tree, path, name)
         ended = Ended(key, failure, tree, lost=lost, spawned=self._children(key, spec))
         ended.spawn = TREES.objects.put("blob", b"spawned") if ended.spawned else None
+        ended.warnings = ("it is weak",) * (path == "y")
         ended.standing = Standing(score=len(spec.rival), files=1, added=1, removed=0)
         return ended
 
@@ -141,23 +149,35 @@ class World:
         specs = {"o": Spec(run="own"), "x": Spec(run="x"), "s": Spec(run="own", item="o")}
         return tuple(Definition(names[n], names[:n][:1], specs[letter]) for n, letter in enumerate(letters))
 
+    def report(self, key):
+        self.step(Reported(key, "message", {"text": "at work"}))
+
     def answer(self, question):
         self.questions.remove(question)
         try:
             return cmd.Answer(question, self._perform(question))
-        except EventplanError as error:
+        except (EventplanError, fx.NeedsDriverError, fx.PauseError) as error:
             return cmd.Answer(question, error=error)
 
     def _perform(self, question):
         plan, merger = self.plan, self.merger
         match question:
             case fx.AskStrategist():
-                return _STRATEGY
+                return self.strategy
+            case ForgeQuestion():
+                return self.forge.despite_trouble(lambda: self.forge.answer(question, plan, self.passed))
             case fx.OpenWorkers():
-                return []
+                return self._set_up()
+            case fx.ExpandAgain(base):
+                return self._expanded(base)
+            case fx.ReadOutcome(order):
+                self.step(ev.DriverRan(outcome=order.blank))
+                return None
             case fx.Commit():
                 return None
             case fx.MergeRevision(tree, pending, revision, resolutions, sides):
+                self._require_a_driver(revision)
+                self.settled.update(sides or ())
                 return merger.taking(tree, pending, revision, resolutions, sides)
             case fx.MarkConflicts(tree):
                 return fx.Marked(tree, ["x"], tree)
@@ -165,21 +185,29 @@ class World:
                 return fx.Edited(0, appended(tree, "x", "user"))
             case fx.EditConflicts(tree, pending, revision):
                 merger = RememberingMerger(TREES)
+                self.settled.update(one.path for one in merger.merge_revision(tree, pending, revision).conflicts)
                 merge = merger.merge_revision(tree, pending, revision, favor=Side.THEIRS)
                 return merger.remember(tree, pending, revision, merge, Side.EDIT)
             case fx.CarryAmendment(tree, amendment, resolutions, sides):
+                self.settled.update(sides or ())
                 merge = RememberingMerger(TREES).taking(tree, Pending(), amendment, resolutions, sides)
                 return fx.Carry(merge, TREES.write(tree, merge.changes))
             case fx.EditRevision(revision):
                 return appended(revision.tree, "y", "user")
+            case fx.TakeSnapshot(ref) if ref in (None, *self.forge.commits):
+                return self.forge.origin(ref or self.forge.main)
             case fx.TakeSnapshot(ref):
                 return Origin(appended(plan.base, ref, "user"))
             case fx.Evaluate(candidate):
                 return merger.evaluate(candidate)
             case fx.PrepareStart():
-                return fx.Start(merger.evaluate(question.candidate).clean_tree)
+                tree = merger.evaluate(question.candidate).clean_tree
+                return fx.Start(tree, self._earlier_result(question, tree))
             case fx.Summarise():
                 return summarise(TREES, plan)
+            case fx.PrepareDelivery(req.Publish() as request):
+                fields = self._journal(self.user_files)
+                return self.forge.despite_trouble(lambda: self.forge.prepare(plan, request, fields))
             case fx.PrepareDelivery(request):
                 return self._landing(request)
             case fx.PrepareUndo():
@@ -187,6 +215,10 @@ class World:
                 wanted = {path: (new, last.started.before[path]) for path, new in last.started.after.items()}
                 undone = self._onto(self.user_files, Patch(TREES.write(plan.base, last.started.after), wanted))
                 return ev.UndoStarted(reverses=last.version, **self._journal(undone))
+            case fx.Write(after_crash) if plan.shipment.started.pull_request:
+                return fx.Written("interrupted") if after_crash else self.forge.write(plan.shipment.started)
+            case fx.Write() if self.is_full:
+                return fx.Written("the disk is full", PlanError("the disk is full"))
             case fx.Write():
                 journal = plan.shipment.open_journal
                 self.user_files = TREES.write(self.user_files, journal.after)
@@ -195,8 +227,31 @@ class World:
                 return fx.Written()
         assert isinstance(question, fx.EndLeftovers)
 
+    def _set_up(self):
+        plan = self.plan
+        chosen = ev.SandboxChosen(boundary=".", strategy="copy", namespace=False, folder=".")
+        is_edited = plan.retried_at and not plan.file_edited
+        return [chosen] * (not plan.sandboxes) + [ev.PlanFileEdited(message="it was edited")] * bool(is_edited)
+
+    def _expanded(self, base):
+        """A base that has the file "fix" has one more subplan."""
+        return self.definitions + [Definition("extra", [], Spec(run="own"))] * bool(TREES.file(base, "fix"))
+
+    def _require_a_driver(self, revision):
+        if "y" in TREES.diff(*revision) and not self.plan.outcomes:
+            blank = Outcome(key="k", driver="command", version="drive", paths=["y"])
+            raise fx.NeedsDriverError(fx.DriverOrder(blank, Spec(run="drive"), revision.tree, [], 60))
+
+    def _earlier_result(self, question, tree):
+        if not (question.spec.cache and tree):
+            return None
+        key = JobKey.of_attempt(question.subplan, 0)
+        source = ev.Source(plan="earlier", subplan=question.subplan, version=1)
+        made = appended(tree, question.subplan, question.subplan)
+        return Ended(key, tree=made, base=tree, reuse_key="k", source=source)
+
     def _onto(self, files, change):
-        if (tree := RememberingMerger(TREES).evaluate(Candidate(files, [change])).clean_tree) is None:
+        if (tree := onto(files, change)) is None:
             raise MergeConflictError("the user's edits collide")
         return tree
 
@@ -216,11 +271,13 @@ class World:
         started = ev.ApplyStarted(tree=tree, landed=landed, checked=checked, branch=request.branch, **journal)
         return fx.Landing(landed, plan.origin, started)
 
-    def advance(self, choose=lambda options: options[0]):
+    def advance(self, choose=lambda options: options[0], before_commit=bool):
         """One thing that was started ends well, or time passes until the next timer."""
         if options := [*self.questions, *self.running]:
             chosen = choose(options)
-            self.step(self.answer(chosen) if isinstance(chosen, fx.Question) else self.end(chosen))
+            news = self.answer(chosen) if isinstance(chosen, fx.Question) else self.end(chosen)
+            before_commit()
+            self.step(news)
         else:
             assert self.run.wake_at is not None, "it waits for nothing"
             self.now = self.run.wake_at
@@ -235,7 +292,7 @@ class World:
 
     def finish(self, choose=lambda options: options[0]):
         self.settle(choose)
-        self.request(req.CarryOn())
+        self.request(req.CarryOn(lands=True))
         self.settle(choose)
 
     def files(self):
