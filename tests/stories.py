@@ -245,7 +245,6 @@ class Drivers(Resumed):
 
 
 class Merge(Resumed):
-    also_at = ("http.client.send",)
     result = ["+a", "+b"]  # noqa: RUF012
     ending = "merged"
 

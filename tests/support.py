@@ -21,13 +21,16 @@ ROOT = Path(__file__).parents[1]
 EVENTPLAN = [sys.executable, "-m", "eventplan"]
 LINES = "".join(f"line {number}\n" for number in range(1, 21))
 LONG = int(os.environ.get("EVENTPLAN_TEST_SCALE", "1"))
+# What a command imports as it goes.
+_MODULES = """frontends.cli.dispatch engine.launch plan.loading views.verify views.changeset views.markdown
+    delivery.deliverer delivery.tender delivery.forges.github delivery.forges.gitlab delivery.forges.gitea
+    campaign.calls campaign.working campaign.rounds"""
+PRELOADED = (*(f"eventplan.{name}" for name in _MODULES.split()), "sqlite_utils", "requests", "ulid")
 
 
 def preloaded_eventplan(env):
-    modules = "frontends.cli.dispatch", "engine.launch", "plan.loading", "views.verify", "views.changeset"
-    modules += ("delivery.deliverer",)
     script = "import os, runpy, sys; sys.path[0] = os.getcwd(); runpy.run_module('eventplan', run_name='__main__')"
-    return preloading.python(script, (*(f"eventplan.{name}" for name in modules), "sqlite_utils", "requests"), env)
+    return preloading.python(script, PRELOADED, env)
 
 
 def need(condition, what):
@@ -48,9 +51,11 @@ def after(name):
 
 def wait_for(condition, seconds=60):
     deadline = time.monotonic() + seconds
+    pause = 0.01
     while not (found := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        # Asking often would take the processor from what is awaited.
+        time.sleep(pause := min(pause * 1.5, 0.25))
     return found
 
 

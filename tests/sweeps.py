@@ -11,15 +11,14 @@ from functools import partial
 from pathlib import Path
 
 from eventplan import EventplanError, Project
-from eventplan.engine import launch  # noqa: F401 - loaded once, before the forks
 from eventplan.vcs.merge.merger import Merger
 from eventplan.workers.sandboxed import SandboxedWorkers
 from tests.stories import FILES, STORIES
-from tests.support import Repo
+from tests.support import PRELOADED, Repo
 
 _WRITES = ("open", "os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.symlink")
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload([__name__, "sqlite_utils", "ulid", "requests"])
+_context.set_forkserver_preload([__name__, *PRELOADED])
 
 
 def _install(story, kind, number, root, sign):

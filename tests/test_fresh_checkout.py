@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-from itertools import product
 
 import pytest
 
@@ -11,6 +10,8 @@ from tests.support import Repo, has_namespaces, listing, need
 from tests.toolchains import SAMPLES, on_path
 
 pytestmark = [pytest.mark.download, pytest.mark.timeout(900)]
+# Whether there is a namespace, the user's environment is active, and the plan is the starter. Any two meet every way.
+SETUPS = ("1", False, False), ("1", True, True), ("0", False, True), ("0", True, False)
 
 
 def shell(line, folder):
@@ -67,7 +68,7 @@ def test_a_pass_means_that_a_fresh_clone_passes(toolchain, tmp_path, monkeypatch
             return repo.files(), listing(home / "target"), venv and listing(venv)
 
         before, wrong = users_own(), []
-        for namespace, is_active, is_starter in product("10", [False, True], [True, False]):
+        for namespace, is_active, is_starter in SETUPS:
             with monkeypatch.context() as patched:
                 for name, value in {"EVENTPLAN_NAMESPACES": namespace, **(active if is_active else {})}.items():
                     patched.setenv(name, value)

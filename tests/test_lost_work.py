@@ -82,8 +82,12 @@ def test_a_colleagues_correction_of_my_plan_stays(repo, forge, tmp_path, theirs)
     other.cli(*theirs)
     pushed = other.project.publish().deliveries[-1].commit
     repo.project.amend(subplan="a", command="touch mine")
-    repo.cli("publish", code=3)
-    assert forge.tip("eventplan/edit") == pushed
+    wait_for(lambda: forge.pulls()[0].head == pushed)
+    repo.cli("publish")
+    other.git("fetch", "-q", forge.side_door("shop"), "eventplan/edit")
+    assert pushed in other.git("rev-list", "FETCH_HEAD").split()
+    added = other.git("diff", "--name-only", "--diff-filter=A", "HEAD", "FETCH_HEAD").split()
+    assert added == (["b", "mine", "theirs"] if theirs[0] == "amend" else ["mine"])
 
 
 @only_github

@@ -11,7 +11,7 @@ import pytest
 from eventplan import Campaign
 from tests import preloading
 from tests.forges.shop import BRANCH, REPAIR, Shop
-from tests.support import Repo, edit, make_plan, wait_for
+from tests.support import PRELOADED, Repo, edit, make_plan, wait_for
 
 pytestmark = pytest.mark.download
 
@@ -140,8 +140,7 @@ class Cron:
         return True
 
     def sync(self):
-        modules = "frontends.cli.dispatch", "campaign.working", "delivery.tender", "delivery.deliverer"
-        python = preloading.python(self._script, tuple(f"eventplan.{name}" for name in modules), os.environ)
+        python = preloading.python(self._script, PRELOADED, os.environ)
         while True:
             done = subprocess.run([*python, "sync", "--all"], cwd=self._home.root, capture_output=True, text=True)
             assert "Traceback" not in done.stderr, done.stderr

@@ -56,9 +56,8 @@ def test_a_timeout_ends_the_tree_and_keeps_the_output(repo, workers, out):
 
 
 def test_output_is_live_and_cancel_reaches_the_process(repo, workers, out):
-    running = repo.start(
-        "run", repo.plan_file({"a": 'echo $$ > "$OUT/pid"; echo live; sleep 100'}), "--workers", workers
-    )
+    plan = repo.plan_file({"a": 'echo $$ > "$OUT/pid"; echo live; sleep 100'})
+    running = repo.start("run", plan, *(["--workers", workers] if workers else []))
     wait_for(lambda: repo.project.list() and "live" in repo.logs())
     assert repo.project.cancel().state == "cancelled"
     assert (running.wait(), is_running(pid_in(out / "pid"))) == (1, False)
@@ -189,7 +188,8 @@ def test_inputs_environments_rivals_and_repairs(repo, workers, out, tmp_path):
     check = "cmp b.txt env/b && test ! -e env/mine && { grep b b.txt || cmp mended dist/built; }"
     repair = {"run": 'grep Culprit "$EVENTPLAN_FEEDBACK" && cp dist/built mended'}
     repo.applied(subplans, workers=workers, prepare=prepare, checks=[check], repair=repair, **settings)
-    assert (repo.read("mended"), (out / "installs").read_text()) == ("2\n", "\n\n")
+    # Once for the base, and once for each rival's score.
+    assert (repo.read("mended"), (out / "installs").read_text()) == ("2\n", "\n" * 3)
 
 
 def test_a_campaigns_attempts(repo, workers, tmp_path):

@@ -160,7 +160,8 @@ def poetry(registry):
 
 
 def pip(registry):
-    files = _python_files(registry, "") | {"requirements.txt": f"--no-index\n-f {registry}\nextra==1.0\n./lib\n"}
+    requirements = f"# No pytest\n--no-index\n-f {registry}\nextra==1.0\n./lib\n"
+    files = _python_files(registry, "") | {"requirements.txt": requirements}
     changes = _python_changes("sed -i '/^extra/d' requirements.txt", "sed -i 's/==1.0/==9.0/' requirements.txt")
     install = "python3 -m venv venv && venv/bin/pip install -r requirements.txt -e ."
     return Sample([], files, "true", install, f"venv/bin/{UNITTEST}", changes, _activated("{root}/venv"), UNITTEST)

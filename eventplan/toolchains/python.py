@@ -11,7 +11,7 @@ from eventplan.toolchains.base import Folder, Recipe, dig, is_aside, table_in, t
 VENV = ".venv"
 # The extras, groups and requirements files that tests are likely to need.
 _FOR_TESTS = re.compile(r"(?<![a-z])(tests?|testing|dev|development)(?![a-z])", re.IGNORECASE)
-_PYTEST = re.compile(r"(?<![\w-])pytest(?![\w.])", re.IGNORECASE)
+_PYTEST = re.compile(r"(?<![\w/-])pytest(?![\w.])", re.IGNORECASE)
 
 
 def _for_tests(groups: dict[str, object]) -> list[str]:
@@ -168,7 +168,7 @@ def pip(folder: Folder) -> Recipe:
         install += f" && {VENV}/bin/python -m pip install --upgrade pip"
         wanted += _flags("--group", list(grouped))
     included = _included(folder, files)
-    listed = "\n".join(map(folder.text, [*files, *included]))
+    listed = re.sub(r"(?m)(^|\s)#.*", "", "\n".join(map(folder.text, [*files, *included])))
     paths = re.findall(r"(?m)^\s*(-e\s+|--editable[\s=]+)?(?:file:)?(\.[^\s\[#;]*)", listed)
     has_pytest = bool(_PYTEST.search(f"{listed} {chosen} {grouped} {dig(project, 'project', 'dependencies')}"))
     beside = [path for path in _beside(folder, [path for _, path in paths]) if not is_aside(f"{path}/")]
