@@ -10,7 +10,7 @@ from .domain.errors import PlanError as PlanError
 from .domain.errors import StoreError as StoreError
 from .domain.errors import ValidationError as ValidationError
 from .frontends.project import Project as Project
-from .plan.schema import Plan as Plan
+from .plan.planfile import Plan as Plan
 from .plan.schema import SubplanConfig as SubplanConfig
 from .sandbox.resources import BoundaryCache as BoundaryCache
 from .sandbox.resources import Resource as Resource

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from eventplan.engine.collect import Collection
     from eventplan.engine.doctor import Finding
     from eventplan.engine.reproducing import Reproduction
-    from eventplan.plan.schema import Plan
+    from eventplan.plan.planfile import Plan
     from eventplan.sandbox.boundaries import Boundaries
     from eventplan.store.projections import Projection
     from eventplan.store.subscribers import OnEvent
@@ -106,7 +106,7 @@ class Project:
 
     def _loaded(self, plan: Plan | StrPath) -> Plan:
         """A relative path counts from the current folder if the file is there, and else from the project's root."""
-        from eventplan.plan.schema import Plan
+        from eventplan.plan.planfile import Plan
 
         if isinstance(plan, str | os.PathLike):
             return Plan.load(plan if os.path.exists(plan) else self.root / plan)
@@ -155,7 +155,7 @@ class Project:
     @staticmethod
     def schema() -> Record:
         """The JSON Schema of a plan file."""
-        from eventplan.plan.schema import Plan
+        from eventplan.plan.planfile import Plan
 
         return Plan.model_json_schema()
 
@@ -482,7 +482,7 @@ class Project:
 
     def shell(self, plan_id: str | None = None, *, subplan: str | None = None, command: Sequence[str] = ()) -> int:
         """Run a shell, or `command`, in a throwaway sandbox of the result or a subplan's. Returns its exit code."""
-        from eventplan.engine.interactive import run_in_terminal
+        from eventplan.engine.performing.interactive import run_in_terminal
         from eventplan.views.changeset import work_of
 
         with self._plans.open().using_objects():

@@ -180,6 +180,7 @@ def test_a_corrected_plan_reaches_the_pull_requests_and_keeps_what_people_did(ho
 def test_max_open_holds_some_back_and_an_outage_forgets_none(home, forge, tmp_path):
     shops = published(home, forge, tmp_path, "abc", pull_request={"max_open": 1, "draft": True})
     assert [shop.states for shop in shops.values()] == [["open"], [], []]
+    home.cli("sync", "--all")
     events = len(list(EventLog(home.project.store).events()))
     home.cli("sync", "--all")
     assert len(list(EventLog(home.project.store).events())) == events

@@ -240,7 +240,9 @@ class Simulation(RuleBasedStateMachine):
         plan = world.plan
         files = world.files()
         # Only in these files has anyone chosen between two sides. A repair removes "bad".
-        chosen = world.settled | {one.path for one in plan.discarded} | ({"bad"} if plan.settings.repair else set())
+        chosen = (
+            world.settled | {one.path for one in plan.settling.discarded} | ({"bad"} if plan.settings.repair else set())
+        )
         theirs = Counter(name for names in words_in(plan.base).values() for name in names)
         written = Counter(name for path, names in files.items() if path not in chosen for name in names) - theirs
         del written["user"]

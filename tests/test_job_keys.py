@@ -17,8 +17,8 @@ from eventplan.domain.ids import EMPTY, JobKey
 from eventplan.domain.state import PlanState
 from eventplan.domain.surroundings import Surroundings, surroundings_of
 from eventplan.domain.work import Settings, Spec
-from eventplan.engine.building import first_try
-from eventplan.engine.reuse import key_of
+from eventplan.engine.performing.building import first_try
+from eventplan.engine.performing.reuse import key_of
 from eventplan.plan.expansion import settings_of
 
 # Written from the manual: what only says when a job runs, or what becomes of its result.

@@ -11,23 +11,29 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-SCHEDULER, PHASES = "domain/decide/scheduler.py", "domain/decide/phases.py"
+STARTING, STOPPING = "domain/decide/scheduling/starting.py", "domain/decide/scheduling/stopping.py"
+PHASES = "domain/decide/phases.py"
 LIMIT, FAIL_FAST = ">= self._settings.max_parallel", "errored and self._settings.fail_fast"
 # The scenario, a file, its text, and what breaks it.
 BREAKS = [
-    ("parallel_execution_runs_subplans_concurrently", SCHEDULER, LIMIT, ">= 1"),
-    ("parallel_execution_respects_max_parallel_limit", SCHEDULER, LIMIT, ">= 99"),
-    ("parallel_execution_with_fail_fast_cancels_remaining", SCHEDULER, FAIL_FAST, "False"),
-    ("dependencyordered_fail_fast_cancels_subsequent_waves", SCHEDULER, FAIL_FAST, "False"),
+    ("parallel_execution_runs_subplans_concurrently", STARTING, LIMIT, ">= 1"),
+    ("parallel_execution_respects_max_parallel_limit", STARTING, LIMIT, ">= 99"),
+    ("parallel_execution_with_fail_fast_cancels_remaining", STOPPING, FAIL_FAST, "False"),
+    ("dependencyordered_fail_fast_cancels_subsequent_waves", STOPPING, FAIL_FAST, "False"),
     ("boundary_walk_skips_alreadyvisited", "sandbox/resources.py", "parent not in seen and ", ""),
     (
         "strategize_is_readonly",
-        "engine/performers.py",
+        "engine/performing/performers.py",
         "result = actor(plan) if",
         "[__import__('os').system(check) for check in plan.settings.checks]; result = actor(plan) if",
     ),
     ("strategydecision_model", "services/phases.py", "to_builtins(one))", "to_builtins(one) | {'parent_id': None})"),
-    ("strategizeresult_model", "services/phases.py", "for one in plan.decisions]", "for one in plan.decisions[1:]]"),
+    (
+        "strategizeresult_model",
+        "services/phases.py",
+        "for one in plan.strategy.decisions]",
+        "for one in plan.strategy.decisions[1:]]",
+    ),
     ("executeresult_model", PHASES, "changeset_id=summary.changeset_id", "changeset_id='other'"),
 ]
 

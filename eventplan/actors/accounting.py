@@ -9,10 +9,10 @@ from eventplan.actors.sight import View
 from eventplan.domain.sight import Sight
 from eventplan.domain.wording import some
 from eventplan.sandbox.blueprint import Blueprint
-from eventplan.sandbox.installs import Install, projects_for
-from eventplan.sandbox.layers import Layer
+from eventplan.sandbox.environments.installs import Install, projects_for
+from eventplan.sandbox.environments.layers import Layer
+from eventplan.sandbox.environments.pythons import Python
 from eventplan.sandbox.paths import mover
-from eventplan.sandbox.pythons import Python
 from eventplan.toolchains.projects import prepare_table
 
 _NAMED_FOLDERS = 50

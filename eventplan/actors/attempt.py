@@ -24,8 +24,8 @@ from eventplan.domain.patterns import forbidden
 from eventplan.domain.wording import some
 from eventplan.domain.work import CallFunction, Confinement, OnlyChecks, PromptAgent, RunCommand, describe_work
 from eventplan.plan.schema import MAX_FILE_BYTES
-from eventplan.sandbox.layers import Layer
-from eventplan.sandbox.processes import Command, Exit, Stopper
+from eventplan.sandbox.environments.layers import Layer
+from eventplan.sandbox.running.processes import Command, Exit, Stopper
 from eventplan.sandbox.sandboxes import Sandboxes, SandboxSet
 from eventplan.toolchains.projects import prepare_table
 

@@ -11,7 +11,7 @@ from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import TreeId
 from eventplan.domain.news import Ended
 from eventplan.domain.wording import some
-from eventplan.sandbox.layers import Layer
+from eventplan.sandbox.environments.layers import Layer
 from eventplan.store.output import read_tail
 
 

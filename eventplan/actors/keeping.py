@@ -12,11 +12,11 @@ from eventplan.domain.candidates import Kept, Revision
 from eventplan.domain.errors import ValidationError
 from eventplan.domain.ids import EMPTY
 from eventplan.sandbox.blueprint import COPIED_FILES
-from eventplan.sandbox.ignored import BYTECODE
-from eventplan.sandbox.layers import Layer, files_under, mentioning, relocate
-from eventplan.sandbox.processes import Exit
+from eventplan.sandbox.environments.ignored import BYTECODE
+from eventplan.sandbox.environments.layers import Layer, files_under, mentioning, relocate
+from eventplan.sandbox.filling.strategies import Sandbox
+from eventplan.sandbox.running.processes import Exit
 from eventplan.sandbox.sandboxes import Sandboxes, SandboxSet
-from eventplan.sandbox.strategies import Sandbox
 from eventplan.toolchains.table import TOOLCHAINS
 from eventplan.vcs.disk import store_file, write_tree
 from eventplan.vcs.trees import Trees, is_folder, parents_of

@@ -6,11 +6,11 @@ from contextlib import suppress
 from enum import Enum, auto
 
 from eventplan.sandbox import redirect
-from eventplan.sandbox.layers import Layer
+from eventplan.sandbox.environments.layers import Layer
+from eventplan.sandbox.environments.pythons import Python, is_environment
+from eventplan.sandbox.environments.shadows import write_shadow, write_tools
 from eventplan.sandbox.paths import Move, is_under, mover, with_aliases
-from eventplan.sandbox.pythons import Python, is_environment
 from eventplan.sandbox.sandboxes import SandboxSet
-from eventplan.sandbox.shadows import write_shadow, write_tools
 from eventplan.toolchains.table import TOOLCHAINS
 
 _PLACES = tuple(dict.fromkeys(name for toolchain in TOOLCHAINS for name in toolchain.places))

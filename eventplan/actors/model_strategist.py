@@ -9,8 +9,8 @@ from pydantic_ai import Agent, ModelRetry, UsageLimits
 from pydantic_ai.exceptions import AgentRunError, UnexpectedModelBehavior, UserError
 
 from eventplan.domain.errors import ConfigurationError, PlanError, ValidationError
-from eventplan.plan import loading
-from eventplan.plan.schema import Plan, source_of
+from eventplan.plan import planfile
+from eventplan.plan.planfile import Plan, source_of
 
 MAX_CORRECTIONS = 3
 MAX_REQUESTS = 40
@@ -54,7 +54,7 @@ def _as_plan(goal: str, answer: Answer) -> Plan:
         raise ValidationError("two subplans have the same name")
     done = "".join(f"- {' '.join(line.split())}\n" for line in answer.decisions)
     data = {"name": goal, "definition_of_done": done, "checks": answer.checks, "subplans": subplans}
-    return loading.validate(data, "the plan")
+    return planfile.validate(data, "the plan")
 
 
 def propose(goal: str, model: str, root: Path, files: list[str], validate: Callable[[Plan], object]) -> Plan:

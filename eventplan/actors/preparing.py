@@ -15,13 +15,13 @@ from eventplan.domain.ids import TreeId
 from eventplan.domain.patterns import matcher
 from eventplan.domain.wording import some
 from eventplan.domain.work import PrepareStep
-from eventplan.sandbox.ignored import BYTECODE
-from eventplan.sandbox.installs import presumed
-from eventplan.sandbox.layers import Layer, files_under
-from eventplan.sandbox.prepared import PreparedCache
-from eventplan.sandbox.reads import Reads, mark_of, reads_of, watching
+from eventplan.sandbox.environments.ignored import BYTECODE
+from eventplan.sandbox.environments.installs import presumed
+from eventplan.sandbox.environments.layers import Layer, files_under
+from eventplan.sandbox.environments.prepared import PreparedCache
+from eventplan.sandbox.environments.reads import Reads, mark_of, reads_of, watching
+from eventplan.sandbox.filling.strategies import Sandbox
 from eventplan.sandbox.sandboxes import Sandboxes
-from eventplan.sandbox.strategies import Sandbox
 from eventplan.vcs.disk import entry_at, remove, signature
 from eventplan.vcs.trees import Trees
 

@@ -18,7 +18,7 @@ from eventplan.domain.errors import SandboxError
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import TreeId
 from eventplan.domain.sight import Sight
-from eventplan.sandbox.layers import Layer
+from eventplan.sandbox.environments.layers import Layer
 from eventplan.sandbox.sandboxes import Sandboxes, SandboxSet
 
 

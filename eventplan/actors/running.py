@@ -15,8 +15,8 @@ from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import Record
 from eventplan.domain.news import Began, Reported
 from eventplan.domain.secrets import TOKEN_VARIABLES
-from eventplan.sandbox.layers import Layer
-from eventplan.sandbox.processes import Command, Stopper
+from eventplan.sandbox.environments.layers import Layer
+from eventplan.sandbox.running.processes import Command, Stopper
 from eventplan.sandbox.sandboxes import Sandboxes, SandboxSet
 
 _INTO_YOURS = "installs into your own virtual environment, which eventplan leaves as it is"

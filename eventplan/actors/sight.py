@@ -16,10 +16,10 @@ from eventplan.domain.wording import some
 from eventplan.domain.work import PrepareStep
 from eventplan.plan.globs import match_glob
 from eventplan.sandbox.blueprint import Blueprint
-from eventplan.sandbox.ignored import changed_since
-from eventplan.sandbox.installs import Install, outdating, projects_for, redeclared
-from eventplan.sandbox.layers import Layer
-from eventplan.sandbox.pythons import Python
+from eventplan.sandbox.environments.ignored import changed_since
+from eventplan.sandbox.environments.installs import Install, outdating, projects_for, redeclared
+from eventplan.sandbox.environments.layers import Layer
+from eventplan.sandbox.environments.pythons import Python
 from eventplan.sandbox.sandboxes import Sandboxes
 from eventplan.toolchains.projects import prepare_table
 from eventplan.toolchains.table import of_family

@@ -2,8 +2,8 @@
 
 from eventplan.actors.job import Job
 from eventplan.domain.secrets import TOKEN_VARIABLES
+from eventplan.sandbox.filling.strategies import CHANGED
 from eventplan.sandbox.sandboxes import SandboxSet
-from eventplan.sandbox.strategies import CHANGED
 from eventplan.vcs.credentials import without_credentials
 from eventplan.vcs.disk import write_tree
 from eventplan.vcs.git import clean_environment

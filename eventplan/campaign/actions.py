@@ -21,9 +21,9 @@ from eventplan.domain.moves import command, may_cancel, objection
 from eventplan.domain.state import PlanState
 from eventplan.engine import launch, loop
 from eventplan.engine.clones import Clone
-from eventplan.engine.performers import Means
+from eventplan.engine.performing.performers import Means
 from eventplan.sandbox.boundaries import Boundaries
-from eventplan.sandbox.processes import Stopper
+from eventplan.sandbox.running.processes import Stopper
 from eventplan.sandbox.sandboxes import Commons
 from eventplan.store.store import Store
 from eventplan.views.markdown import markdown

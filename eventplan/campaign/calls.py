@@ -42,7 +42,7 @@ from eventplan.views.campaigns import (
 
 if TYPE_CHECKING:
     from eventplan.campaign.finding import Found
-    from eventplan.plan.schema import Plan
+    from eventplan.plan.planfile import Plan
 
 StrPath = str | os.PathLike[str]
 Names = StrPath | Sequence[StrPath]
@@ -110,7 +110,7 @@ class Campaign:
         """Run a plan on repositories that are named, listed in the file `repos`, or in an `org`. Pushes nothing."""
         from eventplan.campaign import finding, template
         from eventplan.engine import clones, launch
-        from eventplan.plan.schema import Plan
+        from eventplan.plan.planfile import Plan
 
         _require_filled(plan=plan, repos=repos, org=org, topic=topic, match=match)
         _require_filled(forge=forge, forge_url=forge_url, workers=workers)
@@ -224,7 +224,7 @@ class Campaign:
         from eventplan.campaign import template
         from eventplan.engine import launch
         from eventplan.engine.loop import new_plan_id
-        from eventplan.plan.schema import Plan
+        from eventplan.plan.planfile import Plan
 
         _require_filled(plan=plan, workers=workers)
         store, campaign_id = self._find(campaign_id)

@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
+
+import wcmatch.fnmatch
 
 from eventplan.delivery.forges.choosing import Site
 from eventplan.delivery.forges.records import ForgeError, Listed
@@ -131,7 +132,7 @@ def of_organisation(
         names = one.name.lower(), one.name.lower().rpartition("/")[2]
         if topic and topic.lower() not in map(str.lower, one.topics):
             continue
-        if match and not any(fnmatchcase(name, match.lower()) for name in names):
+        if match and not wcmatch.fnmatch.filter(names, match.lower(), flags=wcmatch.fnmatch.DOTMATCH):
             continue
         # Behind a proxy a forge may give another address than the one that has the token.
         url = f"{_web_url(site)}/{one.name}.git"

@@ -13,8 +13,8 @@ from eventplan.domain.errors import ValidationError
 from eventplan.engine import launch
 from eventplan.engine.assets import Assets, find_assets
 from eventplan.engine.loop import current_user
-from eventplan.plan import loading
-from eventplan.plan.schema import Plan, source_of
+from eventplan.plan import planfile
+from eventplan.plan.planfile import Plan, source_of
 from eventplan.vcs.snapshot import list_files
 
 
@@ -51,7 +51,7 @@ def describe(plan: Plan, root: Path, params: Mapping[str, object], client: Any) 
 class Template:
     def __init__(self, created: CampaignCreated) -> None:
         self._created = created
-        self._plans = {path: loading.validate(json.loads(text), path) for path, text in created.plans.items()}
+        self._plans = {path: planfile.validate(json.loads(text), path) for path, text in created.plans.items()}
         for path, plan in self._plans.items():
             source_of(plan).path = Path(path)
         self.plan = self._plans[created.plan_file]

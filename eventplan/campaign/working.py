@@ -25,7 +25,7 @@ from eventplan.domain.events import Aim, Fact, Goal
 from eventplan.domain.state import PlanState
 from eventplan.engine.inbox import REQUEST_POLL_SECONDS
 from eventplan.engine.loop import current_user, wall_time
-from eventplan.sandbox.processes import Stopper
+from eventplan.sandbox.running.processes import Stopper
 from eventplan.store.store import Store
 from eventplan.vcs.disk import remove
 from eventplan.views.campaigns import report_of

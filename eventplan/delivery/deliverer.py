@@ -263,7 +263,7 @@ class Deliverer:
 
     def _write_branch(self, root: Path, started: ev.ApplyStarted, after_crash: bool) -> Written:
         point = partial(branch.point, root, started.branch or "", started.commit or "", started.replaces)
-        if not started.leaves_branch and (error := point()):
+        if error := None if started.leaves_branch else point():
             return Written(error, None if after_crash else PlanError(error, "choose another name."))
         try:
             return Written(url=self._publisher.publish(started) if self._publisher else None)

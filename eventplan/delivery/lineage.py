@@ -29,12 +29,14 @@ def work_in(plan: PlanState) -> set[str]:
     """A mark for each thing in the result that running the plan again would not make."""
     subs = plan.in_merge_order()
     amendments = (one for sub in subs for one in plan.amendments.get(sub.name, ()))
-    return _marks(amendments, (sub.resolution for sub in subs if sub.resolution))
+    return _marks(amendments, (sub.clash.resolution for sub in subs if sub.clash.resolution))
 
 
 def work_known_to(plan: PlanState) -> set[str]:
     """Also what was dropped or replaced on purpose."""
-    return _marks((one for amendments in plan.amendments.values() for one in amendments), plan.resolutions.values())
+    return _marks(
+        (one for amendments in plan.amendments.values() for one in amendments), plan.settling.resolutions.values()
+    )
 
 
 def committed_mark(root: Path, plan: PlanState, commit: str | None) -> str | None:

@@ -5,7 +5,8 @@ import textwrap
 from collections.abc import Sequence
 from itertools import groupby
 
-from eventplan.domain.state import PlanState, Subplan
+from eventplan.domain.state import PlanState
+from eventplan.domain.subplans import Subplan
 from eventplan.domain.wording import count
 from eventplan.domain.work import CallFunction, PromptAgent, describe_work
 

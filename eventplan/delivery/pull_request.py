@@ -245,7 +245,8 @@ class Publisher:
             raise PlanError(f'the remote "{self.remote.name}" has no branch "{self._base}" to merge into', hint)
         if not self.remote.fetch(self._base, self._base_tip()):
             raise pushed_meanwhile(self.remote.name, self._base)
-        if source and (tip := self._tips.get(self._branch)):
+        tip = self._tips.get(self._branch)
+        if source and tip:
             # Another plan's branch is only looked at, so its history is not needed.
             has_it = source.fetch(self._branch, tip) if self._own else source.fetch_top(self._branch, tip, self._base)
             if not has_it:
@@ -383,7 +384,8 @@ class Publisher:
         if journal.commit != journal.pull_request.replaces:
             self._source_when_ready().push(journal.commit, self._branch, journal.pull_request.replaces)
         title, body = self._words(journal.landed)
-        if existed := self._found and self._found.state is PullRequestState.OPEN and self._found:
+        existed = self._found if self._found and self._found.state is PullRequestState.OPEN else None
+        if existed:
             found = existed
             self._update(found, title, body)
             if self._ready and found.draft:
@@ -400,7 +402,9 @@ class Publisher:
         """A new fork may take minutes to fill."""
         source = self._source
         assert source is not None
-        for seconds in _FORK_PAUSES_SECONDS if self._fork else ():
+        if not self._fork:
+            return source
+        for seconds in _FORK_PAUSES_SECONDS:
             with suppress(PlanError):
                 if source.tips(self._base, self._default_branch or self._base):
                     break

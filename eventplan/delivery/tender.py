@@ -245,7 +245,7 @@ class Tender:
         before = self._origin(merge[0]).base
         shipped = self._delivery.shipped
         # They have settled a conflict with the base. Their files stand, unless a person has changed ours since.
-        if after and plan.has_passed and shipped and plan.revised_at < shipped.version:
+        if after and plan.has_passed and shipped and plan.last.revised < shipped.version:
             trees = self._store.trees
             before = trees.write(before, {path: trees.file(plan.tree, path) for path in merge[1] if path})
         change = Revision(before, self._origin(after or head).base)

@@ -14,8 +14,9 @@ from eventplan.domain.machines import SAME, IllegalMoveError, Lifecycle, Row
 from eventplan.domain.moves import needs_runner
 from eventplan.domain.pulls import PullRequestTarget
 from eventplan.domain.recorder import StreamRecorder
-from eventplan.domain.state import PlanState, Stage, SubplanState
+from eventplan.domain.state import PlanState, Stage
 from eventplan.domain.steps import waits_of, whose_move
+from eventplan.domain.subplans import SubplanState
 from eventplan.domain.wording import some
 
 MAX_REPOSITORIES = 10_000
@@ -274,7 +275,7 @@ def _cause(plan: PlanState) -> str:
     if conflicts := plan.conflicts():
         return f"conflicts in {conflicts[0].path}"
     for sub in plan.having(SubplanState.ERRORED):
-        return f"subplan {sub.name}: {(sub.error or '').partition(chr(10))[0]}"
+        return f"subplan {sub.name}: {(sub.trouble.error or '').partition(chr(10))[0]}"
     on_base = any(one.culprits and one.culprits.failed_on_base for one in plan.checks.values())
     why = plan.error or "cancelled"
     return f"{why} (it fails without the change too)" if on_base else why

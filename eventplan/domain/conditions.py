@@ -9,7 +9,8 @@ from collections.abc import Callable
 from eventplan.domain import events as ev
 from eventplan.domain.deliveries import Delivery, Progress
 from eventplan.domain.pulls import PullRequestState
-from eventplan.domain.state import SUCCEEDED, AttemptState, PlanState, Stage, Subplan, SubplanState
+from eventplan.domain.state import PlanState, Stage
+from eventplan.domain.subplans import SUCCEEDED, AttemptState, Subplan, SubplanState
 
 Condition = Callable[[PlanState, Subplan | None, ev.Fact | None], bool]
 # A delivery's machine gives its rules the delivery, in place of the plan.
@@ -33,7 +34,7 @@ def not_amending(plan: PlanState, _: Subplan | None, fact: ev.Fact | None) -> bo
 
 def runs_a_job(plan: PlanState, *_: object) -> bool:
     """no job is running"""
-    return plan.job is not None
+    return plan.runner.job is not None
 
 
 def has_a_goal(plan: PlanState, *_: object) -> bool:
@@ -64,7 +65,7 @@ def not_writing(plan: PlanState, *_: object) -> bool:
 
 def has_decisions(plan: PlanState, *_: object) -> bool:
     """it has no decisions"""
-    return bool(plan.decisions)
+    return bool(plan.strategy.decisions)
 
 
 def nothing_running(plan: PlanState, *_: object) -> bool:
@@ -78,7 +79,7 @@ def all_merged(plan: PlanState, *_: object) -> bool:
     if plan.summary and plan.summary.actors_calls is not None:
         return True
     out = SubplanState.DROPPED, SubplanState.WITHDRAWN
-    return plan.summary is not None and all(sub.merged or sub.state in out for sub in plan.subplans.values())
+    return plan.summary is not None and all(sub.turn.merged or sub.state in out for sub in plan.subplans.values())
 
 
 def does_its_own_work(plan: PlanState, *_: object) -> bool:
@@ -94,22 +95,22 @@ def reopened(plan: PlanState, *_: object) -> bool:
 
 def has_earlier_result(_: PlanState, sub: Subplan | None, __: object) -> bool:
     """it has no result from an earlier candidate"""
-    return sub is not None and (sub.carried or sub.shelved) and not sub.merged
+    return sub is not None and (sub.carried or sub.shelved) and not sub.turn.merged
 
 
 def just_amended(_: PlanState, sub: Subplan | None, __: object) -> bool:
     """it was not amended"""
-    return sub is not None and sub.amended_after == len(sub.attempts)
+    return sub is not None and sub.corrections.after == len(sub.attempts)
 
 
 def lacks_an_amendment(_: PlanState, sub: Subplan | None, __: object) -> bool:
     """it holds all its amendments"""
-    return sub is not None and bool(sub.lacks)
+    return sub is not None and bool(sub.corrections.lacks)
 
 
 def holds_its_amendments(_: PlanState, sub: Subplan | None, __: object) -> bool:
     """an amendment would be lost"""
-    return sub is not None and not sub.lacks
+    return sub is not None and not sub.corrections.lacks
 
 
 def checks_passed(plan: PlanState, *_: object) -> bool:
@@ -159,7 +160,7 @@ def is_next_attempt(_: PlanState, sub: Subplan | None, fact: ev.Fact | None) -> 
 
 def may_race(_: PlanState, sub: Subplan | None, __: object) -> bool:
     """it has had all the racing attempts that it asked for"""
-    return sub is not None and sub.raced < sub.spec.racers
+    return sub is not None and sub.race.begun < sub.spec.racers
 
 
 def is_the_best(_: PlanState, sub: Subplan | None, fact: ev.Fact | None) -> bool:
@@ -167,8 +168,8 @@ def is_the_best(_: PlanState, sub: Subplan | None, fact: ev.Fact | None) -> bool
     assert sub is not None and isinstance(fact, ev.SubplanCompleted)
     if sub.spec.score is None:
         return True
-    scores = {one.attempt: one.standing.score or 0 for one in sub.passed if one.standing}
-    over = sub.raced == sub.spec.racers and not sub.running_attempts()
+    scores = {one.attempt: one.standing.score or 0 for one in sub.race.passed if one.standing}
+    over = sub.race.begun == sub.spec.racers and not sub.running_attempts()
     return over and fact.attempt in scores and scores[fact.attempt] == max(scores.values())
 
 

@@ -1,4 +1,4 @@
-"""What the decider asks for. engine/performers.py says who does each."""
+"""What the decider asks for. engine/performing/performers.py says who does each."""
 
 from collections.abc import Mapping
 from typing import Any, Generic, NamedTuple, TypeVar

@@ -8,10 +8,8 @@ from eventplan.domain.folding.plans import fold_plan
 from eventplan.domain.folding.subplans import SUBPLAN_FOLDS
 from eventplan.domain.machines import DELIVERY, PLAN, SUBPLAN, IllegalMoveError
 from eventplan.domain.showing import shown_after
-from eventplan.domain.state import (
-    PlanState,
-    Subplan,
-)
+from eventplan.domain.state import PlanState
+from eventplan.domain.subplans import Subplan
 
 # Once the user has had to step in, they say again where the result is to go.
 _ENDS_THE_GOAL = (
@@ -33,9 +31,9 @@ _FOLLOWS_NO_JOB = ev.JobStarted, ev.PlanResumed, ev.ExecuteStarted, ev.DeliveryR
 def fold(plan: PlanState, event: Envelope, fact: ev.Fact, strict: bool = False) -> None:
     """With `strict`, the machines are fired, and their conditions must hold. Without, their tables are looked up."""
     if event.subplan is None:
-        if plan.job and isinstance(fact, _FOLLOWS_NO_JOB):
-            plan.job_crashes[plan.job.mark] += 1
-            plan.job = None
+        if plan.runner.job and isinstance(fact, _FOLLOWS_NO_JOB):
+            plan.runner.job_crashes[plan.runner.job.mark] += 1
+            plan.runner.job = None
         plan.stage = PLAN.after(plan.stage, plan, None, fact, strict)
         plan.shown = shown_after(plan.shown, plan.stage, event.type)
         if isinstance(fact, _ENDS_THE_GOAL):

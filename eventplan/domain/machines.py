@@ -15,7 +15,8 @@ from eventplan.domain import conditions as c
 from eventplan.domain import events as ev
 from eventplan.domain.conditions import Condition
 from eventplan.domain.deliveries import DeliveryState
-from eventplan.domain.state import AttemptState, Stage, Subplan, SubplanState
+from eventplan.domain.state import Stage
+from eventplan.domain.subplans import AttemptState, Subplan, SubplanState
 
 State = TypeVar("State", bound=StrEnum)
 SAME = None
@@ -41,7 +42,7 @@ _FAILED = P.ERRORED, P.CANCELLED
 _ABANDONED = P.STRATEGIZE_ERRORED, P.STRATEGIZE_CANCELLED
 _IDLE = c.not_collected, c.not_delivering, c.not_amending
 # Whatever becomes of a plan, a pull request of it may be open.
-_CREATED = [stage for stage in P if stage is not P.NEW]
+_CREATED: list[Stage] = [stage for stage in P if stage is not P.NEW]
 _MAY_LAND = c.not_collected, c.not_writing, c.not_amending
 _NEWS = (
     ev.PullRequestFound,

@@ -8,8 +8,9 @@ from eventplan.domain.deliveries import Delivery, Progress, Shipment
 from eventplan.domain.errors import PlanError
 from eventplan.domain.machines import PLAN
 from eventplan.domain.showing import Landing, stage_of
-from eventplan.domain.state import PlanState, SubplanState
+from eventplan.domain.state import PlanState
 from eventplan.domain.steps import READY_TO_MERGE, STEP_FROM, Step, next_step
+from eventplan.domain.subplans import SubplanState
 
 
 class Move(StrEnum):
@@ -116,7 +117,7 @@ def next_command(plan: PlanState, live: bool) -> str | None:
     if Move.RETRY in possible:
         # A retry cannot mend a check that fails on what was written; an edited plan can.
         broken_check = not all(verdict.passed for verdict in plan.checks.values())
-        return fork_command(plan) if file and (broken_check or plan.file_edited) else command(Move.RETRY, plan)
+        return fork_command(plan) if file and (broken_check or plan.notices.file_edited) else command(Move.RETRY, plan)
     last = plan.shipments[-1] if plan.shipments else None
     if last and last.kind is ev.DeliveryKind.PULL_REQUEST and last.state is not Progress.REFUSED:
         return _for_the_pull_request(plan, plan.delivery_numbered(last.delivery), last)

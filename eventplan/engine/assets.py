@@ -7,7 +7,7 @@ from pathlib import Path
 
 from eventplan.domain.errors import ValidationError
 from eventplan.domain.ids import EMPTY, TreeId
-from eventplan.plan.schema import Plan, source_of
+from eventplan.plan.planfile import Plan, source_of
 from eventplan.vcs.disk import store_file
 from eventplan.vcs.trees import Trees
 

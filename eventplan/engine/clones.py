@@ -13,7 +13,7 @@ from eventplan.delivery.remote import UNATTENDED, Address, said, token_options
 from eventplan.domain.errors import ConfigurationError, PlanError
 from eventplan.domain.events import Repository
 from eventplan.sandbox.pool import IDLE_DAYS, cache_folder
-from eventplan.sandbox.processes import Stopper
+from eventplan.sandbox.running.processes import Stopper
 from eventplan.store.locks import Lock
 from eventplan.store.store import short_hash
 from eventplan.vcs.commits import commit_named, head_of
@@ -49,12 +49,9 @@ class Clone:
     def held(self) -> Iterator[None]:
         """Two campaigns take turns with a repository that they share."""
         self.root.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        while self._lock is None:
-            try:
-                self._lock = Lock.take(self.root.with_suffix(".lock"), wait=False)
-            except BlockingIOError:
-                self._stop_if_asked()
-                time.sleep(0.05)
+        self._lock = Lock.take_unless(self.root.with_suffix(".lock"), lambda: self._stopper.requested)
+        if self._lock is None:
+            raise KeyboardInterrupt
         try:
             os.utime(self._lock.descriptor)
             yield

@@ -18,8 +18,8 @@ from eventplan.domain.showing import Landing
 from eventplan.domain.state import PlanState
 from eventplan.engine.clones import folder_of, sweep_clones
 from eventplan.engine.loop import drive
+from eventplan.sandbox.environments.prepared import trim
 from eventplan.sandbox.pool import cache_folder, sweep
-from eventplan.sandbox.prepared import trim
 from eventplan.store.campaigns import load_campaign
 from eventplan.store.locks import Lock
 from eventplan.store.store import NewerHistoryError, Store

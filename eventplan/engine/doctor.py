@@ -10,9 +10,9 @@ from pathlib import Path
 from eventplan.domain.errors import EventplanError
 from eventplan.domain.work import Confinement
 from eventplan.plan.expansion import settings_of
-from eventplan.plan.schema import Plan
+from eventplan.plan.planfile import Plan
 from eventplan.sandbox.boundaries import Boundaries
-from eventplan.sandbox.confinement import why_unconfined
+from eventplan.sandbox.running.confinement import why_unconfined
 from eventplan.sandbox.sandboxes import Sandboxes
 from eventplan.vcs.git import git
 from eventplan.vcs.objects import Objects

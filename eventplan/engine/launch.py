@@ -23,18 +23,18 @@ from eventplan.domain.errors import ValidationError, missing_extra
 from eventplan.domain.ids import EMPTY
 from eventplan.domain.requests import Amend, CarryOn, Create, Drop, Pursue, Rebase, Request
 from eventplan.domain.secrets import secrets_of
-from eventplan.domain.state import PlanState, is_within
+from eventplan.domain.state import PlanState
+from eventplan.domain.subplans import is_within
 from eventplan.domain.work import REPAIR, Definition, MergeStrategy, Network, Spec
 from eventplan.engine.assets import Assets, find_assets
 from eventplan.engine.loop import current_user, drive, new_plan_id, pursue, try_out
-from eventplan.engine.performers import Means
+from eventplan.engine.performing.performers import Means
 from eventplan.plan.agents import command_and_tools
 from eventplan.plan.expansion import Expander, settings_of
-from eventplan.plan.loading import with_overrides
 from eventplan.plan.params import filled, values_of
-from eventplan.plan.schema import Plan, source_of
+from eventplan.plan.planfile import Plan, source_of, with_overrides
 from eventplan.sandbox.boundaries import Boundaries
-from eventplan.sandbox.confinement import require_confined, strictest, why_unconfined
+from eventplan.sandbox.running.confinement import require_confined, strictest, why_unconfined
 from eventplan.sandbox.sandboxes import Sandboxes, check_overlays
 from eventplan.store.store import Store
 from eventplan.store.subscribers import OnEvent
@@ -176,7 +176,7 @@ def draft_fork(store: Store, old: PlanState, plan: Plan | None, from_subplan: st
 def as_a_fork(new: Draft, old: PlanState, from_subplan: str | None) -> Draft:
     """Give a draft all that people have done to an older plan."""
     fork = ev.Fork(plan=old.id, forced=from_subplan)
-    resolutions = list(old.resolutions.values())
+    resolutions = list(old.settling.resolutions.values())
     new.created = replace(new.created, fork=fork, resolutions=resolutions, amendments=old.amendments)
     new.definitions += [Definition(sub.name, [], sub.spec) for sub in old.in_plan_order() if sub.spec.addendum]
     # One that was edited since, or is named now, is wanted again.
@@ -190,7 +190,7 @@ def as_a_fork(new: Draft, old: PlanState, from_subplan: str | None) -> Draft:
 
 def _stays_dropped(old: PlanState, name: str, spec: Spec) -> bool:
     """What `on_failure` dropped gets another chance."""
-    return name in old.left_out and spec == old.subplans[name].spec and not old.subplans[name].guilt
+    return name in old.left_out and spec == old.subplans[name].spec and not old.subplans[name].trouble.guilt
 
 
 def start(

@@ -19,7 +19,7 @@ from eventplan.domain.recorder import Batch
 from eventplan.domain.requests import Amend, Cancel, Deliver, Pursue, Rebase, Request
 from eventplan.domain.state import PlanState
 from eventplan.engine.inbox import Inbox
-from eventplan.engine.performers import Means, Performers
+from eventplan.engine.performing.performers import Means, Performers
 from eventplan.store.database import store_error
 from eventplan.store.secrets import in_the_environment, note_typed
 from eventplan.store.store import Store
@@ -147,7 +147,7 @@ def cancel(store: Store, plan_id: str, group: str | None) -> None:
     # A live runner may be about to start a job, of which the log says nothing yet.
     if group or not store.is_live(plan_id):
         require_cancellable(plan, group)
-    had_a_job = plan.job is not None
+    had_a_job = plan.runner.job is not None
     is_live = store.is_live(plan_id)
     if is_live:
         store.request_cancel(plan_id, group)

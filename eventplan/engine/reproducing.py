@@ -7,10 +7,11 @@ from eventplan.domain.decide.run import Flow, Run
 from eventplan.domain.decide.single import run_job
 from eventplan.domain.effects import OpenWorkers, RunJob
 from eventplan.domain.ids import JobKind
-from eventplan.domain.state import SUCCEEDED, PlanState, Subplan, SubplanState
+from eventplan.domain.state import PlanState
+from eventplan.domain.subplans import SUCCEEDED, Subplan, SubplanState
 from eventplan.domain.work import CallFunction, OnlyChecks, RunCommand
 from eventplan.engine.loop import try_out
-from eventplan.engine.performers import Means
+from eventplan.engine.performing.performers import Means
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.store.store import Store
 from eventplan.vcs.trees import Trees
@@ -49,7 +50,7 @@ def reproduce(store: Store, boundaries: Boundaries, plan: PlanState) -> list[Rep
 def _again(run: Run, trees: Trees, sub: Subplan) -> Flow[Reproduction]:
     if sub.revision is None or sub.state not in (*SUCCEEDED, SubplanState.CONFLICTED):
         return Reproduction(sub.name, None, [], "it has no result")
-    spec = sub.spec.of(sub.attempt(sub.made_by).rival if sub.made_by else sub.winner)
+    spec = sub.spec.of(sub.attempt(sub.made_by).rival if sub.made_by else sub.race.winner)
     if not isinstance(spec.work, RunCommand | CallFunction | OnlyChecks):
         return Reproduction(sub.name, None, [], "it is no command")
     if not (own := _unamended(sub)):

@@ -12,12 +12,13 @@ from msgspec import convert, to_builtins
 from eventplan.domain.errors import TooLargeError, ValidationError
 from eventplan.domain.ids import Record
 from eventplan.domain.work import MAX_SUBPLANS, REPAIR, REPAIR_PROMPT, AgentSettings, Definition, Settings, Spec
-from eventplan.plan import loading
+from eventplan.plan import planfile
 from eventplan.plan.agents import command_and_tools
 from eventplan.plan.globs import match_glob
 from eventplan.plan.graph import in_plan_order
 from eventplan.plan.params import filled, with_values
-from eventplan.plan.schema import MAX_DEPENDENCIES, MAX_DEPTH, Invariant, Plan, SubplanEntry, WorkEntry, source_of
+from eventplan.plan.planfile import Plan, source_of
+from eventplan.plan.schema import MAX_DEPENDENCIES, MAX_DEPTH, Invariant, SubplanEntry, WorkEntry
 
 _PASSED_TO_SPAWNED = ("env", "secrets", "writes", "protect", "network")
 _EACH_RIVALS_OWN = ("run", "call", "args", "agent", "command", "allow", "prompt", "fixer", "ok_exit_codes")
@@ -74,7 +75,7 @@ class Expander:
         self,
         root: Path,
         list_files: Callable[[], Iterable[str]],
-        load: Callable[[Path], Plan] = loading.load,
+        load: Callable[[Path], Plan] = planfile.load,
         agents: dict[str, AgentSettings] | None = None,
         params: Mapping[str, str] = {},
         lenient: bool = False,
@@ -129,7 +130,7 @@ class Expander:
 
     def _whole(self, plan: Plan, prefix: str, inherited: Record) -> list[Definition]:
         if self._size(plan, {}) > MAX_SUBPLANS:
-            raise loading.too_many_subplans(source_of(plan).label)
+            raise planfile.too_many_subplans(source_of(plan).label)
         members = _ordered(self._plan(plan, prefix, inherited, (), nested=bool(prefix)), source_of(plan).label)
         return [Definition(name, needs, self._finished(spec)) for name, needs, spec in members]
 
@@ -219,7 +220,7 @@ class Expander:
         self._count += 1
         self._edges += len(definition.needs)
         if self._count > MAX_SUBPLANS:
-            raise loading.too_many_subplans(source)
+            raise planfile.too_many_subplans(source)
         if self._edges > MAX_DEPENDENCIES:
             hint = "put one subplan between two large groups, and let it need the first."
             raise ValidationError(f"{source}: more than the limit of {MAX_DEPENDENCIES:,} dependencies", hint)

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 from eventplan.domain.errors import ValidationError, did_you_mean
 from eventplan.domain.work import param_variable
-from eventplan.plan.schema import Plan, PullRequestEntry, source_of
+from eventplan.plan.planfile import Plan, source_of
+from eventplan.plan.schema import PullRequestEntry
 
 # Linux takes no variable past 128 KiB.
 MAX_VALUE_CHARS = 30_000

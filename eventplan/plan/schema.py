@@ -11,10 +11,8 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    PrivateAttr,
     StrictBool,
     StrictInt,
-    field_validator,
     model_validator,
 )
 
@@ -55,7 +53,7 @@ def _inside(path: str) -> str:
     return path
 
 
-def _absolute(path: str) -> str:
+def absolute(path: str) -> str:
     if not path.startswith(("/", "~")):
         raise ValueError("must begin with / or ~; the project itself can always be written")
     return path
@@ -260,54 +258,3 @@ class Source:
     @property
     def label(self) -> str:
         return str(self.path or "the plan")
-
-
-class Plan(SubplanConfig):
-    """A goal, its subplans and its checks. The fields are the keys of the plan file."""
-
-    name: Text = "Plan"
-    definition_of_done: Text = ""
-    checks: list[Filled] = []
-    on_failure: Literal["stop", "drop"] = "stop"
-    invariants: list[Invariant | Filled] = []
-    sandbox: Strategy = "auto"
-    env: dict[Variable, Text] = {}
-    secrets: list[Variable] = []
-    include: list[Pattern] | None = None
-    setup: Filled | None = None
-    agents: dict[str, AgentEntry] = {}
-    resources: dict[Name, ResourceEntry] = {}
-    params: dict[Name, ParamEntry] = {}
-    assets: list[Inside] = []
-    prepare: list[PrepareEntry] = []
-    regenerate: list[RegenerateEntry] = []
-    repair: RepairEntry | None = None
-    network: Network = "host"
-    writable: list[Annotated[Filled, AfterValidator(_absolute)]] | None = None
-    message: Filled | None = None
-    pull_request: PullRequestEntry = Field(default_factory=PullRequestEntry)
-    subplans: dict[str, SubplanEntry] = {}
-
-    _source: Source = PrivateAttr(default_factory=Source)
-
-    @field_validator("invariants")
-    @classmethod
-    def _as_tables(cls, invariants: list[Invariant | str]) -> list[Invariant | str]:
-        return [Invariant(text=item) if isinstance(item, str) else item for item in invariants]
-
-    @model_validator(mode="after")
-    def _has_its_repair(self) -> Self:
-        if self.pull_request.repair_on and self.repair is None:
-            raise ValueError("pull_request.repair_on needs a [repair]")
-        return self
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str] = "eventplan.toml") -> "Plan":
-        """Read a TOML or JSON plan file. Raises ValidationError, naming the file and the line or key."""
-        from eventplan.plan.loading import load
-
-        return load(Path(path))
-
-
-def source_of(plan: Plan) -> Source:
-    return plan._source  # noqa: SLF001

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from eventplan.domain.ids import TreeId
-from eventplan.sandbox.installs import Install
-from eventplan.sandbox.processes import Command, Mount, Supervisor
-from eventplan.sandbox.pythons import Python
-from eventplan.sandbox.repository import History
+from eventplan.sandbox.environments.installs import Install
+from eventplan.sandbox.environments.pythons import Python
+from eventplan.sandbox.filling.repository import History
+from eventplan.sandbox.running.processes import Command, Mount, Supervisor
 from eventplan.store.store import short_hash
 from eventplan.toolchains.tooling import Tooling
 from eventplan.vcs.disk import remove

@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable
 
 from eventplan.domain.surroundings import Surroundings
-from eventplan.sandbox import ignored
 from eventplan.sandbox.blueprint import Blueprint, file_times
 from eventplan.sandbox.boundaries import Boundaries
-from eventplan.sandbox.installs import copied_in, find_installs
-from eventplan.sandbox.pythons import find_pythons
-from eventplan.sandbox.repository import History
+from eventplan.sandbox.environments import ignored
+from eventplan.sandbox.environments.installs import copied_in, find_installs
+from eventplan.sandbox.environments.pythons import find_pythons
+from eventplan.sandbox.filling.repository import History
 from eventplan.store.store import Store, short_hash
 from eventplan.toolchains.table import PYTHON
 from eventplan.toolchains.tooling import Tooling

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from eventplan.sandbox.files import Manifest
+from eventplan.sandbox.filling.files import Manifest
 from eventplan.store.locks import Lock
 from eventplan.store.store import short_hash
 from eventplan.vcs.disk import remove

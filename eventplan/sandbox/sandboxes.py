@@ -14,12 +14,12 @@ from eventplan.domain.errors import ConfigurationError, SandboxError
 from eventplan.domain.ids import TreeId
 from eventplan.sandbox.blueprint import Blueprint, why_no_namespace
 from eventplan.sandbox.boundaries import PROJECT, Boundaries
+from eventplan.sandbox.filling.strategies import CHANGED, OUTBOX, Sandbox
+from eventplan.sandbox.filling.supply import Supply, put_back
 from eventplan.sandbox.pool import Pool, cache_folder, sweep
-from eventplan.sandbox.ports import Ports
-from eventplan.sandbox.processes import Command, Exit, Supervisor, Supervisors
 from eventplan.sandbox.resources import Registry, sandbox_boundary
-from eventplan.sandbox.strategies import CHANGED, OUTBOX, Sandbox
-from eventplan.sandbox.supply import Supply, put_back
+from eventplan.sandbox.running.ports import Ports
+from eventplan.sandbox.running.processes import Command, Exit, Supervisor, Supervisors
 from eventplan.vcs.trees import Trees
 
 

@@ -13,7 +13,8 @@ from eventplan.domain.events import Fact
 from eventplan.domain.failure import Failure
 from eventplan.domain.ids import Changes, JobKey, TreeId
 from eventplan.domain.news import Began, Ended
-from eventplan.domain.state import PlanState, Subplan
+from eventplan.domain.state import PlanState
+from eventplan.domain.subplans import Subplan
 from eventplan.domain.surroundings import Surroundings
 from eventplan.domain.work import Mode, Program
 from eventplan.store.store import Store
@@ -127,7 +128,7 @@ class FunctionWorkers(Workers, Generic[Status]):
         """A sequential subplan also sees those before it, but what it writes over their lines is a collision."""
         plan = self._plan
         sub = self._plan.subplans[job.key.subplan]
-        if plan.settings.mode is not Mode.SEQUENTIAL or sub.on_top:
+        if plan.settings.mode is not Mode.SEQUENTIAL or sub.turn.on_top:
             return job.tree
         differing = [path for path in files if self._trees.file(plan.base, path) != self._trees.file(job.tree, path)]
         if not differing:

@@ -18,8 +18,8 @@ from eventplan.domain.requests import Execute, QueueExecute, Request, Retry, Str
 from eventplan.domain.state import PlanState, Stage
 from eventplan.engine import launch
 from eventplan.engine.loop import drive, new_plan_id
-from eventplan.engine.performers import Means
-from eventplan.plan.schema import Plan
+from eventplan.engine.performing.performers import Means
+from eventplan.plan.planfile import Plan
 from eventplan.services.acting import ACTOR, ActorWorkers
 from eventplan.store.eventlog import EventLog, log_of
 from eventplan.store.location import find_root, find_store
@@ -92,7 +92,8 @@ class PlanExecutor:
         means = Means(strategist=(lambda plan: actor(plan_status(plan, True))) if actor else None)
         plan = drive(self._store, _find(self._store, plan_id), [Strategize()], means, on_event)
         return StrategizeResult(
-            [StrategyDecision(**to_builtins(one)) for one in plan.decisions], to_builtins(plan.invariants)
+            [StrategyDecision(**to_builtins(one)) for one in plan.strategy.decisions],
+            to_builtins(plan.strategy.invariants),
         )
 
     def run_execute(self, plan_id: str, on_event: OnEvent | None = None) -> ExecuteResult:

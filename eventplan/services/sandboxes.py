@@ -6,11 +6,11 @@ from pathlib import Path
 
 from eventplan.domain.errors import ConfigurationError, NoSandboxBoundaryError
 from eventplan.sandbox.blueprint import Blueprint, file_times
+from eventplan.sandbox.filling.repository import History
+from eventplan.sandbox.filling.strategies import Sandbox
+from eventplan.sandbox.filling.supply import Supply, put_back
 from eventplan.sandbox.pool import cache_folder, sweep
-from eventplan.sandbox.repository import History
 from eventplan.sandbox.resources import BoundaryCache, Registry, Resource
-from eventplan.sandbox.strategies import Sandbox
-from eventplan.sandbox.supply import Supply, put_back
 from eventplan.store.store import short_hash
 from eventplan.vcs.objects import Objects
 from eventplan.vcs.snapshot import Snapshots, is_checkout

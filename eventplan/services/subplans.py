@@ -11,14 +11,15 @@ from eventplan.domain.conflicts import Conflict, conflicts_of
 from eventplan.domain.errors import MergeConflictError, ValidationError
 from eventplan.domain.ids import EMPTY
 from eventplan.domain.requests import CarryOn, Create
-from eventplan.domain.state import PlanState, SubplanState
+from eventplan.domain.state import PlanState
+from eventplan.domain.subplans import SubplanState
 from eventplan.domain.work import MAX_SUBPLANS, Definition
 from eventplan.engine.loop import current_user, drive, new_plan_id
-from eventplan.engine.performers import Means
+from eventplan.engine.performing.performers import Means
 from eventplan.plan.expansion import check_name, settings_of
 from eventplan.plan.graph import in_plan_order
-from eventplan.plan.loading import too_many_subplans
-from eventplan.plan.schema import MergeStrategy, Plan, SubplanConfig
+from eventplan.plan.planfile import Plan, too_many_subplans
+from eventplan.plan.schema import MergeStrategy, SubplanConfig
 from eventplan.services.functions import FileMap, FunctionWorkers, SubplanOutput, store_files
 from eventplan.store.eventlog import EventLog, log_of
 from eventplan.store.log import Log
@@ -144,7 +145,7 @@ class SubplanExecutionService:
             means = Means(workers=lambda _: FunctionWorkers(self._executor, executor_status))
             plan = drive(store, plan_id, [*first, CarryOn()], means, on_event)
         files = Files(trees, trees.write(plan.tree, plan.pending))
-        merged = MergeResult(files, conflicts_of(plan.conflicts()), conflicts_of(plan.discarded))
+        merged = MergeResult(files, conflicts_of(plan.conflicts()), conflicts_of(plan.settling.discarded))
         results = subplan_statuses(plan)
         failed = [status.subplan_id for status in results if status.state == SubplanState.ERRORED]
         return SubplanExecutionResult(plan.id, plan.has_passed, results, failed, merged)

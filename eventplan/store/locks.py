@@ -2,8 +2,13 @@
 
 import fcntl
 import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
+
+POLL_SECONDS = 0.02
 
 
 class Lock:
@@ -20,6 +25,16 @@ class Lock:
             os.close(descriptor)
             raise
         return cls(descriptor)
+
+    @classmethod
+    def take_unless(cls, path: Path, give_up: Callable[[], object]) -> Self | None:
+        """Wait for it, asking `give_up` all the while."""
+        while True:
+            with suppress(BlockingIOError):
+                return cls.take(path, wait=False)
+            if give_up():
+                return None
+            time.sleep(POLL_SECONDS)
 
     def release(self) -> None:
         if self.descriptor >= 0:

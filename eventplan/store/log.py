@@ -169,7 +169,8 @@ class Log:
             if not self.query(f"SELECT 1 FROM ({last}) WHERE NOT ({known})"):
                 return self.query(sql, parameters)
         except StoreError as error:
-            if "no such" not in str(error):
+            # The code of a query that names a missing table or column.
+            if getattr(error.__cause__, "sqlite_errorcode", None) != sqlite3.SQLITE_ERROR:
                 raise
         self.rebuild()
         return self.query(sql, parameters)

@@ -398,13 +398,9 @@ class Store:
                 del driven[plan_id]
             return
         # A reader that asks whether the plan is live holds the lock for an instant.
-        for _ in range(50):
-            try:
-                lock = Lock.take(self.path("locks", short_hash(plan_id)), wait=False)
-                break
-            except BlockingIOError:
-                time.sleep(0.01)
-        else:
+        deadline = time.monotonic() + 0.5
+        lock = Lock.take_unless(self.path("locks", short_hash(plan_id)), lambda: time.monotonic() > deadline)
+        if lock is None:
             raise busy
         with lock, self.using_objects():
             yield

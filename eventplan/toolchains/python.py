@@ -1,6 +1,5 @@
 """Installing and testing a Python project, with uv, Poetry or pip."""
 
-import fnmatch
 import posixpath
 import re
 import shlex
@@ -43,7 +42,7 @@ def _unittest_runs(folder: Folder, tests: list[str]) -> Iterator[str]:
         while top and folder.has(f"{top}/__init__.py"):
             start = top
             top = posixpath.dirname(top)
-        pattern = "test*.py" if fnmatch.fnmatchcase(posixpath.basename(path), "test*.py") else "*_test.py"
+        pattern = "test*.py" if posixpath.basename(path).startswith("test") else "*_test.py"
         starts.add((start or ".", top or ".", pattern))
     for start, top, pattern in sorted(starts):
         yield shlex.join(["-m", "unittest", "discover", "-s", start, "-t", top, "-p", pattern])
@@ -182,6 +181,8 @@ def pip(folder: Folder) -> Recipe:
 
 def presumed(folder: Folder) -> list[str]:
     """Each project's readme, licence and outermost packages. No backend builds it without them."""
+    from wcmatch.glob import GLOBSTAR, globfilter
+
     found: list[str] = []
     for member in ("", *(path for path in folder.holding("pyproject.toml") if not is_aside(f"{path}/"))):
         place = Folder(folder.files, folder.whole(member)) if member else folder
@@ -193,6 +194,6 @@ def presumed(folder: Folder) -> list[str]:
         packages = [
             path for path in place.names if re.fullmatch(r"(src/)?\w+/__init__\.py", path) and not is_aside(path)
         ]
-        files = [path for glob in globs for path in fnmatch.filter(place.names, glob)]
+        files = globfilter(list(place.names), globs, flags=GLOBSTAR)
         found += map(place.whole, (*files, *packages))
     return found

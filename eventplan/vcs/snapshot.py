@@ -16,7 +16,7 @@ from typing import NamedTuple
 from eventplan.domain.candidates import RESOURCES
 from eventplan.domain.errors import ConfigurationError
 from eventplan.domain.ids import EMPTY, Changes, TreeId
-from eventplan.vcs.disk import is_racy, lstat, signature, store_file
+from eventplan.vcs.disk import is_racy, lstat, replace_file, signature, store_file
 from eventplan.vcs.git import git, make_repository, split
 from eventplan.vcs.gitfolders import common_git_folder
 from eventplan.vcs.sparse import left_out, with_left_out
@@ -143,9 +143,7 @@ class Snapshots:
         paths = os.fsencode("".join(f"{path}\0" for path in seen))
         raw = marshal.dumps((tree, listing, paths, signatures, times, nested))
         self._memo.parent.mkdir(exist_ok=True)
-        draft = self._memo.with_suffix(f".{os.urandom(4).hex()}")
-        draft.write_bytes(_checksum(raw) + raw)
-        os.replace(draft, self._memo)
+        replace_file(self._memo, _checksum(raw) + raw)
         return Snapshot(tree, listing, list(seen), signatures, times, nested)
 
     def _stale(self, paths: Sequence[str], signatures: Sequence[int]) -> set[str]:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from eventplan.domain.ids import EMPTY, Changes, TreeId
-from eventplan.vcs.disk import lstat, store_file
+from eventplan.vcs.disk import lstat, replace_file, store_file
 from eventplan.vcs.git import git, split
 from eventplan.vcs.trees import Trees
 
@@ -43,7 +43,5 @@ def with_left_out(trees: Trees, root: Path, tree: TreeId, rows: dict[str, str], 
     whole = trees.write(tree, files)
     trees.objects.flush()
     if whole != before:
-        draft = memo.with_suffix(f".{os.urandom(4).hex()}")
-        draft.write_bytes(marshal.dumps((rows, whole)))
-        os.replace(draft, memo)
+        replace_file(memo, marshal.dumps((rows, whole)))
     return whole

@@ -8,7 +8,8 @@ from eventplan.domain.candidates import Revision, changeset_id, display_path
 from eventplan.domain.errors import ValidationError
 from eventplan.domain.ids import Record, TreeId
 from eventplan.domain.patterns import matcher
-from eventplan.domain.state import PlanState, Subplan
+from eventplan.domain.state import PlanState
+from eventplan.domain.subplans import Subplan
 from eventplan.vcs.trees import Trees
 from eventplan.views.status import plans_own_tool_calls, tool_calls
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from eventplan.domain.candidates import Amending, display_path
 from eventplan.domain.ids import TreeId
 from eventplan.domain.sight import Sight
-from eventplan.domain.state import PlanState, Subplan, SubplanState
+from eventplan.domain.state import PlanState
+from eventplan.domain.subplans import Subplan, SubplanState
 from eventplan.domain.wording import count
 from eventplan.domain.work import PromptAgent, describe_work
 from eventplan.vcs.trees import Trees
@@ -52,20 +53,20 @@ def _change(plan: PlanState, sub: Subplan, limit: int) -> str:
     lines = [f"**{code(sub.name)}** changed {count(len(paths), 'file')}, by {by or code(describe_work(work))}"]
     more = f" and {len(paths) - shown:,} more" if len(paths) > shown else ""
     lines.append(", ".join(paths[:shown]) + more)
-    agents = [one.agent for one in plan.resolvers if one.subplan == sub.name and not one.error]
+    agents = [one.agent for one in plan.settling.resolvers if one.subplan == sub.name and not one.error]
     resolver = f"the agent {code(agents[-1])}" if agents else "hand"
-    if sub.winner:
-        lines.append(f"The rival {code(sub.winner)}, of {len(sub.spec.rivals)}")
+    if sub.race.winner:
+        lines.append(f"The rival {code(sub.race.winner)}, of {len(sub.spec.rivals)}")
     for one in plan.amendments.get(sub.name, [])[-limit:]:
         how = "choice of the rival" if one.how is Amending.TAKE else one.how
         lines.append(f"Amended by the {how} {code(one.text)}" if one.text else "Amended by hand")
-    if sub.resolution:
+    if sub.clash.resolution:
         lines.append(f"A conflict was resolved by {resolver}")
     return "\n  - ".join(lines)
 
 
 def _absence(sub: Subplan) -> str:
-    why = sub.guilt or sub.error
+    why = sub.trouble.guilt or sub.trouble.error
     return f"{code(sub.name)}: {sub.state}" + (f", {code(why)}" if why else "")
 
 
@@ -110,7 +111,7 @@ def markdown(
             "What changed": [_change(plan, sub, limit) for sub in plan.in_merge_order() if sub.changes],
             "Merged by syntax, so worth a closer look": list(map(code, status.auto_resolved)),
             "Regenerated": list(map(code, status.regenerated)),
-            "Changed nothing": [code(sub.name) for sub in subs if sub.merged and not sub.changes],
+            "Changed nothing": [code(sub.name) for sub in subs if sub.turn.merged and not sub.changes],
             "Not in the result": list(map(_absence, left_out)),
             **{
                 title: [f"{code(one.path)}, between {' and '.join(map(code, one.subplans[-5:]))}" for one in items]

@@ -33,15 +33,15 @@ def pieces(plan: PlanState, group: str | None) -> Iterator[Piece]:
         for attempt in sub.attempts:
             title = f"{sub.name} (attempt {attempt.number}{f', {attempt.rival}' if attempt.rival else ''})"
             yield Piece(title, attempt.output, sub.name, JobKey.of_attempt(sub.name, attempt.number))
-        for number, amend in enumerate(sub.amends, 1):
+        for number, amend in enumerate(sub.corrections.tries, 1):
             yield Piece(f"{sub.name} (amendment {number})", amend.output, sub.name)
     if group is not None:
         return
-    for number, outcome in enumerate(plan.outcomes.values(), 1):
+    for number, outcome in enumerate(plan.settling.outcomes.values(), 1):
         yield Piece(f"merge {number}, of {outcome.paths[0]}: {outcome.version}", outcome.output)
-    for number, resolver in enumerate(plan.resolvers, 1):
+    for number, resolver in enumerate(plan.settling.resolvers, 1):
         yield Piece(f"resolver {number}, for {resolver.subplan}: {resolver.agent}", resolver.output)
-    for number, repair in enumerate(plan.repairs, 1):
+    for number, repair in enumerate(plan.notices.repairs, 1):
         yield Piece(f"repair {number} for the pull request", repair.output)
     for command, verdict in plan.checks.items():
         yield Piece(f"check: {command}", verdict.check.output)
@@ -88,7 +88,7 @@ def logs(store: Store, plan: PlanState, group: str | None, follow: bool) -> Iter
                 sent[title] = sent.get(title, 0) + len(chunk)
                 yield chunk
             finished |= {title} if stored else set()
-        if not live or (group and all(sub.ended for sub in plan.select(group))):
+        if not live or (group and all(sub.turn.ended for sub in plan.select(group))):
             return
         time.sleep(_POLL_SECONDS)
 

@@ -145,7 +145,9 @@ def _embedded(store: Store, plan: PlanState, changes: _Changes) -> Record:
         "frames": list(_frames(store, plan, changes)),
         "scopes": scopes,
         "lines": changes.lines,
-        "conflicts": [[sub.name, marked_conflicts(store.trees, plan, sub)] for sub in subs if sub.conflicts and scopes],
+        "conflicts": [
+            [sub.name, marked_conflicts(store.trees, plan, sub)] for sub in subs if sub.clash.conflicts and scopes
+        ],
         "pieces": [[one.title, one.subplan, one.stored] for one in stored],
         "outputs": outputs,
     }

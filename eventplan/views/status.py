@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import to_builtins
 
 from eventplan.domain import events as ev
-from eventplan.domain import state as domain
+from eventplan.domain import subplans
 from eventplan.domain.campaigns import merged_otherwise
 from eventplan.domain.candidates import REGENERATE, STRUCTURED, display_path
 from eventplan.domain.conflicts import Conflict, conflicts_of
@@ -18,8 +18,9 @@ from eventplan.domain.ids import JobKind, Record, TreeId
 from eventplan.domain.moves import command, is_applied, next_command, objection, rebase_command
 from eventplan.domain.patterns import matcher
 from eventplan.domain.showing import Landing
-from eventplan.domain.state import SUCCEEDED, PlanState, Stage, Subplan, SubplanState, Verdict
+from eventplan.domain.state import PlanState, Stage, Verdict
 from eventplan.domain.steps import waits_of, whose_move
+from eventplan.domain.subplans import SUCCEEDED, Subplan, SubplanState
 from eventplan.domain.wording import count
 from eventplan.domain.work import CallFunction, OnlyChecks, Program, PromptAgent, Rivals, RunCommand, describe_work
 
@@ -233,10 +234,10 @@ def tool_calls(sub: Subplan, title: str | None = None) -> list[Record]:
         return list(sub.tool_calls or ())
     work = sub.winning_spec.work
     own: Record = {"subplan": sub.name, "tool": _TOOLS[type(work)], "title": title or describe_work(work)}
-    if not (sub.reports or sub.amends):
+    if not (sub.reports or sub.corrections.tries):
         return [own]
     calls: dict[object, Record] = {None: own}
-    amended = [report for one in sub.amends if isinstance(one, ev.SubplanAmended) for report in one.reports]
+    amended = [report for one in sub.corrections.tries if isinstance(one, ev.SubplanAmended) for report in one.reports]
     for report in (*(sub.reports or ()), *amended):
         if report.kind == "tool_call":
             start = {"subplan": sub.name, "attempt": report.attempt, "tool": "other"}
@@ -249,7 +250,7 @@ def plans_own_tool_calls(plan: PlanState) -> list[Record]:
     return list(plan.summary.actors_calls or ()) if plan.summary else []
 
 
-def _attempt(one: domain.Attempt) -> Attempt:
+def _attempt(one: subplans.Attempt) -> Attempt:
     error = one.failure.text if one.failure else None
     return Attempt(
         one.number,
@@ -269,7 +270,7 @@ def _attempt(one: domain.Attempt) -> Attempt:
 def _rival(sub: Subplan, name: str) -> Rival:
     work = describe_work(sub.spec.of(name).work)
     if (attempt := sub.attempt_of(name)) is None:
-        return Rival(name, work, "queued" if sub.state in domain.UNFINISHED else "cancelled")
+        return Rival(name, work, "queued" if sub.state in subplans.UNFINISHED else "cancelled")
     error = attempt.failure.text if attempt.failure else None
     return Rival(name, work, str(attempt.state), attempt.number, error, **to_builtins(attempt.standing) or {})
 
@@ -303,23 +304,23 @@ def subplan_status(sub: Subplan, index: int) -> SubplanStatus:
         state=str(sub.state),
         attempt=sub.made_by or len(sub.attempts),
         previous_attempts=_failed_attempts(sub),
-        error=sub.error,
+        error=sub.trouble.error,
         cached=sub.reused is not None,
         index=index,
         needs=list(sub.needs),
         work=work,
         attempts=list(map(_attempt, sub.attempts)),
         source=to_builtins(sub.reused.source) | {"output": sub.reused.output} if sub.reused else None,
-        tool_calls=tool_calls(sub, None if sub.winner else work),
-        winner=sub.winner or (sub.made_by if sub.spec.attempts_in_parallel > 1 else None),
+        tool_calls=tool_calls(sub, None if sub.race.winner else work),
+        winner=sub.race.winner or (sub.made_by if sub.spec.attempts_in_parallel > 1 else None),
         rivals=_rivals(sub) if sub.spec.rivals else [],
-        amendments=list(map(_amendment, sub.amends)) if sub.amends else [],
+        amendments=list(map(_amendment, sub.corrections.tries)) if sub.corrections.tries else [],
     )
 
 
 def subplan_statuses(plan: PlanState) -> list[SubplanStatus]:
     """In completion order; those that have not ended follow, in the plan's order."""
-    ranked = sorted(enumerate(plan.in_plan_order()), key=lambda pair: pair[1].ended or plan.version + 1)
+    ranked = sorted(enumerate(plan.in_plan_order()), key=lambda pair: pair[1].turn.ended or plan.version + 1)
     return [subplan_status(sub, index) for index, sub in ranked]
 
 
@@ -392,11 +393,11 @@ def _unfinished(goal: ev.Goal) -> str:
 
 def _unused_corrections(plan: PlanState) -> Iterator[str]:
     for sub in plan.subplans.values():
-        if sub.lost_resolution and sub.merged:
+        if sub.clash.lost_resolution and sub.turn.merged:
             yield f'"{sub.name}" now merges with no conflict, so the way that you resolved its conflict is not used.'
-        if sub.guilt:
-            yield f'"{sub.name}" is left out, as {sub.guilt}.'
-        for rival in sub.set_aside or ():
+        if sub.trouble.guilt:
+            yield f'"{sub.name}" is left out, as {sub.trouble.guilt}.'
+        for rival in sub.corrections.set_aside or ():
             again = command("amend", plan, "--subplan", sub.name, "--take", rival)
             yield f'Your amendment of the rival "{rival}" of "{sub.name}" is set aside. `{again}` brings it back.'
     if not plan.summary:
@@ -423,8 +424,8 @@ def _running(plan: PlanState) -> list[Running]:
         for sub in plan.having(SubplanState.PROCESSING)
         for attempt in sub.running_attempts()
     ]
-    if plan.job:
-        jobs.append(Running(str(plan.job.kind), plan.job.subplan, plan.job.command))
+    if plan.runner.job:
+        jobs.append(Running(str(plan.runner.job.kind), plan.runner.job.subplan, plan.runner.job.command))
     return jobs
 
 
@@ -451,7 +452,7 @@ def plan_status(
     weakened = [
         text for check in (*checks, *(c for one in deliveries[-1:] for c in one.checks)) for text in check.warnings
     ]
-    warnings = [plan.summary.warning if plan.summary else None, *plan.warnings, *weakened]
+    warnings = [plan.summary.warning if plan.summary else None, *plan.notices.warnings, *weakened]
     warnings += _unused_corrections(plan)
     warnings.append(merged_otherwise(plan))
     warnings += _lock_file_hints(plan)
@@ -471,7 +472,7 @@ def plan_status(
         head=plan.head,
         version=plan.version,
         live=live,
-        pid=plan.pid if live else None,
+        pid=plan.runner.pid if live else None,
         next=next_command(plan, live),
         error=plan.error,
         user=plan.created.user,
@@ -480,14 +481,14 @@ def plan_status(
         definition_of_done=plan.settings.definition_of_done,
         subplans=subplans,
         conflicts=conflicts_of(plan.conflicts()),
-        discarded=conflicts_of(plan.discarded),
+        discarded=conflicts_of(plan.settling.discarded),
         checks=checks,
-        decisions=[{**to_builtins(item), "verdict": _judged(plan, item.checks)} for item in plan.decisions],
-        decision_root_id=plan.decisions[0].id if plan.decisions else None,
-        invariants=[_invariant(plan, item) for item in plan.invariants],
+        decisions=[{**to_builtins(item), "verdict": _judged(plan, item.checks)} for item in plan.strategy.decisions],
+        decision_root_id=plan.strategy.decisions[0].id if plan.strategy.decisions else None,
+        invariants=[_invariant(plan, item) for item in plan.strategy.invariants],
         changeset_id=plan.changeset_id,
         tool_calls_count=len(plans_own_tool_calls(plan)) + sum(len(sub.tool_calls) for sub in subplans),
-        sandbox_refs=to_builtins(list(plan.sandboxes.values())),
+        sandbox_refs=to_builtins(list(plan.notices.sandboxes.values())),
         branches=list(dict.fromkeys(one.branch for one in plan.landed() if one.branch)),
         warnings=[warning for warning in dict.fromkeys(warnings) if warning],
         collected=plan.collected,

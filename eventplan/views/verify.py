@@ -7,7 +7,7 @@ from pathlib import Path
 
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Candidate, Side
-from eventplan.domain.decide.merge_line import starting_candidate
+from eventplan.domain.decide.scheduling.merge_line import starting_candidate
 from eventplan.domain.deliveries import Progress
 from eventplan.domain.errors import EventplanError, StoreError, ValidationError
 from eventplan.domain.fold import fold
@@ -172,10 +172,12 @@ def _gives_the_same(merger: Merger, plan: PlanState, name: str, fact: ev.Fact) -
             return tree == merger.clean_tree(starting_candidate(plan, plan.subplans[name]))
         case ev.SubplanMerged(resolution=Side.EDIT, settled=None):
             return True  # no resolution was kept to do it again with
-        case ev.AmendmentCarried() | ev.SubplanConflicted() if (sub := plan.subplans[name]).lacks:
+        case ev.AmendmentCarried() | ev.SubplanConflicted() if (sub := plan.subplans[name]).corrections.lacks:
             assert sub.revision is not None
             settled = fact.settled if isinstance(fact, ev.AmendmentCarried) else None
-            candidate = Candidate(sub.revision.tree, [sub.lacks[0].revision], {settled.key: settled} if settled else {})
+            candidate = Candidate(
+                sub.revision.tree, [sub.corrections.lacks[0].revision], {settled.key: settled} if settled else {}
+            )
             carried = merger.using(MergeStrategy.GIT_THREE_WAY).evaluate(candidate).clean_tree
             return carried == (fact.tree if isinstance(fact, ev.AmendmentCarried) else None)
         case ev.SubplanMerged() | ev.SubplanConflicted():

@@ -10,7 +10,8 @@ from eventplan.domain import events as ev
 from eventplan.domain.candidates import Amendment, Side, split_path
 from eventplan.domain.errors import PlanError, ValidationError
 from eventplan.domain.ids import Changes, Record
-from eventplan.domain.state import PlanState, Subplan
+from eventplan.domain.state import PlanState
+from eventplan.domain.subplans import Subplan
 from eventplan.domain.upgrades import fact_of
 from eventplan.domain.work import describe_work
 from eventplan.sandbox.boundaries import Boundaries
@@ -148,15 +149,15 @@ def _provenance(store: Store, plan: PlanState, sub: Subplan | None, amendment: A
     passed = [command for command, verdict in plan.checks.items() if verdict.passed]
     warnings = list(dict.fromkeys(text for verdict in plan.checks.values() for text in verdict.check.warnings))
     if sub is None:
-        return Provenance(plan.id, name, None, None, None, plan.user, plan.created_at, passed, warnings=warnings)
-    then = store.load(plan.id, sub.ended)
-    merge = fact_of(store.event(plan.id, sub.merged))
+        return Provenance(plan.id, name, None, None, None, plan.runner.user, plan.created_at, passed, warnings=warnings)
+    then = store.load(plan.id, sub.turn.ended)
+    merge = fact_of(store.event(plan.id, sub.turn.merged))
     by_hand = isinstance(merge, ev.SubplanMerged) and merge.resolution is Side.EDIT
     work = describe_work(sub.winning_spec.work)
     checks = [*sub.spec.checks, *passed]
     source = sub.reused.source.plan if sub.reused else None
     attempt = sub.made_by or len(sub.attempts) or None
-    user = then.user
+    user = then.runner.user
     at = then.updated_at
     if amendment is None:
         return Provenance(

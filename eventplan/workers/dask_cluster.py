@@ -25,7 +25,7 @@ from eventplan.domain.state import PlanState
 from eventplan.domain.surroundings import Surroundings
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.sandbox.drawing import draw_blueprints
-from eventplan.sandbox.processes import Stopper
+from eventplan.sandbox.running.processes import Stopper
 from eventplan.vcs.disk import store_file
 from eventplan.vcs.objects import Objects
 from eventplan.vcs.trees import Trees

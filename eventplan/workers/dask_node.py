@@ -19,8 +19,8 @@ from eventplan.domain.ids import EMPTY, TreeId
 from eventplan.domain.news import Began, Ended, Reported
 from eventplan.sandbox.blueprint import Blueprint
 from eventplan.sandbox.pool import cache_folder
-from eventplan.sandbox.processes import Stopper, end_marked
 from eventplan.sandbox.resources import Registry
+from eventplan.sandbox.running.processes import Stopper, end_marked
 from eventplan.sandbox.sandboxes import Sandboxes
 from eventplan.vcs.disk import remove, write_tree
 from eventplan.vcs.objects import Objects

@@ -17,9 +17,9 @@ from eventplan.domain.state import PlanState
 from eventplan.domain.surroundings import Surroundings
 from eventplan.sandbox.blueprint import Blueprint
 from eventplan.sandbox.boundaries import PROJECT, Boundaries
-from eventplan.sandbox.confinement import require_confined, strictest, why_unconfined
 from eventplan.sandbox.drawing import draw_blueprints
-from eventplan.sandbox.processes import Stopper, end_marked
+from eventplan.sandbox.running.confinement import require_confined, strictest, why_unconfined
+from eventplan.sandbox.running.processes import Stopper, end_marked
 from eventplan.sandbox.sandboxes import Commons, Sandboxes, check_overlays
 from eventplan.store.output import OutputFile
 from eventplan.store.store import Store, short_hash
@@ -56,7 +56,7 @@ class SandboxedWorkers(Workers):
         self.run_id = plan.id + self._suffix
         self._marker = marker_of(store, self.run_id)
         self._live = store.live_folder(self.run_id)
-        return self._connect(plan, around, after_crash=bool(plan.sandboxes) and not self._suffix)
+        return self._connect(plan, around, after_crash=bool(plan.notices.sandboxes) and not self._suffix)
 
     @abstractmethod
     def _connect(self, plan: PlanState, around: Surroundings, after_crash: bool) -> list[ev.Fact]: ...
@@ -141,7 +141,7 @@ class LocalWorkers(SandboxedWorkers):
         if after_crash:
             end_marked(self._marker)
         # A resumed or imported plan may be on another machine than the one that accepted it.
-        if plan.sandboxes:
+        if plan.notices.sandboxes:
             wanted = strictest(plan.settings, (sub.spec for sub in plan.subplans.values()))
             if wanted:
                 require_confined([why_unconfined(wanted)])

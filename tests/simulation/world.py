@@ -20,7 +20,7 @@ from eventplan.domain.news import Began, Ended, Reported
 from eventplan.domain.state import PlanState
 from eventplan.domain.upgrades import fact_of
 from eventplan.domain.work import Definition, Spec
-from eventplan.engine.summary import summarise
+from eventplan.engine.performing.summary import summarise
 from eventplan.plan.expansion import settings_of
 from tests.simulation.files import TREES, RememberingMerger, appended, onto, words_in
 from tests.simulation.forge import Forge
@@ -230,15 +230,15 @@ class World:
     def _set_up(self):
         plan = self.plan
         chosen = ev.SandboxChosen(boundary=".", strategy="copy", namespace=False, folder=".")
-        is_edited = plan.retried_at and not plan.file_edited
-        return [chosen] * (not plan.sandboxes) + [ev.PlanFileEdited(message="it was edited")] * bool(is_edited)
+        is_edited = plan.last.retried and not plan.notices.file_edited
+        return [chosen] * (not plan.notices.sandboxes) + [ev.PlanFileEdited(message="it was edited")] * bool(is_edited)
 
     def _expanded(self, base):
         """A base that has the file "fix" has one more subplan."""
         return self.definitions + [Definition("extra", [], Spec(run="own"))] * bool(TREES.file(base, "fix"))
 
     def _require_a_driver(self, revision):
-        if "y" in TREES.diff(*revision) and not self.plan.outcomes:
+        if "y" in TREES.diff(*revision) and not self.plan.settling.outcomes:
             blank = Outcome(key="k", driver="command", version="drive", paths=["y"])
             raise fx.NeedsDriverError(fx.DriverOrder(blank, Spec(run="drive"), revision.tree, [], 60))
 

@@ -44,9 +44,8 @@ class Forge(ABC):
         if pending:
             found.append(Wait(f"waiting for {some(pending)}", CI))
         # The branch's rules may only be saying the same again.
-        if not found and (rule := self.unmet_rule(repository, pull)):
-            found.append(rule)
-        return found
+        rule = None if found else self.unmet_rule(repository, pull)
+        return [rule] if rule else found
 
     def awaits_ci(self, repository: str, pull: PullRequest, earlier_heads: list[str]) -> bool:
         if any(self.checks(repository, pull)):

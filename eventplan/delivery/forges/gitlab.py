@@ -265,7 +265,7 @@ class GitLab(Forge):
         found = self._whole(repository, pull)
         status = found.detailed_merge_status
         if status not in ("mergeable", *_UNDECIDED):
-            whose = REVIEWERS if status in _FOR_REVIEWERS else CI if status in _FOR_CI else YOU
+            whose = (dict.fromkeys(_FOR_CI, CI) | dict.fromkeys(_FOR_REVIEWERS, REVIEWERS)).get(status, YOU)
             return Wait(f"the forge has it as {status.replace('_', ' ')}", whose)
         return Wait(_MAY_NOT_MERGE, MAINTAINERS) if found.user and not found.user.can_merge else None
 

@@ -23,7 +23,8 @@ from eventplan.domain.ids import JobKind
 from eventplan.domain.moves import command, require, way_on
 from eventplan.domain.news import Ended, Reported
 from eventplan.domain.requests import Amend
-from eventplan.domain.state import FAILED, AttemptState, PlanState, Subplan, SubplanState
+from eventplan.domain.state import PlanState
+from eventplan.domain.subplans import FAILED, AttemptState, Subplan, SubplanState
 from eventplan.domain.work import Spec
 
 
@@ -145,20 +146,24 @@ def _result_of(plan: PlanState, sub: Subplan, rival: str) -> tuple[Revision, Kep
     if not (attempt and attempt.tree and attempt.state in (AttemptState.COMPLETE, AttemptState.ERRORED)):
         hint = f"with a `score`, every rival runs to its end. `{command('status', plan)}` shows which did."
         raise PlanError(f'cannot take the rival "{rival}": it did not finish', hint)
-    corrected = sub.latest if sub.corrected and rival == sub.last_rival else (sub.set_aside or {}).get(rival)
+    corrected = (
+        sub.latest
+        if sub.corrections.to_the_winner and rival == sub.last_rival
+        else (sub.corrections.set_aside or {}).get(rival)
+    )
     return corrected or Revision(attempt.start_tree, attempt.tree), attempt.kept
 
 
 def _as_it_stands(run: Run, sub: Subplan, latest: Revision) -> Flow[Revision]:
     """A revision on today's base, if it can be carried there, so that whoever amends it sees today's files."""
     plan = run.plan
-    if not (sub.carried or (plan.retried_at and sub.state in FAILED)):
+    if not (sub.carried or (plan.last.retried and sub.state in FAILED)):
         return latest
-    earlier = [other for other in plan.in_merge_order() if not sub.merged or other.merged < sub.merged]
-    seen = earlier if sub.saw_merged else plan.ancestors([sub])
+    earlier = [other for other in plan.in_merge_order() if not sub.turn.merged or other.turn.merged < sub.turn.merged]
+    seen = earlier if sub.turn.saw_merged else plan.ancestors([sub])
     revisions = [other.revision for other in seen if other.revision]
-    start = (yield from run.ask(Evaluate(Candidate(plan.base, revisions, plan.resolutions)))).clean_tree
-    tree = start and (yield from run.ask(Evaluate(Candidate(start, [latest], plan.resolutions)))).clean_tree
+    start = (yield from run.ask(Evaluate(Candidate(plan.base, revisions, plan.settling.resolutions)))).clean_tree
+    tree = start and (yield from run.ask(Evaluate(Candidate(start, [latest], plan.settling.resolutions)))).clean_tree
     return Revision(start, tree) if start and tree else latest
 
 

@@ -22,7 +22,7 @@ def cancel_unattended(run: Run, group: str | None, runner_heard: bool) -> Flow[N
         return
     # Whoever stops an amendment or a resolver does not give up a plan that waits for its conflicts.
     only_a_job = plan.stage is Stage.CONFLICTED and (runner_heard or plan.amending is not None)
-    if plan.job:
+    if plan.runner.job:
         run.emit(ev.JobEnded())
     if plan.amending:
         abandon_amending(run)

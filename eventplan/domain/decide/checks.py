@@ -11,7 +11,7 @@ from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import JobKind, TreeId
 from eventplan.domain.moves import rebase_command
 from eventplan.domain.news import Ended
-from eventplan.domain.state import Subplan
+from eventplan.domain.subplans import Subplan
 from eventplan.domain.work import CallFunction, RunCommand, Spec, describe_work
 
 

@@ -7,7 +7,8 @@ from eventplan.domain.decide.run import Run
 from eventplan.domain.deliveries import DeliveryState
 from eventplan.domain.errors import PlanError
 from eventplan.domain.moves import command, may_cancel, require
-from eventplan.domain.state import FAILED, UNFINISHED, PlanState, Subplan, SubplanState
+from eventplan.domain.state import PlanState
+from eventplan.domain.subplans import FAILED, UNFINISHED, Subplan, SubplanState
 
 ON_REQUEST = "cancelled on request"
 # Facts about subplans, to be recorded one by one: each may depend on those before it.
@@ -31,7 +32,8 @@ def run_again(plan: PlanState, sub: Subplan, reason: ev.RetryReason) -> Steps:
     yield sub, ev.SubplanRetried(reason=reason)
     for other in plan.descendants([sub]):
         ended = (
-            other.state in (SubplanState.COMPLETE, SubplanState.CONFLICTED, SubplanState.ERRORED) or other.blocked_by
+            other.state in (SubplanState.COMPLETE, SubplanState.CONFLICTED, SubplanState.ERRORED)
+            or other.trouble.blocked_by
         )
         if ended and not other.carried and plan.subplans[other.name] is other:
             yield from withdraw_spawned(plan, other)
@@ -90,7 +92,7 @@ def _to_retry(plan: PlanState, group: str | None) -> list[Subplan]:
         raise PlanError(f'cannot retry subplan "{group}": it did not fail', hint)
     for need in plan.ancestors(subs):
         if need.state in FAILED and need.name not in names:
-            message = f'cannot retry subplan "{group}": its dependency "{need.name}" failed (event {need.ended})'
+            message = f'cannot retry subplan "{group}": its dependency "{need.name}" failed (event {need.turn.ended})'
             raise PlanError(message, f"run `{command('retry', plan, '--subplan', need.name)}`.")
     names |= {sub.name for sub in plan.descendants(subs)}
     return [sub for sub in stuck if sub.name in names]
@@ -120,7 +122,7 @@ def close_lost_races(run: Run) -> None:
 def close_cancelled(run: Run) -> None:
     """End a plan of which nothing is running. What has merged stays merged."""
     close_lost_races(run)
-    if run.plan.job:
+    if run.plan.runner.job:
         run.emit(ev.JobEnded())
     for sub in run.plan.having(*UNFINISHED, SubplanState.COMPLETE, SubplanState.CONFLICTED):
         run.emit(ev.SubplanCancelled(error=ON_REQUEST, finished=sub.state not in UNFINISHED), sub.name)

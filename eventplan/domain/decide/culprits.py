@@ -8,7 +8,7 @@ from eventplan.domain.decide.checks import run_check
 from eventplan.domain.decide.run import Flow, Run
 from eventplan.domain.effects import Evaluate
 from eventplan.domain.ids import TreeId
-from eventplan.domain.state import Subplan
+from eventplan.domain.subplans import Subplan
 
 # The most runs of the check, for one set of culprits and for all.
 BUDGET_RUNS = 24
@@ -40,11 +40,13 @@ class _Search:
         while True:
             chosen = [sub for sub in self._order if sub.name in names and sub.name not in self._set_aside]
             revisions = [sub.revision for sub in chosen if sub.revision]
-            tree, _, stuck = yield from self._run.ask(Evaluate(Candidate(plan.base, revisions, plan.resolutions)))
+            tree, _, stuck = yield from self._run.ask(
+                Evaluate(Candidate(plan.base, revisions, plan.settling.resolutions))
+            )
             if stuck is None:
                 return tree
             # A result that was made on top of others, as a rerun's is, may merge only with them: it needs them too.
-            earlier = {sub.name for sub in self._order if sub.merged < chosen[stuck].merged}
+            earlier = {sub.name for sub in self._order if sub.turn.merged < chosen[stuck].turn.merged}
             if absent := earlier - names - self._set_aside:
                 names |= absent
             elif earlier & self._set_aside:
@@ -117,7 +119,7 @@ def find_culprits(run: Run, command: str) -> Flow[ev.CulpritsFound]:
     except _UnknownError:
         culprits = culprits + search.suspects + search.found
         minimal = False
-    names = [sub.name for sub in sorted(culprits, key=attrgetter("merged"))]
+    names = [sub.name for sub in sorted(culprits, key=attrgetter("turn.merged"))]
     return ev.CulpritsFound(
         command=command, culprits=names, failed_on_base=on_base, minimal=minimal, runs=search.runs, last=last
     )

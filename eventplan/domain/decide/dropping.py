@@ -5,7 +5,8 @@ from eventplan.domain.decide.checks import run_check
 from eventplan.domain.decide.control import leave_out
 from eventplan.domain.decide.revising import downstream, go_on, open_candidate
 from eventplan.domain.decide.run import Flow, Run
-from eventplan.domain.state import PlanState, Subplan, SubplanState
+from eventplan.domain.state import PlanState
+from eventplan.domain.subplans import Subplan, SubplanState
 from eventplan.domain.work import OnFailure
 
 _OUT = SubplanState.DROPPED, SubplanState.WITHDRAWN
@@ -32,7 +33,7 @@ def _failed_by_themselves(failed: list[Subplan]) -> dict[str, str]:
     guilty = {}
     for sub in failed:
         failure = sub.attempts[-1].failure if sub.attempts else None
-        if failure and failure.is_conclusive and not sub.amends:
+        if failure and failure.is_conclusive and not sub.corrections.tries:
             guilty[sub.name] = f"it failed: {failure.message.partition(chr(10))[0]}"
     return guilty
 

@@ -6,7 +6,8 @@ from collections import defaultdict
 from eventplan.domain import events as ev
 from eventplan.domain.decide.control import leave_out, record, withdraw_spawned
 from eventplan.domain.decide.run import Run
-from eventplan.domain.state import PlanState, Subplan, SubplanState
+from eventplan.domain.state import PlanState
+from eventplan.domain.subplans import Subplan, SubplanState
 from eventplan.domain.work import Definition
 
 

@@ -9,13 +9,14 @@ from eventplan.domain.decide.culprits import find_culprits
 from eventplan.domain.decide.dropping import drop_guilty, find_guilty
 from eventplan.domain.decide.repair import queue_repair
 from eventplan.domain.decide.run import CancelledError, Flow, Run
-from eventplan.domain.decide.scheduler import run_subplans
+from eventplan.domain.decide.scheduling.scheduler import run_subplans
 from eventplan.domain.effects import AskStrategist, OpenWorkers, Summarise, Summary, TakeSnapshot
 from eventplan.domain.errors import PlanError
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.moves import require
 from eventplan.domain.requests import Create
-from eventplan.domain.state import FAILED, PlanState, Stage, SubplanState
+from eventplan.domain.state import PlanState, Stage
+from eventplan.domain.subplans import FAILED, SubplanState
 from eventplan.domain.wording import some
 from eventplan.domain.work import Definition, MergeStrategy
 
@@ -66,7 +67,7 @@ def _execute_candidate(run: Run, instead: Definition | None) -> Flow[bool]:
         queue_execute(run)
     opening = (ev.PlanResumed if plan.stage is Stage.EXECUTING else ev.ExecuteStarted)(user=run.user, pid=run.pid)
     require(plan, type(opening), "execute")
-    if not (plan.subplans or plan.created.repository or instead) and plan.retried_at:
+    if not (plan.subplans or plan.created.repository or instead) and plan.last.retried:
         hint = "call run_execute again with its actor."
         run.halt(PlanError(f"plan {plan.id} has no subplans of its own to run again", hint))
     described = yield from run.ask(OpenWorkers(plan.origin))
@@ -81,7 +82,7 @@ def _execute_candidate(run: Run, instead: Definition | None) -> Flow[bool]:
             yield from run_subplans(run)
             summary = yield from run.ask(Summarise())
             run.emit(summary.fact)
-            if plan.cancelling or run.cancelled:
+            if plan.runner.cancelling or run.cancelled:
                 raise CancelledError
             failed = _failed_ending(run, summary)
             ending = failed or (yield from _checked_ending(run, summary))
@@ -107,7 +108,9 @@ def _failed_ending(run: Run, summary: Summary) -> ev.Fact | None:
     plan = run.plan
     if conflicted := plan.having(SubplanState.CONFLICTED):
         # Only a person can settle a collision with an amendment.
-        if plan.settings.merge is not MergeStrategy.FAIL_ON_CONFLICT or any(sub.lacks for sub in conflicted):
+        if plan.settings.merge is not MergeStrategy.FAIL_ON_CONFLICT or any(
+            sub.corrections.lacks for sub in conflicted
+        ):
             return ev.ExecuteConflicted()
         for sub in plan.having(SubplanState.QUEUED):
             run.emit(ev.SubplanCancelled(error="cancelled: its dependencies conflict"), sub.name)
@@ -122,7 +125,7 @@ def _subplans_error(plan: PlanState) -> str | None:
     errored = plan.having(SubplanState.ERRORED)
     failed = plan.having(*FAILED)
     if errored and errored[0].spec.actor:
-        return errored[0].error
+        return errored[0].trouble.error
     if errored:
         return f"subplans failed: {some([sub.name for sub in errored])}"
     return f"subplans were cancelled: {some([sub.name for sub in failed])}" if failed else None

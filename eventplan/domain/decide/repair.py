@@ -4,7 +4,7 @@ from itertools import count
 
 from eventplan.domain import events as ev
 from eventplan.domain.decide.run import Run
-from eventplan.domain.state import SubplanState
+from eventplan.domain.subplans import SubplanState
 from eventplan.domain.work import REPAIR
 
 
@@ -13,7 +13,7 @@ def queue_repair(run: Run) -> bool:
     plan = run.plan
     made = [sub for sub in plan.in_plan_order() if sub.mends]
     # Each retry and each new candidate has rounds of its own. Whoever dropped a repair wants no other.
-    used = sum(sub.rank[0] > plan.retried_at for sub in made)
+    used = sum(sub.rank[0] > plan.last.retried for sub in made)
     repair = plan.settings.repair
     if not repair or used >= repair.rounds:
         return False

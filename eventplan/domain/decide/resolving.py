@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import REGENERATE, Collision, Merge, Pending, Revision, Side, display_path
 from eventplan.domain.decide.control import record, run_again
-from eventplan.domain.decide.merge_line import amendment_conflicts, attributed, merged_fact
 from eventplan.domain.decide.run import CancelledError, Flow, Run
+from eventplan.domain.decide.scheduling.merge_line import amendment_conflicts, attributed, merged_fact
 from eventplan.domain.decide.single import run_logged
 from eventplan.domain.effects import (
     Carry,
@@ -30,7 +30,8 @@ from eventplan.domain.ids import JobKind, TreeId
 from eventplan.domain.moves import command, require
 from eventplan.domain.news import Reported
 from eventplan.domain.requests import Resolve
-from eventplan.domain.state import PlanState, Subplan, SubplanState
+from eventplan.domain.state import PlanState
+from eventplan.domain.subplans import Subplan, SubplanState
 from eventplan.domain.wording import some
 from eventplan.domain.work import Spec, describe_work
 
@@ -67,7 +68,7 @@ def resolve(run: Run, request: Resolve) -> Flow[None]:
             outcome = yield from _by_taking(run, request, sub, pending, taken_paths)
         else:
             try:
-                outcome = yield from _by_editing(run, request, sub, pending, sub.taken)
+                outcome = yield from _by_editing(run, request, sub, pending, sub.clash.taken)
             except MergeConflictError as refusal:
                 _keep_what_was_typed(run, sub, refusal, carries_on=bool(settled))
                 break
@@ -91,8 +92,8 @@ def resolve(run: Run, request: Resolve) -> Flow[None]:
 def _keep_what_was_typed(run: Run, sub: Subplan, refusal: MergeConflictError, carries_on: bool) -> None:
     """With `carries_on`, earlier subplans were settled, and the refusal is given once those have merged."""
     if isinstance(refusal, UnfinishedError):
-        sides = dict(sub.taken or {}) | dict.fromkeys(refusal.finished, Side.EDIT)
-        left = [one for one in sub.conflicts or () if one.path not in sides]
+        sides = dict(sub.clash.taken or {}) | dict.fromkeys(refusal.finished, Side.EDIT)
+        left = [one for one in sub.clash.conflicts or () if one.path not in sides]
         marked, edited = refusal.draft
         run.emit(ev.CollisionsTaken(sides=sides, conflicts=left, marked=marked, edited=edited), sub.name)
     if not carries_on:
@@ -120,7 +121,7 @@ def _concerned(plan: PlanState, request: Resolve) -> list[Subplan]:
     if request.take is None:
         return conflicted
     _require_takeable(plan, request.take, request.paths)
-    concerned = [sub for sub in conflicted if any(_is_taken(request, item) for item in sub.conflicts or ())]
+    concerned = [sub for sub in conflicted if any(_is_taken(request, item) for item in sub.clash.conflicts or ())]
     # The taken subplan goes first, so that the others then lose to its lines.
     return sorted(concerned, key=lambda sub: sub.name != request.take)
 
@@ -149,12 +150,14 @@ def _by_taking(
     """Only the collisions that the taken subplan has a part in are settled. The others wait."""
     assert sub.revision is not None
     revision = sub.revision
-    sides = dict(sub.taken or {})
+    sides = dict(sub.clash.taken or {})
     side = Side.THEIRS if sub.name == request.take else Side.OURS
     # Asked twice, since it may collide in more files by now than when it first tried to merge.
     while True:
-        if sub.lacks:
-            outcome: Merge | Carry = yield from run.ask(CarryAmendment(revision.tree, sub.lacks[0].revision, {}, sides))
+        if sub.corrections.lacks:
+            outcome: Merge | Carry = yield from run.ask(
+                CarryAmendment(revision.tree, sub.corrections.lacks[0].revision, {}, sides)
+            )
         else:
             outcome = yield from run.ask(MergeRevision(run.plan.tree, pending, revision, {}, sides))
         merge = outcome.merge if isinstance(outcome, Carry) else outcome
@@ -164,7 +167,11 @@ def _by_taking(
             return (yield from _by_editing(run, replace(request, edit=(sub.name, {})), sub, pending, sides))
         if not merge.conflicts or merge.conflicts[0].kind == REGENERATE:
             return outcome
-        left = amendment_conflicts(sub, merge).conflicts if sub.lacks else attributed(run.plan, sub, merge.conflicts)
+        left = (
+            amendment_conflicts(sub, merge).conflicts
+            if sub.corrections.lacks
+            else attributed(run.plan, sub, merge.conflicts)
+        )
         won = [one for one in left if _is_taken(request, one) or (one.path in taken_paths and _is_named(request, one))]
         if not (more := {one.path: side for one in won if one.path not in sides}):
             return ev.CollisionsTaken(sides=sides, conflicts=left)
@@ -173,10 +180,10 @@ def _by_taking(
 
 def _by_editing(run: Run, request: Resolve, sub: Subplan, pending: Pending, sides: _Sides) -> Flow[Merge | Carry]:
     assert sub.revision is not None
-    if not sub.lacks:
+    if not sub.corrections.lacks:
         return (yield from _edited(run, request, sub, run.plan.tree, pending, sub.revision, sides))
     result = sub.revision.tree
-    amendment = sub.lacks[0].revision
+    amendment = sub.corrections.lacks[0].revision
     resolution = (yield from _edited(run, request, sub, result, Pending(), amendment, sides)).resolution
     return (yield from run.ask(CarryAmendment(result, amendment, {resolution.key: resolution} if resolution else {})))
 
@@ -184,10 +191,10 @@ def _by_editing(run: Run, request: Resolve, sub: Subplan, pending: Pending, side
 def _edited(
     run: Run, request: Resolve, sub: Subplan, tree: TreeId, pending: Pending, revision: Revision, sides: _Sides
 ) -> Flow[Merge]:
-    editing = partial(EditConflicts, tree, pending, revision, sides=sides, draft=sub.draft)
+    editing = partial(EditConflicts, tree, pending, revision, sides=sides, draft=sub.clash.draft)
     if request.edit:
         return (yield from run.ask(editing(files=request.edit[1])))
-    marked = yield from run.ask(MarkConflicts(tree, pending, revision, sides, sub.draft))
+    marked = yield from run.ask(MarkConflicts(tree, pending, revision, sides, sub.clash.draft))
     if request.agent and marked.paths:
         return (yield from _by_an_agent(run, request.agent, sub, marked, editing))
     if request.agent:
@@ -202,8 +209,10 @@ def _typed(run: Run, sub: Subplan, marked: Marked) -> Flow[Edited]:
         return Edited(0, marked.tree)
     edited = yield from run.ask(OpenEditor(marked.tree, marked.paths), to_the_end=True)
     if edited.code == 0 and edited.tree != marked.tree:
-        sides = dict(sub.taken or {})
-        draft = ev.CollisionsTaken(sides=sides, conflicts=sub.conflicts or [], marked=marked.plain, edited=edited.tree)
+        sides = dict(sub.clash.taken or {})
+        draft = ev.CollisionsTaken(
+            sides=sides, conflicts=sub.clash.conflicts or [], marked=marked.plain, edited=edited.tree
+        )
         run.emit(draft, sub.name)
         yield from run.ask(Commit(), to_the_end=True)
     return edited
@@ -240,12 +249,12 @@ def _briefed(plan: PlanState, agent: Spec, sub: Subplan, paths: list[str]) -> Sp
         line = f"- the subplan {name}: {describe_work(spec.work)}"
         return f"{line} ({spec.message})" if spec.message else line
 
-    others = dict.fromkeys(name for item in sub.conflicts or () for name in item.subplans if name != sub.name)
+    others = dict.fromkeys(name for item in sub.clash.conflicts or () for name in item.subplans if name != sub.name)
     ours = "\n".join(purpose(name) for name in others if name in plan.subplans) or "- the project's own later commits"
     theirs = purpose(sub.name)
-    if sub.lacks:
+    if sub.corrections.lacks:
         ours = theirs
-        theirs = f"- a reviewer's correction of an earlier result of it, {sub.lacks[0].describe()}"
+        theirs = f"- a reviewer's correction of an earlier result of it, {sub.corrections.lacks[0].describe()}"
     listed = "\n".join(f"- {display_path(path)}" for path in paths)
     return replace(agent, prompt=_PROMPT.format(paths=listed, ours=ours, theirs=theirs))
 
@@ -254,7 +263,7 @@ def _worth_rerunning(plan: PlanState, conflicted: list[Subplan]) -> list[Subplan
     if subs := [sub for sub in conflicted if sub.can_run_again]:
         return subs
     name = conflicted[0].name
-    if not conflicted[0].lacks:
+    if not conflicted[0].corrections.lacks:
         hint = f"settle the rest with `{command('resolve', plan, '--take', name)}`, another --take, or --edit."
         raise MergeConflictError(f'running subplan "{name}" again would undo what you have settled', hint)
     hint = f"run `{command('resolve', plan, '--take', name)}` to keep the amendment's lines, or use --edit."

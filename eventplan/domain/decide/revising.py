@@ -12,13 +12,14 @@ from eventplan.domain.decide.control import (
     withdraw_spawned,
 )
 from eventplan.domain.decide.expanding import follow_expansion
-from eventplan.domain.decide.merge_line import MergeLine
 from eventplan.domain.decide.run import Flow, Run
+from eventplan.domain.decide.scheduling.merge_line import MergeLine
 from eventplan.domain.effects import ExpandAgain, TakeSnapshot
 from eventplan.domain.errors import PlanError
 from eventplan.domain.moves import command, require
 from eventplan.domain.requests import Drop, Rebase
-from eventplan.domain.state import PlanState, Subplan, SubplanState
+from eventplan.domain.state import PlanState
+from eventplan.domain.subplans import Subplan, SubplanState
 from eventplan.domain.work import Mode, OnConflict
 
 DROPPED = SubplanState.DROPPED
@@ -46,11 +47,11 @@ def go_on(run: Run, affected: list[Subplan], rerun: bool, spares_agents: bool = 
             record(run, run_again(plan, sub, ev.RetryReason.RERUN))
         elif sub.name in names:
             # Whoever settled a conflict by a rerun does not want to be asked again.
-            on_top = sub.saw_merged and plan.settings.on_conflict is OnConflict.STOP
+            on_top = sub.turn.saw_merged and plan.settings.on_conflict is OnConflict.STOP
             on_top = on_top and plan.settings.mode is not Mode.SEQUENTIAL
             record(run, withdraw_spawned(plan, sub))
             run.emit(ev.SubplanRetried(reason=ev.RetryReason.CONFLICT if on_top else ev.RetryReason.RERUN), sub.name)
-        elif sub.state is SubplanState.CANCELLED and (sub.carried or sub.error != ON_REQUEST):
+        elif sub.state is SubplanState.CANCELLED and (sub.carried or sub.trouble.error != ON_REQUEST):
             record(run, revive(plan, sub))
 
 
@@ -62,7 +63,7 @@ def downstream(plan: PlanState, changed: list[Subplan]) -> list[Subplan]:
     """Those that started from files which these had written."""
     place = MergeLine(plan).place
     first = min(map(place, changed), default=(0, ()))
-    later = [sub for sub in plan.in_plan_order() if sub.saw_merged and sub.carried and place(sub) > first]
+    later = [sub for sub in plan.in_plan_order() if sub.turn.saw_merged and sub.carried and place(sub) > first]
     return [sub for sub in (*later, *plan.descendants(changed)) if sub.state is not DROPPED]
 
 

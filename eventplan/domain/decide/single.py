@@ -19,7 +19,7 @@ def run_logged(
     mark = sha256(ascii(identity).encode()).hexdigest()[:16]
     run.emit(ev.JobStarted(kind=kind, subplan=subplan or None, command=command, mark=mark))
     try:
-        if run.plan.job_crashes[mark] >= MAX_CRASHES:
+        if run.plan.runner.job_crashes[mark] >= MAX_CRASHES:
             ended = Ended(job.key, crashed_too_often("runner", "this"))
         else:
             ended = yield from run_job(run, job, reports, seconds)

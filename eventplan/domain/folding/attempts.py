@@ -4,12 +4,8 @@ from eventplan.domain import events as ev
 from eventplan.domain.chain import Envelope
 from eventplan.domain.failure import Failure
 from eventplan.domain.machines import ATTEMPT
-from eventplan.domain.state import (
-    Attempt,
-    AttemptState,
-    PlanState,
-    Subplan,
-)
+from eventplan.domain.state import PlanState
+from eventplan.domain.subplans import Attempt, AttemptState, Subplan
 
 ABOUT_ATTEMPTS = ATTEMPT.types | {ev.SubplanWithdrawn.type}
 _ENDS_THEM_ALL = ev.SubplanErrored, ev.SubplanInterrupted, ev.SubplanCancelled, ev.SubplanWithdrawn
@@ -20,9 +16,9 @@ def fold_attempts(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.Fact,
     if isinstance(fact, (ev.SubplanStarted, ev.AttemptRaced)):
         state = ATTEMPT.after(AttemptState.NEW, plan, sub, fact, strict)
         sub.attempts.append(Attempt(fact.attempt, fact.tree, event.at, state, rival=fact.rival))
-        sub.raced += 1
+        sub.race.begun += 1
         if fact.rival:
-            sub.entered = (*sub.entered, fact.rival)
+            sub.race.entered = (*sub.race.entered, fact.rival)
         return
     if isinstance(fact, ev.EndingFact) and fact.attempt:
         _close(plan, sub, event, fact, strict)

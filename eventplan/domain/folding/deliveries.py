@@ -190,7 +190,7 @@ def _fold_news(plan: PlanState, event: Envelope, fact: ev.PullRequestFact) -> No
             if fact.head:
                 delivery.handled.add(fact.head)
             delivery.repairs += 1
-            plan.repairs.append(fact)
+            plan.notices.repairs.append(fact)
             delivery.unanswered.append((event.version, fact))
         case ev.FeedbackAnswered():
             delivery.unanswered.pop(0)

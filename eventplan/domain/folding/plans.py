@@ -5,12 +5,8 @@ from itertools import pairwise
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Origin, Pending
 from eventplan.domain.chain import Envelope
-from eventplan.domain.state import (
-    SUCCEEDED,
-    PlanState,
-    SubplanState,
-    Verdict,
-)
+from eventplan.domain.state import PlanState, Verdict
+from eventplan.domain.subplans import SUCCEEDED, SubplanState
 
 
 def fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
@@ -19,10 +15,10 @@ def fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
             plan.id = event.plan_id
             plan.creation = fact
             plan.created_at = event.at
-            plan.user = fact.user
+            plan.runner.user = fact.user
             plan.origin = Origin(fact.base, fact.commit, fact.committed)
             plan.tree = fact.base
-            plan.resolutions = {resolution.key: resolution for resolution in fact.resolutions}
+            plan.settling.resolutions = {resolution.key: resolution for resolution in fact.resolutions}
             plan.ref = fact.ref
             plan.amendments = dict(fact.amendments)
         case ev.GoalSet():
@@ -30,35 +26,35 @@ def fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
         case ev.CandidateOpened():
             _open_candidate(plan, event, fact)
         case ev.JobStarted():
-            plan.job = fact
-        case ev.JobEnded() if plan.job:
-            plan.job_crashes.pop(plan.job.mark, None)
-            plan.job = None
+            plan.runner.job = fact
+        case ev.JobEnded() if plan.runner.job:
+            plan.runner.job_crashes.pop(plan.runner.job.mark, None)
+            plan.runner.job = None
         case ev.PlanExpanded():
             _expand(plan, fact)
         case ev.StrategizeComplete():
-            plan.decisions = fact.decisions
-            plan.invariants = fact.invariants
+            plan.strategy.decisions = fact.decisions
+            plan.strategy.invariants = fact.invariants
         case ev.ExecuteStarted() | ev.PlanResumed():
-            plan.user = fact.user
-            plan.pid = fact.pid
+            plan.runner.user = fact.user
+            plan.runner.pid = fact.pid
         case ev.SandboxChosen():
-            plan.sandboxes[fact.boundary] = fact
+            plan.notices.sandboxes[fact.boundary] = fact
         case ev.WarningRaised():
-            plan.warnings.append(fact.message)
+            plan.notices.warnings.append(fact.message)
         case ev.PlanFileEdited():
-            plan.file_edited = True
-            plan.warnings.append(fact.message)
+            plan.notices.file_edited = True
+            plan.notices.warnings.append(fact.message)
         case ev.MergeComplete():
             plan.tree = fact.tree
             plan.pending = Pending()
             plan.summary = fact
         case ev.DriverRan():
-            plan.outcomes = plan.outcomes | {fact.outcome.key: fact.outcome}
+            plan.settling.outcomes = plan.settling.outcomes | {fact.outcome.key: fact.outcome}
             if plan.has_passed:
-                plan.driven_to_land.append(fact.outcome.key)
+                plan.settling.driven_to_land.append(fact.outcome.key)
         case ev.ResolverRan():
-            plan.resolvers.append(fact)
+            plan.settling.resolvers.append(fact)
         case ev.CheckComplete():
             plan.verdicts.setdefault(fact.tree, {})[fact.command] = Verdict(fact, event.version)
         case ev.CulpritsFound():
@@ -68,16 +64,16 @@ def fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
         case ev.StrategizeErrored() | ev.ExecuteErrored():
             plan.error = fact.error
         case ev.CancelRequested():
-            plan.cancelling = True
+            plan.runner.cancelling = True
         case ev.PlanRetried() | ev.ConflictResolved():
-            plan.job_crashes.clear()
+            plan.runner.job_crashes.clear()
             plan.error = None
-            plan.cancelling = False
+            plan.runner.cancelling = False
             plan.verdicts.pop(plan.tree, None)
             if isinstance(fact, ev.PlanRetried):
-                plan.retried_at = event.version
+                plan.last.retried = event.version
             else:
-                plan.revised_at = event.version
+                plan.last.revised = event.version
         case ev.PullRequestChecking():
             plan.merging = fact
         case ev.PlanCollected():
@@ -86,32 +82,32 @@ def fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
 
 def _open_candidate(plan: PlanState, event: Envelope, fact: ev.CandidateOpened) -> None:
     for earlier, sub in pairwise(plan.in_merge_order()):
-        sub.lap = max(sub.lap, earlier.lap + (sub.rank < earlier.rank))
+        sub.turn.lap = max(sub.turn.lap, earlier.turn.lap + (sub.rank < earlier.rank))
     for sub in plan.subplans.values():
         if sub.shelved or sub.state in (*SUCCEEDED, SubplanState.CONFLICTED):
             sub.carried = True
-            sub.on_top = False
-            sub.merged = 0
+            sub.turn.on_top = False
+            sub.turn.merged = 0
             sub.changes = None
     if fact.why is not ev.Reopening.REBASE:
-        plan.revised_at = event.version
+        plan.last.revised = event.version
     if fact.base != plan.base:
-        plan.rebased_at = event.version
+        plan.last.rebased = event.version
     # A check that failed is tried again, as under `retry`. One that passed on the very same tree need not be.
     plan.verdicts[plan.tree] = {command: verdict for command, verdict in plan.checks.items() if verdict.passed}
     if plan.keeps:  # the same tree may now come with other kept files
         plan.verdicts.clear()
     plan.origin = Origin(fact.base, fact.commit, fact.committed)
     plan.ref = fact.ref
-    plan.driven_to_land = []
+    plan.settling.driven_to_land = []
     plan.tree = fact.base
     plan.pending = Pending()
     plan.summary = None
-    plan.discarded = []
+    plan.settling.discarded = []
     plan.error = None
     plan.changeset_id = None
-    plan.cancelling = False
-    plan.retried_at = event.version
+    plan.runner.cancelling = False
+    plan.last.retried = event.version
 
 
 def _expand(plan: PlanState, fact: ev.PlanExpanded) -> None:

@@ -7,10 +7,8 @@ from eventplan.domain import events as ev
 from eventplan.domain.candidates import Amending, Amendment, Pending, Revision, Side
 from eventplan.domain.chain import Envelope
 from eventplan.domain.ids import TreeId
-from eventplan.domain.state import (
-    PlanState,
-    Subplan,
-)
+from eventplan.domain.state import PlanState
+from eventplan.domain.subplans import Subplan
 from eventplan.domain.work import Mode
 
 _F = TypeVar("_F", bound=ev.Fact)
@@ -34,10 +32,12 @@ def _queued(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanQueu
     sub.spec = fact.spec
     sub.parent = fact.parent
     sub.mends = fact.mends
-    sub.on_top = fact.spec.addendum
+    sub.turn.on_top = fact.spec.addendum
     if fact.amendment:
         plan.amendments[sub.name] = [fact.amendment]
-        sub.amends = (ev.SubplanAmended(amendment=fact.amendment, base=fact.amendment.before, output=None, reports=[]),)
+        sub.corrections.tries = (
+            ev.SubplanAmended(amendment=fact.amendment, base=fact.amendment.before, output=None, reports=[]),
+        )
     if fact.spec.secrets:
         plan.secret_names |= frozenset(fact.spec.secrets)
     if fact.parent is not None:
@@ -65,35 +65,35 @@ def _withdrawn(plan: PlanState, sub: Subplan, event: Envelope, _: ev.SubplanWith
 
 def _start_from(plan: PlanState, sub: Subplan, tree: TreeId) -> None:
     sub.start_tree = tree
-    sub.saw_merged = sub.on_top or plan.settings.mode is Mode.SEQUENTIAL
-    if sub.saw_merged:
+    sub.turn.saw_merged = sub.turn.on_top or plan.settings.mode is Mode.SEQUENTIAL
+    if sub.turn.saw_merged:
         plan.tree = tree
         plan.pending = Pending()
     if plan.amendments:
-        sub.lacks = tuple(plan.amendments.get(sub.name, ()))
+        sub.corrections.lacks = tuple(plan.amendments.get(sub.name, ()))
 
 
 @_folds(ev.SubplanStarted)
 def _started(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanStarted) -> None:
     _start_from(plan, sub, fact.tree)
-    if sub.passed or sub.entered:
-        sub.passed = sub.passed_on(fact.tree)
-        sub.entered = tuple(sub.attempt(one.attempt).rival for one in sub.passed)
-    sub.raced = len(sub.passed)
+    if sub.race.passed or sub.race.entered:
+        sub.race.passed = sub.passed_on(fact.tree)
+        sub.race.entered = tuple(sub.attempt(one.attempt).rival for one in sub.race.passed)
+    sub.race.begun = len(sub.race.passed)
 
 
 @_folds(ev.AttemptPassed)
 def _passed(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.AttemptPassed) -> None:
-    sub.passed = (*sub.passed, fact)
+    sub.race.passed = (*sub.race.passed, fact)
 
 
 @_folds(ev.SubplanCompleted)
 def _completed(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanCompleted) -> None:
-    sub.winner = fact.rival
-    sub.passed = ()
+    sub.race.winner = fact.rival
+    sub.race.passed = ()
     sub.revision = Revision(fact.base, fact.tree or fact.base)
     sub.made_by = fact.attempt
-    sub.ended = event.version
+    sub.turn.ended = event.version
     sub.tool_calls = fact.tool_calls
     sub.kept = fact.kept
     plan.keeps = plan.keeps or bool(fact.kept)
@@ -104,9 +104,9 @@ def _reused(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanReus
     _start_from(plan, sub, fact.base)
     sub.revision = Revision(fact.base, fact.tree or fact.base)
     sub.made_by = None
-    sub.ended = event.version
-    sub.winner = fact.rival
-    sub.passed = ()
+    sub.turn.ended = event.version
+    sub.race.winner = fact.rival
+    sub.race.passed = ()
     sub.reused = fact
     sub.kept = fact.kept
     plan.keeps = plan.keeps or bool(fact.kept)
@@ -114,105 +114,107 @@ def _reused(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanReus
 
 @_folds(ev.SubplanErrored)
 def _errored(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanErrored) -> None:
-    sub.error = fact.error
-    sub.ended = event.version
+    sub.trouble.error = fact.error
+    sub.turn.ended = event.version
     sub.carried = False
-    sub.failures += 1
+    sub.trouble.failures += 1
 
 
 @_folds(ev.SubplanInterrupted)
 def _interrupted(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanInterrupted) -> None:
     if fact.reason in (ev.InterruptReason.CRASH, ev.InterruptReason.LOST):
-        sub.crashes += 1
+        sub.trouble.crashes += 1
 
 
 @_folds(ev.SubplanCancelled)
 def _cancelled(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanCancelled) -> None:
-    sub.error = fact.error
-    sub.blocked_by = fact.blocked_by
-    sub.conflicts = None
+    sub.trouble.error = fact.error
+    sub.trouble.blocked_by = fact.blocked_by
+    sub.clash.conflicts = None
     sub.shelved = fact.finished
     if not (sub.carried or sub.shelved):
-        sub.ended = event.version
+        sub.turn.ended = event.version
 
 
 @_folds(ev.SubplanRetried)
 def _retried(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanRetried) -> None:
-    sub.error = sub.blocked_by = sub.conflicts = sub.reused = sub.made_by = None
-    sub.ended = 0
-    sub.cancelling = False
+    sub.trouble.error = sub.trouble.blocked_by = sub.clash.conflicts = sub.reused = sub.made_by = None
+    sub.turn.ended = 0
+    sub.trouble.cancelling = False
     sub.carried = False
-    sub.winner = None
+    sub.race.winner = None
     sub.shelved = False
-    sub.passed = sub.passed if fact.reason is ev.RetryReason.USER else ()
-    sub.lap = 0 if fact.reason is ev.RetryReason.RERUN else sub.lap
+    sub.race.passed = sub.race.passed if fact.reason is ev.RetryReason.USER else ()
+    sub.turn.lap = 0 if fact.reason is ev.RetryReason.RERUN else sub.turn.lap
     plan.left_out.discard(sub.name)
     if fact.reason is not ev.RetryReason.FAILURE:
-        sub.failures = sub.crashes = 0
-        sub.on_top = fact.reason is ev.RetryReason.CONFLICT or (fact.reason is ev.RetryReason.USER and sub.on_top)
-    sub.on_top = sub.on_top or sub.spec.addendum
-    sub.guilt = None
+        sub.trouble.failures = sub.trouble.crashes = 0
+        sub.turn.on_top = fact.reason is ev.RetryReason.CONFLICT or (
+            fact.reason is ev.RetryReason.USER and sub.turn.on_top
+        )
+    sub.turn.on_top = sub.turn.on_top or sub.spec.addendum
+    sub.trouble.guilt = None
 
 
 @_folds(ev.SubplanMerged)
 def _merged(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanMerged) -> None:
-    sub.draft = None
-    sub.lost_resolution = bool(sub.resolution or sub.lost_resolution) and not fact.settled
-    sub.merged = event.version
-    sub.conflicts = None
-    sub.resolution = fact.settled
-    sub.driven = fact.driven
+    sub.clash.draft = None
+    sub.clash.lost_resolution = bool(sub.clash.resolution or sub.clash.lost_resolution) and not fact.settled
+    sub.turn.merged = event.version
+    sub.clash.conflicts = None
+    sub.clash.resolution = fact.settled
+    sub.clash.driven = fact.driven
     if fact.changes:
         sub.changes = fact.changes
         plan.summary = None
         plan.pending.add(fact.changes)
     if fact.settled:
-        plan.resolutions = plan.resolutions | {fact.settled.key: fact.settled}
-    plan.discarded += fact.discarded
+        plan.settling.resolutions = plan.settling.resolutions | {fact.settled.key: fact.settled}
+    plan.settling.discarded += fact.discarded
 
 
 @_folds(ev.SubplanConflicted)
 def _conflicted(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanConflicted) -> None:
-    sub.conflicts = fact.conflicts
-    sub.taken = None
+    sub.clash.conflicts = fact.conflicts
+    sub.clash.taken = None
 
 
 @_folds(ev.CollisionsTaken)
 def _collisions_taken(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.CollisionsTaken) -> None:
     if fact.marked and fact.edited:
-        sub.draft = Revision(fact.marked, fact.edited)
+        sub.clash.draft = Revision(fact.marked, fact.edited)
     taken = {path: side for path, side in fact.sides.items() if side is not Side.EDIT}
-    sub.chosen += tuple((one, taken[one.path]) for one in sub.conflicts or () if one.path in taken)
-    sub.conflicts = fact.conflicts
-    sub.taken = fact.sides
+    sub.clash.chosen += tuple((one, taken[one.path]) for one in sub.clash.conflicts or () if one.path in taken)
+    sub.clash.conflicts = fact.conflicts
+    sub.clash.taken = fact.sides
 
 
 @_folds(ev.SubplanDropped)
 def _dropped(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanDropped) -> None:
-    sub.error = sub.blocked_by = sub.conflicts = None
-    sub.guilt = fact.guilt
+    sub.trouble.error = sub.trouble.blocked_by = sub.clash.conflicts = None
+    sub.trouble.guilt = fact.guilt
     if fact.because_of is None:
         plan.left_out.add(sub.name)
 
 
 @_folds(ev.SubplanCarried)
 def _carried(plan: PlanState, sub: Subplan, event: Envelope, _: ev.SubplanCarried) -> None:
-    sub.guilt = None
+    sub.trouble.guilt = None
     sub.shelved = False
-    sub.error = sub.blocked_by = sub.conflicts = None
+    sub.trouble.error = sub.trouble.blocked_by = sub.clash.conflicts = None
     plan.left_out.discard(sub.name)
 
 
 def _set_aside(sub: Subplan, amendment: Amendment) -> None:
     """Keep a rival's corrected result when another is taken."""
     if amendment.how is not Amending.TAKE:
-        sub.corrected = True
+        sub.corrections.to_the_winner = True
         return
-    aside = dict(sub.set_aside or {})
-    if sub.corrected and sub.revision and sub.last_rival:
+    aside = dict(sub.corrections.set_aside or {})
+    if sub.corrections.to_the_winner and sub.revision and sub.last_rival:
         aside[sub.last_rival] = sub.revision
-    sub.corrected = aside.pop(amendment.text or "", None) is not None
-    sub.set_aside = aside
+    sub.corrections.to_the_winner = aside.pop(amendment.text or "", None) is not None
+    sub.corrections.set_aside = aside
 
 
 @_folds(ev.AmendmentStarted)
@@ -230,40 +232,40 @@ def _amended(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanAme
     sub.start_tree = fact.base
     sub.kept = fact.kept
     plan.keeps = plan.keeps or bool(fact.kept)
-    sub.winner = fact.amendment.text if fact.amendment.how is Amending.TAKE else sub.winner
-    sub.amends = (*sub.amends, fact)
-    sub.amended_after = len(sub.attempts)
-    sub.error = None
-    sub.blocked_by = None
+    sub.race.winner = fact.amendment.text if fact.amendment.how is Amending.TAKE else sub.race.winner
+    sub.corrections.tries = (*sub.corrections.tries, fact)
+    sub.corrections.after = len(sub.attempts)
+    sub.trouble.error = None
+    sub.trouble.blocked_by = None
     sub.carried = True
-    sub.on_top = False
-    sub.cancelling = False
+    sub.turn.on_top = False
+    sub.trouble.cancelling = False
 
 
 @_folds(ev.AmendmentFailed)
 def _amendment_failed(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.AmendmentFailed) -> None:
     plan.amending = None
-    sub.amends = (*sub.amends, fact)
+    sub.corrections.tries = (*sub.corrections.tries, fact)
 
 
 @_folds(ev.AmendmentCarried)
 def _amendment_carried(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.AmendmentCarried) -> None:
     assert sub.revision is not None
     sub.revision = Revision(sub.revision.base, fact.tree)
-    sub.lacks = sub.lacks[1:]
-    sub.conflicts = None
+    sub.corrections.lacks = sub.corrections.lacks[1:]
+    sub.clash.conflicts = None
     if fact.settled:
-        plan.resolutions = plan.resolutions | {fact.settled.key: fact.settled}
+        plan.settling.resolutions = plan.settling.resolutions | {fact.settled.key: fact.settled}
 
 
 @_folds(ev.SubplanDeferred)
 def _deferred(plan: PlanState, sub: Subplan, event: Envelope, _: ev.SubplanDeferred) -> None:
-    sub.on_top = True
+    sub.turn.on_top = True
 
 
 @_folds(ev.SubplanCancelRequested)
 def _cancel_requested(plan: PlanState, sub: Subplan, event: Envelope, _: ev.SubplanCancelRequested) -> None:
-    sub.cancelling = True
+    sub.trouble.cancelling = True
 
 
 @_folds(ev.AgentReported)

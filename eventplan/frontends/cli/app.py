@@ -16,7 +16,7 @@ from eventplan.frontends.cli.terminal import say
 from eventplan.frontends.project import Project
 
 if TYPE_CHECKING:
-    from eventplan.plan.schema import Plan
+    from eventplan.plan.planfile import Plan
 
 _TASKS = {
     "Write a plan": "demo init validate schema",
@@ -136,7 +136,7 @@ def as_typed(text: str) -> str:
 
 
 def load_plan(path: Path | None) -> "Plan":
-    from eventplan.plan.schema import Plan
+    from eventplan.plan.planfile import Plan
 
     default = Path("eventplan.toml")
     return Plan.load(path or (default if default.exists() else os.path.relpath(project().root / default)))

@@ -82,7 +82,7 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Clone each repository, and run and check the plan there. Pushes nothing."""
-    from eventplan.plan.loading import with_overrides
+    from eventplan.plan.planfile import with_overrides
 
     loaded = load_plan(plan)
     loaded = loaded if max_parallel is None else with_overrides(loaded, {"max_parallel": max_parallel})

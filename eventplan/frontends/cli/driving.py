@@ -32,7 +32,7 @@ from eventplan.frontends.project import Project
 from eventplan.views.status import PlanStatus
 
 if TYPE_CHECKING:
-    from eventplan.plan.schema import Plan
+    from eventplan.plan.planfile import Plan
 
 
 def drive(method: Callable[..., PlanStatus], as_json: bool, *arguments: object, **options: object) -> None:
@@ -45,19 +45,19 @@ def drive(method: Callable[..., PlanStatus], as_json: bool, *arguments: object, 
 
 
 def _with_flags(plan: "Plan", flags: dict[str, Any], checks: list[str]) -> "Plan":
-    from eventplan.plan import loading
+    from eventplan.plan import planfile
 
     flags = {key: value for key, value in flags.items() if value is not None}
-    return loading.with_overrides(plan, {**flags, "checks": checks})
+    return planfile.with_overrides(plan, {**flags, "checks": checks})
 
 
 def _confirm(plan: "Plan", save: Path | None, yes: bool) -> None:
-    from eventplan.plan import loading
+    from eventplan.plan import planfile
 
-    say(f"The model proposes:\n\n{loading.dump(plan, Path('plan.toml'))}", err=True)
+    say(f"The model proposes:\n\n{planfile.dump(plan, Path('plan.toml'))}", err=True)
     if save:
         with save.open("x", encoding="utf-8") as file:
-            file.write(loading.dump(plan, save))
+            file.write(planfile.dump(plan, save))
         say(f"Saved as {save}", err=True)
     if not yes:
         say("Run it? [y/N]", "bold", err=True)
@@ -98,7 +98,7 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Strategize, execute, merge and check a plan. Flags override its settings."""
-    from eventplan.plan import loading
+    from eventplan.plan import planfile
 
     if sum(source is not None for source in (plan, commands, goal)) > 1:
         raise ValidationError("a plan comes from one place", "give a plan file, or -c, or --goal.")
@@ -112,7 +112,7 @@ def run(
         loaded = project().propose(goal, model)
     elif commands:
         subplans = {str(number): {"run": command} for number, command in enumerate(commands, 1)}
-        loaded = loading.validate({"name": "; ".join(commands)[:60], "subplans": subplans}, "the command line")
+        loaded = planfile.validate({"name": "; ".join(commands)[:60], "subplans": subplans}, "the command line")
     else:
         loaded = load_plan(plan)
     flags = {"mode": mode, "max_parallel": max_parallel, "merge": merge, "on_conflict": on_conflict, "name": name}

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from eventplan.domain.chain import Event
 from eventplan.domain.fold import fold
 from eventplan.domain.ids import JobKey
-from eventplan.domain.state import PlanState, Subplan
+from eventplan.domain.state import PlanState
+from eventplan.domain.subplans import Subplan
 from eventplan.domain.upgrades import fact_of
 from eventplan.frontends.cli.app import as_typed
 from eventplan.frontends.cli.render import seconds_of
@@ -113,7 +114,7 @@ class _Table:
                 )
                 cells = str(len(sub.attempts) or ""), time, self._last_line(sub)
                 table.add_row(Text(one_line(sub.name)), Text(f"{mark} {sub.state}", colour), *map(Text, cells))
-            done = sum(bool(sub.ended) for sub in subs)
+            done = sum(bool(sub.turn.ended) for sub in subs)
             waiting = [check for check in self._plan.settings.checks if check not in self._plan.checks]
             failing = any(not (verdict.passed or verdict.culprits) for verdict in self._plan.checks.values())
         doing = ""
@@ -127,7 +128,7 @@ class _Table:
         return Group(table, footer)
 
     def _last_line(self, sub: Subplan) -> str:
-        if sub.error or not sub.attempts:
-            return one_line(sub.error or "")
+        if sub.trouble.error or not sub.attempts:
+            return one_line(sub.trouble.error or "")
         tail = live_tail(self._store.live_output(self._plan.id, JobKey.of_attempt(sub.name, len(sub.attempts))), 500)
         return one_line((tail.decode(errors="replace").strip().splitlines() or [""])[-1])

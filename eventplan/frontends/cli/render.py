@@ -186,8 +186,10 @@ def show_waits(delivery: Delivery) -> None:
     for text in delivery.waiting_for or ["it is ready to merge"]:
         say(f"      {one_line(text, 300)}")
     for said in delivery.comments[-_LISTED_COMMENTS:]:
-        place = f" on {said.path}{f':{said.line}' if said.line else ''}" if said.path else ""
-        marks = " (answered)" if said.answered else "" if said.trusted else " (may not push)"
+        line = f":{said.line}" if said.line else ""
+        place = f" on {said.path}{line}" if said.path else ""
+        marks = " (answered)" if said.answered else ""
+        marks += "" if said.trusted else " (may not push)"
         say(f"    {one_line(f'{said.author}{marks}{place}', 200)}: {one_line(said.text, 300)}")
     if (more := len(delivery.comments) - _LISTED_COMMENTS) > 0:
         say(f"    and {more} earlier comments, which --json has")

@@ -104,7 +104,8 @@ def sync(
         return _conclude(here, status, as_json, failure if _is_stuck(status) and not dry_run else 0)
     one = None if everything else campaign_id or here.status(plan_id).id
     show = partial(_show_round, here, as_json)
-    seconds = (WATCH_SECONDS if every is None else every) if watch else None
+    every = WATCH_SECONDS if every is None else every
+    seconds = every if watch else None
     done = here.sync_all(one, watch=seconds, dry_run=dry_run, on_round=show, workers=workers)
     if not watch:
         show(done)

@@ -9,7 +9,7 @@ from eventplan.domain.errors import ValidationError
 from eventplan.domain.ids import Record
 from eventplan.frontends.background import in_background
 from eventplan.frontends.mcp.paging import PAGE_CHARS, page
-from eventplan.plan.schema import Plan
+from eventplan.plan.planfile import Plan
 from eventplan.views.campaigns import CampaignStatus
 
 

@@ -15,8 +15,8 @@ from eventplan.frontends.background import in_background
 from eventplan.frontends.mcp.campaigns import CampaignTools
 from eventplan.frontends.mcp.paging import page
 from eventplan.frontends.mcp.strict import StrictServer, served
-from eventplan.plan import loading
-from eventplan.plan.schema import Plan
+from eventplan.plan import planfile
+from eventplan.plan.planfile import Plan
 from eventplan.project import Project
 from eventplan.views.status import PlanStatus, to_json
 
@@ -66,7 +66,7 @@ class _Tools(CampaignTools):
             raise ValidationError("give `path` or `text`, not both")
         if text is None:
             return Plan.load(self._project.root / (path or "eventplan.toml"))
-        return loading.parse_either(text.encode(), self._project.root / "text")
+        return planfile.parse_either(text.encode(), self._project.root / "text")
 
     def validate(self, path: str | None = None, text: str | None = None) -> Answer:
         """Check a plan and list its subplans. Runs nothing. The default is the project's eventplan.toml."""

@@ -81,7 +81,7 @@ class Drivers:
         return [self._unrecorded.pop(0) for _ in range(len(self._unrecorded))]
 
     def _known(self, key: str) -> Outcome | None:
-        return self._made.get(key) or self._plan.outcomes.get(key)
+        return self._made.get(key) or self._plan.settling.outcomes.get(key)
 
     def _is_due(self, blank: Outcome) -> bool:
         """An earlier failure is tried again by each new command, since the user may have mended its cause."""
@@ -98,7 +98,7 @@ class Drivers:
 
     def claimed(self, paths: set[str], attributes: Mapping[str, bytes]) -> dict[str, Driver | None]:
         """The paths that a user's driver merges, even where git could. None is one known only from the log."""
-        logged = (one for one in self._plan.outcomes.values() if one.driver not in (STRUCTURED, REGENERATE))
+        logged = (one for one in self._plan.settling.outcomes.values() if one.driver not in (STRUCTURED, REGENERATE))
         found: dict[str, Driver | None] = {path: None for one in logged for path in one.paths if path in paths}
         return found | (self._host.configured(paths, attributes) if self._host else {})
 
@@ -107,7 +107,7 @@ class Drivers:
     ) -> Outcome | None:
         key = _key("user", path, *versions)
         if driver is None:
-            return self._plan.outcomes.get(key)
+            return self._plan.settling.outcomes.get(key)
         blank = Outcome(key=key, driver=driver.name, version=driver.version, paths=[path])
         if self._is_due(blank):
             raise NeedsDriverError(driver.order(blank, versions, around()))
@@ -138,7 +138,7 @@ class Drivers:
         return next((rule for rule in self.rules if matcher(rule.paths)(path)), None)
 
     def can_regenerate(self, rule: Regeneration, tree: TreeId) -> bool:
-        return self._host is not None or _key(REGENERATE, rule.run, rule.paths, tree) in self._plan.outcomes
+        return self._host is not None or _key(REGENERATE, rule.run, rule.paths, tree) in self._plan.settling.outcomes
 
     def regenerated(self, rule: Regeneration, paths: list[str], tree: TreeId) -> Outcome:
         key = _key(REGENERATE, rule.run, rule.paths, tree)

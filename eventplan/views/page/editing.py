@@ -3,7 +3,8 @@
 from eventplan.domain.candidates import RESOURCES, Revision, display_path
 from eventplan.domain.errors import ValidationError
 from eventplan.domain.ids import Changes, Entry, TreeId
-from eventplan.domain.state import PlanState, Subplan, SubplanState
+from eventplan.domain.state import PlanState
+from eventplan.domain.subplans import Subplan, SubplanState
 from eventplan.vcs.merge.lines import with_markers
 from eventplan.vcs.trees import FILE, LINK, Trees, check_path, hash_of, mode_of
 from eventplan.views.changeset import work_of
@@ -54,7 +55,9 @@ def marked_conflicts(trees: Trees, plan: PlanState, sub: Subplan) -> list[tuple[
     if sub.state is not SubplanState.CONFLICTED or sub.revision is None:
         return []
     merged = work_of(trees, plan, None).tree
-    ours, (base, theirs) = (sub.revision.tree, sub.lacks[0].revision) if sub.lacks else (merged, sub.revision)
+    ours, (base, theirs) = (
+        (sub.revision.tree, sub.corrections.lacks[0].revision) if sub.corrections.lacks else (merged, sub.revision)
+    )
 
     def marked(path: str, kind: str) -> str | None:
         entries = [trees.file(tree, path) for tree in (ours, base, theirs)]
@@ -66,4 +69,4 @@ def marked_conflicts(trees: Trees, plan: PlanState, sub: Subplan) -> list[tuple[
             trees, trees.blob(with_markers([trees.read(entry) if entry else b"" for entry in entries], "--diff3"))
         )
 
-    return [(display_path(item.path), marked(item.path, item.kind)) for item in sub.conflicts or ()]
+    return [(display_path(item.path), marked(item.path, item.kind)) for item in sub.clash.conflicts or ()]

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from eventplan.domain.candidates import REGENERATE, STRUCTURED, Revision, display_path
 from eventplan.domain.ids import Entry, Record
-from eventplan.domain.state import PlanState, Subplan
+from eventplan.domain.state import PlanState
+from eventplan.domain.subplans import Subplan
 from eventplan.vcs.comparing import Comparer, FileChange, Pair
 from eventplan.vcs.patches import Hunk
 from eventplan.vcs.trees import Trees, hash_of, mode_of
@@ -57,7 +58,7 @@ class Review:
         written: dict[str, list[tuple[int, Step]]] = {}
         for sub in plan.in_merge_order():
             for path, entry in (sub.changes or {}).items():
-                written.setdefault(path, []).append((sub.merged, Step(sub.name, entry)))
+                written.setdefault(path, []).append((sub.turn.merged, Step(sub.name, entry)))
         settled = {path: driver for driver in (STRUCTURED, REGENERATE) for path in plan.settled_by(driver)}
 
         def reviewed(change: FileChange) -> Reviewed:

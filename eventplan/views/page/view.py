@@ -11,7 +11,8 @@ from eventplan.domain import events as ev
 from eventplan.domain.chain import Event
 from eventplan.domain.ids import JobKey, Record
 from eventplan.domain.moves import Move, moves, objection
-from eventplan.domain.state import PlanState, Subplan
+from eventplan.domain.state import PlanState
+from eventplan.domain.subplans import Subplan
 from eventplan.domain.work import Mode
 from eventplan.store.store import Store
 from eventplan.views.output import tail
@@ -29,11 +30,11 @@ def critical_path(plan: PlanState) -> list[str]:
     merged = plan.in_merge_order()
     previous = {later.name: earlier for earlier, later in pairwise(merged)}
     candidates = list(plan.subplans.values())
-    while candidates := [sub for sub in candidates if sub.ended and (sub.attempts or sub.reused)]:
-        sub = max(candidates, key=lambda sub: sub.ended)
+    while candidates := [sub for sub in candidates if sub.turn.ended and (sub.attempts or sub.reused)]:
+        sub = max(candidates, key=lambda sub: sub.turn.ended)
         path.append(sub.name)
         candidates = [plan.subplans[need] for need in sub.needs]
-        if (sub.on_top or plan.settings.mode is Mode.SEQUENTIAL) and sub.name in previous:
+        if (sub.turn.on_top or plan.settings.mode is Mode.SEQUENTIAL) and sub.name in previous:
             candidates.append(previous[sub.name])
     return path[::-1]
 
@@ -45,7 +46,14 @@ def moment(event: Event) -> Record:
 def row(sub: Subplan) -> list[object]:
     """What the graph and the timeline need, kept small for plans of thousands."""
     spans = [(attempt.started_at, attempt.ended_at, attempt.state) for attempt in sub.attempts]
-    return [sub.name, sub.state, sub.needs, spans, sub.reused is not None, sub.error and sub.error[:300]]
+    return [
+        sub.name,
+        sub.state,
+        sub.needs,
+        spans,
+        sub.reused is not None,
+        sub.trouble.error and sub.trouble.error[:300],
+    ]
 
 
 def details(sub: Subplan) -> Record:

@@ -18,7 +18,8 @@ from eventplan.domain.forge_questions import Branches, ReadFailures, ReadPush, S
 from eventplan.domain.ids import JobKind
 from eventplan.domain.news import Reported
 from eventplan.domain.pulls import Remark
-from eventplan.domain.state import PlanState, SubplanState
+from eventplan.domain.state import PlanState
+from eventplan.domain.subplans import SubplanState
 from eventplan.domain.wording import count as counted
 from eventplan.domain.work import Spec, describe_work
 

@@ -35,7 +35,8 @@ def publish(run: Run, goal: ev.Goal) -> Flow[None]:
     request = request_for(goal)
     if run.plan.goal == goal:
         yield from _finish_its_work(run)
-    if (delivery := run.plan.pull_request) and delivery.url is None:
+    delivery = run.plan.pull_request
+    if delivery and delivery.url is None:
         yield from _look_for(run, delivery)
     try:
         return (yield from deliver(run, request))

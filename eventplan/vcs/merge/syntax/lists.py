@@ -78,7 +78,7 @@ def _items(text: bytes) -> tuple[list[Item], bytes]:
         in_contents = body == b".. toctree::" or (in_contents and depth > 0)
         if in_contents and depth and not body.lstrip().startswith(b":"):
             items.append(Item("page", space, b"", body, name=body.strip(), rank=_rank(body)))
-        elif not fenced and (link := _LINK.match(line)):
+        elif link := None if fenced else _LINK.match(line):
             items.append(Item("link", space, b"", body, name=link[1].lower()))
             indent = depth
         elif last and (touches or (last.name and depth > indent and (not bullet or depth > indent + 1))):

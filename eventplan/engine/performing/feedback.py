@@ -2,7 +2,8 @@
 
 from eventplan.actors.prompt import MAX_QUOTED_CHARS
 from eventplan.domain.ids import BlobId
-from eventplan.domain.state import Attempt, PlanState, Subplan
+from eventplan.domain.state import PlanState
+from eventplan.domain.subplans import Attempt, Subplan
 from eventplan.domain.work import Spec, describe_work
 from eventplan.store.output import read_tail
 from eventplan.vcs.trees import Trees

@@ -21,16 +21,16 @@ from eventplan.domain.commands import Answer, Command
 from eventplan.domain.forge_questions import Fetch, ForgeQuestion
 from eventplan.domain.state import PlanState
 from eventplan.domain.work import Definition, MergeStrategy
-from eventplan.engine.building import start_of_build
 from eventplan.engine.inbox import Inbox
-from eventplan.engine.interactive import edit_revision, run_editor
-from eventplan.engine.jobs import Jobs
-from eventplan.engine.markers import edit_conflicts, mark_conflicts
-from eventplan.engine.merge_host import MergeHost
-from eventplan.engine.summary import edited_plan_file, summarise
+from eventplan.engine.performing.building import start_of_build
+from eventplan.engine.performing.interactive import edit_revision, run_editor
+from eventplan.engine.performing.jobs import Jobs
+from eventplan.engine.performing.markers import edit_conflicts, mark_conflicts
+from eventplan.engine.performing.merge_host import MergeHost
+from eventplan.engine.performing.summary import edited_plan_file, summarise
 from eventplan.plan.expansion import expanded_again
 from eventplan.sandbox.boundaries import Boundaries
-from eventplan.sandbox.processes import Stopper, end_marked
+from eventplan.sandbox.running.processes import Stopper, end_marked
 from eventplan.store.store import Store
 from eventplan.vcs.merge.drivers import Drivers
 from eventplan.vcs.merge.merger import Merger, NeedsGitError
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from eventplan.delivery.deliverer import Deliverer
     from eventplan.delivery.pull_request import Describe
     from eventplan.engine.clones import Clone
-    from eventplan.engine.forge_desk import ForgeDesk
+    from eventplan.engine.performing.forge_desk import ForgeDesk
 
 
 @dataclass
@@ -164,7 +164,7 @@ class Performers:
     @cached_property
     def _desk(self) -> ForgeDesk:
         from eventplan.delivery.tender import Tender
-        from eventplan.engine.forge_desk import ForgeDesk
+        from eventplan.engine.performing.forge_desk import ForgeDesk
 
         update = self._clone.update if self._clone else None
         desk = ForgeDesk(lambda delivery: Tender(self._store, self._plan, delivery, self._boundaries, update))

@@ -10,10 +10,11 @@ from eventplan.domain.failure import FailureKind
 from eventplan.domain.ids import JobKind, TreeId
 from eventplan.domain.patterns import matcher
 from eventplan.domain.secrets import TOKEN_VARIABLES
-from eventplan.domain.state import AttemptState, PlanState
+from eventplan.domain.state import PlanState
+from eventplan.domain.subplans import AttemptState
 from eventplan.domain.surroundings import Surroundings
 from eventplan.domain.work import MergeStrategy, Spec, param_variable
-from eventplan.engine import feedback
+from eventplan.engine.performing import feedback
 from eventplan.vcs.merge.merger import Merger
 from eventplan.vcs.patches import patch
 from eventplan.vcs.trees import Trees

@@ -19,10 +19,10 @@ from eventplan.domain.secrets import Secrets, secrets_of
 from eventplan.domain.state import PlanState
 from eventplan.domain.surroundings import Surroundings, surroundings_of
 from eventplan.domain.work import OnlyChecks, Spec
-from eventplan.engine.building import job_for
 from eventplan.engine.inbox import Inbox
-from eventplan.engine.reuse import Reuser
-from eventplan.engine.spawning import read_spawn
+from eventplan.engine.performing.building import job_for
+from eventplan.engine.performing.reuse import Reuser
+from eventplan.engine.performing.spawning import read_spawn
 from eventplan.store.secrets import in_the_environment, note_secrets
 from eventplan.store.store import Store
 from eventplan.vcs.patches import size_of

@@ -8,9 +8,9 @@ from eventplan.domain.failure import Failure
 from eventplan.domain.news import Ended
 from eventplan.domain.secrets import secrets_of
 from eventplan.domain.work import Network, Settings, Spec
-from eventplan.plan import loading
+from eventplan.plan import planfile
 from eventplan.plan.expansion import Expander
-from eventplan.plan.schema import Plan, source_of
+from eventplan.plan.planfile import Plan, source_of
 from eventplan.vcs.trees import Files, Trees
 
 
@@ -27,10 +27,10 @@ def read_spawn(settings: Settings, trees: Trees, name: str, spec: Spec, ended: E
     def load(path: Path) -> Plan:
         if (inner := os.path.relpath(path, root)) not in files:
             raise ValidationError(f"EVENTPLAN_SPAWN: there is no plan at {inner}")
-        return loading.parse(files[inner], path)
+        return planfile.parse(files[inner], path)
 
     try:
-        spawned = loading.parse_either(raw, Path("EVENTPLAN_SPAWN"))
+        spawned = planfile.parse_either(raw, Path("EVENTPLAN_SPAWN"))
         source_of(spawned).path = root / "EVENTPLAN_SPAWN"
         expander = Expander(root, lambda: files, load, settings.agents, settings.params)
         ended.spawned = tuple(expander.expand_under(spawned, name, spec))

@@ -15,9 +15,9 @@ from eventplan.domain.ids import JobKey, JobKind, TreeId
 from eventplan.domain.state import PlanState
 from eventplan.domain.surroundings import surroundings_of
 from eventplan.domain.work import Spec
-from eventplan.engine.building import job_for
+from eventplan.engine.performing.building import job_for
 from eventplan.sandbox.boundaries import Boundaries
-from eventplan.sandbox.processes import Command, Stopper
+from eventplan.sandbox.running.processes import Command, Stopper
 from eventplan.store.secrets import note_typed
 from eventplan.store.store import Store
 from eventplan.vcs.trees import LINK, mode_of

@@ -11,14 +11,14 @@ from pathlib import Path
 from eventplan.domain.errors import SandboxError
 from eventplan.domain.ids import EMPTY, Changes, TreeId
 from eventplan.sandbox.blueprint import Blueprint
-from eventplan.sandbox.files import MANY_SMALL_CALLS, Manifest, SandboxFiles
-from eventplan.sandbox.index import Index
-from eventplan.sandbox.layers import Layer, copy_out, files_under
-from eventplan.sandbox.mirror import mirror
-from eventplan.sandbox.newfiles import NewFiles
+from eventplan.sandbox.environments.layers import Layer, copy_out, files_under
+from eventplan.sandbox.filling.files import MANY_SMALL_CALLS, Manifest, SandboxFiles
+from eventplan.sandbox.filling.index import Index
+from eventplan.sandbox.filling.mirror import mirror
+from eventplan.sandbox.filling.newfiles import NewFiles
+from eventplan.sandbox.filling.repository import Repositories
 from eventplan.sandbox.pool import PoolEntry
-from eventplan.sandbox.processes import Mount
-from eventplan.sandbox.repository import Repositories
+from eventplan.sandbox.running.processes import Mount
 from eventplan.vcs.disk import lstat, remove, signature, store_file, write_file
 from eventplan.vcs.trees import Trees, is_folder, parents_of, tree_of
 

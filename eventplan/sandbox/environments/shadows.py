@@ -11,8 +11,8 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from eventplan.sandbox.environments.pythons import CONFIG, Python
 from eventplan.sandbox.paths import mover, with_aliases
-from eventplan.sandbox.pythons import CONFIG, Python
 
 _INTERPRETER = re.compile(r"(python|pypy)[\d.]*t?")
 _POINTERS = re.compile(r".*\.(pth|egg-link)|_.*editable.*\.py")

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from eventplan.domain.errors import SandboxError
 from eventplan.domain.ids import EMPTY, TreeId
 from eventplan.sandbox.blueprint import Blueprint
-from eventplan.sandbox.index import Index
+from eventplan.sandbox.filling.index import Index
 from eventplan.vcs.disk import entry_at, is_racy, lstat, remove, signature, write_content, write_file
 from eventplan.vcs.trees import EXECUTABLE, FILE, Trees, mode_of, parents_of
 from eventplan.vcs.watch import Watcher

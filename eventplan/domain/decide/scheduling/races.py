@@ -4,7 +4,7 @@ from eventplan.domain import events as ev
 from eventplan.domain.failure import Failure
 from eventplan.domain.ids import JobKey
 from eventplan.domain.news import Ended
-from eventplan.domain.state import Subplan
+from eventplan.domain.subplans import Subplan
 
 
 def passed_fact(ended: Ended, attempt: int) -> ev.AttemptPassed:
@@ -29,7 +29,7 @@ def best_of(sub: Subplan) -> tuple[JobKey, Ended]:
         attempt = sub.attempt(one.attempt)
         return (one.standing and one.standing.score) or 0, -order.get(attempt.rival or "", 0), -attempt.number
 
-    best = max(sub.passed, key=merit)
+    best = max(sub.race.passed, key=merit)
     ended = Ended(
         key := JobKey.of_attempt(sub.name, best.attempt or 0), None, best.tree, None, best.output, best.worker
     )

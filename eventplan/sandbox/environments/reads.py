@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from eventplan.domain.ids import TreeId
-from eventplan.sandbox.layers import Layer
+from eventplan.sandbox.environments.layers import Layer
 from eventplan.store.store import short_hash
 from eventplan.vcs.trees import LINK, Trees, is_folder, mode_of, parents_of, tree_of
 from eventplan.vcs.watch import Watcher

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Self
 
 from eventplan.domain.ids import TreeId
-from eventplan.sandbox.index import Index
-from eventplan.sandbox.mirror import mirror
+from eventplan.sandbox.filling.index import Index
+from eventplan.sandbox.filling.mirror import mirror
 from eventplan.vcs.credentials import is_credential, without_users
 from eventplan.vcs.git import git, run_git, split
 from eventplan.vcs.gitfolders import common_git_folder

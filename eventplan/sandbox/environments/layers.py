@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from eventplan.sandbox.files import copy_file
+from eventplan.sandbox.filling.files import copy_file
 from eventplan.vcs.disk import remove
 
 # Larger files are programs and archives, which name no folder that matters.

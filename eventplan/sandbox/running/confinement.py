@@ -6,7 +6,7 @@ from contextlib import closing
 
 from eventplan.domain.errors import ConfigurationError
 from eventplan.domain.work import Confinement, Settings, Spec
-from eventplan.sandbox.processes import Command, Supervisor
+from eventplan.sandbox.running.processes import Command, Supervisor
 
 
 def strictest(settings: Settings, specs: Iterable[Spec]) -> Confinement | None:

@@ -1,52 +1,97 @@
-"""Plan files in and out, with errors that name the file and the line or key."""
+"""A plan, and its file in and out."""
 
 import json
+import os
 import tomllib
 from collections import Counter
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
+from pydantic import (
+    AfterValidator,
+    Field,
+    PrivateAttr,
+    field_validator,
+    model_validator,
+)
 
-from eventplan.domain.errors import TooLargeError, ValidationError, did_you_mean
+from eventplan.domain.errors import TooLargeError, ValidationError
 from eventplan.domain.work import MAX_SUBPLANS
+from eventplan.plan.complaints import complaint
 from eventplan.plan.schema import (
     MAX_FILE_BYTES,
     AgentEntry,
+    Filled,
+    Inside,
     Invariant,
+    Name,
+    Network,
     ParamEntry,
-    Plan,
+    Pattern,
     PrepareEntry,
     PullRequestEntry,
     RegenerateEntry,
     RepairEntry,
     ResourceEntry,
+    Source,
+    Strategy,
+    SubplanConfig,
     SubplanEntry,
-    WorkEntry,
-    source_of,
+    Text,
+    Variable,
+    absolute,
 )
 
-_TABLES: dict[object, type[pydantic.BaseModel]] = {
-    "subplans": SubplanEntry,
-    "invariants": Invariant,
-    "agents": AgentEntry,
-    "resources": ResourceEntry,
-    "pull_request": PullRequestEntry,
-    "params": ParamEntry,
-    "regenerate": RegenerateEntry,
-    "repair": RepairEntry,
-    "prepare": PrepareEntry,
-}
-_PATTERN_HELP = {
-    "call": 'must look like "package.module:function"',
-    "env": "a variable's name takes letters, digits and _",
-    "secrets": "must be the name of a variable",
-    "resources": "a resource's name takes letters, digits, - and _",
-    "rivals": "a rival's name takes letters, digits, - and _",
-    "params": "a parameter's name takes letters, digits, - and _",
-}
-_SCHEMA_HINT = "`eventplan schema` lists every key and its type."
+
+class Plan(SubplanConfig):
+    """A goal, its subplans and its checks. The fields are the keys of the plan file."""
+
+    name: Text = "Plan"
+    definition_of_done: Text = ""
+    checks: list[Filled] = []
+    on_failure: Literal["stop", "drop"] = "stop"
+    invariants: list[Invariant | Filled] = []
+    sandbox: Strategy = "auto"
+    env: dict[Variable, Text] = {}
+    secrets: list[Variable] = []
+    include: list[Pattern] | None = None
+    setup: Filled | None = None
+    agents: dict[str, AgentEntry] = {}
+    resources: dict[Name, ResourceEntry] = {}
+    params: dict[Name, ParamEntry] = {}
+    assets: list[Inside] = []
+    prepare: list[PrepareEntry] = []
+    regenerate: list[RegenerateEntry] = []
+    repair: RepairEntry | None = None
+    network: Network = "host"
+    writable: list[Annotated[Filled, AfterValidator(absolute)]] | None = None
+    message: Filled | None = None
+    pull_request: PullRequestEntry = Field(default_factory=PullRequestEntry)
+    subplans: dict[str, SubplanEntry] = {}
+
+    _source: Source = PrivateAttr(default_factory=Source)
+
+    @field_validator("invariants")
+    @classmethod
+    def _as_tables(cls, invariants: list[Invariant | str]) -> list[Invariant | str]:
+        return [Invariant(text=item) if isinstance(item, str) else item for item in invariants]
+
+    @model_validator(mode="after")
+    def _has_its_repair(self) -> Self:
+        if self.pull_request.repair_on and self.repair is None:
+            raise ValueError("pull_request.repair_on needs a [repair]")
+        return self
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str] = "eventplan.toml") -> "Plan":
+        """Read a TOML or JSON plan file. Raises ValidationError, naming the file and the line or key."""
+        return load(Path(path))
+
+
+def source_of(plan: Plan) -> Source:
+    return plan._source  # noqa: SLF001
 
 
 def load(path: Path) -> Plan:
@@ -105,47 +150,11 @@ def validate(data: Any, source: str) -> Plan:
     try:
         return Plan.model_validate(data)
     except pydantic.ValidationError as failure:
-        # A misspelt key also makes its table look incomplete; the misspelling is the cause.
-        # And of a union's members, the one whose type fits has the most to say.
-        error = min(failure.errors(), key=lambda e: (e["type"] != "extra_forbidden", e["type"].endswith("_type")))
-    keys = _keys_present(data, error["loc"])
-    where = ".".join(map(str, keys))
-    if error["type"] == "extra_forbidden":
-        known = list((_TABLES[keys[0]] if len(keys) > 1 else Plan).model_fields)
-        in_rival = keys[2:3] == ["rivals"] and len(keys) > 3
-        known = list(WorkEntry.model_fields) if in_rival else known
-        hint = did_you_mean(str(keys[-1]), known)
-        if in_rival and keys[-1] in SubplanEntry.model_fields:
-            hint = f"`{keys[-1]}` is the same for all rivals: give it to their subplan."
-        elif len(keys) > 1 and keys[-1] in Plan.model_fields:
-            hint = f"`{keys[-1]}` belongs to the whole plan: put it above the first [table]."
-        raise ValidationError(f'{source}: unknown key "{where}"', hint or f"the keys here are {', '.join(known)}.")
-    message = error["msg"].removeprefix("Value error, ")
-    if error["type"] == "string_pattern_mismatch":
-        message = next(_PATTERN_HELP[key] for key in reversed(keys) if isinstance(key, str) and key in _PATTERN_HELP)
-    elif error["type"] == "model_type":
-        message = "must be a table"
-        if keys[:1] == ["params"]:
-            message += ', such as { default = "x" }, or {}'
-    elif error["type"] == "list_type" and keys in (["prepare"], ["regenerate"]):
-        message = f"must be a list of tables: write [[{keys[0]}]], with two brackets"
-    elif error["type"] == "missing":
-        message = f"`{error['loc'][-1]}` is missing"
-    raise ValidationError(f"{source}: {where + ': ' if where else ''}{message}", _SCHEMA_HINT)
+        raise complaint(failure, data, source, Plan) from None
 
 
 def too_many_subplans(source: str) -> ValidationError:
     return TooLargeError(f"{source}: more than the limit of {MAX_SUBPLANS:,} subplans", "split the plan.")
-
-
-def _keys_present(data: Any, location: tuple[int | str, ...]) -> list[int | str]:
-    """Pydantic's location, less the labels that it adds for the members of a union."""
-    keys = []
-    for key in location:
-        if (isinstance(data, dict) and key in data) or (isinstance(data, list) and isinstance(key, int)):
-            keys.append(key)
-            data = data[key]  # type: ignore[index]
-    return keys
 
 
 def dump(plan: Plan, path: Path) -> str:

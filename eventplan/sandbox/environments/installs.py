@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from eventplan.domain.ids import TreeId
-from eventplan.sandbox.pythons import Python
+from eventplan.sandbox.environments.pythons import Python
 from eventplan.toolchains.base import Toolchain
 from eventplan.toolchains.projects import Subproject, declared, is_inside, subprojects
 from eventplan.toolchains.table import PYTHON, of_family

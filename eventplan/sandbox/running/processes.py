@@ -16,8 +16,8 @@ from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import Record
 from eventplan.domain.secrets import TOKEN_VARIABLES
 from eventplan.domain.work import Confinement
-from eventplan.sandbox import supervisor
-from eventplan.sandbox.supervisor import MARKER
+from eventplan.sandbox.running import supervisor
+from eventplan.sandbox.running.supervisor import MARKER
 
 # A kind, a target, then its sources: see `supervisor._mount_all`.
 Mount = tuple[str, ...]

@@ -14,7 +14,8 @@ from msgspec.structs import replace
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Candidate, Collision, Merge, Revision, Side, attribute
 from eventplan.domain.ids import TreeId
-from eventplan.domain.state import PlanState, Subplan, SubplanState
+from eventplan.domain.state import PlanState
+from eventplan.domain.subplans import Subplan, SubplanState
 from eventplan.domain.work import Mode
 
 _IN_LINE = SubplanState.QUEUED, SubplanState.PROCESSING, SubplanState.COMPLETE
@@ -29,9 +30,9 @@ class MergeLine:
         # Nothing comes before what it needs, though that may have run again since.
         self._turns: dict[str, int] = {}
         self._line = plan.in_plan_order()
-        if self._by_completion or any(sub.lap for sub in self._line):
+        if self._by_completion or any(sub.turn.lap for sub in self._line):
             for sub in self._line:
-                own = sub.ended if self._by_completion else sub.lap
+                own = sub.turn.ended if self._by_completion else sub.turn.lap
                 if sub.is_added:
                     own = max([own, *self._turns.values()])
                 self._turns[sub.name] = max([own, *map(self._turns.__getitem__, sub.needs)])
@@ -40,7 +41,7 @@ class MergeLine:
         if self._turns:
             self._line.sort(key=self.place)
         if self._by_completion:
-            self._line += [sub for sub in plan.having(SubplanState.QUEUED) if sub.on_top and sub.is_added]
+            self._line += [sub for sub in plan.having(SubplanState.QUEUED) if sub.turn.on_top and sub.is_added]
 
     def place(self, sub: Subplan) -> tuple[int, tuple[int, ...]]:
         return self._turns.get(sub.name, 0), sub.rank
@@ -75,23 +76,25 @@ class MergeLine:
 
 def starting_candidate(plan: PlanState, sub: Subplan) -> Candidate:
     """What `sub` starts from now."""
-    if sub.on_top or plan.settings.mode is Mode.SEQUENTIAL:
+    if sub.turn.on_top or plan.settings.mode is Mode.SEQUENTIAL:
         return plan.merged_so_far
     views = {_view(plan.subplans[need]) for need in sub.needs}
-    if len(views) <= 1 and not (plan.retried_at and any(plan.subplans[need].carried for need in sub.needs)):
+    if len(views) <= 1 and not (plan.last.retried and any(plan.subplans[need].carried for need in sub.needs)):
         tree, revisions = views.pop() if views else (plan.base, ())
-        return Candidate(tree, revisions, plan.resolutions)
+        return Candidate(tree, revisions, plan.settling.resolutions)
     ancestors = plan.ancestors([sub])
     tree = plan.base
     revisions = ()
     # A dependency that ran on top of the merged tree already holds all that merged before it.
-    if anchors := [other for other in ancestors if other.on_top and other.merged]:
-        anchor = max(anchors, key=attrgetter("merged"))
+    if anchors := [other for other in ancestors if other.turn.on_top and other.turn.merged]:
+        anchor = max(anchors, key=attrgetter("turn.merged"))
         tree, revisions = _view(anchor)
-        ancestors = [other for other in ancestors if not 0 < other.merged <= anchor.merged]
+        ancestors = [other for other in ancestors if not 0 < other.turn.merged <= anchor.turn.merged]
     if plan.settings.merges_as_completed:
-        ancestors.sort(key=attrgetter("ended"))
-    return Candidate(tree, [*revisions, *(other.revision for other in ancestors if other.revision)], plan.resolutions)
+        ancestors.sort(key=attrgetter("turn.ended"))
+    return Candidate(
+        tree, [*revisions, *(other.revision for other in ancestors if other.revision)], plan.settling.resolutions
+    )
 
 
 def _view(sub: Subplan) -> tuple[TreeId, tuple[Revision, ...]]:
@@ -115,7 +118,7 @@ def attributed(plan: PlanState, sub: Subplan, collisions: Sequence[Collision]) -
 
 def chosen_before(sub: Subplan, collisions: Sequence[Collision]) -> dict[str, Side]:
     """The sides that a person took in an earlier candidate, where the same lines collide again."""
-    return {one.path: side for one, side in sub.chosen if one.hunks and one in collisions}
+    return {one.path: side for one, side in sub.clash.chosen if one.hunks and one in collisions}
 
 
 def amendment_conflicts(sub: Subplan, merge: Merge) -> ev.SubplanConflicted:

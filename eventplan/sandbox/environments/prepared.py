@@ -2,18 +2,17 @@
 
 import os
 import shutil
-import time
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import msgspec
 
 from eventplan.domain.errors import ConfigurationError
 from eventplan.sandbox.blueprint import COPIED_FILES, COPIED_FOLDER_BYTES
-from eventplan.sandbox.layers import Layer, files_under, mentioning
-from eventplan.sandbox.processes import Stopper
-from eventplan.sandbox.reads import Reads
+from eventplan.sandbox.environments.layers import Layer, files_under, mentioning
+from eventplan.sandbox.environments.reads import Reads
+from eventplan.sandbox.running.processes import Stopper
 from eventplan.store.locks import Lock
 from eventplan.store.store import short_hash
 from eventplan.vcs.disk import remove
@@ -84,12 +83,7 @@ class PreparedCache:
     def turn(self, key: str, stopper: Stopper) -> Iterator[None]:
         """Wait until no one else, in any process, is making this entry, or until the job is stopped."""
         self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        with ExitStack() as held:
-            while not stopper.requested:
-                with suppress(BlockingIOError):
-                    held.enter_context(Lock.take(self._folder / f"{key}.lock", wait=False))
-                    break
-                time.sleep(0.03)
+        with Lock.take_unless(self._folder / f"{key}.lock", lambda: stopper.requested) or nullcontext():
             yield
 
     def put(

@@ -14,12 +14,13 @@ from eventplan.domain.effects import RunJob
 from eventplan.domain.ids import EMPTY, Changes, JobKey, TreeId
 from eventplan.domain.news import Ended
 from eventplan.domain.patterns import matcher
-from eventplan.domain.state import PlanState, is_within
+from eventplan.domain.state import PlanState
+from eventplan.domain.subplans import is_within
 from eventplan.domain.surroundings import surroundings_of
 from eventplan.domain.upgrades import UnknownFactError, fact_of
 from eventplan.domain.work import Spec
-from eventplan.engine.building import first_try
-from eventplan.engine.spawning import read_spawn
+from eventplan.engine.performing.building import first_try
+from eventplan.engine.performing.spawning import read_spawn
 from eventplan.store.store import Store
 from eventplan.vcs.trees import parents_of
 

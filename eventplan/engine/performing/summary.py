@@ -33,7 +33,11 @@ def _mass_deletion(trees: Trees, base: TreeId, diff: Diff) -> str | None:
 
 def edited_plan_file(plan: PlanState) -> list[ev.Fact]:
     for path, digest in (plan.created.plan_digests or {}).items():
-        if not plan.file_edited and os.path.isfile(path) and sha256(Path(path).read_bytes()).hexdigest() != digest:
+        if (
+            not plan.notices.file_edited
+            and os.path.isfile(path)
+            and sha256(Path(path).read_bytes()).hexdigest() != digest
+        ):
             message = f"{path} differs from the plan as it was started, which is what runs. To use the file as it is "
             return [ev.PlanFileEdited(message=f"{message}now, run `{fork_command(plan)}`.")]
     return []

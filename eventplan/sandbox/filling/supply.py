@@ -10,9 +10,9 @@ from pathlib import Path
 from eventplan.domain.errors import EventplanError
 from eventplan.domain.ids import EMPTY
 from eventplan.sandbox.blueprint import Blueprint
+from eventplan.sandbox.filling.repository import Repositories
+from eventplan.sandbox.filling.strategies import FolderSandbox, OverlaySandbox, RunSetup, Sandbox
 from eventplan.sandbox.pool import Pool
-from eventplan.sandbox.repository import Repositories
-from eventplan.sandbox.strategies import FolderSandbox, OverlaySandbox, RunSetup, Sandbox
 from eventplan.vcs.disk import remove
 from eventplan.vcs.trees import Trees
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from eventplan.domain.candidates import RESOURCES
 from eventplan.domain.errors import SandboxError
-from eventplan.sandbox.mirror import mirror
+from eventplan.sandbox.filling.mirror import mirror
 from eventplan.vcs.disk import entry_at, open_up, remove
 from eventplan.vcs.git import run_git, split
 from eventplan.vcs.trees import parents_of, too_deep
@@ -34,10 +34,11 @@ class NewFiles:
         done = run_git(self._folder, *command, env=env, hermetic=True)
         if done.returncode:
             raise SandboxError(f"cannot list the new files in {self._folder}: {os.fsdecode(done.stderr)}")
-        if b"Permission denied" in done.stderr and may_open:
+        if done.stderr and may_open:  # it warns of a folder that it may not read
             open_up(self._folder)
             return self._list(*options, env=env, may_open=False)
-        # git only warns of a folder that it cannot reach, and would leave its files out. It cuts a long warning short.
+        # git only warns of a folder that it cannot reach, and would leave its files out. It gives no code,
+        # and cuts a long warning short.
         if "--ignored" not in options and (b"too long" in done.stderr or len(done.stderr) > 4000):
             raise too_deep(os.fsdecode(done.stderr).partition("'")[2])
         return split(done.stdout)

@@ -1,0 +1,185 @@
+"""What the end of an attempt means for its subplan: a result, another try, or a failure."""
+
+from typing import TypedDict
+
+from eventplan.domain import events as ev
+from eventplan.domain.candidates import Standing
+from eventplan.domain.decide.control import (
+    leave_out,
+    withdraw_spawned,
+)
+from eventplan.domain.decide.jobs import MAX_CRASHES, Stopping, StopReason, crashed_too_often
+from eventplan.domain.decide.run import Run
+from eventplan.domain.decide.scheduling.board import PROCESSING, Board
+from eventplan.domain.decide.scheduling.races import best_of, is_worth_retrying, passed_fact
+from eventplan.domain.decide.scheduling.stopping import Canceller
+from eventplan.domain.failure import Failure, FailureKind
+from eventplan.domain.ids import BlobId, JobKey, TreeId
+from eventplan.domain.news import Ended
+from eventplan.domain.subplans import Subplan, SubplanState
+from eventplan.domain.work import MAX_SUBPLANS
+
+FIRST_BACKOFF_SECONDS = 0.1
+MAX_BACKOFF_SECONDS = 30.0
+
+
+class _Ending(TypedDict, total=False):
+    attempt: int
+    tree: TreeId | None
+    output: BlobId | None
+    worker: str | None
+    standing: Standing | None
+
+
+def backoff_seconds(failures: int) -> float:
+    return min(FIRST_BACKOFF_SECONDS * 2.0 ** min(failures - 1, 20), MAX_BACKOFF_SECONDS)
+
+
+class Endings:
+    def __init__(self, run: Run, board: Board, canceller: Canceller) -> None:
+        self._run = run
+        self._plan = run.plan
+        self._settings = run.plan.settings
+        self._running = run.jobs
+        self._board = board
+        self._canceller = canceller
+        # Scored attempts that spawned subplans, until their race is decided.
+        self._spawners: dict[JobKey, Ended] = {}
+
+    def ended(self, sub: Subplan, key: JobKey, ended: Ended) -> None:
+        stopping = self._running.end(ended)
+        if stopping is None and ended.failure is None and not ended.lost and self.may_spawn(sub, ended):
+            if sub.spec.score:
+                self._board.emit(sub, passed_fact(ended, key.number))
+                self._spawners |= {key: ended} if ended.spawn else {}
+                return self._board.offer(sub) if self._race_goes_on(sub, ended, None) else self._end_race(sub)
+            self.complete(sub, ended, key.number)
+            if sub.race.begun > 1:
+                self._running.stop(self._running.attempts_of(sub.name), Stopping(StopReason.BEATEN))
+            return
+        ending = _Ending(
+            attempt=key.number, tree=ended.tree, output=ended.output, worker=ended.worker, standing=ended.standing
+        )
+        if sub.state is not PROCESSING or self._race_goes_on(sub, ended, stopping):
+            if any(attempt.number == key.number for attempt in sub.running_attempts()):
+                kind, error = (None if stopping or ended.lost else ended.failure) or (None, None)
+                self._board.emit(sub, ev.AttemptEnded(error=error, kind=kind, **ending))
+            self._board.offer(sub)
+        elif stopping and stopping.reason is StopReason.CANCEL:
+            self._board.emit(sub, ev.SubplanCancelled(error=stopping.message, **ending))
+            self._canceller.spread_failure(sub)
+        elif stopping:
+            stale = stopping.reason is StopReason.STALE
+            self.cut_short(sub, ev.InterruptReason.STALE if stale else ev.InterruptReason.INTERRUPT, ending)
+        elif ended.lost:
+            self.cut_short(sub, ev.InterruptReason.LOST, ending)
+        elif ended.failure and sub.race.passed:
+            self._board.emit(sub, ev.AttemptEnded(error=ended.failure.text, kind=ended.failure.kind, **ending))
+            self._end_race(sub)
+        elif ended.failure:
+            self._fail(sub, ended.failure, ending)
+            if ended.runaway:
+                self._canceller.end_lineage(sub)
+
+    def _end_race(self, sub: Subplan) -> None:
+        if sub.race.begun < sub.spec.racers:
+            return self.cut_short(sub, ev.InterruptReason.INTERRUPT, {})
+        key, ended = best_of(sub)
+        self.complete(sub, self._spawners.pop(key, ended), key.number)
+
+    def _race_goes_on(self, sub: Subplan, ended: Ended, stopping: Stopping | None) -> bool:
+        """False if this attempt is the last, and decides for the subplan."""
+        more = stopping is None and sub.race.begun < sub.spec.racers
+        return bool(self._running.attempts_of(sub.name)) or (
+            more and not (self._board.halted or self._run.interrupted or ended.lost)
+        )
+
+    def cut_short(self, sub: Subplan, reason: ev.InterruptReason, ending: _Ending) -> None:
+        victim = {ev.InterruptReason.CRASH: "runner", ev.InterruptReason.LOST: "worker"}.get(reason)
+        if victim and sub.trouble.crashes + 1 >= MAX_CRASHES:
+            kind, error = crashed_too_often(victim, "this subplan")
+            if not ending:
+                blamed = sub.running_attempts()
+                if not blamed and not sub.race.passed:
+                    blamed = sub.attempts
+                if blamed:
+                    ending = _Ending(attempt=blamed[-1].number)
+            self._board.emit(sub, ev.SubplanErrored(error=error, kind=kind, **ending))
+            self._canceller.spread_failure(sub)
+        else:
+            self._board.emit(sub, ev.SubplanInterrupted(reason=reason, **ending))
+
+    def _fail(self, sub: Subplan, failure: Failure, ending: _Ending) -> None:
+        self._board.emit(sub, ev.SubplanErrored(error=failure.text, kind=failure.kind, **ending))
+        retries = self._settings.max_retries if sub.spec.max_retries is None else sub.spec.max_retries
+        if is_worth_retrying(sub, failure) and sub.trouble.failures <= retries and not self._board.halted:
+            self._board.backing_off[sub.name] = self._run.now + backoff_seconds(sub.trouble.failures)
+            self._board.emit(sub, ev.SubplanRetried(reason=ev.RetryReason.FAILURE))
+        else:
+            self._canceller.spread_failure(sub)
+
+    def may_spawn(self, sub: Subplan, ended: Ended) -> bool:
+        """If not, that becomes the attempt's failure."""
+        subplans = self._plan.subplans
+        for name, _, _ in ended.spawned:
+            known = subplans.get(name)
+            if known and known.state is not SubplanState.WITHDRAWN and known.parent != sub.name:
+                why = f'EVENTPLAN_SPAWN: the plan already has another subplan named "{name}"'
+                ended.failure = Failure.because(FailureKind.INVALID, why)
+        if ended.spawned and len(subplans) + len(ended.spawned) > MAX_SUBPLANS:
+            why = f"EVENTPLAN_SPAWN: more than the limit of {MAX_SUBPLANS:,} subplans"
+            ended.failure = Failure.because(FailureKind.INVALID, why)
+            ended.runaway = True
+        return ended.failure is None
+
+    def complete(self, sub: Subplan, ended: Ended, attempt: int | None) -> None:
+        if sub.revision:  # what an earlier result spawned may still be in the plan
+            self._board.record(withdraw_spawned(self._plan, sub))
+        base = ended.base or sub.start_tree
+        key = ended.reuse_key
+        spawn = ended.spawn
+        output = ended.output
+        fact: ev.Fact
+        if ended.source and key:
+            fact = ev.SubplanReused(
+                base=base,
+                tree=ended.tree,
+                output=output,
+                key=key,
+                spawn=spawn,
+                source=ended.source,
+                kept=ended.kept,
+                rival=ended.rival,
+                rewritten=ended.rewritten,
+            )
+        else:
+            fact = ev.SubplanCompleted(
+                attempt=attempt,
+                base=base,
+                tree=ended.tree or base,
+                output=output,
+                worker=ended.worker,
+                key=key,
+                spawn=spawn,
+                tool_calls=ended.tool_calls,
+                rival=sub.attempt(attempt).rival,
+                standing=ended.standing,
+                kept=ended.kept,
+                rewritten=ended.rewritten,
+            )
+        self._board.emit(sub, fact)
+        self._board.line.completed(sub)
+        for warning in ended.warnings:
+            if warning not in self._plan.notices.warnings:
+                self._run.emit(ev.WarningRaised(message=warning))
+        for name, needs, spec in ended.spawned:
+            self._run.emit(ev.SubplanQueued(needs=needs or [sub.name], spec=spec, parent=sub.name), name, sub.version)
+            child = self._plan.subplans[name]
+            self._board.unmet[name] = self._board.count_unmet(child)
+            for dependent in child.dependents:
+                self._board.unmet[dependent] += 1
+            self._board.line.queued(child)
+            self._board.offer(child)
+        if ended.spawned and self._plan.left_out:
+            again = [self._plan.subplans[one.name] for one in ended.spawned if one.name in self._plan.left_out]
+            self._board.record(leave_out(self._plan, again))

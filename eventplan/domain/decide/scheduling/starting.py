@@ -1,0 +1,117 @@
+"""Starting attempts, as far as there are slots."""
+
+import heapq
+
+from eventplan.domain import events as ev
+from eventplan.domain.decide.run import Run
+from eventplan.domain.decide.scheduling.board import PROCESSING, QUEUED, Board
+from eventplan.domain.decide.scheduling.ending import Endings
+from eventplan.domain.decide.scheduling.merge_line import (
+    starting_candidate,
+)
+from eventplan.domain.decide.scheduling.merging import Merges
+from eventplan.domain.effects import PrepareStart, RunJob, Start
+from eventplan.domain.ids import JobKey, TreeId
+from eventplan.domain.news import Ended
+from eventplan.domain.subplans import Subplan
+from eventplan.domain.work import Mode
+
+# A subplan that was running at this many crashes runs alone, so that the next crash shows whose fault it is.
+SUSPECT_CRASHES = 2
+
+
+class Starts:
+    def __init__(self, run: Run, board: Board, endings: Endings, merges: Merges) -> None:
+        self._run = run
+        self._plan = run.plan
+        self._settings = run.plan.settings
+        self._running = run.jobs
+        self._board = board
+        self._endings = endings
+        self._merges = merges
+        self._sequential = run.plan.settings.mode is Mode.SEQUENTIAL
+        self._alone: str | None = None
+        # Each subplan whose start has been asked for, with the plan's version then.
+        self.preparing: dict[str, int] = {}
+
+    def start_next(self) -> bool:
+        if self._alone and not (self._running or self.preparing):
+            self._alone = None
+        if self._board.halted or self._alone or len(self._running) + len(self.preparing) >= self._settings.max_parallel:
+            return False
+        if self._run.awaits_a_slot:
+            return False
+        if self._merges.current and self._merges.current.turn.on_top:
+            return False  # what others start from depends on whether it has merged
+        head = self._board.line.head()
+        if head and (self._sequential or head.turn.on_top) and self._can_start(head):
+            return self._start(head)
+        while self._board.ready:
+            sub = self._plan.subplans[heapq.heappop(self._board.ready)[1]]
+            if not (self._sequential or sub.turn.on_top) and self._can_start(sub):
+                if not (self._merges.current and self._merges.current.name in sub.needs):
+                    return self._start(sub)
+                self._merges.behind.append(sub)
+        return False
+
+    def _can_start(self, sub: Subplan) -> bool:
+        if sub.state is PROCESSING:
+            more = sub.race.begun < sub.spec.racers
+            return more and not any(map(self._running.get, self._running.attempts_of(sub.name)))
+        if sub.state is not QUEUED or self._board.unmet[sub.name] or sub.name in self._board.backing_off:
+            return False
+        return sub.name not in self.preparing and not (sub.attempts and self._running.attempts_of(sub.name))
+
+    def _start(self, sub: Subplan) -> bool:
+        if sub.trouble.crashes >= SUSPECT_CRASHES:
+            if self._running or self.preparing:
+                self._board.offer(sub)
+                return False
+            self._alone = sub.name
+        if sub.state is PROCESSING:
+            rival = sub.next_rival(sub.start_tree)
+            self._launch(sub, ev.AttemptRaced(attempt=len(sub.attempts) + 1, tree=sub.start_tree, rival=rival), None)
+            return True
+        candidate = starting_candidate(self._plan, sub)
+        look_up = bool(sub.spec.cache or self._plan.created.fork)
+        if candidate.revisions or candidate.pending or look_up:
+            self.preparing[sub.name] = self._plan.version
+            self._run.effects.append(PrepareStart(sub.name, sub.spec, candidate, look_up, self._plan.kept_for(sub)))
+        else:
+            self._begin(sub, candidate.base)
+        return True
+
+    def prepared(self, question: PrepareStart, start: Start) -> None:
+        plan = self._plan
+        sub = self._plan.subplans[question.subplan]
+        asked_at = self.preparing.pop(sub.name)
+        if self._run.interrupted or not self._can_start(sub):
+            return
+        if asked_at != plan.version and (starting_candidate(plan, sub), sub.spec) != (
+            question.candidate,
+            question.spec,
+        ):
+            self._board.offer(sub)
+        elif start.tree is None:
+            self._board.emit(sub, ev.SubplanDeferred())
+        elif start.reused and self._endings.may_spawn(sub, start.reused):
+            self._endings.complete(sub, start.reused, None)
+        else:
+            self._begin(sub, start.tree)
+
+    def _begin(self, sub: Subplan, tree: TreeId) -> None:
+        cause = max([sub.version, *(self._plan.subplans[need].turn.ended for need in sub.needs)])
+        started = ev.SubplanStarted(attempt=len(sub.attempts) + 1, tree=tree, rival=sub.next_rival(tree))
+        if sub.spec.addendum:
+            self._board.emit(sub, started, cause)
+            self._endings.complete(sub, Ended(JobKey.of_attempt(sub.name, started.attempt)), started.attempt)
+        else:
+            self._launch(sub, started, cause)
+
+    def _launch(self, sub: Subplan, fact: ev.SubplanStarted | ev.AttemptRaced, cause: int | None) -> None:
+        self._board.emit(sub, fact, cause)
+        spec = sub.spec.of(fact.rival)
+        job = RunJob(JobKey.of_attempt(sub.name, fact.attempt), fact.tree, spec, self._plan.kept_for(sub))
+        self._running.start(job, self._settings.timeout_of(spec))
+        if sub.spec.rivals or sub.spec.attempts_in_parallel > 1:
+            self._board.offer(sub)

@@ -1,0 +1,1 @@
+"""What carries out each effect. performers.py has the table."""

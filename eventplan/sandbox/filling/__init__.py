@@ -1,0 +1,1 @@
+"""Making a folder hold a tree, and reading back what changed in it."""

@@ -1,0 +1,1 @@
+"""Running a command in a sandbox, and owning all that it starts."""
