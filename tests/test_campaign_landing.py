@@ -206,11 +206,22 @@ def test_retry_takes_up_a_mended_base(home, forge, tmp_path):
 
 
 @only_github
-def test_resume_finishes_a_close_that_was_killed(home, forge, tmp_path):
+def test_a_close_outlasts_a_kill_and_an_outage(home, forge, tmp_path):
     shops = published(home, forge, tmp_path, "ab")
     forge.before = lambda *_: runner.kill() or answer(500)
     runner = home.start("campaign", "close", "--yes")
     assert runner.wait() == -9
+    forge.before = lambda *_: answer(500)
+    home.cli("sync", "--all", code=1)
     forge.before = lambda *_: None
     home.cli("campaign", "resume")
     assert [shop.states for shop in shops.values()] == [["closed"]] * 2
+
+
+@only_github
+def test_ones_own_private_repositories_are_found_and_forks_are_named(home, forge, tmp_path):
+    for name in ("private", "forked"):
+        host(forge, tmp_path, name)
+    forge.repositories["forked"]["is_a_fork"] = True
+    status = home.campaigns.run(make_plan(PLAN), org="writer", dry_run=True)
+    assert (list(told(status)), status.skipped) == (["private"], [{"name": "team/forked", "reason": "a fork"}])

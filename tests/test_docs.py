@@ -45,7 +45,7 @@ def test_the_generated_parts_are_up_to_date():
 
 def test_every_key_and_name_is_documented(repo):
     models = (
-        eventplan.Plan,
+        Plan,
         shapes.SubplanEntry,
         shapes.Invariant,
         shapes.AgentEntry,

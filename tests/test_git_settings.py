@@ -1,9 +1,12 @@
 """No variable or config of the user's changes what eventplan reads from git."""
 
+import re
+import subprocess
+
 import pytest
 
 from eventplan.vcs.commits import head_of
-from tests.support import edit
+from tests.support import Repo, edit
 
 VARIABLES = {
     "GIT_EXTERNAL_DIFF": "/bin/true",
@@ -57,3 +60,15 @@ def test_head_is_what_git_says_however_it_is_kept(repo, line):
     repo.commit({"b.txt": "later\n"})
     repo.sh(line)
     assert head_of(repo.root) == repo.git("rev-parse", "HEAD")
+
+
+def test_a_sandbox_has_the_history_of_a_sha256_repository(tmp_path):
+    subprocess.run(["git", "init", "-q", "-b", "main", "--object-format=sha256", tmp_path / "project"], check=True)
+    with Repo(tmp_path / "project") as repo:
+        repo.commit({"a": "1\n"})
+        repo.git("tag", "-am", "First", "v1")
+        for number in (1, 2):
+            repo.commit({"a": f"{number}{number}\n"})
+            repo.applied({"a": 'git describe > "$OUT/said"; git status -s >> "$OUT/said"; git show v1:a main:a > b'})
+            assert re.fullmatch(rf"v1-{number}-g\w+\n", (tmp_path / "out/said").read_text())
+            assert repo.read("b") == f"1\n{number}{number}\n"

@@ -1,12 +1,18 @@
 """The rule for merging a pull request, on each forge."""
 
+import ssl
+import subprocess
+
 import pytest
 
 from eventplan import Campaign
 from eventplan.delivery.forges.choosing import Site
+from eventplan.delivery.forges.client import Client
 from eventplan.delivery.forges.github import GitHub
+from eventplan.delivery.forges.records import ForgeError
 from eventplan.delivery.remote import Address
 from eventplan.domain.errors import ConfigurationError
+from tests.forges.front import Front, answer
 from tests.support import Repo, make_plan, wait_for
 
 BRANCH = "eventplan/edit"
@@ -237,3 +243,21 @@ def test_the_token_goes_only_to_the_forges_own_address(tmp_path, monkeypatch, re
     assert (GitHub(site.url, "token", paced=False).api_at(site.url), site.web_url) == (api, web)
     with pytest.raises(ConfigurationError, match="may be an alias"):
         Site.choose("github", None, [Address.of("git@unknown-alias:o/r")])
+
+
+def test_a_companys_own_authority_is_trusted(tmp_path, monkeypatch):
+    key, certificate = tmp_path / "key", tmp_path / "certificate"
+    making = "req -x509 -newkey rsa:2048 -nodes -subj /CN=forge -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(["openssl", *making.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    front = Front(context)
+    front.serve = lambda *_: answer(200, {})
+    for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+        monkeypatch.delenv(name, raising=False)
+    with pytest.raises(ForgeError, match="no answer"):
+        Client(front.url, "a-token", "TOKEN", {}).send("GET", "/")
+    # This is how OpenSSL finds the system's store.
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    assert Client(front.url, "a-token", "TOKEN", {}).send("GET", "/").status == 200
+    front.stop()

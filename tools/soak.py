@@ -17,7 +17,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT))
 
-from tests.stories import STORIES  # noqa: E402
+from tests.stories import STORIES, WRITING  # noqa: E402
 from tests.sweeps import sweep_once  # noqa: E402
 
 
@@ -45,7 +45,7 @@ def main():
     started = time.monotonic()
     with ProcessPoolExecutor() as pool:
         for story in options.story or STORIES:
-            faults = pool.submit(every_step, story, "fault")
+            faults = pool.submit(every_step, story, "fault", limit=None if type(STORIES[story]) in WRITING else 0)
             crashes = pool.submit(every_step, story, "crash", parallel=2).result()
             limit = options.recovery_steps
             pairs = [pool.submit(every_step, story, "crash", [step], limit=limit) for step in range(crashes)]

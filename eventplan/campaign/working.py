@@ -50,6 +50,7 @@ _CONCERNS = {
 # These also see to what an earlier command left undone.
 _CARRY_ON = Action.RESUME, Action.SYNC
 _HELD_BACK = "waits its turn, as `max_open` pull requests are open; `sync` opens it"
+_MAY_BE_HELD_BACK = "would be opened only if fewer than `max_open` pull requests are open by then"
 
 
 def is_concerned(member: Member, report: RepositoryReported, action: Action, goal: Goal | None) -> bool:
@@ -142,6 +143,13 @@ class Work:
     def _would_publish(self, member: Member) -> bool:
         return any(goal.aim is Aim.PUBLISH for goal in self._goals_of(member))
 
+    def _is_still_wanted(self, member: Member, failed: RepositoryReported) -> bool:
+        """Or an outage would leave it unpublished, or to be merged after all, with no one there to see."""
+        if member.repository.name in self._cancelled:
+            return False
+        closes = any(goal.aim is Aim.CLOSE for goal in self._goals_of(member))
+        return closes or (failed.state is R.READY and self._would_publish(member))
+
     def _would_open(self, member: Member) -> bool:
         return bool(self._max_open) and self._would_publish(member) and member.repository.name not in self._open
 
@@ -172,7 +180,11 @@ class Work:
     def _hold_back_the_rest(self) -> None:
         while self._waiting:
             member = self._waiting.popleft()
-            self._report(member, replace(report_of(self._store, member, False), note=_HELD_BACK, done=False))
+            note = _MAY_BE_HELD_BACK if self._shared.dry_run else _HELD_BACK
+            report = report_of(self._store, member, False)
+            # An earlier try at opening it may have failed.
+            error = None if report.state is R.READY else report.error
+            self._report(member, replace(report, note=note, error=error, done=False))
 
     def _report(self, member: Member, report: RepositoryReported) -> None:
         name = member.repository.name
@@ -245,9 +257,7 @@ class Work:
             raise  # it is the one store, so every other repository would meet the same
         except (EventplanError, OSError) as error:
             failed = _failed(child.plan, error)
-            # Or an outage would leave it unpublished for good, with no one there to see.
-            is_still_wanted = failed.state is R.READY and self._would_publish(member) and name not in self._cancelled
-            return replace(failed, done=done and not is_still_wanted)
+            return replace(failed, done=done and not self._is_still_wanted(member, failed))
         return replace(report_on(child.plan), note="; ".join(dict.fromkeys(child.notes)) or None, done=done)
 
 

@@ -240,11 +240,11 @@ def point(root: Path, branch: str, commit: str, replaces: str | None) -> str | N
     return f'cannot write the branch "{branch}": {os.fsdecode(done.stderr).strip()}' if done.returncode else None
 
 
-def on_top_of(root: Path, trees: Trees, tip: str, start: str, commit: str) -> str:
-    """A commit's files as one more commit on a branch that may only grow. It merges `start` in, if need be."""
+def on_top_of(root: Path, trees: Trees, tip: str, start: str, commit: str, tree: str) -> str:
+    """A tree, with a commit's trailers, on a branch that may only grow. It merges `start` in, if need be."""
     (top,) = commits_on(root, commit, f"{commit}^@")
     parents = [tip] if is_ancestor(root, start, tip) else [tip, start]
     subject = "Bring the change up to date" if len(parents) == 1 else "Merge the base, and make the change again"
     trailers = re.findall(r"(?m)^(?:Signed-off-by|Eventplan-(?!Seal|Subplan)\w+): .*$", top.message)
     with Staging(root, trees, None, EMPTY, (EMPTY, EMPTY)) as staging:
-        return staging.commit_tree(top.tree, parents, with_trailers(subject, trailers))
+        return staging.commit_tree(tree, parents, with_trailers(subject, trailers))

@@ -28,7 +28,7 @@ from eventplan.store.checkouts import Checkout
 from eventplan.store.location import default_store
 from eventplan.store.locks import Lock
 from eventplan.store.store import Store, short_hash
-from eventplan.vcs.commits import object_named, tree_of
+from eventplan.vcs.commits import object_named
 from eventplan.vcs.merge.merger import Merger
 
 
@@ -190,7 +190,8 @@ class Deliverer:
         landing = self._branch_landing(request, tree, outline, pushed, None if leaves_branch else replaces)
         assert landing.journal is not None
         # With no push, the files that were checked are those of its merge with the base.
-        journal = replace(landing.journal, git_tree=tree_of(root, commit), leaves_branch=leaves_branch)
+        git_tree = publisher.tree_to_hold(outline.start.commit, commit)
+        journal = replace(landing.journal, git_tree=git_tree, leaves_branch=leaves_branch)
         return landing._replace(journal=journal)
 
     def _local_branch(self, request: Publish, publisher: Publisher, outline: branch.Outline) -> tuple[str | None, bool]:

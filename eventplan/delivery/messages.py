@@ -9,6 +9,9 @@ from eventplan.domain.state import PlanState
 from eventplan.domain.subplans import Subplan
 from eventplan.domain.wording import count
 from eventplan.domain.work import CallFunction, PromptAgent, describe_work
+from eventplan.store.store import short_hash
+
+OUR_COMMENT = "<!-- eventplan: "
 
 SUBJECT_CHARS = 72
 _TRAILER = re.compile(r"[\w-]+: .*")
@@ -103,3 +106,8 @@ def with_trailers(message: str, trailers: Sequence[str]) -> str:
     _, gap, last = (message := message.rstrip()).rpartition("\n\n")
     joined = gap and all(map(_TRAILER.fullmatch, last.splitlines()))
     return message + ("\n" if joined else "\n\n") + "".join(f"{trailer}\n" for trailer in trailers)
+
+
+def comment_mark(key: str) -> str:
+    """What a comment of eventplan's begins with, so that none is posted twice."""
+    return f"{OUR_COMMENT}{short_hash(key)} -->"

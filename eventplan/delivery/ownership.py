@@ -12,7 +12,7 @@ from eventplan.domain.errors import MergeConflictError
 from eventplan.domain.moves import command
 from eventplan.domain.state import PlanState
 from eventplan.store.store import Store
-from eventplan.vcs.commits import is_shallow
+from eventplan.vcs.commits import is_ancestor, is_shallow, tree_of, trial_merge
 from eventplan.vcs.git import git
 
 _SEAL = "Eventplan-Seal"
@@ -49,6 +49,16 @@ def commits_on(root: Path, tip: str, *known: str) -> list[Commit]:
         # A shallow clone cannot tell which older commits its own have. Eventplan's are the ones on top.
         return list(takewhile(lambda commit: commit.is_sealed, commits)) or commits[:1]
     return commits
+
+
+def beneath_updates(root: Path, tip: str, base: str) -> str:
+    """The first commit from the tip down that is more than a plain merge of the base."""
+    while len(parents := git(root, "rev-parse", f"{tip}^@").decode().split()) == 2:
+        own, merged = parents
+        if not is_ancestor(root, merged, base) or tree_of(root, trial_merge(root, merged, own)) != tree_of(root, tip):
+            break
+        tip = own
+    return tip
 
 
 def _is_recorded(plan: PlanState, commit: str) -> bool:

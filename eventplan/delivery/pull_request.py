@@ -12,8 +12,8 @@ from eventplan.delivery.branch import on_top_of
 from eventplan.delivery.forges.choosing import Site
 from eventplan.delivery.forges.records import MAX_TITLE_CHARS, MAY_NOT_PUSH, ForgeError, Opening, PullRequest
 from eventplan.delivery.lineage import CHANGE, Maker, committed_mark, mark_of_change, source_of
-from eventplan.delivery.messages import whole_message
-from eventplan.delivery.ownership import commits_on, require_no_loss, require_own
+from eventplan.delivery.messages import comment_mark, whole_message
+from eventplan.delivery.ownership import beneath_updates, commits_on, require_no_loss, require_own
 from eventplan.delivery.remote import Address, Remote, pushed_meanwhile, token_options
 from eventplan.domain import events as ev
 from eventplan.domain.campaigns import has_open_pull_request, last_pull_request, published_to
@@ -21,11 +21,21 @@ from eventplan.domain.deliveries import Delivery, is_one_pull_request
 from eventplan.domain.effects import OvertakenError
 from eventplan.domain.errors import ConfigurationError, MergeConflictError, PlanError, ValidationError
 from eventplan.domain.ids import EMPTY, TreeId
-from eventplan.domain.pulls import PullRequestState, PullRequestTarget
+from eventplan.domain.pulls import PullRequestState, PullRequestTarget, needless_key
 from eventplan.domain.requests import Publish, Pushing
 from eventplan.domain.state import PlanState
 from eventplan.store.store import Store, short_hash
-from eventplan.vcs.commits import checked_out, commit_named, is_ancestor, is_within, merge_base, tree_of, trial_merge
+from eventplan.vcs.commits import (
+    checked_out,
+    commit_named,
+    is_ancestor,
+    is_within,
+    merge_base,
+    submodule_changes,
+    tree_of,
+    tree_with,
+    trial_merge,
+)
 from eventplan.vcs.git import git, split
 
 if TYPE_CHECKING:
@@ -178,6 +188,8 @@ class Publisher:
             commits = [one.started.commit or "" for one in own if one.url == found.url]
             if not any(is_within(self._root, commit, self._base_tip()) for commit in commits[-1:]):
                 return None
+            if self._own:
+                raise OvertakenError("its base has its change already", "run `eventplan sync`.")
             state = PullRequestState.MERGED
         is_this_result = any(one.url == found.url or one.started.commit == found.head for one in own)
         if not is_this_result:
@@ -187,9 +199,14 @@ class Publisher:
     def _silenced(self) -> ev.PullRequestEnded | None:
         """A pull request that was closed silences that same change, and no other."""
         for pull in self._forge.pulls_from(self._name, self._branch, self._base, self._fork):
-            if pull.state is PullRequestState.CLOSED and self._had_this_change(pull):
+            if pull.state is PullRequestState.CLOSED and self._had_this_change(pull) and not self._was_needless(pull):
                 return ev.PullRequestEnded(branch=self._branch, url=pull.url, state=pull.state)
         return None
+
+    def _was_needless(self, pull: PullRequest) -> bool:
+        """Then eventplan closed it, and no one has said that the change is unwanted."""
+        mark = comment_mark(needless_key(pull.head))
+        return any(one.text.startswith(mark) for one in self._forge.comments(self._name, pull))
 
     def _had_this_change(self, pull: PullRequest) -> bool:
         if marks := re.findall(rf"<!-- {_DIFF}: (\w+) -->", pull.body):
@@ -303,8 +320,17 @@ class Publisher:
             known = [commit for commit in (start, self._base_tip()) if commit]
             where = f'the branch "{self._branch}" of "{self.remote.name}"'
             self._require_no_stranger_in(tip, where)
+            tip = tip if self._own else self._beneath_its_updates(tip)
             require_own(self._root, self._plan, tip, known, where, may_be_empty=False)
             require_no_loss(self._store, self._plan, tip, known, where)
+
+    def _beneath_its_updates(self, tip: str) -> str:
+        """A press of "Update branch" holds no one's work."""
+        source = self._source
+        if source and not commits_on(self._root, tip, f"{tip}^@")[0].is_sealed:
+            self.remote.unshallow(self._base)
+            source.unshallow(self._branch)
+        return beneath_updates(self._root, tip, self._base_tip())
 
     def _require_no_stranger_in(self, tip: str, where: str) -> None:
         """Commits that were taken in for a pull request which has ended are still not ours to replace."""
@@ -314,6 +340,20 @@ class Publisher:
 
     def _base_tip(self) -> str:
         return self._tips[self._base]
+
+    def tree_to_hold(self, start: str | None, commit: str) -> str:
+        """The commit's, with what people have done to submodules on the branch. A plan's own trees cannot hold that."""
+        root = self._root
+        tip = self._tips.get(self._branch)
+        shared = merge_base(root, start, tip) if self.grows and start and tip else None
+        theirs = submodule_changes(root, shared, tip) if shared and tip else {}
+        if not (shared and theirs):
+            return tree_of(root, commit) or ""
+        for path, change in submodule_changes(root, shared, commit).items():
+            if theirs.get(path, change) != change:
+                hint = "merge the base into the branch, and push that."
+                raise MergeConflictError(f'the branch and its base have both changed the submodule "{path}"', hint)
+        return tree_with(root, commit, theirs.values())
 
     def commit_to_push(self, start: str | None, commit: str, pushing: Pushing) -> str:
         """The one that is there already, if it makes the same change: a push would only restart CI and reviews."""
@@ -326,14 +366,29 @@ class Publisher:
         if own and pushing is Pushing.AS_ASKED and self._plan.is_held_by(own):
             pushing = Pushing.IF_NEEDED
         may_stay = pushing is Pushing.IF_NEEDED or (self.grows and is_ancestor(self._root, start, tip))
-        if own and may_stay and tree_of(self._root, trial_merge(self._root, start, tip)) == tree_of(self._root, commit):
+        tree = self.tree_to_hold(start, commit)
+        if own and may_stay and tree_of(self._root, trial_merge(self._root, start, tip)) == tree:
             return tip
-        if self.grows:
-            return on_top_of(self._root, self._store.trees, tip, start, commit)
+        if own and own.grows:
+            self._require_its_history_in_the_base(own, tip)
+            return on_top_of(self._root, self._store.trees, tip, start, commit, tree)
         there = commits_on(self._root, tip, start)
         here = commits_on(self._root, commit, start)
         same = [one.substance for one in there] == [one.substance for one in here] and there[-1].parents == start
         return tip if same else commit
+
+    def _require_its_history_in_the_base(self, own: Delivery, tip: str) -> None:
+        """A branch that only grows would keep its old base's commits, and undo them. Merged back, that deletes them."""
+        held = own.shipped.started.start if own.shipped else None
+        if held is None or self._base == own.target.base:
+            return
+        self.remote.unshallow(self._base)
+        if is_ancestor(self._root, held, tip) and not is_ancestor(self._root, held, self._base_tip()):
+            message = (
+                f"the pull request has people's commits, on top of commits of {own.target.base} that {self._base} lacks"
+            )
+            hint = f"it was left as it is. Give it {own.target.base} again, or publish with another --branch."
+            raise MergeConflictError(message, hint)
 
     def is_published(self, commit: str, tree: TreeId) -> bool:
         last = next((one for one in reversed(self._plan.shipments) if one.branch == self._branch), None)
@@ -362,7 +417,7 @@ class Publisher:
 
     def _words(self, landed: TreeId | None) -> tuple[str, str]:
         plan = self._plan
-        subs = [sub for sub in self._plan.in_merge_order() if sub.changes]
+        subs = [sub for sub in self._plan.in_merge_order() if sub.changes and not sub.spec.addendum]
         title = " ".join((self._wanted.title or whole_message(plan, subs).partition("\n")[0]).split())
         title = title[:MAX_TITLE_CHARS].encode(errors="replace").decode().strip()
         marks = (

@@ -9,6 +9,7 @@ from functools import cached_property
 from eventplan.delivery.forges.choosing import Site
 from eventplan.delivery.forges.records import Comment, ForgeError, PullRequest
 from eventplan.delivery.lineage import Maker
+from eventplan.delivery.messages import OUR_COMMENT, comment_mark
 from eventplan.delivery.ownership import commits_on
 from eventplan.delivery.pull_request import connect, equip
 from eventplan.delivery.remote import Remote, pushed_meanwhile
@@ -19,7 +20,8 @@ from eventplan.domain.forge_questions import Branches, Deferral, Pushed, Sightin
 from eventplan.domain.pulls import CI_NOT_BEGUN, FORGE, YOU, PullRequestState, Remark, Seen, Wait
 from eventplan.domain.state import PlanState
 from eventplan.sandbox.boundaries import Boundaries
-from eventplan.store.store import Store, short_hash
+from eventplan.store.secrets import in_the_environment
+from eventplan.store.store import Store
 from eventplan.vcs.commits import commit_named, is_ancestor, is_within, merge_base, merge_with_markers, trial_merge
 from eventplan.vcs.git import git
 
@@ -27,7 +29,6 @@ from eventplan.vcs.git import git
 MAX_REMARKS = 100
 MAX_REMARK_CHARS = 4000
 MAX_FAILURES = 5
-_OUR_MARK = "<!-- eventplan: "
 _QUEUED = Wait("it is in the merge queue; if it has left that, merge again", FORGE)
 _log = logging.getLogger("eventplan")
 
@@ -52,6 +53,7 @@ class Tender:
         self._forge = connect(plan, self._site)
         self._name = delivery.seen.repository or delivery.target.repository
         self._seen: PullRequest | None = None
+        self._secrets = in_the_environment(plan)
 
     def close(self) -> None:
         self._forge.client.close()
@@ -108,9 +110,11 @@ class Tender:
         # It takes many requests to find out, so that is left to the first try at merging.
         if not waits and CI_NOT_BEGUN in self._delivery.seen.waits and forge.awaits_ci(name, pull, self._earlier_heads):
             waits = [CI_NOT_BEGUN]
+        checks = forge.checks(name, pull)
         return Seen(
             waits=waits,
-            failing=forge.checks(name, pull).failing,
+            failing=checks.failing,
+            passed=len(checks.passed),
             remarks=self._remarks(forge.comments(name, pull)),
             behind=forge.is_behind(name, pull),
             repository=None if name == self._delivery.target.repository else name,
@@ -118,7 +122,7 @@ class Tender:
 
     def _remarks(self, comments: list[Comment]) -> list[Remark]:
         """Whether an author may push is asked anew with each new thing that they say."""
-        comments = [one for one in comments if one.text.strip() and not one.text.startswith(_OUR_MARK)]
+        comments = [one for one in comments if one.text.strip() and not one.text.startswith(OUR_COMMENT)]
         known = {one.id: one.trusted for one in self._delivery.seen.remarks}
         trusted: dict[str, bool] = {}
         remarks = []
@@ -128,7 +132,7 @@ class Tender:
             remark = Remark(
                 id=one.id,
                 author=one.author,
-                text=one.text[:MAX_REMARK_CHARS],
+                text=self._secrets.masked(one.text)[:MAX_REMARK_CHARS],
                 path=one.path and one.path[:500],
                 line=one.line or None,
                 trusted=known[one.id] if one.id in known else trusted[one.author],
@@ -148,7 +152,7 @@ class Tender:
         except ForgeError as error:
             if error.status not in (400, 405, 409, 422):
                 raise
-            return Deferral(Wait(str(error), YOU), behind=error.is_behind)
+            return Deferral(Wait(str(error), FORGE if error.is_passing else YOU), behind=error.is_behind)
         return None if is_merged else Deferral(_QUEUED, queued=True)
 
     def close_it(self) -> None:
@@ -159,10 +163,11 @@ class Tender:
         parts = [
             f"CI failed: {name}\n{text.strip()}\n" for _, (name, text) in zip(range(MAX_FAILURES), found, strict=False)
         ]
-        return "\n".join(parts or [f"CI failed: {name}\n" for name in self._delivery.seen.failing])
+        parts = parts or [f"CI failed: {name}\n" for name in self._delivery.seen.failing]
+        return self._secrets.masked("\n".join(parts))
 
     def say(self, key: str, text: str, reviewers: list[str]) -> None:
-        mark = f"{_OUR_MARK}{short_hash(key)} -->"
+        mark = comment_mark(key)
         with self._forge.client.one_look(thrifty=False):
             is_said = any(one.text.startswith(mark) for one in self._forge.comments(self._name, self._pull))
         if not is_said:
@@ -208,13 +213,22 @@ class Tender:
             raise pushed_meanwhile(self._source.label, branch)
         if head and not merge_base(self._root, head, tip):
             self._remote.unshallow(base)
-        known = delivery.head or (delivery.journal.commit if delivery.journal else None) or ""
+        known = self._last_known(head)
         # If people have pushed more, it has landed only once that has too.
         has_landed = is_within(self._root, known, tip) and (
             head in (None, known) or is_within(self._root, head or "", tip)
         )
         successor = self._successor(known, head, tip) if head else None
         return Branches(tip, head, has_landed, successor, None if self._update_clone else tip)
+
+    def _last_known(self, head: str | None) -> str:
+        """Our last push counts if the branch shows it, though a crash or an outage kept it from the log."""
+        delivery = self._delivery
+        pushing = (delivery.journal.commit if delivery.journal else None) or ""
+        if not (delivery.head and head and delivery.is_half_pushed):
+            return delivery.head or pushing
+        is_news = not is_ancestor(self._root, pushing, delivery.head) or not delivery.grows
+        return pushing if is_news and is_ancestor(self._root, pushing, head) else delivery.head
 
     def _successor(self, known: str, head: str, tip: str) -> str | None:
         if head == known or is_ancestor(self._root, known, head):
@@ -235,7 +249,7 @@ class Tender:
         """Their change is what the branch has now, beyond what it had, with both on one and the same base."""
         root = self._root
         plan = self._plan
-        known = self._delivery.head or (self._delivery.journal.commit if self._delivery.journal else None) or ""
+        known = self._last_known(head)
         after = trial_merge(root, tip, head)
         onto = tip if after else merge_base(root, head, tip)
         merge = merge_with_markers(root, onto, known) if onto and self._source.fetch_commit(known) else None

@@ -88,6 +88,9 @@ class Delivery:
     seen: Seen = field(default_factory=Seen)
     # Why the forge did not merge this head when it was last asked.
     deferred: ev.MergeDeferred | None = None
+    deferred_at: str = ""
+    # A repair has left a comment to a person, and no one has pushed since.
+    needs_a_person: bool = False
     # The remarks, and the heads with red CI, that a repair has been given.
     handled: set[str] = field(default_factory=set)
     repairs: int = 0
@@ -107,6 +110,11 @@ class Delivery:
         """As it was last seen."""
         ended = DeliveryState.MERGED, DeliveryState.CLOSED, DeliveryState.REPLACED
         return self.url is not None and self.state not in ended
+
+    @property
+    def is_half_pushed(self) -> bool:
+        """Its last push began, and is not known to have ended."""
+        return self.shipped is None or self.shipped.journal is not self.journal
 
     @property
     def is_behind(self) -> bool:

@@ -533,7 +533,7 @@ class MergeStarted(PullRequestFact, frozen=True, kw_only=True):
 
 
 class MergeDeferred(PullRequestFact, frozen=True, kw_only=True):
-    """It is not merged yet: the forge refused, or has `queued` it. With no `wait`, the request was cut short."""
+    """It is not merged yet: something is in the way, or it is `queued`. With no `wait`, the request was cut short."""
 
     type = "merge_deferred"
     wait: Wait | None

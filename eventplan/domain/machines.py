@@ -75,7 +75,7 @@ PLAN_TABLE: list[Row[Stage]] = [
     Row(ev.DeliveryRefused, _PASSED, SAME),
     Row(ev.PullRequestChecking, _PASSED, SAME, _IDLE),
     Row(ev.PullRequestEnded, [*_ABANDONED, *_PASSED, *_FAILED, P.CONFLICTED], SAME, _IDLE),
-    Row(ev.PullRequestInherited, [P.STRATEGIZE_QUEUED], SAME),
+    Row(ev.PullRequestInherited, [P.STRATEGIZE_QUEUED, P.PASSED], SAME, _IDLE),
     *(Row(fact, _CREATED, SAME, [c.not_collected]) for fact in _NEWS),
     Row(ev.MergeStarted, _PASSED, SAME, _IDLE),
     Row(ev.ApplyStarted, _PASSED, SAME, [*_MAY_LAND, c.lands_what_was_checked]),
@@ -172,7 +172,7 @@ DELIVERY_TABLE: list[Row[DeliveryState]] = [
     Row(ev.FeedbackAnswered, [D.OPEN], SAME, [c.owes_a_reply]),
     Row(ev.PullRequestReplaced, [D.OPEN], D.REPLACED),
     Row(ev.MergeStarted, [D.OPEN], D.MERGING, [c.is_its_head]),
-    Row(ev.MergeDeferred, [D.MERGING], D.OPEN),
+    Row(ev.MergeDeferred, [D.MERGING, D.OPEN], D.OPEN),
     Row(ev.PullRequestEnded, [D.WANTED, D.OPEN, D.MERGING, D.CLOSED, D.REPLACED], D.MERGED, [c.was_merged]),
     Row(ev.PullRequestEnded, [D.WANTED, D.OPEN, D.MERGING, D.REPLACED], D.CLOSED),
 ]

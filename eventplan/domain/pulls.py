@@ -59,8 +59,14 @@ class Seen(Value, frozen=True, kw_only=True):
     waits: list[Wait] = []
     # The forge's own checks that failed on its head.
     failing: list[str] = []
+    passed: int = 0
     remarks: list[Remark] = []
     # The forge wants its branch to hold the tip of its base.
     behind: bool = False
     # After a rename or a move.
     repository: str | None = None
+
+
+def needless_key(head: str | None) -> str:
+    """Of the comment with which a pull request is closed because its base has no need of it."""
+    return f"needless-{head}"

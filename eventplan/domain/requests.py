@@ -144,6 +144,12 @@ class GiveWay(Request, frozen=True):
     to: str
 
 
+class Inherit(Request, frozen=True):
+    """Take on a pull request that another plan has left."""
+
+    fact: ev.PullRequestInherited
+
+
 class Undo(Request, frozen=True):
     pass
 

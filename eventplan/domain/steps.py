@@ -27,7 +27,9 @@ STEP_FROM = {
     Stage.QUEUED: Step.EXECUTE,
     Stage.EXECUTING: Step.EXECUTE,
 }
-READY_TO_MERGE = Wait("it is ready to merge", YOU)
+# Since it was last looked at, CI may have begun or a reviewer may have come.
+NO_KNOWN_WAIT = "nothing is known to be in the way of merging"
+READY_TO_MERGE = Wait(NO_KNOWN_WAIT, YOU)
 _STUCK = {
     Stage.CONFLICTED: Wait("its plan has conflicts", YOU),
     Stage.ERRORED: Wait("its plan has failed", YOU),
@@ -54,7 +56,7 @@ def next_step(plan: PlanState) -> Step | Wait | None:
         return _STUCK.get(plan.stage)
     if waits := waits_of(plan, delivery):
         return waits[0]
-    return Wait("it is ready to merge", SYNC) if plan.settings.pull_request.auto_merge else READY_TO_MERGE
+    return Wait(NO_KNOWN_WAIT, SYNC if plan.settings.pull_request.auto_merge else YOU)
 
 
 def waits_of(plan: PlanState, delivery: Delivery) -> list[Wait]:
@@ -69,9 +71,17 @@ def waits_of(plan: PlanState, delivery: Delivery) -> list[Wait]:
     elif not plan.is_held_by(delivery):
         waits.append(Wait("it does not hold the plan's present result", YOU))
     waits += delivery.seen.waits
+    if delivery.needs_a_person or _has_comments_past_its_repairs(plan, delivery):
+        waits.append(Wait("its repair has not answered a comment; see to that, and merge it yourself", YOU))
     if delivery.deferred and delivery.deferred.wait:
         waits.append(delivery.deferred.wait)
     return waits
+
+
+def _has_comments_past_its_repairs(plan: PlanState, delivery: Delivery) -> bool:
+    repair = plan.settings.repair
+    is_used_up = repair is not None and delivery.repairs >= repair.rounds
+    return is_used_up and "review" in plan.settings.pull_request.repair_on and bool(delivery.unhandled_remarks())
 
 
 def whose_move(plan: PlanState, delivery: Delivery) -> str | None:

@@ -12,8 +12,9 @@ from eventplan.delivery.forges.choosing import Site
 from eventplan.delivery.remote import UNATTENDED, Address, said, token_options
 from eventplan.domain.errors import ConfigurationError, PlanError
 from eventplan.domain.events import Repository
-from eventplan.sandbox.pool import IDLE_DAYS, cache_folder
+from eventplan.sandbox.pool import IDLE_DAYS
 from eventplan.sandbox.running.processes import Stopper
+from eventplan.store.location import cache_folder
 from eventplan.store.locks import Lock
 from eventplan.store.store import short_hash
 from eventplan.vcs.commits import commit_named, head_of

@@ -19,8 +19,10 @@ from eventplan.domain.state import PlanState
 from eventplan.engine.clones import folder_of, sweep_clones
 from eventplan.engine.loop import drive
 from eventplan.sandbox.environments.prepared import trim
-from eventplan.sandbox.pool import cache_folder, sweep
+from eventplan.sandbox.filling.twin import twin_folder
+from eventplan.sandbox.pool import sweep
 from eventplan.store.campaigns import load_campaign
+from eventplan.store.location import cache_folder
 from eventplan.store.locks import Lock
 from eventplan.store.store import NewerHistoryError, Store
 from eventplan.vcs.commits import unknown_to_git
@@ -145,6 +147,8 @@ def _free(store: Store, going: list[str]) -> Collection:
             clones |= {folder_of(member.repository) for member in load_campaign(store, campaign_id).members.values()}
     sweep_clones(clones)
     sweep_answers()
+    for root in (store.root, *clones):
+        remove(twin_folder(root))
     trim(cache_folder(), drain={store.root, *clones})
     for name in ("snapshots", "live"):
         remove(store.path(name))

@@ -237,6 +237,10 @@ def look_after(
     store: Store, plan_id: str, request: Pursue, describe: Describe, on_event: OnEvent | None, workers: object
 ) -> tuple[PlanState, list[str]]:
     """Publish, sync, merge or close. Also returns what was left undone."""
+    from eventplan.engine import succession
+
+    if request.goal.aim is ev.Aim.PUBLISH:
+        succession.take_over(store, plan_id, request.goal)
     with cluster(workers) as client:
         means = _means(client, None)
         means.describe = describe
@@ -277,7 +281,11 @@ def resolver(plan: PlanState, name: str) -> Spec:
 
 
 def preview(store: Store, plan_id: str, goal: ev.Goal, describe: Describe) -> Preview:
+    from eventplan.engine import succession
+
     def flow(run: Run) -> Flow[Preview]:
+        if inherited := succession.prospect(store, run.plan, goal):
+            run.emit(inherited)
         return run.ask(PreviewDelivery(publishable(run.plan, request_for(goal))))
 
     return try_out(store, plan_id, flow, Means(describe=describe))

@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from eventplan.domain.errors import TooLargeError, ValidationError
+from eventplan.domain.secrets import TOKEN_VARIABLES
 from eventplan.domain.work import MAX_SUBPLANS
 from eventplan.plan.complaints import complaint
 from eventplan.plan.schema import (
@@ -82,6 +83,9 @@ class Plan(SubplanConfig):
     def _has_its_repair(self) -> Self:
         if self.pull_request.repair_on and self.repair is None:
             raise ValueError("pull_request.repair_on needs a [repair]")
+        # The checks run what a repair has written.
+        if tokens := sorted(set(self.secrets) & set(TOKEN_VARIABLES)) if self.pull_request.repair_on else None:
+            raise ValueError(f"with repair_on, `secrets` cannot have {tokens[0]}; name it in a nested plan")
         return self
 
     @classmethod

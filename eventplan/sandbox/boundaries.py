@@ -9,8 +9,8 @@ from eventplan.domain.candidates import RESOURCES, Origin, split_path
 from eventplan.domain.errors import EventplanError, NoSandboxBoundaryError, PlanError, ValidationError, did_you_mean
 from eventplan.domain.ids import EMPTY, TreeId
 from eventplan.domain.work import ResourceSettings, Settings
-from eventplan.sandbox.pool import cache_folder
 from eventplan.sandbox.resources import Resource, compute_sandbox_domains
+from eventplan.store.location import cache_folder
 from eventplan.store.locks import Lock
 from eventplan.store.store import Store, short_hash
 from eventplan.vcs.commits import head_of, moved_to, require_commit, without_edits

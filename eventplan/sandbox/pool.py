@@ -16,15 +16,6 @@ IDLE_DAYS = 14
 _CANARY_NAMES = 200
 
 
-def cache_folder() -> Path:
-    """Outside every project, so that no tool in a sandbox finds the user's files by looking upward."""
-    if chosen := os.environ.get("EVENTPLAN_CACHE"):
-        return Path(chosen).resolve()
-    import platformdirs
-
-    return platformdirs.user_cache_path("eventplan").resolve()
-
-
 class PoolEntry:
     def __init__(self, folder: Path) -> None:
         self.folder = folder

@@ -16,10 +16,11 @@ from eventplan.sandbox.blueprint import Blueprint, why_no_namespace
 from eventplan.sandbox.boundaries import PROJECT, Boundaries
 from eventplan.sandbox.filling.strategies import CHANGED, OUTBOX, Sandbox
 from eventplan.sandbox.filling.supply import Supply, put_back
-from eventplan.sandbox.pool import Pool, cache_folder, sweep
+from eventplan.sandbox.pool import Pool, sweep
 from eventplan.sandbox.resources import Registry, sandbox_boundary
 from eventplan.sandbox.running.ports import Ports
 from eventplan.sandbox.running.processes import Command, Exit, Supervisor, Supervisors
+from eventplan.store.location import cache_folder
 from eventplan.vcs.trees import Trees
 
 

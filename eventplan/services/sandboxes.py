@@ -9,8 +9,9 @@ from eventplan.sandbox.blueprint import Blueprint, file_times
 from eventplan.sandbox.filling.repository import History
 from eventplan.sandbox.filling.strategies import Sandbox
 from eventplan.sandbox.filling.supply import Supply, put_back
-from eventplan.sandbox.pool import cache_folder, sweep
+from eventplan.sandbox.pool import sweep
 from eventplan.sandbox.resources import BoundaryCache, Registry, Resource
+from eventplan.store.location import cache_folder
 from eventplan.store.store import short_hash
 from eventplan.vcs.objects import Objects
 from eventplan.vcs.snapshot import Snapshots, is_checkout

@@ -23,3 +23,12 @@ def default_store(root: Path) -> Path:
 def find_store(root: Path, chosen: str | os.PathLike[str] | None = None) -> Path:
     chosen = chosen or os.environ.get("EVENTPLAN_STORE")
     return Path(chosen).resolve() if chosen else default_store(root)
+
+
+def cache_folder() -> Path:
+    """Outside every project, so that no tool in a sandbox finds the user's files by looking upward."""
+    if chosen := os.environ.get("EVENTPLAN_CACHE"):
+        return Path(chosen).resolve()
+    import platformdirs
+
+    return platformdirs.user_cache_path("eventplan").resolve()

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from eventplan.domain.errors import PlanError, ValidationError
@@ -128,7 +128,7 @@ def moved_to(trees: Trees, root: Path, head: str | None, files: TreeId, commit: 
         inner = trees.subtree(files, path)
         if inner != EMPTY:
             if strict and new == _SUBMODULE:
-                hint = "check that commit out, with its submodules, and name no revision."
+                hint = "check that commit out, run `git submodule update`, and try again."
                 raise PlanError(f'{commit[:12]} has another version of the submodule "{path}"', hint)
             changes |= {name: None for name, _ in trees.files(inner, f"{path}/")}
     # Other attributes can change how any file is checked out.
@@ -172,3 +172,23 @@ def checked_out(trees: Trees, root: Path, commit: str, paths: list[str], env: Ma
         written = {path: f"{scratch}/files/{path}" for path in present}
         stored = {path: store_file(trees, file, info) for path, file in written.items() if (info := lstat(file))}
         return {path: entry for path, entry in stored.items() if entry}
+
+
+def submodule_changes(root: Path, old: str, new: str) -> dict[str, str]:
+    """Each path that is or was a submodule and differs, with its line for `update-index --index-info`."""
+    rows = split(git(root, "diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new))
+    changes = {}
+    for row, path in zip(rows[::2], rows[1::2], strict=True):
+        old_mode, new_mode, _, name, _ = row[1:].split()
+        if _SUBMODULE in (old_mode, new_mode):
+            changes[path] = f"{new_mode} {name}\t{path}\0"
+    return changes
+
+
+def tree_with(root: Path, commit: str, index_lines: Iterable[str]) -> str:
+    with tempfile.TemporaryDirectory(prefix="eventplan-commit-") as scratch:
+        env = {"GIT_INDEX_FILE": f"{scratch}/index"}
+        git(root, *SCRATCH_INDEX, "read-tree", commit, env=env)
+        lines = os.fsencode("".join(index_lines))
+        git(root, *SCRATCH_INDEX, "update-index", "-z", "--index-info", stdin=lines, env=env)
+        return git(root, *SCRATCH_INDEX, "write-tree", env=env).decode().strip()

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from eventplan.domain.campaigns import CampaignState, Member, RepositoryReported, RepositoryState, report_on
 from eventplan.domain.ids import EMPTY, Entry, Record
+from eventplan.domain.pulls import YOU
 from eventplan.store.store import Store
 from eventplan.views.status import to_json
 
@@ -80,12 +81,14 @@ def _cause(member: Member, error: str) -> str:
 
 def _next(campaign: CampaignState, counts: Counter[str]) -> str | None:
     on_a_forge = any(member.repository.forge for member in campaign.members.values())
-    is_held_back = all(one.wanted for one in campaign.members.values() if one.report.state is R.READY)
-    publishing = "sync" if is_held_back else "publish"
+    ready = [one for one in campaign.members.values() if one.report.state is R.READY]
+    publishing = "sync" if all(one.wanted or one.report.url for one in ready) else "publish"
+    # Until a pull request is known to wait for nothing, there is nothing to merge.
+    may_merge = any(one.report.whose_move == YOU and not one.report.waiting_for for one in campaign.members.values())
     ways = [
         (R.QUEUED, "resume"),
         (R.READY, publishing if on_a_forge else "diff"),
-        (R.PUBLISHED, "merge"),
+        (R.PUBLISHED, "merge" if may_merge else "sync"),
         (R.FAILED, "retry"),
     ]
     return next((f"eventplan campaign {command} {campaign.id}" for state, command in ways if counts[state]), None)

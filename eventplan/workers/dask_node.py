@@ -18,10 +18,10 @@ from eventplan.actors.job import Job
 from eventplan.domain.ids import EMPTY, TreeId
 from eventplan.domain.news import Began, Ended, Reported
 from eventplan.sandbox.blueprint import Blueprint
-from eventplan.sandbox.pool import cache_folder
 from eventplan.sandbox.resources import Registry
 from eventplan.sandbox.running.processes import Stopper, end_marked
 from eventplan.sandbox.sandboxes import Sandboxes
+from eventplan.store.location import cache_folder
 from eventplan.vcs.disk import remove, write_tree
 from eventplan.vcs.objects import Objects
 from eventplan.vcs.trees import Trees, hash_of, is_folder

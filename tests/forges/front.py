@@ -37,7 +37,7 @@ class Front:
 
     owner = "team"
 
-    def __init__(self):
+    def __init__(self, tls=None):
         self.requests, self.before, self.after = [], lambda *_: None, lambda *_: False
         front = self
 
@@ -61,7 +61,9 @@ class Front:
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self._server.handle_error = lambda *_: None  # a client that was killed
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
 
     def stop(self):

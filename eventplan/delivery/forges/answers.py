@@ -7,7 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from eventplan.sandbox.pool import IDLE_DAYS, cache_folder
+from eventplan.sandbox.pool import IDLE_DAYS
+from eventplan.store.location import cache_folder
 from eventplan.vcs.disk import replace_file
 
 # All that is ever read of an answer's headers.

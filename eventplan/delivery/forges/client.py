@@ -20,6 +20,7 @@ from eventplan.delivery.forges.pace import Pace, gate_at
 from eventplan.delivery.forges.records import ForgeError
 from eventplan.domain.effects import PauseError
 from eventplan.domain.errors import ConfigurationError
+from eventplan.domain.secrets import MIN_SECRET_BYTES
 
 T = TypeVar("T")
 TIMEOUT_SECONDS = 60
@@ -115,9 +116,9 @@ class Client:
         address = self.api + path + (f"?{urlencode(query)}" if query else "")
         if method != "GET":
             self.look_again()
-            return _reply(self._request(method, path, address, json=body))
+            return self._reply(self._request(method, path, address, json=body))
         if self._read is None:
-            return _reply(self._request(method, path, address))
+            return self._reply(self._request(method, path, address))
         if address not in self._read:
             self._read[address] = self._get_if_changed(path, address)
         return self._read[address]
@@ -127,13 +128,21 @@ class Client:
         if kept and self._stamp and kept.stamp == self._stamp:
             return kept
         etag = kept.headers.get("etag") if kept else None
-        reply = _reply(self._request("GET", path, address, headers={"If-None-Match": etag} if etag else {}))
+        reply = self._reply(self._request("GET", path, address, headers={"If-None-Match": etag} if etag else {}))
+        reply.stamp = self._stamp
         if kept and reply.status == 304:
             reply = Reply(kept.status, kept.headers | reply.headers, kept.content)
-        reply.stamp = self._stamp
+            reply.stamp = self._stamp or kept.stamp
         if reply.stamp or "etag" in reply.headers:
             self._answers.put(address, reply)
         return reply
+
+    def _reply(self, answer: requests.Response) -> Reply:
+        """Someone may have pasted the token into a comment."""
+        headers = {name: answer.headers[name] for name in HEADERS if name in answer.headers}
+        is_telling = len(self._token) >= MIN_SECRET_BYTES
+        content = answer.content.replace(self._token.encode(), b"***") if is_telling else answer.content
+        return Reply(answer.status_code, headers, content)
 
     def _request(self, method: str, path: str, address: str, **options: Any) -> requests.Response:
         while True:
@@ -253,11 +262,6 @@ class Client:
 
 def _is_used_up(answer: requests.Response) -> bool:
     return answer.headers.get("x-ratelimit-remaining") == "0"
-
-
-def _reply(answer: requests.Response) -> Reply:
-    headers = {name: answer.headers[name] for name in HEADERS if name in answer.headers}
-    return Reply(answer.status_code, headers, answer.content)
 
 
 def _complaint(answer: requests.Response) -> str:

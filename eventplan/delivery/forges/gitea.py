@@ -1,12 +1,14 @@
 """Gitea's API, which Forgejo shares. It follows GitHub's, but for what is here."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from operator import attrgetter
 from typing import ClassVar
 from urllib.parse import quote
 
 from msgspec import Struct
+from wcmatch import fnmatch
 
 from eventplan.delivery.forges.base import Forge
 from eventplan.delivery.forges.client import PAGE_ITEMS
@@ -21,12 +23,23 @@ from eventplan.delivery.forges.records import (
     not_allowed,
     obstacle,
 )
-from eventplan.domain.pulls import MAINTAINERS, REVIEWERS, Wait
-from eventplan.domain.wording import count
+from eventplan.domain.pulls import CI, MAINTAINERS, REVIEWERS, Wait
+from eventplan.domain.wording import count, some
 from eventplan.domain.work import ForgeKind
 
 # Its API shows a push a moment late.
 _PAUSES_SECONDS = 0.25, 0.5, 1, 2, 4
+_WRITES = "write", "admin", "owner"
+
+
+class _Team(Struct):
+    id: int
+    permission: str = ""
+    units_map: dict[str, str] | None = None
+
+    @property
+    def may_push(self) -> bool:
+        return (self.units_map or {}).get("repo.code", "") in _WRITES or self.permission in ("admin", "owner")
 
 
 class _Label(Struct):
@@ -36,6 +49,9 @@ class _Label(Struct):
 class _Branch(Struct):
     required_approvals: int = 0
     user_can_merge: bool = True
+    enable_status_check: bool = False
+    # Patterns.
+    status_check_contexts: list[str] | None = None
     effective_branch_protection_name: str = ""
 
 
@@ -106,12 +122,33 @@ class Gitea(GitHub):
         ]
 
     def may_push(self, repository: str, comment: Comment) -> bool:
-        """Only an administrator may ask about another user. Whoever can be assigned may write to something."""
+        """Only an administrator of the repository may ask about another user."""
+        client = self.client
         path = f"{at(repository)}/collaborators/{quote(comment.author, safe='')}/permission"
-        if found := self.client.optional(lambda: self.client.call(Permission, "GET", path)):
-            return found.permission in ("write", "admin", "owner")
-        writers = self.client.optional(lambda: self.client.call(list[User], "GET", f"{at(repository)}/assignees"))
-        return any(user.login == comment.author for user in writers or ())
+        if found := client.optional(lambda: client.call(Permission, "GET", path)):
+            return found.permission in _WRITES
+        if (teams := self._teams(repository)) is None:
+            return False
+        # Those who may write can be assigned, but so can the members of a team that only reads.
+        lists = [f"/teams/{team.id}/members" for team in teams if team.may_push]
+        if len(lists) == len(teams):
+            return self._is_listed(
+                comment.author, lambda: client.call(list[User], "GET", f"{at(repository)}/assignees")
+            )
+        return any(self._is_listed(comment.author, partial(self.listed, list[User], one)) for one in lists)
+
+    def _is_listed(self, name: str, read: Callable[[], list[User]]) -> bool:
+        return any(user.login == name for user in self.client.optional(read) or ())
+
+    def _teams(self, repository: str) -> list[_Team] | None:
+        """None if they cannot be read."""
+        try:
+            return self.client.call(list[_Team], "GET", f"{at(repository)}/teams")
+        except ForgeError as error:
+            if error.status not in (403, 404, 405):
+                raise
+            # A person's repository has none.
+            return [] if error.status == 405 else None
 
     def comment(self, repository: str, number: int, text: str) -> None:
         """A token for repositories alone may post a review, and no comment."""
@@ -133,6 +170,12 @@ class Gitea(GitHub):
         if approvals < branch.required_approvals:
             needs = count(branch.required_approvals, "approval")
             return Wait(f"it has {approvals} of the {needs} that it needs", REVIEWERS)
+        required = (branch.status_check_contexts or []) if branch.enable_status_check else []
+        passed = self.checks(repository, pull).passed
+        if missing := [
+            one for one in required if not fnmatch.filter(passed, one, flags=fnmatch.BRACE | fnmatch.DOTMATCH)
+        ]:
+            return Wait(f"waiting for {some(missing)}", CI)
         if not branch.user_can_merge:
             return Wait(f"the token's user may not merge into {pull.base}", MAINTAINERS)
         return None
@@ -166,7 +209,8 @@ class Gitea(GitHub):
                 # Every refusal is a 405, and only its words tell them apart.
                 words = str(error).lower()
                 error.is_behind = "behind the base" in words
-                if seconds is None or "try again later" not in words:
+                error.is_passing = "try again later" in words
+                if seconds is None or not error.is_passing:
                     raise
                 time.sleep(seconds)
         return True

@@ -45,7 +45,7 @@ from eventplan.delivery.forges.records import (
     not_allowed,
     obstacle,
 )
-from eventplan.domain.pulls import FORGE, REVIEWERS, YOU, Wait
+from eventplan.domain.pulls import CI, FORGE, REVIEWERS, YOU, Wait
 from eventplan.domain.work import ForgeKind
 
 T = TypeVar("T")
@@ -56,7 +56,7 @@ Outcome = tuple[str, str | None]
 _RECENT = 3
 # GitHub works out whether a pull request can be merged only once it is asked.
 _PAUSES_SECONDS = 0, 1, 2, 4
-# With `unstable`, a check that is not required has not passed. `checks` has judged those.
+# With `unstable`, a check that is not required has not passed. `checks` has judged those that it can read.
 _MERGEABLE = "clean", "has_hooks", "unstable"
 _STATES = {
     "blocked": Wait("the branch's rules are not met, such as an approval or a required check", REVIEWERS),
@@ -299,7 +299,10 @@ class GitHub(Forge):
         yield from (one.head.sha for one in islice(closed, _RECENT) if one.merged_at and one.head.sha)
 
     def unmet_rule(self, repository: str, pull: PullRequest) -> Wait | None:
-        return _STATES.get(self.whole(repository, pull.number).mergeable_state)
+        state = self.whole(repository, pull.number).mergeable_state
+        if state == "unstable" and self.check_runs(repository, pull.head or "") is None:
+            return Wait("a check that the token cannot read has not passed", CI)
+        return _STATES.get(state)
 
     def is_behind(self, repository: str, pull: PullRequest) -> bool:
         return self.whole(repository, pull.number).mergeable_state == "behind"
@@ -316,6 +319,8 @@ class GitHub(Forge):
             return _UNDECIDED
         if state not in _MERGEABLE:
             return _STATES.get(state, Wait(f"the forge has it as {state}", FORGE))
+        if unmet := self.unmet_rule(repository, pull):
+            return unmet
         rules = self._rules(repository, pull)
         if _has_a_queue(rules):
             return None

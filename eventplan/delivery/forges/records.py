@@ -78,6 +78,8 @@ class ForgeError(PlanError):
         self.status = status
         # A merge was refused until the branch is brought up to date.
         self.is_behind = False
+        # It was refused only for the moment.
+        self.is_passing = False
 
 
 def in_order(found: Iterable[PullRequest]) -> Iterator[PullRequest]:

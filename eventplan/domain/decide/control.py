@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from eventplan.domain import events as ev
 from eventplan.domain.decide.run import Run
-from eventplan.domain.deliveries import DeliveryState
+from eventplan.domain.deliveries import Delivery, DeliveryState
 from eventplan.domain.errors import PlanError
 from eventplan.domain.moves import command, may_cancel, require
 from eventplan.domain.state import PlanState
@@ -149,7 +149,11 @@ def give_way(run: Run, successor: str) -> None:
 def handed_over(plan: PlanState, heirs: list[str]) -> ev.PullRequestInherited | None:
     """The pull request that this plan has left to one of those."""
     delivery = plan.pull_request
-    if not (delivery and delivery.url and delivery.journal and delivery.successor in heirs):
+    return as_inherited(delivery) if delivery and delivery.successor in heirs else None
+
+
+def as_inherited(delivery: Delivery) -> ev.PullRequestInherited | None:
+    if not (delivery.url and delivery.journal):
         return None
     return ev.PullRequestInherited(
         journal=delivery.journal,

@@ -103,6 +103,8 @@ def _carry_out(run: Run) -> Flow[None]:
                 yield from goals.pursue(run, request)
             case req.GiveWay():
                 control.give_way(run, request.to)
+            case req.Inherit():
+                run.emit(request.fact)
             case req.Undo():
                 yield from delivering.undo(run)
             case req.Recover():

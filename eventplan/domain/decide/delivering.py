@@ -51,7 +51,8 @@ def deliver(run: Run, request: Deliver) -> Flow[None]:
 
 def note_ending(run: Run, ended: ev.PullRequestEnded) -> None:
     known = [one.state.value for one in run.plan.shipments if one.url == ended.url]
-    if known[-1:] != [ended.state.value]:
+    # One whose change was brought in by hand counts as merged, and the forge has it as closed.
+    if known[-1:] not in ([ended.state.value], [Progress.MERGED.value]):
         run.emit(ended)
 
 

@@ -10,6 +10,7 @@ from eventplan.domain.decide.run import CancelledError, Flow, HaltError, Run
 from eventplan.domain.decide.single import run_logged
 from eventplan.domain.effects import DriverOrder, NeedsDriverError, OpenWorkers, PauseError, ReadOutcome, RunJob
 from eventplan.domain.errors import EventplanError
+from eventplan.domain.forge_questions import MergePull
 from eventplan.domain.ids import JobKind
 
 
@@ -17,7 +18,7 @@ def see_to_errands(run: Run, commands: Sequence[Command]) -> list[Command]:
     """Returns what the request's own flow is to hear."""
     passed_on = []
     for command in commands:
-        if isinstance(command, Answer) and isinstance(command.error, (NeedsDriverError, PauseError)):
+        if isinstance(command, Answer) and _is_held_up(command):
             run.held_up.append(command)
         else:
             passed_on.append(command)
@@ -36,11 +37,17 @@ def see_to_errands(run: Run, commands: Sequence[Command]) -> list[Command]:
     return passed_on
 
 
+def _is_held_up(answer: Answer) -> bool:
+    """After a pause, a merge is not simply asked for again: the rule may no longer allow it."""
+    return isinstance(answer.error, (NeedsDriverError, PauseError)) and not isinstance(answer.question, MergePull)
+
+
 def _errands(run: Run) -> Flow[None]:
     done = set()
     while run.held_up:
         question, _, need = run.held_up[0]
         if isinstance(need, PauseError):
+            run.pauses += 1
             yield from run.sleep(need.seconds)
         elif isinstance(need, NeedsDriverError) and need.order.blank.key not in done:
             done.add(need.order.blank.key)

@@ -52,7 +52,9 @@ def _towards(run: Run, goal: ev.Goal) -> Flow[None]:
             _give_up(run, str(halt.outcome))
         raise
     except EventplanError as error:
-        _give_up(run, str(error))
+        # Or, after an outage, the next sync might merge what was to be closed.
+        if goal.aim is not ev.Aim.CLOSE:
+            _give_up(run, str(error))
         run.halt(error)
     finally:
         run.goal = None

@@ -47,6 +47,8 @@ class Run:
         # Questions that must wait for something else first, and the flow that sees to that.
         self.held_up: deque[Answer] = deque()
         self.errand: Flow[None] | None = None
+        # How often a question has waited for a forge's rate limit.
+        self.pauses = 0
         # The errand has a job to start, and goes before any attempt.
         self.awaits_a_slot = False
         # Monotonic seconds: the present, and when each flow that sleeps is to be woken.

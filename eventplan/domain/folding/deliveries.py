@@ -5,7 +5,7 @@ from eventplan.domain.chain import Envelope
 from eventplan.domain.deliveries import Delivery, DeliveryState, Progress, Shipment, is_one_pull_request
 from eventplan.domain.ids import EMPTY
 from eventplan.domain.machines import DELIVERY, IllegalMoveError
-from eventplan.domain.pulls import Seen
+from eventplan.domain.pulls import CI, FORGE, YOU, Seen
 from eventplan.domain.state import PlanState
 
 _PROGRESS = {
@@ -112,9 +112,18 @@ def _complete(delivery: Delivery, shipment: Shipment, url: str | None) -> None:
     delivery.journal = shipment.journal
     if delivery.head != shipment.started.commit:
         # CI and the forge's verdicts were about another commit.
-        delivery.seen = Seen(remarks=delivery.seen.remarks, repository=delivery.seen.repository)
+        seen = delivery.seen
+        objections = [wait for wait in seen.waits if wait.whose not in (YOU, CI, FORGE)]
+        delivery.seen = Seen(waits=objections, remarks=seen.remarks, repository=seen.repository)
         delivery.deferred = None
+    _forget_the_refusal(delivery)
     delivery.head = shipment.started.commit
+
+
+def _forget_the_refusal(delivery: Delivery) -> None:
+    """Something has changed, so a merge is worth another try."""
+    if not (delivery.is_queued or (delivery.deferred and delivery.deferred.behind)):
+        delivery.deferred = None
 
 
 def _by_its_address(plan: PlanState, meant: Delivery, shipment: Shipment, url: str) -> Delivery:
@@ -178,9 +187,11 @@ def _fold_news(plan: PlanState, event: Envelope, fact: ev.PullRequestFact) -> No
             _show_as(plan, delivery, Progress.COMPLETE)
         case ev.PullRequestSeen():
             delivery.seen = fact.seen
+            _forget_the_refusal(delivery)
         case ev.PullRequestPushed():
             delivery.head = fact.head
             delivery.grows = True
+            delivery.needs_a_person = False
             delivery.deferred = None
         case ev.PullRequestReplaced():
             delivery.successor = fact.by
@@ -190,6 +201,7 @@ def _fold_news(plan: PlanState, event: Envelope, fact: ev.PullRequestFact) -> No
             if fact.head:
                 delivery.handled.add(fact.head)
             delivery.repairs += 1
+            delivery.needs_a_person |= bool(fact.remarks) and fact.subplan is None
             plan.notices.repairs.append(fact)
             delivery.unanswered.append((event.version, fact))
         case ev.FeedbackAnswered():
@@ -198,3 +210,4 @@ def _fold_news(plan: PlanState, event: Envelope, fact: ev.PullRequestFact) -> No
             delivery.deferred = None
         case ev.MergeDeferred():
             delivery.deferred = fact
+            delivery.deferred_at = event.at

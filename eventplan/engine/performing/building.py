@@ -1,7 +1,5 @@
 """From the order to run a job to all that it can see."""
 
-from msgspec.structs import replace
-
 from eventplan.actors.job import Job
 from eventplan.actors.prompt import compose, compose_answer
 from eventplan.domain.candidates import Candidate, Revision
@@ -9,7 +7,6 @@ from eventplan.domain.effects import RunJob
 from eventplan.domain.failure import FailureKind
 from eventplan.domain.ids import JobKind, TreeId
 from eventplan.domain.patterns import matcher
-from eventplan.domain.secrets import TOKEN_VARIABLES
 from eventplan.domain.state import PlanState
 from eventplan.domain.subplans import AttemptState
 from eventplan.domain.surroundings import Surroundings
@@ -115,11 +112,11 @@ def _as_an_attempt(job: Job, plan: PlanState, trees: Trees) -> None:
 
 
 def _as_a_repair(job: Job, plan: PlanState, said: str | None) -> None:
-    """What a forge said is data. It is in a file, and in no prompt or command; and the job has no forge's token."""
+    """What a forge said is data. It is in a file, and in no prompt or command."""
     job.feedback = said
     job.mends = True
-    job.secrets = [name for name in job.secrets if name not in TOKEN_VARIABLES]
-    job.around = replace(job.around, secrets=[name for name in job.around.secrets if name in job.secrets])
+    # As under any other repair, so that one script serves for both.
+    job.env = {"EVENTPLAN_SUBPLAN": "answer", _ATTEMPT: "1"} | job.env
     if job.spec.agent:
         job.prompt = compose_answer(plan.settings, job.spec)
 

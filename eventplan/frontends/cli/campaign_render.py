@@ -11,6 +11,7 @@ from eventplan.campaign.calls import Campaign
 from eventplan.domain import campaigns as facts
 from eventplan.domain.campaigns import RepositoryState
 from eventplan.domain.chain import Event
+from eventplan.domain.steps import NO_KNOWN_WAIT
 from eventplan.domain.wording import some
 from eventplan.frontends.cli.app import as_typed
 from eventplan.frontends.cli.terminal import columns, one_line, say
@@ -34,7 +35,7 @@ _LISTED = 30
 def _remark(one: RepositoryStatus) -> str:
     if one.note or one.whose_move is None:
         return one_line(one.note or "")
-    return one_line(f"waits for {one.whose_move}: {'; '.join(one.waiting_for) or 'it is ready to merge'}")
+    return one_line(f"waits for {one.whose_move}: {'; '.join(one.waiting_for) or NO_KNOWN_WAIT}")
 
 
 def show_campaign(status: CampaignStatus, whole: bool = False) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from eventplan.domain.chain import Event
+from eventplan.domain.steps import NO_KNOWN_WAIT
 from eventplan.frontends.cli.app import At, Follow, Json, PlanId, Subplan, app, as_typed, option, project
 from eventplan.frontends.cli.render import show_conflicts, show_next, show_status
 from eventplan.frontends.cli.terminal import columns, one_line, pour, say, say_json
@@ -17,7 +18,7 @@ from eventplan.views.words import plain_stage
 def _standing(plan: PlanSummary) -> str:
     if plan.whose_move is None or plan.live:
         return plain_stage(plan.phase, plan.state, plan.live)
-    return one_line(f"waits for {plan.whose_move}: {'; '.join(plan.waiting_for) or 'it is ready to merge'}", 100)
+    return one_line(f"waits for {plan.whose_move}: {'; '.join(plan.waiting_for) or NO_KNOWN_WAIT}", 100)
 
 
 @app.command("list")

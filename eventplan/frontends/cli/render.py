@@ -1,8 +1,10 @@
 """A plan's status, for people."""
 
 from datetime import UTC, datetime
+from itertools import zip_longest
 
 from eventplan.domain.conflicts import Conflict
+from eventplan.domain.steps import NO_KNOWN_WAIT
 from eventplan.domain.wording import count
 from eventplan.frontends.cli.app import as_typed
 from eventplan.frontends.cli.terminal import LOOKS, columns, one_line, say, say_json
@@ -161,7 +163,9 @@ def show_running(status: PlanStatus) -> None:
 def show_deliveries(status: PlanStatus) -> None:
     if status.deliveries:
         say("\nDeliveries", "bold")
-    for one in status.deliveries:
+    for one, later in zip_longest(status.deliveries, status.deliveries[1:]):
+        if later and one.url and later.url == one.url:  # an earlier push to the same pull request
+            continue
         where = one.url or (f"the branch {one.branch}" if one.branch else "your files")
         unchecked = "unchecked" if status.checks or not status.ok else "the plan has no checks"
         sights = "; ".join(dict.fromkeys(check.saw for check in one.checks if check.saw))
@@ -183,7 +187,7 @@ def show_waits(delivery: Delivery) -> None:
     if delivery.whose_move is None:
         return
     say(f"    Waits for {one_line(delivery.whose_move)}:", "bold")
-    for text in delivery.waiting_for or ["it is ready to merge"]:
+    for text in delivery.waiting_for or [NO_KNOWN_WAIT]:
         say(f"      {one_line(text, 300)}")
     for said in delivery.comments[-_LISTED_COMMENTS:]:
         line = f":{said.line}" if said.line else ""

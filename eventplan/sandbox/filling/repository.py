@@ -9,6 +9,7 @@ from typing import Self
 from eventplan.domain.ids import TreeId
 from eventplan.sandbox.filling.index import Index
 from eventplan.sandbox.filling.mirror import mirror
+from eventplan.sandbox.filling.twin import twin_of
 from eventplan.vcs.credentials import is_credential, without_users
 from eventplan.vcs.git import git, run_git, split
 from eventplan.vcs.gitfolders import common_git_folder
@@ -65,7 +66,7 @@ class History:
         history = cls(identity, excludes, _text(common / "info/attributes"), _config(scoped))
         asked = "--show-object-format", "--revs-only", "HEAD", "HEAD^{tree}", "--symbolic-full-name", "HEAD"
         algorithm, *now = os.fsdecode(run_git(root, "rev-parse", *asked).stdout).splitlines()
-        if algorithm != "sha1" or len(now) < 3:
+        if len(now) < 3:
             return history
         head, tree, branch = now
         if commit is not None and commit != head:
@@ -74,14 +75,22 @@ class History:
                 head = commit
                 tree = then.stdout.decode().strip()
                 branch = "HEAD"
-        listed = git(root, "for-each-ref", "--format=%(objectname) %(refname) %(symref)").splitlines()
-        refs = [row.split(b" ") for row in listed if b" refs/stash " not in row]
+        is_its_commit = head == commit
+        refs = _refs(root)
+        if algorithm != "sha1":
+            if (twin := twin_of(root, [head])) is None:
+                return history
+            common, names = twin
+            head = names[head]
+            tree = git(common, "rev-parse", f"{head}^{{tree}}").decode().strip()
+            converted = {ref: name for name, ref, _ in _refs(common)}
+            refs = [[converted.get(ref, b""), ref, target] for _, ref, target in refs if target or ref in converted]
         return replace(
             history,
             objects=f"{common}/objects",
             head=head,
             head_tree=tree,
-            head_files=files if files and head == commit else TreeId(tree),
+            head_files=files if files and is_its_commit else TreeId(tree),
             branch=None if branch == "HEAD" else branch,
             refs=b"".join(b"%s %s\n" % (name, ref) for name, ref, target in refs if not target),
             symbolic_refs={os.fsdecode(ref): os.fsdecode(target) for _, ref, target in refs if target},
@@ -91,6 +100,12 @@ class History:
     def portable(self) -> "History":
         """What can go to another machine: no path of this one, and no credential."""
         return History(self.identity, self.excludes, self.attributes)
+
+
+def _refs(folder: Path) -> list[list[bytes]]:
+    """Each one's object, its name, and its target if it is symbolic."""
+    listed = git(folder, "for-each-ref", "--format=%(objectname) %(refname) %(symref)").splitlines()
+    return [row.split(b" ") for row in listed if b" refs/stash " not in row]
 
 
 def _text(path: Path) -> str:

@@ -51,8 +51,6 @@ def note_ending(run: Run, delivery: Delivery, pull: Sighting, state: PullRequest
     run.emit(ev.PullRequestEnded(branch=delivery.branch or "", url=delivery.url or pull.url, state=state))
     if pull.gone:
         run.notes.append("its repository is gone, or the token can no longer see it")
-    elif pull.state is PullRequestState.OPEN and state is PullRequestState.MERGED:
-        run.notes.append(f"{pull.base} has its change already, so its pull request can be closed")
     elif otherwise := merged_otherwise(plan):
         run.notes.append(otherwise)
 

@@ -3,28 +3,40 @@
 from msgspec.structs import replace
 
 from eventplan.domain import events as ev
+from eventplan.domain.decide.pulls.closing import close_as_landed
 from eventplan.domain.decide.pulls.following import check_merge, earlier_pull_requests, follow, give_way, note_ending
 from eventplan.domain.decide.run import Flow, Run
 from eventplan.domain.deliveries import Delivery
+from eventplan.domain.effects import PauseError
 from eventplan.domain.errors import PlanError
 from eventplan.domain.forge_questions import Fetch, FindHindrance, Look, MergePull, Sighting, Trial, TryMerge
-from eventplan.domain.pulls import FORGE, YOU, PullRequestState, Wait
+from eventplan.domain.pulls import CI_NOT_BEGUN, FORGE, YOU, PullRequestState, Wait
 from eventplan.domain.steps import waits_of
 from eventplan.domain.wording import some
 
-# The base may move while the merge is checked, and it is then checked again.
-MAX_ROUNDS = 3
+# The base may move while the merge is checked, or the forge asks for a pause. All is then looked at again.
+MAX_ROUNDS = 5
 # A forge may show a push a moment late.
 _PAUSES_SECONDS = 0.5, 1, 2
 MERGED = PullRequestState.MERGED
 
 
-def merge(run: Run) -> Flow[None]:
+def merge(run: Run, is_surveyed: bool = False) -> Flow[None]:
+    """`is_surveyed` if the pull request was just seen to wait for nothing."""
     if (delivery := run.plan.pull_request) is None:
         return
-    if wait := (yield from _try(run, delivery)):
-        run.notes.append(f"not merged: {wait.text}")
+    if (wait := (yield from _try(run, delivery))) is None:
+        return
+    run.notes.append(f"not merged: {wait.text}")
+    if not is_surveyed or wait == CI_NOT_BEGUN:
         _remember(run, delivery, wait)
+    elif delivery.is_open and wait.whose != FORGE and not _was_just_refused(run, delivery):
+        # The next survey would not show it either, and would lead to the same try.
+        run.emit(ev.MergeDeferred(delivery=delivery.id, wait=wait))
+
+
+def _was_just_refused(run: Run, delivery: Delivery) -> bool:
+    return delivery.deferred is not None and delivery.deferred_at == run.recorder.at
 
 
 def _remember(run: Run, delivery: Delivery, wait: Wait) -> None:
@@ -38,11 +50,12 @@ def _try(run: Run, delivery: Delivery) -> Flow[Wait | None]:
     plan = run.plan
     for _ in range(MAX_ROUNDS):
         # Each round, as anything may have happened while the checks ran.
+        pauses = run.pauses
         if (pull := (yield from follow(run, delivery))) is None:
             return None
         branches = yield from run.ask(Fetch(delivery, pull.base))
         if branches.has_landed:
-            yield from note_ending(run, delivery, pull, MERGED)
+            yield from close_as_landed(run, delivery, pull)
             return None
         if give_way(run, delivery, branches):
             return None
@@ -53,12 +66,17 @@ def _try(run: Run, delivery: Delivery) -> Flow[Wait | None]:
             return Wait(f"it conflicts with {pull.base}; sync it", YOU)
         if run.dry_run:
             return _prospect(run, pull, trial)
-        if not plan.unproven_on(trial.tree):
-            return (yield from _merge_now(run, delivery, pull))
-        yield from check_merge(run, pull, trial, merged=False)
-        if failing := plan.unproven_on(trial.tree):
-            return _failing(pull, failing)
-    return Wait(f"its base moved during each of {MAX_ROUNDS} rounds of checks", FORGE)
+        if plan.unproven_on(trial.tree):
+            yield from check_merge(run, pull, trial, merged=False)
+            if failing := plan.unproven_on(trial.tree):
+                return _failing(pull, failing)
+        elif run.pauses == pauses:
+            try:
+                return (yield from _merge_now(run, delivery, pull))
+            except PauseError as pause:
+                run.emit(ev.MergeDeferred(delivery=delivery.id, wait=None))
+                yield from run.sleep(pause.seconds)
+    return Wait(f"its base moved, or the forge asked for a pause, in each of {MAX_ROUNDS} rounds", FORGE)
 
 
 def _failing(pull: Sighting, checks: list[str]) -> Wait:

@@ -8,21 +8,22 @@ from eventplan.domain import events as ev
 from eventplan.domain.decide import amending, phases
 from eventplan.domain.decide.delivering import deliver
 from eventplan.domain.decide.pulls import addenda, closing, merging
-from eventplan.domain.decide.pulls.following import earlier_pull_requests, follow, give_way, note_ending
+from eventplan.domain.decide.pulls.following import earlier_pull_requests, follow, give_way
 from eventplan.domain.decide.revising import rebase
 from eventplan.domain.decide.run import Flow, Run
-from eventplan.domain.deliveries import Delivery
+from eventplan.domain.deliveries import Delivery, DeliveryState
 from eventplan.domain.effects import OvertakenError
 from eventplan.domain.errors import EventplanError
 from eventplan.domain.forge_questions import Branches, Fetch, Look, Sighting
 from eventplan.domain.moves import require
-from eventplan.domain.pulls import PullRequestState
+from eventplan.domain.pulls import FORGE, YOU, PullRequestState, Wait
 from eventplan.domain.requests import Publish, Pushing, Rebase
 from eventplan.domain.state import Stage
 from eventplan.domain.steps import Step, next_step, waits_of
 
 # People may push while their last push is checked.
 MAX_ROUNDS = 3
+_HOUR = len("2000-01-01T00")
 _NOTHING_LEFT = "eventplan ran its plan again on the base as it is now, and nothing is left to change."
 
 
@@ -46,7 +47,7 @@ def publish(run: Run, goal: ev.Goal) -> Flow[None]:
     pull = yield from follow(run, delivery)
     if pull and (yield from _catch_up(run, delivery, pull)):
         yield from deliver(run, replace(request, pushing=Pushing.IF_NEEDED))
-    elif delivery.is_open or run.notes:
+    elif delivery.is_open or (run.notes and delivery.state is not DeliveryState.MERGED):
         yield from deliver(run, request)  # to refuse it, with the reason
 
 
@@ -93,7 +94,7 @@ def _sync_once(run: Run, delivery: Delivery) -> Flow[None]:
         is_current = True
     yield from _answer_feedback(run, delivery)
     if is_current and delivery.head == head and _may_merge(run, delivery):
-        yield from merging.merge(run)
+        yield from merging.merge(run, is_surveyed=True)
 
 
 def _note_seen(run: Run, delivery: Delivery, pull: Sighting) -> None:
@@ -119,8 +120,7 @@ def _has_moved(run: Run, delivery: Delivery, tip: str | None) -> bool:
 def _is_strange(delivery: Delivery, head: str | None) -> bool:
     """A crash may have come between our own push and its record."""
     pushing = delivery.journal.commit if delivery.journal else None
-    unrecorded = delivery.shipped is None or delivery.shipped.journal is not delivery.journal
-    return head not in (None, delivery.head) and not (unrecorded and head == pushing)
+    return head not in (None, delivery.head) and not (delivery.is_half_pushed and head == pushing)
 
 
 def _catch_up(run: Run, delivery: Delivery, pull: Sighting) -> Flow[bool]:
@@ -130,7 +130,7 @@ def _catch_up(run: Run, delivery: Delivery, pull: Sighting) -> Flow[bool]:
     if _has_moved(run, delivery, pull.tip) or _is_strange(delivery, pull.head):
         branches = yield from run.ask(Fetch(delivery, pull.base))
         if branches.has_landed:
-            yield from note_ending(run, delivery, pull, PullRequestState.MERGED)
+            yield from closing.close_as_landed(run, delivery, pull)
         if branches.has_landed or give_way(run, delivery, branches):
             return False
     # Whoever cancelled it does not want it run again.
@@ -140,13 +140,23 @@ def _catch_up(run: Run, delivery: Delivery, pull: Sighting) -> Flow[bool]:
         return _foresee(run, delivery, pull, branches)
     yield from _finish_its_work(run)
     if branches and _has_moved(run, delivery, branches.tip) and not run.cancelled:
-        yield from rebase(run, Rebase(branches.onto, rerun=True, spares_agents=True))
+        yield from _follow_the_base(run, delivery, branches)
         yield from _finish_its_work(run)
     if branches and _is_strange(delivery, branches.head) and not run.cancelled:
         require(plan, ev.CandidateOpened, "take what was pushed into")
         yield from addenda.take_in(run, delivery, branches)
         yield from _finish_its_work(run)
     return plan.has_passed
+
+
+def _follow_the_base(run: Run, delivery: Delivery, branches: Branches) -> Flow[None]:
+    try:
+        yield from rebase(run, Rebase(branches.onto, rerun=True, spares_agents=True))
+    except EventplanError as error:
+        # Or `status` would say that the next sync is all that it needs.
+        if (wait := Wait(str(error), YOU)) not in waits_of(run.plan, delivery):
+            run.emit(ev.MergeDeferred(delivery=delivery.id, wait=wait))
+        raise
 
 
 def _foresee(run: Run, delivery: Delivery, pull: Sighting, branches: Branches | None) -> bool:
@@ -171,8 +181,7 @@ def _close_as_needless(run: Run) -> Flow[None]:
 
 def _push_if_due(run: Run, delivery: Delivery, pull: Sighting) -> Flow[bool]:
     """False if the pull request still lacks the result."""
-    is_whole = delivery.shipped is not None and delivery.shipped.journal is delivery.journal
-    holds = is_whole and run.plan.is_held_by(delivery) and pull.base == delivery.target.base
+    holds = not delivery.is_half_pushed and run.plan.is_held_by(delivery) and pull.base == delivery.target.base
     if holds and not delivery.is_behind:
         return True
     if run.dry_run:
@@ -204,10 +213,13 @@ def _answer_feedback(run: Run, delivery: Delivery) -> Flow[None]:
 
 
 def _may_merge(run: Run, delivery: Delivery) -> bool:
-    """Only a refusal by the forge is tried again with nothing having changed."""
     plan = run.plan
     if not (plan.settings.pull_request.auto_merge and delivery.is_open) or delivery.is_queued:
         return False
+    waits = waits_of(plan, delivery)
     refusal = delivery.deferred.wait if delivery.deferred else None
-    is_repair_due = any(addenda.due_feedback(plan, delivery))
-    return not is_repair_due and all(wait == refusal for wait in waits_of(plan, delivery))
+    # Its cause may be one that no survey shows, such as a setting of the repository's.
+    is_another_hour = run.recorder.at[:_HOUR] != delivery.deferred_at[:_HOUR]
+    if refusal in waits and (refusal.whose == FORGE or is_another_hour):
+        waits.remove(refusal)
+    return not (waits or any(addenda.due_feedback(plan, delivery)))

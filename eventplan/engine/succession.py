@@ -1,0 +1,38 @@
+"""Passing a pull request on to a fork of its plan, once people have pushed to it and it can no longer be replaced."""
+
+from eventplan.delivery.lineage import work_known_to
+from eventplan.domain import events as ev
+from eventplan.domain.decide.control import as_inherited, handed_over
+from eventplan.domain.requests import GiveWay, Inherit
+from eventplan.domain.state import PlanState
+from eventplan.engine.loop import drive
+from eventplan.store.store import Store
+
+
+def _forebear(store: Store, plan: PlanState, goal: ev.Goal) -> PlanState | None:
+    """The plan whose pull request this `publish` is meant for."""
+    if plan.pull_request or plan.created.repository or plan.amending or not plan.has_passed:
+        return None
+    old = plan
+    while old.pull_request is None:
+        if old.created.fork is None or not store.has(old.created.fork.plan):
+            return None
+        old = store.load(old.created.fork.plan)
+    delivery = old.pull_request
+    is_to_be_had = delivery.grows and (delivery.is_open or delivery.successor == plan.id)
+    is_meant = (goal.branch or plan.settings.pull_request.branch or delivery.branch) == delivery.branch
+    # What it took in after the fork was made, the fork would undo.
+    lacks_nothing = work_known_to(old) <= work_known_to(plan)
+    return old if is_to_be_had and is_meant and lacks_nothing and not old.collected else None
+
+
+def prospect(store: Store, plan: PlanState, goal: ev.Goal) -> ev.PullRequestInherited | None:
+    old = _forebear(store, plan, goal)
+    return as_inherited(old.pull_request) if old and old.pull_request else None
+
+
+def take_over(store: Store, plan_id: str, goal: ev.Goal) -> None:
+    if old := _forebear(store, store.load(plan_id), goal):
+        old = drive(store, old.id, [GiveWay(plan_id)])
+        if fact := handed_over(old, [plan_id]):
+            drive(store, plan_id, [Inherit(fact)])
