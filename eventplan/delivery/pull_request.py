@@ -320,17 +320,9 @@ class Publisher:
             known = [commit for commit in (start, self._base_tip()) if commit]
             where = f'the branch "{self._branch}" of "{self.remote.name}"'
             self._require_no_stranger_in(tip, where)
-            tip = tip if self._own else self._beneath_its_updates(tip)
+            tip = tip if self._own else beneath_updates(self._root, tip, self._base_tip())
             require_own(self._root, self._plan, tip, known, where, may_be_empty=False)
             require_no_loss(self._store, self._plan, tip, known, where)
-
-    def _beneath_its_updates(self, tip: str) -> str:
-        """A press of "Update branch" holds no one's work."""
-        source = self._source
-        if source and not commits_on(self._root, tip, f"{tip}^@")[0].is_sealed:
-            self.remote.unshallow(self._base)
-            source.unshallow(self._branch)
-        return beneath_updates(self._root, tip, self._base_tip())
 
     def _require_no_stranger_in(self, tip: str, where: str) -> None:
         """Commits that were taken in for a pull request which has ended are still not ours to replace."""

@@ -126,6 +126,11 @@ class Remote:
         """The same, but a shallow clone gets only what the branch has beyond its base, and the commit under that."""
         if not commit_named(self.root, commit) and is_shallow(self.root):
             ref = f"refs/heads/{branch}"
+            self._read(*self._fetch_options("--depth=1"), ref)
+            # A merge cannot be judged without its history, and git cuts that in a way which it cannot undo.
+            if run_git(self.root, "cat-file", "commit", commit).stdout.partition(b"\n\n")[0].count(b"\nparent ") > 1:
+                self._read(*self._fetch_options("--unshallow"), ref, f"refs/heads/{base}")
+                return True
             # It fails if the base has them all.
             has_own = not self._git(*self._fetch_options(f"--shallow-exclude=refs/heads/{base}"), ref).returncode
             self._read(*self._fetch_options("--deepen=1" if has_own else "--depth=1"), ref)

@@ -116,7 +116,8 @@ def _as_a_repair(job: Job, plan: PlanState, said: str | None) -> None:
     job.feedback = said
     job.mends = True
     # As under any other repair, so that one script serves for both.
-    job.env = {"EVENTPLAN_SUBPLAN": "answer", _ATTEMPT: "1"} | job.env
+    job.env["EVENTPLAN_SUBPLAN"] = "answer"
+    job.labels[_ATTEMPT] = "1"
     if job.spec.agent:
         job.prompt = compose_answer(plan.settings, job.spec)
 
