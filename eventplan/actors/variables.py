@@ -6,7 +6,6 @@ from eventplan.sandbox.filling.strategies import CHANGED
 from eventplan.sandbox.sandboxes import SandboxSet
 from eventplan.vcs.credentials import without_credentials
 from eventplan.vcs.disk import write_tree
-from eventplan.vcs.git import clean_environment
 from eventplan.vcs.trees import Trees
 
 # A plan that runs inside another's subplan must not take that one's for its own.
@@ -14,8 +13,8 @@ _OF_THE_JOB = "STORE", "ITEM", "SPAWN", "ASSETS", "BASE", "CHANGED", "FEEDBACK",
 _NOT_INHERITED = tuple(f"EVENTPLAN_{name}" for name in (*_OF_THE_JOB, "REDIRECT_FROM", "REDIRECT_TO"))
 
 
-def inherited_by(secrets: list[str]) -> dict[str, str]:
-    inherited = without_credentials(clean_environment(), secrets)
+def inherited_by(environment: dict[str, str], secrets: list[str]) -> dict[str, str]:
+    inherited = without_credentials(environment, secrets)
     for name in TOKEN_VARIABLES:
         if name not in secrets:
             inherited.pop(name, None)

@@ -21,6 +21,7 @@ from eventplan.sandbox.resources import Registry, sandbox_boundary
 from eventplan.sandbox.running.ports import Ports
 from eventplan.sandbox.running.processes import Command, Exit, Supervisor, Supervisors
 from eventplan.store.location import cache_folder
+from eventplan.vcs.git import clean_environment
 from eventplan.vcs.trees import Trees
 
 
@@ -69,6 +70,8 @@ class Sandboxes:
         # The user's ignored paths that were seen to change during this run.
         self.disturbed: set[str] = set()
         self._mutex = threading.Lock()
+        # Read once: that is a tenth of a short job's time.
+        self.environment = clean_environment()
 
     def without(
         self, hidden: Collection[str], but_included: bool = False, set_up: bool = True, whole: bool = False

@@ -8,7 +8,9 @@ from eventplan.domain.state import PlanState
 from eventplan.domain.subplans import Attempt, AttemptState, Subplan
 
 ABOUT_ATTEMPTS = ATTEMPT.types | {ev.SubplanWithdrawn.type}
-_ENDS_THEM_ALL = ev.SubplanErrored, ev.SubplanInterrupted, ev.SubplanCancelled, ev.SubplanWithdrawn
+_ENDS_THEM_ALL = {
+    one.type for one in (ev.SubplanErrored, ev.SubplanInterrupted, ev.SubplanCancelled, ev.SubplanWithdrawn)
+}
 _CUT_SHORT = ev.SubplanInterrupted(reason=ev.InterruptReason.CRASH)
 
 
@@ -22,7 +24,7 @@ def fold_attempts(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.Fact,
         return
     if isinstance(fact, ev.EndingFact) and fact.attempt:
         _close(plan, sub, event, fact, strict)
-    if isinstance(fact, _ENDS_THEM_ALL):
+    if event.type in _ENDS_THEM_ALL:
         for attempt in sub.running_attempts():
             attempt.state = ATTEMPT.after(attempt.state, plan, sub, _CUT_SHORT, strict)
             attempt.ended_at = event.at
