@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import signal
@@ -40,6 +41,12 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     preloading.enabled = not config.getoption("no_preload")
+
+
+def pytest_collection_finish():
+    # Or each full collection would walk all that the tests have imported.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def _is_thorough(item):

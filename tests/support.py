@@ -150,7 +150,8 @@ class Repo:
         return subprocess.run(line, shell=True, cwd=self.root, check=True, stdout=subprocess.PIPE, text=True).stdout
 
     def git(self, *arguments, stdin=None):
-        command = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com", *map(str, arguments)]
+        settings = "-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "maintenance.auto=false"
+        command = ["git", *settings, *map(str, arguments)]
         done = subprocess.run(command, cwd=self.root, input=stdin, capture_output=True)
         assert done.returncode == 0, done.stderr
         return os.fsdecode(done.stdout).strip()

@@ -264,8 +264,9 @@ class Simulation(RuleBasedStateMachine):
 
 def test_the_simulation_holds_and_reaches_everything():
     run_machine(Simulation, settings=settings(max_examples=700 * LONG, stateful_step_count=25))
-    for seed in range(12):
-        REACHED.update(event.type for event in Weeks(seed).live())
+    for seed in range(100):
+        if FACTS.keys() - REACHED.keys():
+            REACHED.update(event.type for event in Weeks(seed).live())
     wanted = {*FACTS, "checked: True", "checked: False"}
     wanted |= {"git_three_way", "last_wins", "fail_on_conflict", "sequential_apply", "repair[2]"}
     assert wanted - REACHED.keys() == set()

@@ -10,8 +10,10 @@ from tests.support import Repo, has_namespaces, listing, need
 from tests.toolchains import SAMPLES, on_path
 
 pytestmark = [pytest.mark.download, pytest.mark.timeout(900)]
-# Whether there is a namespace, the user's environment is active, and the plan is the starter. Any two meet every way.
-SETUPS = ("1", False, False), ("1", True, True), ("0", False, True), ("0", True, False)
+# Whether there is a namespace, the user's environment is active, and the plan is the starter.
+SETUPS = ("1", False, False), ("0", True, True), ("1", True, False), ("0", False, False), ("1", False, True)
+# These meet each value once. uv and npm, of the same two families, meet them all.
+SLOW_TO_INSTALL = "pip", "poetry", "pnpm", "yarn"
 
 
 def shell(line, folder):
@@ -68,7 +70,7 @@ def test_a_pass_means_that_a_fresh_clone_passes(toolchain, tmp_path, monkeypatch
             return repo.files(), listing(home / "target"), venv and listing(venv)
 
         before, wrong = users_own(), []
-        for namespace, is_active, is_starter in SETUPS:
+        for namespace, is_active, is_starter in SETUPS[:2] if toolchain in SLOW_TO_INSTALL else SETUPS:
             with monkeypatch.context() as patched:
                 for name, value in {"EVENTPLAN_NAMESPACES": namespace, **(active if is_active else {})}.items():
                     patched.setenv(name, value)

@@ -150,8 +150,8 @@ class Cron:
 
 
 @pytest.mark.timeout(1200)
-@pytest.mark.parametrize("killed", [False, pytest.param(True, marks=pytest.mark.thorough)])
-def test_each_situation_ends_by_sync_alone(gitea, tmp_path, out, killed):
+def test_each_situation_ends_by_sync_alone(gitea, tmp_path, out, pytestconfig):
+    killed = pytestconfig.getoption("thorough")
     shops = {}
     home = Repo.create(tmp_path / "home", {}, git=False)
     for name in SITUATIONS:

@@ -22,7 +22,9 @@ PYTHON = f"/usr/bin/python{sys.version_info.major}.{sys.version_info.minor}"
 @pytest.mark.parametrize("suite", ["repositories", "sandbox_fidelity"])
 def test_the_sandboxes_without_root(suite, variants):
     need(os.path.exists(PYTHON), PYTHON)
-    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+    # One variant is on a real disk, and the others are spared its syncs.
+    place = "/dev/shm" if variants != "overlay" and os.path.isdir("/dev/shm") else "/tmp"
+    with tempfile.TemporaryDirectory(dir=place) as name:
         home = Path(name)
         subprocess.run([PYTHON, "-m", "venv", "--without-pip", home / "venv"], check=True)
         packages = next(home.glob("venv/lib/*/site-packages"))

@@ -114,7 +114,7 @@ class Remote:
 
     def _fetch_options(self, *more: str) -> tuple[str, ...]:
         options = "-q", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--refmap="
-        return "fetch", *options, *more, "--", self.name
+        return "fetch", *options, "--no-auto-maintenance", *more, "--", self.name
 
     def fetch(self, branch: str, commit: str) -> bool:
         """Get a branch's commits, and move no ref. False if it has left that commit meanwhile."""

@@ -99,7 +99,7 @@ class Expander:
         self._declared |= plan.params.keys()
         definitions = self._whole(plan, "", {})
         label = source_of(plan).label
-        if plan.repair and not checks_of(plan):
+        if plan.repair and not (checks_of(plan) or plan.pull_request.repair_on):
             raise ValidationError(f"{label}: repair: the plan has no checks, so it would never run", "add `checks`.")
         if plan.repair and any(name.startswith(f"{REPAIR}[") for name, _, _ in definitions):
             raise ValidationError(f'{label}: "{REPAIR}[…]" names the rounds of [repair]', "rename that subplan.")

@@ -3,6 +3,7 @@
 import asyncio
 import fcntl
 import os
+import shlex
 import socket
 import subprocess
 import sys
@@ -38,6 +39,14 @@ ENABLED = false
 MAX_RESPONSE_ITEMS = 2
 [cron.update_checker]
 ENABLED = false
+[indexer]
+ISSUE_INDEXER_TYPE = db
+[queue]
+TYPE = channel
+[git.config]
+core.hooksPath = {folder}/hooks
+receive.autogc = false
+maintenance.auto = false
 [log]
 LEVEL = Warn
 """
@@ -61,13 +70,22 @@ def fetch():
     return prefix / "bin/gitea"
 
 
+def _write_hooks(folder, command):
+    """Its own start the program a third time for each push, to no effect here, and through two shells."""
+    folder.mkdir()
+    for name in ("pre-receive", "post-receive"):
+        (folder / name).write_text(f"#!/bin/sh\nexec {shlex.join(map(str, command))} hook {name}\n")
+        (folder / name).chmod(0o755)
+
+
 class Server:
     def __init__(self, program, folder):
         with socket.create_server(("127.0.0.1", 0)) as listener:
             port = listener.getsockname()[1]
         (folder / "app.ini").write_text(SETTINGS.format(folder=folder, port=port))
-        env = {"PATH": os.environ["PATH"], "HOME": str(folder), "USER": "gitea"}
+        env = {"PATH": os.environ["PATH"], "HOME": str(folder), "USER": "gitea", "GOGC": "800"}
         command, self.url = [program, "--config", folder / "app.ini"], f"http://127.0.0.1:{port}"
+        _write_hooks(folder / "hooks", command)
         user = "--username", "writer", "--password", "a password", "--email", "writer@example.com", "--admin"
         for arguments in (["migrate"], ["admin", "user", "create", *user, "--must-change-password=false"]):
             subprocess.run([*command, *arguments], env=env, check=True, capture_output=True)
