@@ -38,7 +38,9 @@ def sweep(tmp_path, story, kind, first, stride):
 
 @pytest.mark.parametrize(("story", "first"), list(shares(CRASH_SHARES, STORIES, STORIES)))
 def test_a_crash_at_any_step_and_again_in_recovery(tmp_path, story, first):
-    assert sweep(tmp_path, story, "crash", first, CRASH_SHARES) >= 4
+    # A close has only four steps.
+    fewest = 10 if type(STORIES[story]) in WRITING else 4
+    assert sweep(tmp_path, story, "crash", first, CRASH_SHARES) >= fewest
 
 
 @pytest.mark.parametrize(("story", "first"), list(shares(FAULT_SHARES, [one.__name__ for one in WRITING], ["Run"])))

@@ -32,6 +32,10 @@ def prospect(store: Store, plan: PlanState, goal: ev.Goal) -> ev.PullRequestInhe
 
 
 def take_over(store: Store, plan_id: str, goal: ev.Goal) -> None:
+    # Most plans are no forks, and need not be folded twice.
+    created = store.first_event(plan_id)
+    if created is None or not created.data.get("fork"):
+        return
     if old := _forebear(store, store.load(plan_id), goal):
         old = drive(store, old.id, [GiveWay(plan_id)])
         if fact := handed_over(old, [plan_id]):

@@ -110,17 +110,18 @@ def files_of(root: Path, commit: str) -> list[str]:
     return split(git(root, "ls-tree", "-r", "-z", "--name-only", commit))
 
 
+def _differences(root: Path, old: str, new: str) -> list[tuple[str, list[str]]]:
+    """Each path, with its two modes, its two objects and its status."""
+    rows = split(git(root, "diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new))
+    return [(path, row[1:].split()) for row, path in zip(rows[::2], rows[1::2], strict=True)]
+
+
 def moved_to(trees: Trees, root: Path, head: str | None, files: TreeId, commit: str, strict: bool = True) -> TreeId:
     """`files`, which are `head` as it is checked out, as they would be with `commit` checked out instead.
 
     Without `strict`, a submodule of which that commit has another version is left out, and not refused.
     """
-    rows = (
-        split(git(root, "diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", head, commit))
-        if head
-        else []
-    )
-    modes = {path: row[1:].split()[:2] for row, path in zip(rows[::2], rows[1::2], strict=True)}
+    modes = {path: fields[:2] for path, fields in _differences(root, head, commit)} if head else {}
     changes: Changes = dict.fromkeys(modes)
     for path, (old, new) in modes.items():
         if old != _SUBMODULE:
@@ -176,10 +177,8 @@ def checked_out(trees: Trees, root: Path, commit: str, paths: list[str], env: Ma
 
 def submodule_changes(root: Path, old: str, new: str) -> dict[str, str]:
     """Each path that is or was a submodule and differs, with its line for `update-index --index-info`."""
-    rows = split(git(root, "diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new))
     changes = {}
-    for row, path in zip(rows[::2], rows[1::2], strict=True):
-        old_mode, new_mode, _, name, _ = row[1:].split()
+    for path, (old_mode, new_mode, _, name, _) in _differences(root, old, new):
         if _SUBMODULE in (old_mode, new_mode):
             changes[path] = f"{new_mode} {name}\t{path}\0"
     return changes

@@ -1,8 +1,9 @@
 """Doing what the log says is wanted. A goal is logged before its first step, so any later process can finish it."""
 
 from eventplan.domain import events as ev
-from eventplan.domain.decide import amending, delivering, phases
+from eventplan.domain.decide import delivering
 from eventplan.domain.decide.control import ON_REQUEST
+from eventplan.domain.decide.finishing import finish_its_work
 from eventplan.domain.decide.pulls import closing, merging, syncing
 from eventplan.domain.decide.run import CancelledError, Flow, HaltError, Run
 from eventplan.domain.errors import EventplanError, PlanError
@@ -15,18 +16,9 @@ def carry_on(run: Run, pursues: bool) -> Flow[None]:
     plan = run.plan
     if plan.goal and not pursues:
         run.emit(ev.GoalAbandoned(error="another command, or another checkout, took the plan on"))
-    yield from _finish_its_own_work(run)
+    yield from finish_its_work(run)
     if plan.goal and next_step(plan) is Step.PURSUE:
         yield from _towards(run, plan.goal)
-
-
-def _finish_its_own_work(run: Run) -> Flow[None]:
-    if next_step(run.plan) is Step.FINISH_AMENDING:
-        yield from amending.finish_amending(run)
-    if next_step(run.plan) is Step.STRATEGIZE:
-        yield from phases.strategize(run)
-    if next_step(run.plan) is Step.EXECUTE:
-        yield from phases.execute(run)
 
 
 def pursue(run: Run, request: Pursue) -> Flow[None]:

@@ -5,8 +5,8 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from eventplan.domain import events as ev
-from eventplan.domain.decide import amending, phases
 from eventplan.domain.decide.delivering import deliver
+from eventplan.domain.decide.finishing import finish_its_work
 from eventplan.domain.decide.pulls import addenda, closing, merging
 from eventplan.domain.decide.pulls.following import earlier_pull_requests, follow, give_way
 from eventplan.domain.decide.revising import rebase
@@ -35,7 +35,7 @@ def request_for(goal: ev.Goal) -> Publish:
 def publish(run: Run, goal: ev.Goal) -> Flow[None]:
     request = request_for(goal)
     if run.plan.goal == goal:
-        yield from _finish_its_work(run)
+        yield from finish_its_work(run)
     delivery = run.plan.pull_request
     if delivery and delivery.url is None:
         yield from _look_for(run, delivery)
@@ -102,16 +102,6 @@ def _note_seen(run: Run, delivery: Delivery, pull: Sighting) -> None:
         run.emit(ev.PullRequestSeen(delivery=delivery.id, seen=pull.seen))
 
 
-def _finish_its_work(run: Run) -> Flow[None]:
-    if next_step(run.plan) is Step.FINISH_AMENDING:
-        yield from amending.finish_amending(run)
-    if next_step(run.plan) is Step.STRATEGIZE:
-        yield from phases.strategize(run)
-    if next_step(run.plan) is Step.EXECUTE:
-        run.log_goal()
-        yield from phases.execute(run)
-
-
 def _has_moved(run: Run, delivery: Delivery, tip: str | None) -> bool:
     start = delivery.shipped.started.start if delivery.shipped else None
     return tip is None or tip not in (run.plan.origin.commit, start)
@@ -138,14 +128,14 @@ def _catch_up(run: Run, delivery: Delivery, pull: Sighting) -> Flow[bool]:
         return False
     if run.dry_run:
         return _foresee(run, delivery, pull, branches)
-    yield from _finish_its_work(run)
+    yield from finish_its_work(run)
     if branches and _has_moved(run, delivery, branches.tip) and not run.cancelled:
         yield from _follow_the_base(run, delivery, branches)
-        yield from _finish_its_work(run)
+        yield from finish_its_work(run)
     if branches and _is_strange(delivery, branches.head) and not run.cancelled:
         require(plan, ev.CandidateOpened, "take what was pushed into")
         yield from addenda.take_in(run, delivery, branches)
-        yield from _finish_its_work(run)
+        yield from finish_its_work(run)
     return plan.has_passed
 
 
@@ -205,7 +195,7 @@ def _answer_feedback(run: Run, delivery: Delivery) -> Flow[None]:
     if not (remarks or is_red):
         return
     yield from addenda.repair(run, delivery, remarks, is_red)
-    yield from _finish_its_work(run)
+    yield from finish_its_work(run)
     if run.plan.has_passed and not run.plan.is_held_by(delivery):
         yield from deliver(run, Publish(pushing=Pushing.IF_NEEDED))
     if run.plan.is_held_by(delivery) and delivery.is_open:

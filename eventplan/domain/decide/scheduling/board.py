@@ -69,3 +69,14 @@ class Board:
         for name in [name for name, until in self.backing_off.items() if until <= self._run.now]:
             del self.backing_off[name]
             self.offer(self._plan.subplans[name])
+
+
+class Part:
+    """One of the scheduler's jobs."""
+
+    def __init__(self, run: Run, board: Board) -> None:
+        self._run = run
+        self._plan = run.plan
+        self._settings = run.plan.settings
+        self._running = run.jobs
+        self._board = board

@@ -10,7 +10,7 @@ from eventplan.domain.decide.control import (
 )
 from eventplan.domain.decide.jobs import MAX_CRASHES, Stopping, StopReason, crashed_too_often
 from eventplan.domain.decide.run import Run
-from eventplan.domain.decide.scheduling.board import PROCESSING, Board
+from eventplan.domain.decide.scheduling.board import PROCESSING, Board, Part
 from eventplan.domain.decide.scheduling.races import best_of, is_worth_retrying, passed_fact
 from eventplan.domain.decide.scheduling.stopping import Canceller
 from eventplan.domain.failure import Failure, FailureKind
@@ -35,13 +35,9 @@ def backoff_seconds(failures: int) -> float:
     return min(FIRST_BACKOFF_SECONDS * 2.0 ** min(failures - 1, 20), MAX_BACKOFF_SECONDS)
 
 
-class Endings:
+class Endings(Part):
     def __init__(self, run: Run, board: Board, canceller: Canceller) -> None:
-        self._run = run
-        self._plan = run.plan
-        self._settings = run.plan.settings
-        self._running = run.jobs
-        self._board = board
+        super().__init__(run, board)
         self._canceller = canceller
         # Scored attempts that spawned subplans, until their race is decided.
         self._spawners: dict[JobKey, Ended] = {}

@@ -7,7 +7,7 @@ from eventplan.domain.decide.control import (
 )
 from eventplan.domain.decide.jobs import Stopping, StopReason
 from eventplan.domain.decide.run import Run
-from eventplan.domain.decide.scheduling.board import COMPLETE, PROCESSING, Board
+from eventplan.domain.decide.scheduling.board import COMPLETE, PROCESSING, Board, Part
 from eventplan.domain.decide.scheduling.merge_line import (
     amendment_conflicts,
     attributed,
@@ -21,13 +21,9 @@ from eventplan.domain.work import OnConflict
 _NOTHING_CHANGED = ev.SubplanMerged(changes={}, discarded=[])
 
 
-class Merges:
+class Merges(Part):
     def __init__(self, run: Run, board: Board) -> None:
-        self._run = run
-        self._plan = run.plan
-        self._settings = run.plan.settings
-        self._running = run.jobs
-        self._board = board
+        super().__init__(run, board)
         self._may_merge = True
         # The one whose merge has been asked for.
         self.current: Subplan | None = None

@@ -4,7 +4,7 @@ import heapq
 
 from eventplan.domain import events as ev
 from eventplan.domain.decide.run import Run
-from eventplan.domain.decide.scheduling.board import PROCESSING, QUEUED, Board
+from eventplan.domain.decide.scheduling.board import PROCESSING, QUEUED, Board, Part
 from eventplan.domain.decide.scheduling.ending import Endings
 from eventplan.domain.decide.scheduling.merge_line import (
     starting_candidate,
@@ -20,13 +20,9 @@ from eventplan.domain.work import Mode
 SUSPECT_CRASHES = 2
 
 
-class Starts:
+class Starts(Part):
     def __init__(self, run: Run, board: Board, endings: Endings, merges: Merges) -> None:
-        self._run = run
-        self._plan = run.plan
-        self._settings = run.plan.settings
-        self._running = run.jobs
-        self._board = board
+        super().__init__(run, board)
         self._endings = endings
         self._merges = merges
         self._sequential = run.plan.settings.mode is Mode.SEQUENTIAL

@@ -6,19 +6,11 @@ from eventplan.domain.decide.control import (
     to_cancel,
 )
 from eventplan.domain.decide.jobs import Stopping, StopReason
-from eventplan.domain.decide.run import Run
-from eventplan.domain.decide.scheduling.board import PROCESSING, Board
+from eventplan.domain.decide.scheduling.board import PROCESSING, Part
 from eventplan.domain.subplans import FAILED, UNFINISHED, Subplan, SubplanState, is_within
 
 
-class Canceller:
-    def __init__(self, run: Run, board: Board) -> None:
-        self._run = run
-        self._plan = run.plan
-        self._settings = run.plan.settings
-        self._running = run.jobs
-        self._board = board
-
+class Canceller(Part):
     def end_lineage(self, failed: Subplan) -> None:
         """All that one subplan went on to spawn would each run to the same limit, and there may be billions."""
         lineage = [sub for sub in self._plan.having(*UNFINISHED) if sub.rank[0] == failed.rank[0]]
