@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 from hypothesis import given, settings
+from hypothesis import seed as seeded
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from hypothesis.stateful import run_state_machine_as_test as run_machine
@@ -232,8 +233,13 @@ class Simulation(RuleBasedStateMachine):
         REACHED.update(sub.name for sub in plan.having("merged"))
         if plan.stage.state == "errored" and not plan.having("errored", "cancelled", "conflicted"):
             assert plan.error.startswith(("checks failed", "ValueError: no strategy")), "something was left waiting"
-        world.request(req.Collect(plan.version))
-        REACHED.update([world.log[-1].type])
+        # Chance seldom asks an agent.
+        if plan.stage.state == "conflicted":
+            world.request(req.Resolve(Resolving.AGENT, agent=Spec(agent="agent")), req.CarryOn())
+            world.settle()
+            check_history(world.log)
+        world.request(req.Collect(world.plan.version))
+        REACHED.update({event.type for event in world.log})
 
     def _no_result_is_lost_or_doubled(self):
         world = self.world
@@ -262,13 +268,19 @@ class Simulation(RuleBasedStateMachine):
                 assert all("user" in files.get(path, ()) for path in paths - chosen), "an amendment is lost"
 
 
+@pytest.mark.timeout(900)
 def test_the_simulation_holds_and_reaches_everything():
+    wanted = {*FACTS, "checked: True", "checked: False"}
+    wanted |= {"git_three_way", "last_wins", "fail_on_conflict", "sequential_apply", "repair[2]"}
     run_machine(Simulation, settings=settings(max_examples=700 * LONG, stateful_step_count=25))
     for seed in range(100):
         if FACTS.keys() - REACHED.keys():
             REACHED.update(event.type for event in Weeks(seed).live())
-    wanted = {*FACTS, "checked: True", "checked: False"}
-    wanted |= {"git_three_way", "last_wins", "fail_on_conflict", "sequential_apply", "repair[2]"}
+    # Hypothesis draws on the constants of whatever is imported, so a rare event may take more worlds in one run.
+    for seed in range(6):
+        if wanted - REACHED.keys():
+            more = seeded(seed)(type("More", (Simulation,), {}))
+            run_machine(more, settings=settings(max_examples=400, stateful_step_count=25))
     assert wanted - REACHED.keys() == set()
 
 
