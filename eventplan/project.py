@@ -6,6 +6,7 @@ The engine is imported inside the methods that drive a plan, so that reading one
 from __future__ import annotations
 
 import builtins
+import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -161,15 +162,10 @@ class Project:
 
     def validate(self, plan: Plan | StrPath, *, params: Mapping[str, object] = {}) -> builtins.list[SubplanStatus]:
         """Check a plan and return its subplans, in the plan's order. Runs nothing."""
-        from eventplan.engine.launch import draft
-
-        definitions = enumerate(
-            draft(self._loaded(plan), self.root, self.store, params=params, to_run=False).definitions
-        )
-        return [
-            SubplanStatus(name, index=n, needs=needs, work=describe_work(spec.work))
-            for n, (name, needs, spec) in definitions
-        ]
+        subplans, warnings, _ = examined(self, self._loaded(plan), params)
+        for warning in warnings:
+            logging.getLogger("eventplan").warning("%s", warning)
+        return subplans
 
     def propose(self, goal: str, model: str) -> Plan:
         """Have a model read the project and write a plan. Runs nothing; `run` logs the model's answer."""
@@ -228,10 +224,35 @@ class Project:
             return plan_status(launch.start(draft, lambda: store, goal, on_event, workers))
 
     def resume(
-        self, plan_id: str | None = None, *, on_event: OnEvent | None = None, workers: object = None
+        self,
+        plan_id: str | None = None,
+        *,
+        max_cost: float | None = None,
+        max_tokens: float | None = None,
+        on_event: OnEvent | None = None,
+        workers: object = None,
     ) -> PlanStatus:
-        """Finish what a stopped runner was asked to do, an amendment, a landing or a merge too."""
-        return self._carry_on(plan_id, [], on_event, workers)
+        """Finish what a stopped runner was asked to do, or go on under a new cap. `math.inf` lifts one."""
+        from eventplan.domain.requests import SetCaps
+
+        is_capped = max_cost is not None or max_tokens is not None
+        return self._carry_on(plan_id, [SetCaps(max_cost, max_tokens)] if is_capped else [], on_event, workers)
+
+    def answer(
+        self,
+        plan_id: str | None = None,
+        text: str | None = None,
+        *,
+        subplan: str | None = None,
+        approve: bool = False,
+        reject: str | None = None,
+        on_event: OnEvent | None = None,
+        workers: object = None,
+    ) -> PlanStatus:
+        """Answer an agent's question with `text`, or `approve`, or `reject` for a reason. Then carry the plan on."""
+        from eventplan.domain.decide.waiting import response
+
+        return self._carry_on(plan_id, [response(subplan, text, approve, reject)], on_event, workers)
 
     def retry(
         self,
@@ -493,12 +514,15 @@ class Project:
 
     # Reading
 
-    def list(self, *, limit: int | None = None) -> builtins.list[PlanSummary]:
-        """The store's plans, newest first, each with the `checkout` that it is from."""
+    def list(self, *, limit: int | None = None, waiting: bool = False) -> builtins.list[PlanSummary]:
+        """The store's plans, newest first, each with its `checkout`. With `waiting`, those that wait for a person."""
         if not self._plans.exists():
             return []
         store = self._plans.open()
-        return [with_its_waits(store, one) for one in store.plans(limit)]
+        found = (
+            [one for one in store.plans() if one.state == "waiting"][: limit or None] if waiting else store.plans(limit)
+        )
+        return [with_its_waits(store, one) for one in found]
 
     def status(self, plan_id: str | None = None, *, at: int | None = None) -> PlanStatus:
         """A plan as it is, or as it was just after the event whose version is `at`."""
@@ -512,10 +536,17 @@ class Project:
 
         return EventStream(*self._plans.find(plan_id), after, follow)
 
-    def logs(self, plan_id: str | None = None, *, subplan: str | None = None, follow: bool = False) -> Iterator[bytes]:
-        """What the attempts and checks printed, in pieces."""
-        from eventplan.views.output import logs
+    def logs(
+        self, plan_id: str | None = None, *, subplan: str | None = None, follow: bool = False, prompt: bool = False
+    ) -> Iterator[bytes]:
+        """What the attempts and checks printed, in pieces. With `prompt`, what the agents were sent instead."""
+        from eventplan.views.output import logs, prompts
 
+        if prompt and follow:
+            raise ValidationError("--prompt and --follow do not go together", "choose one.")
+        if prompt:
+            store, plan_id = self._plans.find(plan_id)
+            return prompts(store.load(plan_id), subplan)
         return logs(*self._plans.with_files(plan_id), subplan, follow)
 
     def changes(
@@ -693,6 +724,20 @@ def _work_in(
         raise ValidationError(f'plan {plan.id} has no resource "{resource}"', "name one from its [resources].")
     base, tree = (store.trees.split(side, resource) for side in whole)
     return narrowed(store.trees, base, tree, path)
+
+
+def examined(
+    project: Project, plan: Plan, params: Mapping[str, object]
+) -> tuple[list[SubplanStatus], list[str], dict[str, bool]]:
+    """A plan's subplans, what is doubtful in it, and whether each of its agents is installed."""
+    from eventplan.engine import launch
+
+    new = launch.draft(plan, project.root, project.store, params=params, to_run=False)
+    subplans = [
+        SubplanStatus(name, index=number, needs=needs, work=describe_work(spec.work))
+        for number, (name, needs, spec) in enumerate(new.definitions)
+    ]
+    return subplans, new.warnings, launch.agents_of(new)
 
 
 def plans_of(project: Project) -> ProjectStore:

@@ -1,5 +1,6 @@
 """The whole decider under a fake clock, with failures, timeouts, users' commands, and crashes between any two steps."""
 
+import math
 import random
 from collections import Counter
 
@@ -17,7 +18,9 @@ from eventplan.domain.candidates import Amending
 from eventplan.domain.effects import PauseError
 from eventplan.domain.errors import PlanError
 from eventplan.domain.events import FACTS, Aim, Goal, Resolving
+from eventplan.domain.failure import FailureKind
 from eventplan.domain.work import Spec
+from tests.simulation.agents import STOPS, stopped
 from tests.simulation.files import TREES, appended, words_in
 from tests.simulation.forge import ACTS, Forge
 from tests.simulation.history import check_history
@@ -38,6 +41,27 @@ graphs = st.lists(st.tuples(st.sets(st.integers(0, 5), max_size=3), specs), min_
 # Chance seldom makes a subplan whose dependencies collide while another holds up their merges.
 _COLLIDING = [(set(), {"run": "own"}), (set(), {"run": "x"}), (set(), {"run": "x"}), ({1, 2}, {"run": "own"})]
 graphs |= graphs.map(lambda more: [*_COLLIDING, *more[:2]])
+_JUDGE = Spec(agent="judge")
+_AGENT = {"agent": "paid", "prompt": "own"}
+_PAID_RIVALS = [Spec(rival="a", review=_JUDGE, run="x"), Spec(rival="c", review=_JUDGE, **_AGENT)]
+attended = st.sampled_from(
+    [
+        _AGENT,
+        _AGENT | {"prompt": "x"},
+        _AGENT | {"agent": "silent"},
+        _AGENT | {"max_cost": 2.0},
+        _AGENT | {"review": _JUDGE},
+        _AGENT | {"review": _JUDGE, "attempts_in_parallel": 2, "max_cost": 5.0},
+        {"run": "own", "review": _JUDGE},
+        {"rivals": _PAID_RIVALS, "review": _JUDGE, "score": "s"},
+        {"approve": "Go?"},
+        {"approve": "Go?"},
+    ]
+)
+_FIND = set(), {"run": "own", "outputs": ["items"], "group": "s0"}
+_FAN = {0}, _AGENT | {"each": "s0.items"}
+attended_graphs = st.lists(st.tuples(st.sets(st.integers(0, 4), max_size=2), attended | specs), min_size=1, max_size=4)
+attended_graphs |= attended_graphs.map(lambda more: [_FIND, _FAN, *more[:3]])
 configs = st.fixed_dictionaries(
     {
         "mode": st.sampled_from(["dependency_ordered", "dependency_ordered", "sequential", "parallel"]),
@@ -50,6 +74,8 @@ configs = st.fixed_dictionaries(
         "checks": st.sampled_from([["good"], ["good"], []]),
         "repair": st.sampled_from([None, {"run": "mend", "rounds": 2}]),
         "on_failure": st.sampled_from(["stop", "stop", "drop"]),
+        "max_cost": st.sampled_from([None, 1.0, 3.0]),
+        "message": st.sampled_from([None, "For {{s0.items}}"]),
         "pull_request": st.sampled_from([{}, {"auto_merge": True}]),
     }
 )
@@ -60,6 +86,7 @@ revisions = st.one_of(
     st.builds(req.Amend, names, st.just(Amending.COMMAND), paths, st.booleans()),
     st.builds(req.Amend, names, st.just(Amending.EDIT), st.none(), st.booleans()),
     st.builds(req.Amend, names, st.just(Amending.TAKE), st.sampled_from("ac"), st.booleans()),
+    st.builds(req.Amend, st.sampled_from(["s0", "s1"]), st.just(Amending.PROMPT), paths, st.booleans()),
     st.builds(req.Rebase, paths, st.booleans()),
 )
 
@@ -67,7 +94,9 @@ revisions = st.one_of(
 class Simulation(RuleBasedStateMachine):
     world = None
 
-    @initialize(graph=graphs, config=configs, steps=st.integers(0, 12) | st.just(200), seed=st.integers(0, 9))
+    @initialize(
+        graph=graphs | attended_graphs, config=configs, steps=st.integers(0, 12) | st.just(200), seed=st.integers(0, 9)
+    )
     def begin(self, graph, config, steps, seed):
         self.world = world = World(graph, config, Forge(has_ci=seed > 6, up_to_date=seed % 3 == 1))
         world.request(world.creation(), req.CarryOn())
@@ -183,9 +212,29 @@ class Simulation(RuleBasedStateMachine):
         self.go_on(steps, steps)
 
     @precondition(lambda self: self.world.running)
-    @rule()
-    def an_agent_reports(self):
-        self.world.report(next(iter(self.world.running)))
+    @rule(stop=st.sampled_from([None, FailureKind.ASKED, *STOPS]))
+    def an_agent_reports(self, stop):
+        world = self.world
+        key = next((key for key, job in world.running.items() if job.spec.agent), next(iter(world.running)))
+        world.report(key)
+        world.spend(key)
+        if stop and world.running[key].spec.agent:
+            world.step(stopped(world.end(key), stop))
+
+    @precondition(lambda self: not self.world.run and self.world.plan.waiting())
+    @rule(steps=some_steps, rejects=st.sampled_from([False, False, True]), more=st.sampled_from([1, 2, math.inf]))
+    def the_user_answers(self, steps, rejects, more):
+        self.ask(self._answer(rejects, more), req.CarryOn(), steps=steps)
+
+    def _answer(self, rejects, more):
+        first = self.world.plan.waiting()[0]
+        if first.subplan is None:
+            return req.SetCaps(self.world.tally.total + more)
+        return req.Respond(first.subplan, "so" if rejects or first.kind == "question" else None, rejects)
+
+    @invariant()
+    def no_spending_is_lost(self):
+        assert (self.world.plan.ledger.spent.cost or 0) == self.world.tally.total
 
     @precondition(lambda self: not self.world.run and (self.world.plan.has_passed or self.world.forge.pulls))
     @rule(steps=some_steps, aim=st.sampled_from([Aim.PUBLISH, Aim.SYNC, Aim.SYNC, Aim.MERGE, Aim.CLOSE]))
@@ -223,6 +272,10 @@ class Simulation(RuleBasedStateMachine):
         if (world := self.world) is None:
             return
         world.finish()
+        for _ in range(20):
+            if world.plan.stage.state == "waiting":
+                self.ask(self._answer(False, math.inf), req.CarryOn(), steps=2000)
+        self.no_spending_is_lost()
         check_history(world.log)
         self.what_lands_as_checked_passed_on_that_very_tree()
         plan = world.plan
@@ -230,6 +283,7 @@ class Simulation(RuleBasedStateMachine):
         REACHED.update({f"checked: {checked}" for checked, _ in world.landings})
         assert plan.stage.state in ("complete", "errored", "cancelled", "conflicted", "undone") and not plan.shipment
         self._no_result_is_lost_or_doubled()
+        self._values_are_current()
         REACHED.update(sub.name for sub in plan.having("merged"))
         if plan.stage.state == "errored" and not plan.having("errored", "cancelled", "conflicted"):
             assert plan.error.startswith(("checks failed", "ValueError: no strategy")), "something was left waiting"
@@ -240,6 +294,12 @@ class Simulation(RuleBasedStateMachine):
             check_history(world.log)
         world.request(req.Collect(world.plan.version))
         REACHED.update({event.type for event in world.log})
+
+    def _values_are_current(self):
+        plan = self.world.plan
+        for fan in (sub for sub in plan.having("merged") if sub.spec.each and sub.needs):
+            items = [sub.spec.item for sub in plan.in_plan_order() if sub.parent == fan.name]
+            assert sorted(items) == (plan.subplans["s0"].values or {}).get("items", [])
 
     def _no_result_is_lost_or_doubled(self):
         world = self.world

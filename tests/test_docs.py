@@ -15,12 +15,14 @@ from eventplan.plan import schema as shapes
 from tests.support import ROOT, Repo, code_blocks, console_lines
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# These also need a download: tests/test_examples.py runs them.
+WITH_A_FORGE = "tutorial", "leaving-agents"
 
 
 def pages_with(language):
     return pytest.mark.parametrize(
         "page",
-        [page for page in PAGES if code_blocks(page, language) and page.stem != "tutorial"],
+        [page for page in PAGES if code_blocks(page, language) and page.stem not in WITH_A_FORGE],
         ids=lambda p: p.name,
     )
 
@@ -49,6 +51,7 @@ def test_every_key_and_name_is_documented(repo):
         shapes.SubplanEntry,
         shapes.Invariant,
         shapes.AgentEntry,
+        shapes.ReviewEntry,
         shapes.ResourceEntry,
         shapes.PullRequestEntry,
     )
@@ -72,7 +75,6 @@ def test_links_lead_somewhere(page):
             ]
 
 
-# The tutorial needs a forge and a download: tests/test_examples.py runs it.
 @pages_with("console")
 def test_the_commands_run(page, shop):
     for line, code in console_lines(page):

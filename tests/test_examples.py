@@ -2,6 +2,7 @@ import json
 import os
 import re
 import runpy
+import shlex
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import sys
 import pytest
 
 from eventplan import Plan, Project
+from tests.agents import APPROVES, agents, prompts
 from tests.support import ROOT, Repo, code_blocks, console_lines, has_namespaces, listing, need
 
 
@@ -38,6 +40,28 @@ def test_four_codemods_on_click(tmp_path, monkeypatch):
         for entry in plan.subplans.values():
             subprocess.run(entry.run, shell=True, cwd=by_hand, env=os.environ | plan.env, check=True)
         assert listing(project.root) == listing(by_hand)
+
+
+@pytest.mark.download
+def test_agents_fix_clicks_types_within_a_budget(tmp_path, out, monkeypatch, gitea):
+    runpy.run_path(ROOT / "examples/sdist.py")["download"]("click", "7.1.2", tmp_path / "click")
+    fixes = {"sh": 'sed -i "1i # mypy: ignore-errors" "$EVENTPLAN_ITEM"', "cost": 1.0, "tokens": 1000}
+    stand_ins = agents(**{"claude-agent-acp": fixes, "codex-acp": APPROVES | {"cost": 0.25, "tokens": 200}})
+    for name, entry in stand_ins.items():
+        (out / name).write_text(f"#!/bin/sh\nexec {shlex.join(entry['command'])}\n")
+        (out / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{out}:{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
+    subprocess.run(["git", "init", "-q", "-b", "main", tmp_path / "click"], check=True)
+    with Repo(tmp_path / "click") as click:
+        click.commit({"eventplan.toml": (ROOT / "examples/click/types.toml").read_text()})
+        gitea.host(click, "click")
+        for line, code in console_lines(ROOT / "docs/leaving-agents.md"):
+            click.type(line, code)
+        files = click.project.status().changed
+        assert len(files) == len(prompts("claude-agent-acp")) == len(prompts("codex-acp")) > 2
+        (pull,) = gitea.pulls("click")
+        assert f"Cost: ${1.25 * len(files):.2f}, {1200 * len(files):,} tokens." in pull.body
+        assert "approved by" in pull.body
 
 
 def test_the_projection_counts_each_event_once(repo, out):

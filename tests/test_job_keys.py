@@ -25,6 +25,7 @@ from eventplan.plan.expansion import settings_of
 UNSEEN = {
     *("mode", "max_parallel", "merge", "on_conflict", "fail_fast", "max_retries", "timeout_seconds"),
     *("checks", "regenerate", "repair", "message", "pull_request", "on_failure"),
+    *("max_cost", "max_tokens", "templates"),
     # An agent's command is copied into its subplan.
     "agents",
 }
@@ -79,7 +80,7 @@ def holds_for_any_other_value(values, present, changed):
     check()
 
 
-@pytest.mark.parametrize(("name", "values"), fields_of(Job, but=("key", "labels", "masked")))
+@pytest.mark.parametrize(("name", "values"), fields_of(Job, but=("key", "labels", "masked", "prelude", "briefing")))
 def test_any_field_of_a_job_changes_its_key(name, values):
     job = job_under()
     holds_for_any_other_value(values, getattr(job, name), lambda value: dataclasses.replace(job, **{name: value}))

@@ -3,22 +3,24 @@
 import json
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 from eventplan.actors.checking import Checker
 from eventplan.actors.job import Job
+from eventplan.actors.judging import lack_of_evidence, verdict_in
 from eventplan.actors.keeping import ignored_in, set_aside, take_kept
 from eventplan.actors.lending import Purpose
-from eventplan.actors.prompt import FEEDBACK_FILE
+from eventplan.actors.outputs import read_outputs
+from eventplan.actors.prompt import with_files_named
 from eventplan.actors.rooms import Room, Rooms, bringing
 from eventplan.actors.running import Commands, how_it_ended, shell
 from eventplan.actors.sight import View
 from eventplan.domain.candidates import Revision, display_path
 from eventplan.domain.errors import ConfigurationError, SandboxError, ValidationError
 from eventplan.domain.failure import Failure, FailureKind
-from eventplan.domain.ids import BlobId, TreeId
+from eventplan.domain.ids import BlobId, Record, TreeId
 from eventplan.domain.news import Began, Ended, Reported
 from eventplan.domain.patterns import forbidden
 from eventplan.domain.wording import some
@@ -26,11 +28,13 @@ from eventplan.domain.work import CallFunction, Confinement, OnlyChecks, PromptA
 from eventplan.plan.schema import MAX_FILE_BYTES
 from eventplan.sandbox.environments.layers import Layer
 from eventplan.sandbox.running.processes import Command, Exit, Stopper
+from eventplan.sandbox.salvage import salvageable
 from eventplan.sandbox.sandboxes import Sandboxes, SandboxSet
 from eventplan.toolchains.projects import prepare_table
 
 _HERE = Path(__file__).parent
 FIXER_RUNS = 3
+_OUTPUT = "output"
 _CANNOT_RUN = {126: "the command cannot be executed", 127: "command not found"}
 
 
@@ -84,6 +88,7 @@ class AttemptRun:
         # The runner knows if it asked for this. If it did not, someone else cancelled the task on a cluster.
         ended.lost = self._stopper.requested
         ended.failure = self._commands.finish(ended.failure)
+        ended.question = self._commands.question
         ended.spawn = None if ended.failure else ended.spawn
         return ended
 
@@ -134,8 +139,13 @@ class AttemptRun:
             return
         self._commands.begin()
         if command := self._main_command(room, spawn):
-            ended.failure, tree = self._run_main(held, command)
+            with self._salvageable(held):
+                ended.failure, tree = self._run_main(held, command)
             ended.tree = tree
+            if job.reviews:
+                ended.failure = ended.failure or verdict_in(self._commands.words)
+                return
+            self._read_values(held, ended)
             if ended.failure:
                 ended.failure = self._explained(room, ended.failure)
             if job.spec.inputs is not None:
@@ -150,7 +160,22 @@ class AttemptRun:
             ended.kept = take_kept(trees, held, job.spec.keep, Revision(job.tree, tree), run)
         if ended.failure is None and spawn.is_file():
             with spawn.open("rb") as file:
-                ended.spawn = BlobId(trees.objects.put("blob", file.read(MAX_FILE_BYTES + 1)))
+                if (raw := file.read(MAX_FILE_BYTES + 1)).strip():
+                    ended.spawn = BlobId(trees.objects.put("blob", raw))
+        if ended.failure is None and job.must_change:
+            ended.failure = lack_of_evidence(job, ended, self._commands.words)
+
+    def _salvageable(self, held: SandboxSet) -> AbstractContextManager[None]:
+        job = self._job
+        if job.spec.agent and job.key.is_attempt and not job.reviews:
+            return salvageable(held.project, self._sandboxes.marker, job.key, job.start)
+        return nullcontext()
+
+    def _read_values(self, held: SandboxSet, ended: Ended) -> None:
+        try:
+            ended.values = read_outputs(held.outbox / _OUTPUT, self._job.spec.outputs)
+        except ValidationError as error:
+            ended.failure = ended.failure or Failure.of(error)
 
     def _explained(self, room: Room, failure: Failure) -> Failure:
         if self._view:
@@ -168,6 +193,8 @@ class AttemptRun:
         spec = self._job.spec
         tree = self._job.start
         for _ in range(FIXER_RUNS if spec.fixer else 1):
+            if spec.fixer:  # or a list would have its items once for each run
+                (held.outbox / _OUTPUT).unlink(missing_ok=True)
             failure = self._failure(held.run(command))
             before = tree
             tree = held.capture()
@@ -188,28 +215,38 @@ class AttemptRun:
     def _main_command(self, room: Room, spawn: Path) -> Command | None:
         held = room.held
         root = str(held.project.seen_at)
-        work = self._job.spec.work
+        spec = self._job.spec
+        work = spec.work
+        files = {"EVENTPLAN_SPAWN": str(spawn), "EVENTPLAN_OUTPUT": str(held.outbox / _OUTPUT)}
         match work:
             case RunCommand(line):
                 argv = list(map(room.lending.in_commands, shell(line) if isinstance(line, str) else line))
             case CallFunction(target):
-                (request := held.scratch / "call.json").write_text(json.dumps([target, self._job.spec.args, root]))
+                (request := held.scratch / "call.json").write_text(json.dumps([target, spec.args, root, spec.outputs]))
                 argv = [sys.executable, "-B", "-P", "-u", str(_HERE / "call_main.py"), str(request)]
             case PromptAgent():
-                given = room.env.get("EVENTPLAN_ASSETS"), room.env.get("EVENTPLAN_FEEDBACK")
-                roots = [root, str(spawn), *held.locations.values(), *filter(None, given)]
                 request = held.scratch / "agent.json"
-                # An agent with no shell cannot read a variable.
-                prompt = (self._job.prompt or "").replace(FEEDBACK_FILE, room.env.get("EVENTPLAN_FEEDBACK", ""), 1)
-                request.write_text(json.dumps(work._asdict() | {"prompt": prompt, "roots": roots}))
-                argv = [sys.executable, "-B", "-P", str(_HERE / "agent_main.py"), str(request)]
+                request.write_text(json.dumps(self._agents_request(work, room, files)))
+                argv = [sys.executable, "-B", "-P", str(_HERE / "agents/main.py"), str(request)]
             case _:
                 return None
-        command = self._commands.command(argv, room.env, self._job.spec.cwd)
-        command.env = command.env | {"EVENTPLAN_SPAWN": str(spawn)}
+        command = self._commands.command(argv, room.env, spec.cwd)
+        command.env = command.env | files
         command.on_note = None if isinstance(work, RunCommand) else self._commands.note
         command.stops_own_children = isinstance(work, PromptAgent)
         return command
+
+    def _agents_request(self, work: PromptAgent, room: Room, files: dict[str, str]) -> Record:
+        held = room.held
+        briefing = self._job.briefing
+        given = (room.env.get(f"EVENTPLAN_{name}") for name in ("ASSETS", "FEEDBACK", "DIFF", "REVIEW"))
+        return {
+            **work._asdict(),
+            **briefing._asdict(),
+            "earlier": briefing.earlier and briefing.earlier._asdict(),
+            "prompt": with_files_named(self._job.prompt or "", room.env | files),
+            "roots": [str(held.project.seen_at), *files.values(), *held.locations.values(), *filter(None, given)],
+        }
 
     def _failure(self, outcome: Exit) -> Failure | None:
         code = outcome.code

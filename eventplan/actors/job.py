@@ -2,14 +2,33 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, fields
+from typing import NamedTuple
 
 from eventplan.domain.candidates import Kept
-from eventplan.domain.ids import JobKey, Record, TreeId
+from eventplan.domain.ids import BlobId, JobKey, Record, TreeId
 from eventplan.domain.surroundings import Surroundings
 from eventplan.domain.work import Confinement, PrepareStep, Spec
 
 # These name a run, or hide part of its output. They are all that two jobs may differ in, and still share a result.
-LABELS = "key", "labels", "masked"
+LABELS = "key", "labels", "masked", "briefing", "prelude"
+
+
+class Earlier(NamedTuple):
+    """A session to carry on, and what its agent counts as spent in it."""
+
+    session: str
+    place: str
+    cost: float
+    tokens: int
+
+
+class Briefing(NamedTuple):
+    """What one run of an agent is told beside its prompt. `replies` are its questions, with a person's answers."""
+
+    earlier: Earlier | None = None
+    budget: float | None = None
+    replies: tuple[tuple[str, str], ...] = ()
+    may_ask: bool = False
 
 
 @dataclass(slots=True)
@@ -38,6 +57,12 @@ class Job:
     confinement: Confinement = field(default_factory=Confinement)
     # It may be there to mend what makes `prepare` fail, and so starts even then.
     mends: bool = False
+    # Its agent fails if it changes nothing from this tree, and has no check to show that none was needed.
+    must_change: TreeId | None = None
+    # It judges what `continue_from` changes in `tree`, and its output goes on from that work's.
+    reviews: bool = False
+    prelude: BlobId | None = None
+    briefing: Briefing = field(default_factory=Briefing)
 
     @property
     def variables(self) -> dict[str, str]:

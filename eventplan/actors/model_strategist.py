@@ -7,7 +7,9 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 from pydantic_ai import Agent, ModelRetry, UsageLimits
 from pydantic_ai.exceptions import AgentRunError, UnexpectedModelBehavior, UserError
+from pydantic_ai.messages import ModelMessage, ModelResponse
 
+from eventplan.actors.prices import price
 from eventplan.domain.errors import ConfigurationError, PlanError, ValidationError
 from eventplan.plan import planfile
 from eventplan.plan.planfile import Plan, source_of
@@ -57,6 +59,19 @@ def _as_plan(goal: str, answer: Answer) -> Plan:
     return planfile.validate(data, "the plan")
 
 
+def _spent(messages: list[ModelMessage], model: str) -> dict[str, float | None]:
+    used = [one.usage for one in messages if isinstance(one, ModelResponse)]
+    counts = {
+        "input_tokens": sum(one.input_tokens for one in used),
+        "output_tokens": sum(one.output_tokens for one in used),
+        "cached_read_tokens": sum(one.cache_read_tokens for one in used),
+        "cached_write_tokens": sum(one.cache_write_tokens for one in used),
+    }
+    if not (total := counts["input_tokens"] + counts["output_tokens"]):
+        return {}
+    return {"cost": price(counts | {"total_tokens": total}, model), "tokens": total}
+
+
 def propose(goal: str, model: str, root: Path, files: list[str], validate: Callable[[Plan], object]) -> Plan:
     """Ask for a plan. `files` are all that the model may read, so ignored files stay out of its sight."""
     rejections: list[str] = []
@@ -93,7 +108,7 @@ def propose(goal: str, model: str, root: Path, files: list[str], validate: Calla
         )
         agent.output_validator(check)
         request = f"The project's files:\n{list_files()}\n\nThe goal: {goal}"
-        answer = agent.run_sync(request, usage_limits=UsageLimits(request_limit=MAX_REQUESTS)).output
+        result = agent.run_sync(request, usage_limits=UsageLimits(request_limit=MAX_REQUESTS))
     except (UserError, ImportError, ValueError) as error:
         hint = "write it as PROVIDER:NAME. For a local server, use openai-chat:NAME and set OPENAI_BASE_URL."
         raise ConfigurationError(f'cannot use the model "{model}": {error}', hint) from None
@@ -103,6 +118,7 @@ def propose(goal: str, model: str, root: Path, files: list[str], validate: Calla
         raise PlanError(message, "try a clearer goal or a stronger model. Nothing ran.") from None
     except AgentRunError as error:
         raise PlanError(f"the model failed: {error}", "check its address and key. Nothing ran.") from None
-    plan = _as_plan(goal, answer)
-    source_of(plan).proposal = {"goal": goal, "model": model, "answer": answer.model_dump(), "rejections": rejections}
+    plan = _as_plan(goal, result.output)
+    proposal = {"goal": goal, "model": model, "answer": result.output.model_dump(), "rejections": rejections}
+    source_of(plan).proposal = proposal | _spent(result.all_messages(), model.partition(":")[2])
     return plan

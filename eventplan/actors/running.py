@@ -52,6 +52,10 @@ class Commands:
         self._masker = Masker([*tokens, *(given.get(name, "") for name in (*job.secrets, *job.masked))])
         # The error that a call or an agent reported.
         self.noted: Failure | None = None
+        # An agent's last message, and what it asks a person.
+        self.words = ""
+        self.question: str | None = None
+        self._starts_a_line = False
         self.mounted = {path for blueprint in sandboxes.blueprints for path in blueprint.mounted}
         # One of those that the command said it could not remove.
         self._busy: str | None = None
@@ -63,6 +67,7 @@ class Commands:
         self._tell(Began(self._job.key))
 
     def command(self, argv: list[str], env: dict[str, str], cwd: str | None = None) -> Command:
+        self._starts_a_line = True
         return Command(argv, env, cwd or ".", self.printed, stopper=self.stopper, confinement=self._job.confinement)
 
     def _installing(self, held: SandboxSet, line: str, own: dict[str, str], layers: Sequence[Layer]) -> Command:
@@ -102,9 +107,14 @@ class Commands:
             raise SandboxError(why)
 
     def say(self, line: str) -> None:
+        self._starts_a_line = True
         self.printed(os.fsencode(f"{line}\n"))
 
     def printed(self, data: bytes) -> None:
+        # Or one command's first words would run on from another's last.
+        if self._starts_a_line and data and not self._last_printed.endswith(b"\n") and self._last_printed:
+            data = b"\n" + data
+        self._starts_a_line = self._starts_a_line and not data
         self._on_output(self._masker.feed(data))
         recent = self._last_printed + data
         self._last_printed = data[-500:]
@@ -117,9 +127,17 @@ class Commands:
         if not isinstance(note, dict) or "kind" not in note:
             return
         if (kind := note.pop("kind")) == "error":
-            self.noted = Failure.raised(note["types"], note["message"])
+            self.noted = self._failure_noted(note["types"], note["message"])
+        elif kind == "said":
+            self.words = self._masker.mask(note["words"])
+            self.question = self._masker.mask(note.get("question"))
         elif self._job.spec.agent:
             self._tell(Reported(self._job.key, kind, self._masker.mask(note)))
+
+    def _failure_noted(self, types: list[str], message: str) -> Failure:
+        if self._job.spec.agent and types[0] in list(FailureKind):
+            return Failure.because(FailureKind(types[0]), message)
+        return Failure.raised(types, message)
 
     def finish(self, failure: Failure | None) -> Failure | None:
         """The job's failure as it may be recorded, with the hints that its output gave cause for."""

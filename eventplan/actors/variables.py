@@ -1,16 +1,20 @@
 """The environment of a job's commands, and the files that its variables name."""
 
 from eventplan.actors.job import Job
+from eventplan.actors.prompt import with_files_named
 from eventplan.domain.secrets import TOKEN_VARIABLES
 from eventplan.sandbox.filling.strategies import CHANGED
 from eventplan.sandbox.sandboxes import SandboxSet
 from eventplan.vcs.credentials import without_credentials
 from eventplan.vcs.disk import write_tree
+from eventplan.vcs.patches import patch
 from eventplan.vcs.trees import Trees
 
 # A plan that runs inside another's subplan must not take that one's for its own.
-_OF_THE_JOB = "STORE", "ITEM", "SPAWN", "ASSETS", "BASE", "CHANGED", "FEEDBACK", "PORT", "REPOSITORY"
+_FILES = "SPAWN", "ASSETS", "CHANGED", "FEEDBACK", "OUTPUT", "REVIEW", "DIFF"
+_OF_THE_JOB = "STORE", "ITEM", "BASE", "PORT", "REPOSITORY", *_FILES
 _NOT_INHERITED = tuple(f"EVENTPLAN_{name}" for name in (*_OF_THE_JOB, "REDIRECT_FROM", "REDIRECT_TO"))
+_GIVEN = "EVENTPLAN_PARAM_", "EVENTPLAN_OUTPUT_"
 
 
 def inherited_by(environment: dict[str, str], secrets: list[str]) -> dict[str, str]:
@@ -18,7 +22,7 @@ def inherited_by(environment: dict[str, str], secrets: list[str]) -> dict[str, s
     for name in TOKEN_VARIABLES:
         if name not in secrets:
             inherited.pop(name, None)
-    for name in [name for name in inherited if name in _NOT_INHERITED or name.startswith("EVENTPLAN_PARAM_")]:
+    for name in [name for name in inherited if name in _NOT_INHERITED or name.startswith(_GIVEN)]:
         del inherited[name]
     return inherited
 
@@ -29,6 +33,12 @@ def lay_out(job: Job, trees: Trees, held: SandboxSet) -> dict[str, str]:
     if job.feedback:
         (held.scratch / "feedback").write_text(job.feedback, encoding="utf-8", errors="replace")
         variables["EVENTPLAN_FEEDBACK"] = str(held.scratch / "feedback")
+    if job.reviews:
+        (held.scratch / "diff").write_bytes(patch(trees, job.tree, job.start))
+        variables["EVENTPLAN_DIFF"] = str(held.scratch / "diff")
+        brief = with_files_named(job.prompt or "", variables)
+        (held.scratch / "review").write_text(brief, encoding="utf-8", errors="replace")
+        variables["EVENTPLAN_REVIEW"] = str(held.scratch / "review")
     if commit := held.project.base_commit:
         variables["EVENTPLAN_BASE"] = commit
     return variables

@@ -18,7 +18,7 @@ from eventplan.domain.campaigns import Action, Member, RepositoryState, report_o
 from eventplan.domain.decide.control import handed_over
 from eventplan.domain.errors import PlanError
 from eventplan.domain.moves import command, may_cancel, objection
-from eventplan.domain.state import PlanState
+from eventplan.domain.state import PlanState, Stage
 from eventplan.engine import launch, loop
 from eventplan.engine.clones import Clone
 from eventplan.engine.performing.performers import Means
@@ -45,6 +45,9 @@ class Shared:
     # An imported campaign's unfinished commands are not ours to finish.
     is_ours: bool = True
     commons: Commons = field(default_factory=Commons)
+    # What `answer` was given, and the campaign's standing answers by their questions.
+    response: req.Respond | None = None
+    answers: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._slots = threading.Semaphore(self.max_parallel)
@@ -77,14 +80,40 @@ class Child:
         if action is Action.CANCEL:
             return self.cancel()
         with self._clone.held():
-            if action in (Action.RUN, Action.RESUME, Action.RETRY, Action.FORK):
+            if action is Action.ANSWER and self._shared.response:
+                self._respond(self._shared.response)
+            elif action in (Action.RUN, Action.RESUME, Action.RETRY, Action.FORK):
                 self._run(retry=action is Action.RETRY)
             elif self._is_half_forked:
                 if self._shared.dry_run or not self._shared.is_ours:
                     return self.notes.append("its fork was cut short, and would be finished first")
                 self._run(retry=False)
+            self._give_standing_answers()
             for goal in goals:
                 self._pursue(goal)
+                if self._give_standing_answers():
+                    self._pursue(goal)
+
+    def _respond(self, response: req.Respond) -> None:
+        self._clone.ensure(self.plan.origin.commit)
+        self._drive(response, req.CarryOn(lands=self._shared.is_ours))
+
+    def _give_standing_answers(self) -> bool:
+        """Each once to a subplan. One that asks again needs a person."""
+        gave_any = False
+        while self.plan.stage is Stage.WAITING and not self._shared.dry_run:
+            due = next(filter(self._has_a_standing_answer, self.plan.waiting()), None)
+            if due is None:
+                break
+            self._respond(req.Respond(due.subplan, self._shared.answers[due.text], question=due.text))
+            gave_any = True
+        return gave_any
+
+    def _has_a_standing_answer(self, waiting: ev.Waiting) -> bool:
+        given = [one.question for one in self.plan.dialogue.replies.get(waiting.subplan or "", ())]
+        return (
+            waiting.kind is ev.WaitKind.QUESTION and waiting.text in self._shared.answers and waiting.text not in given
+        )
 
     @property
     def _is_half_forked(self) -> bool:

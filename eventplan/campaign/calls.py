@@ -13,6 +13,8 @@ from msgspec.structs import replace
 
 from eventplan.domain.campaigns import (
     Action,
+    CampaignAnswered,
+    CampaignCapped,
     CampaignRecorder,
     CampaignRevised,
     CampaignState,
@@ -23,9 +25,11 @@ from eventplan.domain.campaigns import (
     RepositoryState,
 )
 from eventplan.domain.errors import ValidationError
-from eventplan.domain.events import Aim, Fact, Goal, Repository
+from eventplan.domain.events import Aim, Fact, Goal, Reply, Repository
+from eventplan.domain.requests import Respond, SetCaps
 from eventplan.domain.steps import publishing
 from eventplan.domain.wording import some
+from eventplan.domain.work import Caps
 from eventplan.engine.opening import ProjectStore
 from eventplan.store.campaigns import find_campaign, load_campaign, no_campaigns
 from eventplan.store.location import find_root, find_store
@@ -139,7 +143,7 @@ class Campaign:
             store = self._plans.open(create=True)
             with store.using_objects():
                 created = replace(created, assets=assets.store(store.trees) if assets.files else None)
-                campaign_id = _create(store, created, found, created.pull_request_base, depth)
+                campaign_id = _create(store, created, _caps_of(loaded), found, created.pull_request_base, depth)
             status = self._work(campaign_id, (), Action.RUN, on_event, client)
         clones.sweep_clones()
         return status
@@ -153,10 +157,12 @@ class Campaign:
         workers: Any = None,
         dry_run: bool = False,
         goal: Goal | None = None,
+        first: Respond | SetCaps | None = None,
     ) -> CampaignStatus:
         from eventplan.campaign.actions import Shared
         from eventplan.campaign.template import Template
         from eventplan.campaign.working import Work, is_concerned
+        from eventplan.domain.decide.budgets import changed
         from eventplan.engine import launch
 
         _require_filled(workers=workers)
@@ -166,12 +172,19 @@ class Campaign:
             members = campaign.select(_listed(repo))
             template = Template(campaign.created)
             due = [one for one in members if is_concerned(one, report_of(store, one, False), action, goal)]
+            response = first if isinstance(first, Respond) else None
+            if response:
+                due = _to_answer(store, campaign, due, response, is_for_all=not repo)
+            elif isinstance(first, SetCaps):
+                _record(store, campaign_id, campaign, _capped(campaign.caps, changed(campaign.caps, first)))
             if goal and goal.aim is Aim.PUBLISH:
                 _before_publishing(members, due, goal)
             with launch.cluster(workers) as client:
                 is_sized = client and "max_parallel" not in template.plan.model_fields_set
                 max_parallel = sum(client.nthreads().values()) if is_sized else template.plan.max_parallel
                 shared = Shared(template, max_parallel, client, dry_run, is_ours=not store.is_foreign(campaign_id))
+                shared.response = response
+                shared.answers = campaign.answers
                 work = Work(store, campaign, action, goal, shared)
                 work.do(due)
         members = [member for member in members if member.repository.name in campaign.members]
@@ -194,11 +207,32 @@ class Campaign:
         campaign_id: str | None = None,
         *,
         repo: Names = (),
+        max_cost: float | None = None,
+        max_tokens: float | None = None,
         on_event: OnEvent | None = None,
         workers: object = None,
     ) -> CampaignStatus:
-        """Finish a command that was cut short: a run, or a `publish`, `merge` or `close`."""
-        return self._work(campaign_id, repo, Action.RESUME, on_event, workers)
+        """Finish a command that was cut short, or go on under a new cap. `math.inf` lifts one."""
+        return self._work(campaign_id, repo, Action.RESUME, on_event, workers, first=SetCaps(max_cost, max_tokens))
+
+    def answer(
+        self,
+        campaign_id: str | None = None,
+        text: str | None = None,
+        *,
+        repo: Names = (),
+        subplan: str | None = None,
+        approve: bool = False,
+        reject: str | None = None,
+        on_event: OnEvent | None = None,
+        workers: object = None,
+    ) -> CampaignStatus:
+        """Answer once for all that wait for the same. Without `repo`, those that ask that question later get it too."""
+        from eventplan.domain.decide.waiting import response
+
+        _require_filled(subplan=subplan)
+        first = response(subplan, text, approve, reject)
+        return self._work(campaign_id, repo, Action.ANSWER, on_event, workers, first=first)
 
     def retry(
         self,
@@ -239,6 +273,8 @@ class Campaign:
                 campaign = load_campaign(store, campaign_id)
                 created = replace(created, assets=assets.store(store.trees) if assets.files else None)
                 facts: Facts = [(CampaignRevised(created=created), None)]
+                # A cap that was raised stays, unless the file now says another.
+                facts += _capped(_caps_of(template.Template(before).plan), _caps_of(loaded))
                 for name, member in campaign.members.items():
                     if report_of(store, member, False).state not in (RepositoryState.MERGED, RepositoryState.CLOSED):
                         facts.append((RepositoryForked(plan_id=new_plan_id()), name))
@@ -336,11 +372,11 @@ def plans_of_campaigns(campaigns: Campaign) -> ProjectStore:
     return campaigns._plans  # noqa: SLF001
 
 
-def _create(store: Store, created: Fact, found: Found, branch: str | None, depth: int) -> str:
+def _create(store: Store, created: Fact, caps: Caps, found: Found, branch: str | None, depth: int) -> str:
     from eventplan.engine.loop import new_plan_id
 
     campaign_id = new_plan_id()
-    facts: Facts = [(created, None)]
+    facts: Facts = [(created, None), *_capped(Caps(), caps)]
     for name, url, site in found.places.values():
         forge, forge_url = site or (None, None)
         where = Repository(
@@ -350,6 +386,33 @@ def _create(store: Store, created: Fact, found: Found, branch: str | None, depth
     facts += [(RepositorySkipped(reason=reason), name) for name, reason in found.skipped.items()]
     _record(store, campaign_id, CampaignState(), facts)
     return campaign_id
+
+
+def _caps_of(plan: Plan) -> Caps:
+    return Caps(cost=plan.max_cost, tokens=plan.max_tokens)
+
+
+def _capped(old: Caps, new: Caps) -> Facts:
+    from eventplan.engine.loop import current_user
+
+    return [] if new == old else [(CampaignCapped(caps=new, user=current_user()), None)]
+
+
+def _to_answer(
+    store: Store, campaign: CampaignState, members: list[Member], response: Respond, is_for_all: bool
+) -> list[Member]:
+    from eventplan.domain.decide.waiting import addressed
+    from eventplan.engine.loop import current_user
+    from eventplan.store.secrets import in_the_environment
+
+    waiting = [(member, one) for member in members for one in report_of(store, member, False).waiting]
+    answered = set(addressed([one for _, one in waiting], response))
+    due = list({member.plan_id: member for member, one in waiting if one in answered}.values())
+    in_the_environment(store.load(due[0].plan_id)).keep_out_of_the_log(response, "the command line")
+    if is_for_all and response.text and not response.rejects:
+        reply = Reply(question=answered.pop().text, answer=response.text, user=current_user())
+        _record(store, campaign.id, campaign, [(CampaignAnswered(reply=reply), None)])
+    return due
 
 
 def _record(store: Store, campaign_id: str, campaign: CampaignState, facts: Facts) -> None:

@@ -39,7 +39,7 @@ class Round:
         self.plans.append(status)
         is_open = any(one.whose_move for one in status.deliveries)
         self.open = self.open or is_open
-        self.ok = self.ok and (status.ok or not is_open)
+        self.ok = self.ok and (status.ok or status.state == "waiting" or not is_open)
 
     def add_campaign(self, status: CampaignStatus) -> None:
         """A repository that failed before it was published is no business of a sync's."""

@@ -34,14 +34,15 @@ from eventplan.views.campaigns import report_of
 _FETCHED_AHEAD = 8
 _STOP_SECONDS = 20
 R = RepositoryState
-_PUSHED = R.READY, R.PUBLISHED, R.FAILED, R.CONFLICTED, R.UNCHANGED, R.QUEUED
+_PUSHED = R.READY, R.PUBLISHED, R.FAILED, R.CONFLICTED, R.UNCHANGED, R.QUEUED, R.WAITING
 # The repositories that each command has something to do with.
 _CONCERNS = {
     Action.RUN: (R.QUEUED,),
     Action.FORK: (R.QUEUED,),
-    Action.RESUME: (R.QUEUED,),
+    Action.RESUME: (R.QUEUED, R.WAITING),
+    Action.ANSWER: (R.WAITING,),
     Action.RETRY: (R.QUEUED, R.FAILED),
-    Action.CANCEL: (R.QUEUED, R.RUNNING, R.CONFLICTED),
+    Action.CANCEL: (R.QUEUED, R.RUNNING, R.CONFLICTED, R.WAITING),
     Action.PUBLISH: (R.READY,),
     Action.SYNC: (*_PUSHED, R.CLOSED),
     Action.MERGE: (R.READY, R.PUBLISHED),

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from eventplan.delivery.lineage import CHANGE, WORK, committed_mark, work_in
-from eventplan.delivery.messages import commits_of, inert, whole_message, with_trailers
+from eventplan.delivery.messages import commits_of, whole_message, with_trailers
 from eventplan.delivery.ownership import commits_on, require_own
 from eventplan.delivery.staging import Staging, may_convert
 from eventplan.domain import events as ev
@@ -19,6 +19,7 @@ from eventplan.domain.ids import EMPTY, Changes, TreeId
 from eventplan.domain.moves import command
 from eventplan.domain.requests import Deliver
 from eventplan.domain.state import PlanState
+from eventplan.domain.wording import inert
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.store.secrets import added_secrets, known_secrets
 from eventplan.store.store import Store

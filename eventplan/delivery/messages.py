@@ -7,7 +7,7 @@ from itertools import groupby
 
 from eventplan.domain.state import PlanState
 from eventplan.domain.subplans import Subplan
-from eventplan.domain.wording import count
+from eventplan.domain.wording import count, inert
 from eventplan.domain.work import CallFunction, PromptAgent, describe_work
 from eventplan.store.store import short_hash
 
@@ -15,20 +15,6 @@ OUR_COMMENT = "<!-- eventplan: "
 
 SUBJECT_CHARS = 72
 _TRAILER = re.compile(r"[\w-]+: .*")
-# The places just inside @name, #1, !1, GH-1, the address of an issue, and [skip ci].
-_LIVE = re.compile(
-    r"""(?<=(?<![^\W_])@)(?=\w)
-    | (?<=[#!])(?=\d)
-    | (?<=\bGH-)(?=\d)
-    | (?:(?<=/issues/)|(?<=/pull/)|(?<=/pulls/)|(?<=/merge_requests/)|(?<=/work_items/))(?=\d)
-    | (?<=\[)(?=(?:skip|no)[ _-](?:ci|actions)\]|(?:ci|actions)[ _-]skip\])""",
-    re.VERBOSE | re.IGNORECASE,
-)
-
-
-def inert(text: str) -> str:
-    """Text that was not written for a forge. A space of no width keeps it from notifying, closing or skipping."""
-    return _LIVE.sub("\u200b", text)
 
 
 def _short(text: str) -> str:

@@ -18,6 +18,7 @@ from eventplan.domain.state import PlanState, Stage
 from eventplan.domain.steps import waits_of, whose_move
 from eventplan.domain.subplans import SubplanState
 from eventplan.domain.wording import some
+from eventplan.domain.work import Caps
 
 MAX_REPOSITORIES = 10_000
 
@@ -32,6 +33,7 @@ class Action(StrEnum):
     MERGE = "merge"
     CLOSE = "close"
     FORK = "fork"
+    ANSWER = "answer"
 
 
 class CampaignStage(StrEnum):
@@ -45,6 +47,7 @@ class RepositoryState(StrEnum):
     RUNNING = "running"
     FAILED = "failed"
     CONFLICTED = "conflicted"
+    WAITING = "waiting"
     UNCHANGED = "unchanged"
     READY = "ready"
     PUBLISHED = "published"
@@ -87,6 +90,21 @@ class CampaignRevised(ev.Fact, frozen=True, kw_only=True):
     created: CampaignCreated
 
 
+class CampaignCapped(ev.Fact, frozen=True, kw_only=True):
+    """The most that all its plans together may spend."""
+
+    type = "campaign_capped"
+    caps: Caps
+    user: str
+
+
+class CampaignAnswered(ev.Fact, frozen=True, kw_only=True):
+    """Any of its plans that asks this question gets this answer."""
+
+    type = "campaign_answered"
+    reply: ev.Reply
+
+
 class RepositoryForked(ev.Fact, frozen=True, kw_only=True):
     """Its plan gives way to a fork with this id, which runs the campaign's present plan."""
 
@@ -124,6 +142,9 @@ class RepositoryReported(ev.Fact, frozen=True, kw_only=True):
     note: str | None = None
     waiting_for: list[str] = []
     whose_move: str | None = None
+    waiting: list[ev.Waiting] = []
+    cost: float | None = None
+    tokens: int | None = None
     # Its plan has a goal that it has not reached.
     unfinished: bool = False
     # What was wanted of it is done, or has failed.
@@ -142,6 +163,8 @@ CAMPAIGN_TABLE: list[Row[CampaignStage]] = [
     Row(RepositoryAdded, [C.IDLE], SAME),
     Row(RepositorySkipped, [C.IDLE, C.WORKING], SAME),
     Row(CampaignRevised, [C.IDLE, C.WORKING], SAME),
+    Row(CampaignCapped, [C.IDLE, C.WORKING], SAME),
+    Row(CampaignAnswered, [C.IDLE, C.WORKING], SAME),
     Row(RepositoryForked, [C.IDLE, C.WORKING], SAME),
     # From `working` after a crash.
     Row(CampaignStarted, [C.IDLE, C.WORKING], C.WORKING),
@@ -176,6 +199,9 @@ class CampaignState:
     action: Action | None = None
     members: dict[str, Member] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
+    caps: Caps = field(default_factory=Caps)
+    # By their questions.
+    answers: dict[str, str] = field(default_factory=dict)
 
     @property
     def created(self) -> CampaignCreated:
@@ -213,6 +239,10 @@ def fold_campaign(campaign: CampaignState, event: Envelope, fact: ev.Fact, stric
             campaign.members.pop(name, None)
         case CampaignRevised():
             campaign.creation = fact.created
+        case CampaignCapped():
+            campaign.caps = fact.caps
+        case CampaignAnswered():
+            campaign.answers[fact.reply.question] = fact.reply.answer
         case RepositoryForked():
             member = campaign.members[name]
             member.earlier.append(member.plan_id)
@@ -289,6 +319,8 @@ def report_on(plan: PlanState) -> RepositoryReported:
         error = merged_otherwise(plan) if _failing_as_merged(plan) else None
     elif not plan.has_passed and (plan.stage is Stage.NEW or needs_runner(plan.stage.value)):
         state = RepositoryState.QUEUED
+    elif plan.stage is Stage.WAITING:
+        state = RepositoryState.WAITING
     elif not plan.has_passed:
         state = RepositoryState.CONFLICTED if plan.stage is Stage.CONFLICTED else RepositoryState.FAILED
         error = _cause(plan)
@@ -307,5 +339,8 @@ def report_on(plan: PlanState) -> RepositoryReported:
         url=url,
         waiting_for=[wait.text for wait in waits_of(plan, delivery)] if delivery else [],
         whose_move=whose_move(plan, delivery) if delivery else None,
+        waiting=plan.waiting() if state is RepositoryState.WAITING else [],
+        cost=plan.ledger.spent.cost,
+        tokens=plan.ledger.spent.tokens,
         unfinished=plan.goal is not None,
     )

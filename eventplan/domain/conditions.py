@@ -29,7 +29,49 @@ def not_delivering(plan: PlanState, *_: object) -> bool:
 
 def not_amending(plan: PlanState, _: Subplan | None, fact: ev.Fact | None) -> bool:
     """an amendment of it is not finished"""
-    return plan.amending is None or (isinstance(fact, ev.CandidateOpened) and fact.why is ev.Reopening.AMEND)
+    if isinstance(fact, ev.AmendmentStarted) and fact.in_group:
+        return all(one.in_group for one in plan.amending.values())
+    return not plan.amending or (isinstance(fact, ev.CandidateOpened) and fact.why is ev.Reopening.AMEND)
+
+
+def amends_a_group(plan: PlanState, *_: object) -> bool:
+    """it is queued in the execute phase"""
+    return any(one.in_group for one in plan.amending.values())
+
+
+def needs_a_person(plan: PlanState, _: Subplan | None, fact: ev.Fact | None) -> bool:
+    """nothing waits for a person"""
+    return bool((isinstance(fact, ev.ExecuteWaiting) and fact.budget) or plan.waiting())
+
+
+def has_asked(_: PlanState, sub: Subplan | None, __: object) -> bool:
+    """it has asked nothing"""
+    return sub is not None and sub.is_asking
+
+
+def has_its_approval(plan: PlanState, sub: Subplan | None, fact: ev.Fact | None) -> bool:
+    """no one has approved this change"""
+    assert sub is not None
+    assert isinstance(fact, ev.SubplanStarted)
+    given = fact.approval
+    return sub.spec.approve is None or (
+        given is not None and plan.dialogue.approvals.get((sub.name, given.change)) == given
+    )
+
+
+def within_its_cap(plan: PlanState, sub: Subplan | None, fact: ev.Fact | None) -> bool:
+    """its plan's cap is used up"""
+    assert sub is not None
+    assert isinstance(fact, ev.SubplanStarted | ev.AttemptRaced)
+    starts_an_agent = sub.spec.each is None and sub.spec.of(fact.rival).agent and not fact.continues
+    return not starts_an_agent or plan.created.repository is not None or plan.purse.key is None
+
+
+def was_reviewed(_: PlanState, sub: Subplan | None, fact: ev.Fact | None) -> bool:
+    """it was not given to its reviewer"""
+    assert sub is not None
+    assert isinstance(fact, ev.EndingFact)
+    return sub.spec.review is None or sub.spec.each is not None or sub.attempt(fact.attempt).worked is not None
 
 
 def runs_a_job(plan: PlanState, *_: object) -> bool:

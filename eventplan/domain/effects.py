@@ -28,6 +28,11 @@ from eventplan.domain.work import Definition, PrepareStep, Spec
 T = TypeVar("T")
 
 
+class UnderReview(NamedTuple):
+    task: Spec
+    worked: ev.AttemptWorked
+
+
 class RunJob(NamedTuple):
     """Do what `spec` says. The result counts from `tree`, and the work goes on from `start`, if there is one."""
 
@@ -40,6 +45,9 @@ class RunJob(NamedTuple):
     prepare: list[PrepareStep] | None = None
     # What a forge said, for EVENTPLAN_FEEDBACK.
     feedback: str | None = None
+    reviews: UnderReview | None = None
+    # The dollars that its agent may spend.
+    budget: float | None = None
 
 
 class Stop(NamedTuple):
@@ -118,6 +126,12 @@ class Commit(Question[None]):
 
 class EndLeftovers(Question[None]):
     """End what a dead runner left running."""
+
+
+class Salvage(Question[dict[JobKey, TreeId]]):
+    """What these attempts had written when their runner died, where that can still be had."""
+
+    keys: list[JobKey]
 
 
 class MergeRevision(Question[Merge]):
@@ -212,6 +226,8 @@ class Start(NamedTuple):
 
     tree: TreeId | None
     reused: Ended | None = None
+    # For an approval: a hash of the lines that the tree adds to the base, and removes.
+    lines: str = ""
 
 
 class PrepareStart(Question[Start]):

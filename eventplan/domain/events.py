@@ -14,10 +14,10 @@ from msgspec.structs import fields
 
 from eventplan.domain.candidates import Amending, Amendment, Collision, Kept, Outcome, Resolution, Side, Standing
 from eventplan.domain.failure import FailureKind
-from eventplan.domain.ids import BlobId, Changes, JobKind, Record, TreeId
+from eventplan.domain.ids import BlobId, Changes, JobKind, Record, TreeId, Values
 from eventplan.domain.pulls import PullRequestState, PullRequestTarget, Seen, Wait
 from eventplan.domain.sight import Sight
-from eventplan.domain.work import ForgeKind, Invariant, Settings, Spec, Value
+from eventplan.domain.work import Caps, ForgeKind, Invariant, PullRequestSettings, Settings, Spec, Value
 
 FACTS: dict[str, type["Fact"]] = {}
 # The key that holds a version. It sorts before every field, and version 1 has none.
@@ -103,6 +103,41 @@ class InterruptReason(StrEnum):
     INTERRUPT = "interrupt"
     LOST = "lost"
     STALE = "stale"
+    QUESTION = "question"
+    BUDGET = "budget"
+    # Its agent ran out of room for one turn, or met a rate limit.
+    UNFINISHED = "unfinished"
+    RATE_LIMIT = "rate_limit"
+
+
+class WaitKind(StrEnum):
+    APPROVAL = "approval"
+    QUESTION = "question"
+    BUDGET = "budget"
+
+
+class Waiting(Value, frozen=True, kw_only=True):
+    """What a person must see to. A budget is the whole plan's, and has no `subplan`."""
+
+    subplan: str | None
+    kind: WaitKind
+    text: str
+
+
+class Approval(Value, frozen=True, kw_only=True):
+    """`change` hashes the question, the values, and the lines that had been added and removed."""
+
+    subplan: str
+    text: str
+    change: str
+    user: str
+    at: str
+
+
+class Reply(Value, frozen=True, kw_only=True):
+    question: str
+    answer: str
+    user: str
 
 
 class RetryReason(StrEnum):
@@ -159,6 +194,9 @@ class PlanCreated(Fact, frozen=True, kw_only=True, tag_field=VERSION, tag=2):
     # If a `foreach` has a glob: the plan and those that it includes, as JSON text, to be expanded again on a new base.
     sources: list[str] | None = None
     merges_any_size: bool = False
+    # Those of the plan that it forks.
+    approvals: list[Approval] = []
+    replies: dict[str, list[Reply]] = {}
 
 
 class StrategizeStarted(Fact, frozen=True):
@@ -262,6 +300,60 @@ class JobEnded(Fact, frozen=True):
     type = "job_ended"
 
 
+class AgentStarted(Fact, frozen=True, kw_only=True):
+    """An agent is about to be sent this `prompt`. `agent` is the plan's name for it, and `name` its own."""
+
+    type = "agent_started"
+    job: JobKind
+    subplan: str | None = None
+    attempt: int | None = None
+    reviews: bool = False
+    agent: str
+    name: str | None = None
+    version: str | None = None
+    model: str | None = None
+    mode: str | None = None
+    session: str
+    resumed: bool = False
+    # A hash of the machine and the folder. Only there can the session be carried on.
+    place: str = ""
+    prompt: str
+
+
+class AgentSpent(Fact, frozen=True, kw_only=True):
+    """All that an agent has spent since its `agent_started`, whose version is `run`. A cost may be `estimated`."""
+
+    type = "agent_spent"
+    run: int
+    agent: str
+    cost: float | None = None
+    tokens: int | None = None
+    estimated: bool = False
+    model: str | None = None
+    # As the agent counts it, with the session's earlier turns.
+    session_cost: float | None = None
+    # Its turn ran to the end, so what is missing now will never be reported.
+    final: bool = False
+    campaign: str | None = None
+
+
+class CapsChanged(Fact, frozen=True, kw_only=True):
+    """The plan's `max_cost` and `max_tokens` are now these."""
+
+    type = "caps_changed"
+    caps: Caps
+    user: str
+
+
+class PlanFilled(Fact, frozen=True, kw_only=True):
+    """The plan's own texts, with its subplans' values in them."""
+
+    type = "plan_filled"
+    name: str
+    message: str | None
+    pull_request: PullRequestSettings
+
+
 class CheckComplete(Fact, frozen=True, kw_only=True):
     """The verdict of one check on one tree: the merged one, or one that is about to land, and what else it `saw`."""
 
@@ -306,6 +398,19 @@ class ExecuteConflicted(Fact, frozen=True):
     """The plan waits for its conflicts to be resolved."""
 
     type = "execute_conflicted"
+
+
+class ExecuteWaiting(Fact, frozen=True, kw_only=True):
+    """All that can be done without a person is done. `budget` says why no more agents start."""
+
+    type = "execute_waiting"
+    budget: str | None = None
+
+
+class WaitEnded(Fact, frozen=True):
+    """Something was answered, or a cap was raised, so the plan goes on."""
+
+    type = "wait_ended"
 
 
 class ConflictResolved(Fact, frozen=True, kw_only=True):
@@ -610,13 +715,40 @@ class SubplanDeferred(Fact, frozen=True):
     type = "subplan_deferred"
 
 
+class SubplanFilled(Fact, frozen=True, kw_only=True):
+    """Its definition, with its dependencies' values in its texts and its variables."""
+
+    type = "subplan_filled"
+    spec: Spec
+
+
+class SubplanAsked(Fact, frozen=True, kw_only=True):
+    """It waits for a person: to approve a `change`, or to answer its agent."""
+
+    type = "subplan_asked"
+    kind: WaitKind
+    text: str
+    change: str | None = None
+
+
+class SubplanAnswered(Fact, frozen=True, kw_only=True):
+    """A person approved it, answered it with `text`, or `rejected` it for that reason."""
+
+    type = "subplan_answered"
+    user: str
+    text: str | None = None
+    rejected: bool = False
+
+
 class SubplanStarted(Fact, frozen=True, kw_only=True):
-    """An attempt is about to begin, from this tree."""
+    """An attempt is about to begin, from this tree. It `continues` from the files that an earlier one left."""
 
     type = "subplan_started"
     attempt: int
     tree: TreeId
     rival: str | None = None
+    continues: int | None = None
+    approval: Approval | None = None
 
 
 class AttemptRaced(Fact, frozen=True, kw_only=True):
@@ -626,6 +758,7 @@ class AttemptRaced(Fact, frozen=True, kw_only=True):
     attempt: int
     tree: TreeId
     rival: str | None = None
+    continues: int | None = None
 
 
 class AgentReported(Fact, frozen=True, kw_only=True):
@@ -643,6 +776,16 @@ class EndingFact(Fact, frozen=True, kw_only=True):
     output: BlobId | None = None
     worker: str | None = None
     standing: Standing | None = None
+    values: Values | None = None
+
+
+class AttemptWorked(EndingFact, frozen=True, kw_only=True):
+    """An attempt has passed all but its review. If that is cut short, only the review is done again."""
+
+    type = "attempt_worked"
+    spawn: BlobId | None = None
+    kept: Kept | None = None
+    rewritten: list[str] | None = None
 
 
 class AttemptPassed(EndingFact, frozen=True, kw_only=True):
@@ -680,6 +823,8 @@ class SubplanReused(EndingFact, frozen=True, kw_only=True):
     kept: Kept | None = None
     rival: str | None = None
     rewritten: list[str] | None = None
+    # Those that wrote and reviewed it there, so that this plan's record is whole by itself.
+    agents: list[AgentStarted] = []
 
 
 class SubplanErrored(EndingFact, frozen=True, kw_only=True, tag_field=VERSION, tag=2):
@@ -754,6 +899,8 @@ class AmendmentStarted(Fact, frozen=True, kw_only=True):
     start: TreeId
     kept: Kept | None
     rerun: bool
+    # It is one of several that were asked for together.
+    in_group: bool = False
 
 
 class SubplanAmended(Fact, frozen=True, kw_only=True):
@@ -765,6 +912,7 @@ class SubplanAmended(Fact, frozen=True, kw_only=True):
     output: BlobId | None
     reports: list[AgentReported]
     kept: Kept | None = None
+    values: Values | None = None
 
 
 class AmendmentFailed(Fact, frozen=True, kw_only=True):

@@ -17,10 +17,38 @@ class FailureKind(StrEnum):
     WORKER = "WorkerError"
     CRASH = "CrashError"
     OTHER = "Error"
+    # No exception has one of these names, so a user's own is never taken for one.
+    REFUSED = "refused"
+    UNFINISHED = "unfinished"
+    RATE_LIMITED = "rate-limited"
+    ASKED = "asked-a-question"
+    OVER_BUDGET = "over-budget"
+    # The plan's cap kept it from starting.
+    HELD = "held-back"
+    REJECTED = "rejected-by-a-person"
 
 
 _PERMANENT = (FailureKind.CONFIGURATION, FailureKind.INVALID)
-_BY_NAME = {kind.value: kind for kind in FailureKind}
+_FINAL = (*_PERMANENT, FailureKind.REFUSED, FailureKind.OVER_BUDGET, FailureKind.REJECTED)
+_INCONCLUSIVE = (
+    FailureKind.TIMEOUT,
+    FailureKind.SANDBOX,
+    FailureKind.WORKER,
+    FailureKind.CRASH,
+    FailureKind.RATE_LIMITED,
+    FailureKind.HELD,
+    FailureKind.REJECTED,
+)
+_SHOWN_AS = {
+    FailureKind.REFUSED: "AgentError",
+    FailureKind.UNFINISHED: "AgentError",
+    FailureKind.RATE_LIMITED: "AgentError",
+    FailureKind.ASKED: "AgentError",
+    FailureKind.OVER_BUDGET: "BudgetError",
+    FailureKind.HELD: "BudgetError",
+    FailureKind.REJECTED: "RejectedError",
+}
+_BY_NAME = {kind.value: kind for kind in FailureKind if kind not in _SHOWN_AS}
 
 
 class Failure(NamedTuple):
@@ -29,7 +57,7 @@ class Failure(NamedTuple):
 
     @classmethod
     def because(cls, kind: FailureKind, message: str) -> "Failure":
-        return cls(kind, f"{kind}: {message}")
+        return cls(kind, f"{_SHOWN_AS.get(kind, kind)}: {message}")
 
     @classmethod
     def parse(cls, text: str) -> "Failure":
@@ -51,13 +79,13 @@ class Failure(NamedTuple):
 
     @property
     def message(self) -> str:
-        return self.text.removeprefix(f"{self.kind}: ")
+        return self.text.removeprefix(f"{_SHOWN_AS.get(self.kind, self.kind)}: ")
 
     @property
     def is_retriable(self) -> bool:
-        return self.kind not in _PERMANENT
+        return self.kind not in _FINAL
 
     @property
     def is_conclusive(self) -> bool:
         """Whether it says something of the files, and not only of the time or the machine."""
-        return self.kind not in (FailureKind.TIMEOUT, FailureKind.SANDBOX, FailureKind.WORKER, FailureKind.CRASH)
+        return self.kind not in _INCONCLUSIVE

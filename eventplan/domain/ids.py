@@ -15,6 +15,8 @@ Entry = Annotated[str, "MODE HASH"]
 Changes = dict[str, Entry | None]
 # Each path's old and new entries.
 Diff = dict[str, tuple[Entry | None, Entry | None]]
+# A subplan's outputs. Each is a list, with an item for each time that it was given.
+Values = dict[str, list[str]]
 # JSON whose shape is another program's to choose.
 Record = dict[str, Any]
 
@@ -28,6 +30,8 @@ class JobKind(StrEnum):
     BUILD = "build"
     AMENDMENT = "amendment"
     RESOLVER = "resolver"
+    # Of an amendment. An attempt's review is a part of that attempt.
+    REVIEW = "review"
     # A user's merge driver, or `regenerate`.
     DRIVER = "driver"
     # `[repair]`, for a review or for red CI. One for the plan's own checks is a subplan.

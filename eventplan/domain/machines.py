@@ -35,7 +35,8 @@ A = AttemptState
 D = DeliveryState
 
 _PLANNING = P.STRATEGIZE_QUEUED, P.STRATEGIZING, P.STRATEGIZED
-_UNFINISHED = P.QUEUED, P.EXECUTING, P.CONFLICTED
+_STUCK = P.CONFLICTED, P.WAITING
+_UNFINISHED = P.QUEUED, P.EXECUTING, *_STUCK
 _PASSED = (P.PASSED,)
 # A part of such a plan can be applied and undone, and it stays what it is.
 _FAILED = P.ERRORED, P.CANCELLED
@@ -65,24 +66,27 @@ PLAN_TABLE: list[Row[Stage]] = [
     Row(ev.ExecuteErrored, [P.EXECUTING], P.ERRORED, [c.nothing_running]),
     Row(ev.ExecuteConflicted, [P.EXECUTING], P.CONFLICTED, [c.nothing_running, c.has_conflicts]),
     Row(ev.ConflictResolved, [P.CONFLICTED], P.QUEUED, _IDLE),
+    Row(ev.ExecuteWaiting, [P.EXECUTING], P.WAITING, [c.nothing_running, c.needs_a_person]),
+    Row(ev.WaitEnded, [P.WAITING], P.QUEUED, _IDLE),
     Row(ev.PlanCancelled, _PLANNING, P.STRATEGIZE_CANCELLED, _IDLE),
     Row(ev.PlanCancelled, _UNFINISHED, P.CANCELLED, [*_IDLE, c.nothing_running]),
     Row(ev.PlanRetried, _ABANDONED, P.STRATEGIZE_QUEUED, _IDLE),
-    Row(ev.PlanRetried, _FAILED, P.QUEUED, _IDLE),
-    Row(ev.CandidateOpened, [*_PASSED, *_FAILED, P.CONFLICTED], P.QUEUED, [*_IDLE, c.does_its_own_work]),
+    Row(ev.PlanRetried, [*_FAILED, P.WAITING], P.QUEUED, _IDLE),
+    Row(ev.CandidateOpened, [*_PASSED, *_FAILED, *_STUCK], P.QUEUED, [*_IDLE, c.does_its_own_work]),
+    Row(ev.CandidateOpened, [P.QUEUED], P.QUEUED, [*_IDLE, c.amends_a_group]),
     Row(ev.PlanExpanded, [P.QUEUED], SAME),
     Row(ev.DeliveryChecking, _PASSED, SAME, [*_MAY_LAND, c.has_passed]),
     Row(ev.DeliveryRefused, _PASSED, SAME),
     Row(ev.PullRequestChecking, _PASSED, SAME, _IDLE),
-    Row(ev.PullRequestEnded, [*_ABANDONED, *_PASSED, *_FAILED, P.CONFLICTED], SAME, _IDLE),
+    Row(ev.PullRequestEnded, [*_ABANDONED, *_PASSED, *_FAILED, *_STUCK], SAME, _IDLE),
     Row(ev.PullRequestInherited, [P.STRATEGIZE_QUEUED, P.PASSED], SAME, _IDLE),
     *(Row(fact, _CREATED, SAME, [c.not_collected]) for fact in _NEWS),
     Row(ev.MergeStarted, _PASSED, SAME, _IDLE),
     Row(ev.ApplyStarted, _PASSED, SAME, [*_MAY_LAND, c.lands_what_was_checked]),
     Row(ev.ApplyStarted, _FAILED, SAME, [*_IDLE, c.lands_what_was_checked]),
-    Row(ev.UndoStarted, [*_PASSED, *_FAILED, P.CONFLICTED], SAME, [*_IDLE, c.has_applied]),
+    Row(ev.UndoStarted, [*_PASSED, *_FAILED, *_STUCK], SAME, [*_IDLE, c.has_applied]),
     *(Row(fact, [*_PASSED, *_FAILED], SAME) for fact in (ev.ApplyComplete, ev.ApplyErrored)),
-    *(Row(fact, [*_PASSED, *_FAILED, P.CONFLICTED], SAME) for fact in (ev.UndoComplete, ev.UndoErrored)),
+    *(Row(fact, [*_PASSED, *_FAILED, *_STUCK], SAME) for fact in (ev.UndoComplete, ev.UndoErrored)),
     Row(ev.PlanResumed, [P.STRATEGIZING, P.EXECUTING], SAME, _IDLE),
     Row(ev.CancelRequested, [P.EXECUTING], SAME),
     Row(ev.SandboxChosen, [P.EXECUTING], SAME),
@@ -93,6 +97,9 @@ PLAN_TABLE: list[Row[Stage]] = [
     Row(ev.CheckComplete, _PASSED, SAME, [c.checking_what_lands]),
     Row(ev.JobStarted, [*_UNFINISHED, *_FAILED, *_PASSED], SAME),
     Row(ev.JobEnded, [*_UNFINISHED, *_FAILED, *_PASSED], SAME, [c.runs_a_job]),
+    *(Row(fact, [*_UNFINISHED, *_FAILED, *_PASSED], SAME) for fact in (ev.AgentStarted, ev.AgentSpent)),
+    Row(ev.CapsChanged, _CREATED, SAME, [c.not_collected]),
+    Row(ev.PlanFilled, [P.EXECUTING], SAME),
     Row(ev.GoalSet, _CREATED, SAME, [c.not_collected]),
     Row(ev.GoalReached, _CREATED, SAME, [c.has_a_goal]),
     Row(ev.GoalAbandoned, _CREATED, SAME, [c.has_a_goal]),
@@ -104,13 +111,18 @@ PLAN_TABLE: list[Row[Stage]] = [
 
 _STOPPED = S.QUEUED, S.COMPLETE, S.CONFLICTED, S.ERRORED, S.CANCELLED
 
+_MAY_START = c.is_next_attempt, c.has_its_approval, c.within_its_cap
 SUBPLAN_TABLE: list[Row[SubplanState]] = [
     Row(ev.SubplanQueued, [S.NEW, S.WITHDRAWN], S.QUEUED),
-    Row(ev.SubplanStarted, [S.QUEUED], S.PROCESSING, [c.executing, c.needs_succeeded, c.is_next_attempt]),
+    Row(ev.SubplanFilled, [S.QUEUED, S.COMPLETE], SAME, [c.executing, c.needs_succeeded]),
+    Row(ev.SubplanAsked, [S.QUEUED, S.PROCESSING], SAME, [c.executing]),
+    Row(ev.SubplanAnswered, [S.QUEUED], SAME, [c.has_asked]),
+    Row(ev.SubplanStarted, [S.QUEUED], S.PROCESSING, [c.executing, c.needs_succeeded, *_MAY_START]),
     Row(ev.SubplanReused, [S.QUEUED], S.COMPLETE, [c.executing, c.needs_succeeded]),
-    Row(ev.SubplanCompleted, [S.PROCESSING], S.COMPLETE, [c.executing, c.is_the_best]),
+    Row(ev.SubplanCompleted, [S.PROCESSING], S.COMPLETE, [c.executing, c.is_the_best, c.was_reviewed]),
+    Row(ev.AttemptWorked, [S.PROCESSING], SAME, [c.executing]),
     Row(ev.AttemptPassed, [S.PROCESSING], SAME, [c.executing]),
-    Row(ev.SubplanErrored, [S.PROCESSING], S.ERRORED),
+    Row(ev.SubplanErrored, [S.QUEUED, S.PROCESSING], S.ERRORED),
     Row(ev.SubplanInterrupted, [S.PROCESSING], S.QUEUED),
     Row(ev.SubplanCancelled, [S.QUEUED, S.PROCESSING, S.COMPLETE, S.CONFLICTED], S.CANCELLED),
     Row(ev.SubplanRetried, [S.ERRORED, S.CANCELLED, S.COMPLETE, S.CONFLICTED, S.DROPPED], S.QUEUED),
@@ -125,7 +137,7 @@ SUBPLAN_TABLE: list[Row[SubplanState]] = [
     Row(ev.SubplanWithdrawn, [*_STOPPED, S.PROCESSING, S.DROPPED], S.WITHDRAWN),
     Row(ev.SubplanDeferred, [S.QUEUED], SAME, [c.executing, c.needs_succeeded]),
     Row(ev.SubplanCancelRequested, [S.PROCESSING], SAME),
-    Row(ev.AttemptRaced, [S.PROCESSING], SAME, [c.executing, c.may_race, c.is_next_attempt]),
+    Row(ev.AttemptRaced, [S.PROCESSING], SAME, [c.executing, c.may_race, c.is_next_attempt, c.within_its_cap]),
     # The losers of a race may still be stopping when its winner has moved on.
     Row(ev.AttemptEnded, [*_STOPPED, S.PROCESSING, S.MERGED], SAME),
     Row(ev.AgentReported, [S.PROCESSING], SAME),

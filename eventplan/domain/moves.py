@@ -8,9 +8,10 @@ from eventplan.domain.deliveries import Delivery, Progress, Shipment
 from eventplan.domain.errors import PlanError
 from eventplan.domain.machines import PLAN
 from eventplan.domain.showing import Landing, stage_of
-from eventplan.domain.state import PlanState
+from eventplan.domain.spending import Purse
+from eventplan.domain.state import PlanState, Stage
 from eventplan.domain.steps import READY_TO_MERGE, STEP_FROM, Step, next_step
-from eventplan.domain.subplans import SubplanState
+from eventplan.domain.subplans import FAILED, SubplanState
 
 
 class Move(StrEnum):
@@ -60,6 +61,8 @@ def moves(plan: PlanState, live: bool) -> list[Move]:
     found = [move for move, kinds in _OPENINGS.items() if not live and not all(objection(plan, kind) for kind in kinds)]
     if not live and isinstance(next_step(plan), Step):
         found.insert(0, Move.RESUME)
+    if plan.stage is Stage.WAITING and Move.RETRY in found and not plan.having(*FAILED):
+        found.remove(Move.RETRY)
     if is_applied(plan) and Move.APPLY in found:
         found.remove(Move.APPLY)
     possible: list[Move] = [move for move in found if move is not Move.CANCEL]
@@ -91,6 +94,26 @@ def rebase_command(plan: PlanState) -> str:
     return command("rebase", plan, *(["--onto", plan.ref] if plan.ref else []))
 
 
+def raising_command(plan: PlanState, purse: Purse) -> str:
+    """What lets agents go on past a cap."""
+    if home := plan.created.repository:
+        return shlex.join(["eventplan", "campaign", "resume", home.campaign, *purse.way_past()])
+    return command(Move.RESUME, plan, *purse.way_past())
+
+
+def answer_words(waiting: ev.Waiting) -> list[str]:
+    return ["--subplan", waiting.subplan or "", "--approve" if waiting.kind is ev.WaitKind.APPROVAL else "TEXT"]
+
+
+def _for_the_wait(plan: PlanState) -> str:
+    first = plan.waiting()[0]
+    if first.kind is not ev.WaitKind.BUDGET:
+        return command("answer", plan, *answer_words(first))
+    if home := plan.created.repository:
+        return f"eventplan campaign status {home.campaign}"
+    return raising_command(plan, plan.purse)
+
+
 def way_on(plan: PlanState) -> str:
     """For a refusal's hint. Who asks to cancel or resolve a finished plan is not asking to change their files."""
     if plan.amending:
@@ -110,6 +133,8 @@ def next_command(plan: PlanState, live: bool) -> str | None:
         return None
     if Move.RESUME in possible:
         return command(Move.RESUME, plan)
+    if plan.stage is Stage.WAITING:
+        return _for_the_wait(plan)
     if Move.RESOLVE in possible:
         conflicted = plan.having(SubplanState.CONFLICTED)
         way = ["--rerun"] if any(sub.can_run_again for sub in conflicted) else ["--take", conflicted[0].name]
@@ -117,7 +142,12 @@ def next_command(plan: PlanState, live: bool) -> str | None:
     if Move.RETRY in possible:
         # A retry cannot mend a check that fails on what was written; an edited plan can.
         broken_check = not all(verdict.passed for verdict in plan.checks.values())
-        return fork_command(plan) if file and (broken_check or plan.notices.file_edited) else command(Move.RETRY, plan)
+        is_capped = any(plan.purse_of(sub).key for sub in plan.having(SubplanState.ERRORED))
+        return (
+            fork_command(plan)
+            if file and (broken_check or is_capped or plan.notices.file_edited)
+            else command(Move.RETRY, plan)
+        )
     last = plan.shipments[-1] if plan.shipments else None
     if last and last.kind is ev.DeliveryKind.PULL_REQUEST and last.state is not Progress.REFUSED:
         return _for_the_pull_request(plan, plan.delivery_numbered(last.delivery), last)

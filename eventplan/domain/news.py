@@ -6,7 +6,7 @@ from typing import NamedTuple
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Kept, Standing
 from eventplan.domain.failure import Failure
-from eventplan.domain.ids import BlobId, JobKey, Record, TreeId
+from eventplan.domain.ids import BlobId, JobKey, Record, TreeId, Values
 from eventplan.domain.sight import Sight
 from eventplan.domain.work import Definition
 
@@ -50,3 +50,35 @@ class Ended:
     score: float | None = None
     standing: Standing | None = None
     rewritten: list[str] | None = None
+    values: Values | None = None
+    # What its agent asked a person.
+    question: str | None = None
+    # It is a reviewer's, whose job has the key of the attempt that it judges.
+    is_a_verdict: bool = False
+    # For a result that is reused: the agents that wrote and reviewed it.
+    agents: tuple[ev.AgentStarted, ...] = ()
+
+    def take_on(self, worked: ev.AttemptWorked) -> None:
+        """A review gives only a verdict. All else is the work's."""
+        self.is_a_verdict = True
+        self.tree = worked.tree
+        self.spawn = None if self.failure else worked.spawn
+        self.kept = worked.kept
+        self.rewritten = worked.rewritten
+        self.values = worked.values
+        self.worker = worked.worker
+        self.standing = worked.standing
+        self.score = worked.standing.score if worked.standing and not self.failure else None
+
+    def as_worked(self, attempt: int) -> ev.AttemptWorked:
+        return ev.AttemptWorked(
+            attempt=attempt,
+            tree=self.tree,
+            output=self.output,
+            worker=self.worker,
+            standing=self.standing,
+            values=self.values,
+            spawn=self.spawn,
+            kept=self.kept,
+            rewritten=self.rewritten,
+        )

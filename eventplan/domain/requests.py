@@ -50,6 +50,22 @@ class Retry(Request, frozen=True):
     group: str | None = None
 
 
+class Respond(Request, frozen=True):
+    """With neither `text` nor `rejects`, an approval. `question` keeps it to the subplans that ask just that."""
+
+    subplan: str | None = None
+    text: str | None = None
+    rejects: bool = False
+    question: str | None = None
+
+
+class SetCaps(Request, frozen=True):
+    """None leaves one as it is, and infinity lifts it."""
+
+    cost: float | None = None
+    tokens: float | None = None
+
+
 class Resolve(Request, frozen=True):
     how: ev.Resolving
     take: str | None = None

@@ -20,6 +20,7 @@ from eventplan.domain.candidates import (
 from eventplan.domain.deliveries import Delivery, Shipment
 from eventplan.domain.errors import ValidationError, did_you_mean
 from eventplan.domain.ids import EMPTY, TreeId
+from eventplan.domain.spending import AgentRun, Ledger, Purse, spent_by
 from eventplan.domain.subplans import (
     Subplan,
     SubplanState,
@@ -42,6 +43,7 @@ class Stage(StrEnum):
     PASSED = "execute.complete"
     ERRORED = "execute.errored"
     CONFLICTED = "execute.conflicted"
+    WAITING = "execute.waiting"
     CANCELLED = "execute.cancelled"
 
     @property
@@ -119,6 +121,16 @@ class Notices:
 
 
 @dataclass(slots=True)
+class Dialogue:
+    """What people have told a plan, by the names of its subplans."""
+
+    approvals: dict[tuple[str, str], ev.Approval] = field(default_factory=dict)
+    replies: dict[str, list[ev.Reply]] = field(default_factory=dict)
+    # Why no more agents start, while it waits.
+    budget: str | None = None
+
+
+@dataclass(slots=True)
 class PlanState:
     id: str = ""
     stage: Stage = Stage.NEW
@@ -135,13 +147,14 @@ class PlanState:
     subplans: dict[str, Subplan] = field(default_factory=dict)
     # By a subplan's name, so that they outlast one that is spawned again.
     amendments: dict[str, list[Amendment]] = field(default_factory=dict)
-    # The correction that is under way, and its subplan.
-    amending: tuple[str, ev.AmendmentStarted] | None = None
+    # The corrections that are under way, by their subplans, in the order in which they are made.
+    amending: dict[str, ev.AmendmentStarted] = field(default_factory=dict)
     left_out: set[str] = field(default_factory=set)
     # Of its subplans, beside the plan's own.
     secret_names: frozenset[str] = frozenset()
     # Whether any subplan has kept files. Most plans need never look for them.
     keeps: bool = False
+    has_values: bool = False
 
     origin: Origin = field(default_factory=lambda: Origin(EMPTY))
     ref: str | None = None
@@ -167,6 +180,8 @@ class PlanState:
     strategy: Strategy = field(default_factory=Strategy)
     settling: Settling = field(default_factory=Settling)
     notices: Notices = field(default_factory=Notices)
+    ledger: Ledger = field(default_factory=Ledger)
+    dialogue: Dialogue = field(default_factory=Dialogue)
 
     @property
     def created(self) -> ev.PlanCreated:
@@ -194,6 +209,27 @@ class PlanState:
     @property
     def merged_so_far(self) -> Candidate:
         return Candidate(self.tree, pending=self.pending)
+
+    @property
+    def purse(self) -> Purse:
+        """Its own. A campaign's plans share the campaign's."""
+        return Purse(self.settings.caps, self.ledger.spent, self.ledger.silence())
+
+    def purse_of(self, sub: Subplan) -> Purse:
+        agents = [one.agent for one in sub.spec.performers]
+        return Purse(sub.spec.caps, spent_by(self.ledger.of(sub.name)), self.ledger.silence(agents))
+
+    def runs_behind(self, sub: Subplan, attempt: int | None) -> list[AgentRun]:
+        """The agents of an attempt, and of those whose files it went on from."""
+        numbers = {one.number for one in sub.lineage(attempt)}
+        return [run for run in self.ledger.of(sub.name) if run.started.attempt in numbers]
+
+    def waiting(self) -> list[ev.Waiting]:
+        asked = ((sub.name, sub.trouble.asking) for sub in self.having(SubplanState.QUEUED))
+        found = [ev.Waiting(subplan=name, kind=one.kind, text=one.text) for name, one in asked if one]
+        if self.stage is Stage.WAITING and self.dialogue.budget:
+            found.append(ev.Waiting(subplan=None, kind=ev.WaitKind.BUDGET, text=self.dialogue.budget))
+        return found
 
     def unproven_on(self, tree: TreeId) -> list[str]:
         """The checks that have not passed on exactly this tree."""

@@ -32,6 +32,7 @@ NO_KNOWN_WAIT = "nothing is known to be in the way of merging"
 READY_TO_MERGE = Wait(NO_KNOWN_WAIT, YOU)
 _STUCK = {
     Stage.CONFLICTED: Wait("its plan has conflicts", YOU),
+    Stage.WAITING: Wait("its plan waits for an answer, or for a higher cap", YOU),
     Stage.ERRORED: Wait("its plan has failed", YOU),
     Stage.CANCELLED: Wait("its plan was cancelled", YOU),
     Stage.STRATEGIZE_ERRORED: Wait("its plan has failed", YOU),
@@ -49,6 +50,8 @@ def next_step(plan: PlanState) -> Step | Wait | None:
         return Step.FINISH_AMENDING
     if plan.stage in STEP_FROM:
         return STEP_FROM[plan.stage]
+    if plan.stage is Stage.WAITING:
+        return _STUCK[plan.stage] if plan.waiting() else Step.EXECUTE
     if plan.goal:
         return Step.PURSUE
     delivery = plan.pull_request

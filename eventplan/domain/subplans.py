@@ -19,7 +19,7 @@ from eventplan.domain.candidates import (
 )
 from eventplan.domain.errors import ValidationError
 from eventplan.domain.failure import Failure
-from eventplan.domain.ids import EMPTY, BlobId, Changes, Record, TreeId
+from eventplan.domain.ids import EMPTY, BlobId, Changes, Record, TreeId, Values
 from eventplan.domain.work import Spec
 
 
@@ -70,6 +70,13 @@ class Attempt:
     rival: str | None = None
     standing: Standing | None = None
     kept: Kept | None = None
+    values: Values | None = None
+    # The attempt whose files it went on from, and why it was itself cut short.
+    continues: int | None = None
+    cut: ev.InterruptReason | None = None
+    # What it gave to its reviewer.
+    worked: ev.AttemptWorked | None = None
+    approval: ev.Approval | None = None
 
 
 # The parts of a subplan are structs, which are the quickest to make: a plan may have 100,000 subplans.
@@ -105,6 +112,11 @@ class Trouble(Struct, gc=False):
     blocked_by: str | None = None
     failures: int = 0
     crashes: int = 0
+    # How often its agent has stopped short, or met a rate limit, in this try.
+    stalls: int = 0
+    # What it waits for a person to answer, and their refusal.
+    asking: ev.SubplanAsked | None = None
+    rejection: ev.SubplanAnswered | None = None
     cancelling: bool = False
     # Why `on_failure` dropped it.
     guilt: str | None = None
@@ -162,6 +174,11 @@ class Subplan:
     changes: Changes | None = None
     reports: list[ev.AgentReported] | None = None
     tool_calls: list[Record] | None = None
+    values: Values | None = None
+    # Its definition as it was queued, once `spec` has been filled with values.
+    template: Spec | None = None
+    # How many of its attempts were for an earlier result, or other values. No later one goes on from their files.
+    bygones: int = 0
     # Its revision was made for an earlier candidate, so it may count from files that are no longer there.
     carried: bool = False
     # It had finished when the plan was cancelled, so its revision stands if the plan goes on.
@@ -232,6 +249,22 @@ class Subplan:
         return self.state is SubplanState.MERGED or (
             self.state is SubplanState.COMPLETE and not (self.carried or self.corrections.lacks)
         )
+
+    @property
+    def as_queued(self) -> Spec:
+        return self.template or self.spec
+
+    @property
+    def is_asking(self) -> bool:
+        return self.trouble.asking is not None and self.state is SubplanState.QUEUED
+
+    def lineage(self, number: int | None) -> list[Attempt]:
+        """An attempt, then each one whose files it went on from."""
+        found = []
+        while number:
+            found.append(self.attempt(number))
+            number = found[-1].continues
+        return found
 
     def running_attempts(self) -> list[Attempt]:
         return [attempt for attempt in self.attempts if attempt.state is AttemptState.PROCESSING]

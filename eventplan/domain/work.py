@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from eventplan.domain.ids import Record
 
 MAX_SUBPLANS = 100_000
+AGENT_SECONDS = 3600
 REPAIR = "repair"
 REPAIR_PROMPT = "The checks fail on these files. Find the cause and mend it. Keep what the changes so far were for."
 
@@ -96,6 +97,13 @@ class PullRequestSettings(Value, frozen=True, kw_only=True):
     max_open: int | None = None
 
 
+class Caps(Value, frozen=True, kw_only=True):
+    """The most that agents may spend: US dollars, and tokens."""
+
+    cost: float | None = None
+    tokens: int | None = None
+
+
 class PrepareStep(Value, frozen=True, kw_only=True):
     run: str
     # None stands for every file.
@@ -143,12 +151,20 @@ class Settings(Value, frozen=True, kw_only=True):
     network: Network = Network.HOST
     writable: list[str] | None = None
     on_failure: OnFailure = OnFailure.STOP
+    max_cost: float | None = None
+    max_tokens: int | None = None
+    # The plan's own texts that name a subplan's value, as they were written, by their keys.
+    templates: dict[str, str | list[str]] = {}
+
+    @property
+    def caps(self) -> Caps:
+        return Caps(cost=self.max_cost, tokens=self.max_tokens)
 
     def network_of(self, spec: "Spec") -> Network:
         return spec.network or self.network
 
     def timeout_of(self, spec: "Spec") -> float | None:
-        return spec.timeout_seconds or self.timeout_seconds
+        return spec.timeout_seconds or self.timeout_seconds or (AGENT_SECONDS if spec.agent else None)
 
     def confinement_of(self, spec: "Spec") -> Confinement:
         writable = None if self.writable is None else tuple(self.writable)
@@ -182,6 +198,17 @@ class PromptAgent(NamedTuple):
     command: list[str]
     allow: list[str]
     prompt: str
+    model: str | None = None
+
+
+class AskApproval(NamedTuple):
+    text: str
+
+
+class FanOut(NamedTuple):
+    """A `foreach` whose items are another subplan's value. It stands for them until they are known."""
+
+    source: str
 
 
 class OnlyChecks(NamedTuple):
@@ -199,11 +226,11 @@ class Program(StrEnum):
     ACTOR = "an execute actor"
 
 
-Work = RunCommand | CallFunction | PromptAgent | OnlyChecks | Rivals | Program
+Work = RunCommand | CallFunction | PromptAgent | AskApproval | FanOut | OnlyChecks | Rivals | Program
 
 
 class Spec(Value, frozen=True, kw_only=True):
-    """One subplan, with what it inherits from the plans around it. `work` reads the first seven fields."""
+    """One subplan, with what it inherits from the plans around it."""
 
     run: str | list[str] | None = None
     call: str | None = None
@@ -241,6 +268,20 @@ class Spec(Value, frozen=True, kw_only=True):
     network: Network | None = None
     # It runs nothing, and holds an amendment of the whole result. So it always starts from the merged tree.
     addendum: bool = False
+    approve: str | None = None
+    model: str | None = None
+    max_cost: float | None = None
+    max_tokens: int | None = None
+    review: "Spec | None" = None
+    # Its values are known as GROUP.OUTPUT to the subplans whose names begin with `scope`.
+    outputs: list[str] = []
+    group: str = ""
+    scope: str = ""
+    # The value whose items it stands for; and, for one of those items, that value.
+    each: str | None = None
+    item_of: str | None = None
+    # Its texts name a value, and so are filled in only when it starts.
+    late: bool = False
 
     def of(self, rival: str | None) -> "Spec":
         return self.rivals[self.rival_names.index(rival)] if rival else self
@@ -258,18 +299,40 @@ class Spec(Value, frozen=True, kw_only=True):
         return self.rivals or [self]
 
     @property
+    def performers(self) -> list["Spec"]:
+        """Its contenders, and its reviewer."""
+        return [*self.contenders, self.review] if self.review else self.contenders
+
+    @property
+    def uses_an_agent(self) -> bool:
+        return any(one.agent for one in self.performers)
+
+    @property
+    def is_a_formality(self) -> bool:
+        """It runs nothing, so every candidate does it afresh."""
+        return self.approve is not None or self.each is not None
+
+    @property
+    def caps(self) -> Caps:
+        return Caps(cost=self.max_cost, tokens=self.max_tokens)
+
+    @property
     def program(self) -> Program | None:
         work = self.work
         return work if isinstance(work, Program) else None
 
     @property
     def work(self) -> Work:
+        if self.each is not None:
+            return FanOut(self.each)
         if self.run is not None:
             return RunCommand(self.run)
         if self.call is not None:
             return CallFunction(self.call)
         if self.agent is not None:
-            return PromptAgent(self.agent, self.command, self.allow or [], self.prompt or "")
+            return PromptAgent(self.agent, self.command, self.allow or [], self.prompt or "", self.model)
+        if self.approve is not None:
+            return AskApproval(self.approve)
         if self.rivals:
             return Rivals(self.rival_names)
         if self.checks:
@@ -296,6 +359,10 @@ def describe_work(work: Work) -> str:
             return target
         case PromptAgent():
             return f"{work.name}: {work.prompt}"
+        case AskApproval(text):
+            return f"approve: {text}"
+        case FanOut(source):
+            return f"for each of {source}"
         case Rivals(names):
             return f"the best of {', '.join(names)}"
         case OnlyChecks(checks):

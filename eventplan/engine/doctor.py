@@ -9,6 +9,7 @@ from pathlib import Path
 
 from eventplan.domain.errors import EventplanError
 from eventplan.domain.work import Confinement
+from eventplan.plan.agents import PRESETS, is_installed
 from eventplan.plan.expansion import settings_of
 from eventplan.plan.planfile import Plan
 from eventplan.sandbox.boundaries import Boundaries
@@ -65,8 +66,14 @@ def examine(root: Path, store: Path, count_plans: Callable[[], int]) -> list[Fin
         Finding("overlay", True, "not available: it needs a namespace" if obstacle else "available on request"),
         _confining("network", Confinement(loopback=True), '`network = "loopback"`'),
         _confining("writable", Confinement(writable=()), "`writable`"),
+        Finding("agents", True, "; ".join(map(_about_the_agent, PRESETS))),
         Finding("extras", True, ", ".join(installed) or "none installed"),
     ]
+
+
+def _about_the_agent(name: str) -> str:
+    command = PRESETS[name]
+    return f"{name} is installed" if is_installed(command) else f"{name} is not installed (no {command[0]})"
 
 
 def _about_apparmor() -> str:

@@ -16,6 +16,8 @@ from eventplan.store.store import Store
 REQUEST_POLL_SECONDS = 0.1
 # While other jobs run, news waits this long for more to share its commit: less than a sync takes.
 GROUP_COMMIT_SECONDS = 0.0002
+# The loop may have ended.
+_FLUSH_SECONDS = 5
 
 
 class Inbox:
@@ -24,11 +26,17 @@ class Inbox:
         self._store = store
         self._plan_id = plan_id
         # An exception means that the store failed: the run stops, and can be resumed.
-        self._queue: queue.SimpleQueue[Command | BaseException] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[Command | BaseException | threading.Event] = queue.SimpleQueue()
         self.put = self._queue.put
         self.jobs_running = 0
         self._next_poll = 0.0
         self._signals: list[signal.Signals] = []
+        self._flushing: list[threading.Event] = []
+
+    def flush(self) -> None:
+        """For another thread: wait until all that it has put in is committed."""
+        self.put(committed := threading.Event())
+        committed.wait(_FLUSH_SECONDS)
 
     def _handle_signals(self, as_commands: bool) -> None:
         for number in self._signals:
@@ -62,7 +70,9 @@ class Inbox:
 
     def wait(self, until: float | None) -> list[Command]:
         """All that has happened, once something has or the time comes. What is ready together shares a commit."""
-        heard: list[Command | BaseException] = []
+        while self._flushing:
+            self._flushing.pop().set()
+        heard: list[Command | BaseException | threading.Event] = []
         until = until or math.inf
         while not heard:
             now = time.monotonic()
@@ -82,6 +92,9 @@ class Inbox:
         for item in heard:
             if isinstance(item, BaseException):
                 raise item
+            if isinstance(item, threading.Event):
+                self._flushing.append(item)
+                continue
             self.jobs_running -= isinstance(item, Ended)
             commands.append(item)
         return commands

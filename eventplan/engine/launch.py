@@ -21,17 +21,18 @@ from eventplan.domain.decide.run import Flow, Run
 from eventplan.domain.effects import PreviewDelivery
 from eventplan.domain.errors import ValidationError, missing_extra
 from eventplan.domain.ids import EMPTY
-from eventplan.domain.requests import Amend, CarryOn, Create, Drop, Pursue, Rebase, Request
+from eventplan.domain.requests import Amend, CarryOn, Create, Drop, Pursue, Rebase, Request, Respond, SetCaps
 from eventplan.domain.secrets import secrets_of
 from eventplan.domain.state import PlanState
 from eventplan.domain.subplans import is_within
+from eventplan.domain.texts import filled
 from eventplan.domain.work import REPAIR, Definition, MergeStrategy, Network, Spec
 from eventplan.engine.assets import Assets, find_assets
 from eventplan.engine.loop import current_user, drive, new_plan_id, pursue, try_out
 from eventplan.engine.performing.performers import Means
-from eventplan.plan.agents import command_and_tools
+from eventplan.plan.agents import command_and_tools, is_installed
 from eventplan.plan.expansion import Expander, settings_of
-from eventplan.plan.params import filled, values_of
+from eventplan.plan.params import values_of
 from eventplan.plan.planfile import Plan, source_of, with_overrides
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.sandbox.running.confinement import require_confined, strictest, why_unconfined
@@ -59,6 +60,7 @@ class Draft:
     any_parallelism: bool = False
     dropped: tuple[str, ...] = ()
     assets: Assets = field(default_factory=Assets)
+    warnings: list[str] = field(default_factory=list)
 
     def request(self, store: Store) -> Create:
         assert store.checkout is not None
@@ -141,7 +143,20 @@ def _draft(
     )
     secrets = secrets_of(created.settings, (one.spec for one in definitions), os.environ)
     secrets.keep_out_of_the_log([created, definitions], source_of(plan).label)
-    return Draft(created, definitions, boundaries, "max_parallel" not in plan.model_fields_set, assets=assets)
+    is_sized = "max_parallel" in plan.model_fields_set
+    return Draft(created, definitions, boundaries, not is_sized, assets=assets, warnings=list(expander.warnings))
+
+
+def agents_of(new: Draft) -> dict[str, bool]:
+    """Each agent that it names, and whether this machine has its program."""
+    agents = {spec.agent: spec for _, spec in _performers(new) if spec.agent}
+    env = new.created.settings.env
+    return {name: is_installed(spec.command, (env | spec.env).get("PATH")) for name, spec in agents.items()}
+
+
+def _performers(new: Draft) -> list[tuple[str, Spec]]:
+    repair = [Definition(REPAIR, [], repair.spec) for repair in [new.created.settings.repair] if repair]
+    return [(name, one) for name, _, spec in (*new.definitions, *repair) for one in spec.performers]
 
 
 def draft_fork(store: Store, old: PlanState, plan: Plan | None, from_subplan: str | None, root: Path) -> Draft:
@@ -149,7 +164,9 @@ def draft_fork(store: Store, old: PlanState, plan: Plan | None, from_subplan: st
     if plan is None:
         own = [sub for sub in old.in_plan_order() if sub.parent is None and not sub.is_added]
         names = {sub.name for sub in own}
-        definitions = [Definition(sub.name, [need for need in sub.needs if need in names], sub.spec) for sub in own]
+        definitions = [
+            Definition(sub.name, [need for need in sub.needs if need in names], sub.as_queued) for sub in own
+        ]
         if any(spec.actor for _, _, spec in definitions):
             raise ValidationError(f"an execute actor did the work of plan {old.id}", "create a new plan for it.")
         created = replace(old.created, user=current_user(), proposal=None)
@@ -178,6 +195,7 @@ def as_a_fork(new: Draft, old: PlanState, from_subplan: str | None) -> Draft:
     fork = ev.Fork(plan=old.id, forced=from_subplan)
     resolutions = list(old.settling.resolutions.values())
     new.created = replace(new.created, fork=fork, resolutions=resolutions, amendments=old.amendments)
+    new.created = replace(new.created, approvals=list(old.dialogue.approvals.values()), replies=old.dialogue.replies)
     new.definitions += [Definition(sub.name, [], sub.spec) for sub in old.in_plan_order() if sub.spec.addendum]
     # One that was edited since, or is named now, is wanted again.
     new.dropped = tuple(
@@ -190,7 +208,7 @@ def as_a_fork(new: Draft, old: PlanState, from_subplan: str | None) -> Draft:
 
 def _stays_dropped(old: PlanState, name: str, spec: Spec) -> bool:
     """What `on_failure` dropped gets another chance."""
-    return name in old.left_out and spec == old.subplans[name].spec and not old.subplans[name].trouble.guilt
+    return name in old.left_out and spec == old.subplans[name].as_queued and not old.subplans[name].trouble.guilt
 
 
 def start(
@@ -224,12 +242,13 @@ def carry_on(
     workers: object,
     describe: Describe = Means.describe,
 ) -> PlanState:
-    """Carry out some requests, then finish the execute phase. With none, also see to the plan's goal."""
+    """Carry out some requests, then finish the execute phase. If those only end a wait, also see to its goal."""
     with cluster(workers) as client:
         means = _means(client, None)
         means.describe = describe
         catching_up = _onto_files_that_are_here(store, plan_id) if any(map(_needs_the_base, first)) else []
-        going_on = CarryOn(lands=not first and _was_started_here(store, plan_id))
+        is_the_same_run = all(isinstance(request, Respond | SetCaps) for request in first)
+        going_on = CarryOn(lands=is_the_same_run and _was_started_here(store, plan_id))
         return drive(store, plan_id, [*catching_up, *first, going_on], means, on_event)
 
 
@@ -301,8 +320,9 @@ def _means(client: Any, boundaries: Boundaries | None) -> Means:
 
 def preflight(new: Draft, client: Any) -> None:
     """Refuse, before a plan is logged, what this machine or cluster could never run."""
-    repair = [Definition(REPAIR, [], repair.spec) for repair in [new.created.settings.repair] if repair]
-    specs = [(name, one) for name, _, spec in (*new.definitions, *repair) for one in spec.contenders]
+    for warning in new.warnings:
+        logging.getLogger("eventplan").warning("Warning: %s", warning)
+    specs = _performers(new)
     if new.created.settings.merge is MergeStrategy.STRUCTURED:
         require_syntax()
     if wanted := strictest(new.created.settings, (spec for _, spec in specs)):

@@ -5,7 +5,7 @@ import pwd
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import TypeVar
 
 from eventplan.domain.commands import Command, Interrupt
@@ -16,12 +16,13 @@ from eventplan.domain.decide.run import Flow, Run
 from eventplan.domain.effects import Effect
 from eventplan.domain.errors import EventplanError
 from eventplan.domain.recorder import Batch
-from eventplan.domain.requests import Amend, Cancel, Deliver, Pursue, Rebase, Request
+from eventplan.domain.requests import Amend, Cancel, Deliver, Pursue, Rebase, Request, Respond
 from eventplan.domain.state import PlanState
 from eventplan.engine.inbox import Inbox
 from eventplan.engine.performing.performers import Means, Performers
 from eventplan.store.database import store_error
 from eventplan.store.secrets import in_the_environment, note_typed
+from eventplan.store.spending import spent_elsewhere
 from eventplan.store.store import Store
 from eventplan.store.subscribers import OnEvent, subscribed
 from eventplan.vcs.disk import remove
@@ -66,6 +67,7 @@ def drive(
             _refuse_secrets(store, run.plan, requests)
             means = means or Means()
             run.notes = means.notes
+            run.elsewhere = partial(spent_elsewhere, store, run.plan)
             performers = Performers(store, run.plan, means, inbox, run.user)
             with closing(performers), inbox.hearing_signals(), means.stopper.telling(lambda: inbox.put(Interrupt())):
                 _loop(store.commit, run, requests, performers, inbox)
@@ -112,7 +114,7 @@ def pursue(store: Store, plan_id: str, request: Pursue, means: Means, on_event: 
 
 def _refuse_secrets(store: Store, plan: PlanState, requests: Sequence[Request]) -> None:
     """A new plan's own text was looked at when it was drafted."""
-    typed = [request for request in requests if isinstance(request, Amend | Rebase | Deliver | Pursue)]
+    typed = [request for request in requests if isinstance(request, Amend | Rebase | Deliver | Pursue | Respond)]
     if typed:
         in_the_environment(plan).keep_out_of_the_log(typed, "the command line")
     for request in typed:

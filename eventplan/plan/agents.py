@@ -1,5 +1,6 @@
 """The agents that a plan can name."""
 
+import shutil
 from collections.abc import Mapping
 
 from eventplan.domain.errors import ValidationError, did_you_mean
@@ -23,3 +24,10 @@ def command_and_tools(name: str, agents: Mapping[str, AgentSettings], where: str
         raise ValidationError(f'{where}: unknown agent "{name}"', hint)
     argv = ["sh", "-c", command] if isinstance(command, str) else command
     return argv, DEFAULT_ALLOW if known.allow is None else known.allow
+
+
+def is_installed(command: list[str], path: str | None = None) -> bool:
+    """Of a shell line, only the first word is looked for."""
+    if command[:2] == ["sh", "-c"] and command[2:]:
+        command = [next((word for word in command[2].split() if "=" not in word and word != "exec"), "")]
+    return shutil.which(command[0], path=path) is not None

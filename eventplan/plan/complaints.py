@@ -14,6 +14,7 @@ from eventplan.plan.schema import (
     RegenerateEntry,
     RepairEntry,
     ResourceEntry,
+    ReviewEntry,
     SubplanEntry,
     WorkEntry,
 )
@@ -29,7 +30,10 @@ _TABLES: dict[object, type[pydantic.BaseModel]] = {
     "repair": RepairEntry,
     "prepare": PrepareEntry,
 }
+_INNER_TABLES: dict[object, list[str]] = {"review": list(ReviewEntry.model_fields), "foreach": ["from"]}
 _PATTERN_HELP = {
+    "from": 'must look like "subplan.output"',
+    "outputs": "an output's name takes letters, digits, - and _",
     "call": 'must look like "package.module:function"',
     "env": "a variable's name takes letters, digits and _",
     "secrets": "must be the name of a variable",
@@ -52,6 +56,8 @@ def complaint(
         known = list((_TABLES[keys[0]] if len(keys) > 1 else top).model_fields)
         in_rival = keys[2:3] == ["rivals"] and len(keys) > 3
         known = list(WorkEntry.model_fields) if in_rival else known
+        if keys[0] == "subplans" and len(keys) == 4 and keys[2] in _INNER_TABLES:
+            known = _INNER_TABLES[keys[2]]
         hint = did_you_mean(str(keys[-1]), known)
         if in_rival and keys[-1] in SubplanEntry.model_fields:
             hint = f"`{keys[-1]}` is the same for all rivals: give it to their subplan."

@@ -11,18 +11,30 @@ from msgspec import convert, to_builtins
 
 from eventplan.domain.errors import TooLargeError, ValidationError
 from eventplan.domain.ids import Record
+from eventplan.domain.texts import filled, printable, written_out
+from eventplan.domain.values import PREFIX
 from eventplan.domain.work import MAX_SUBPLANS, REPAIR, REPAIR_PROMPT, AgentSettings, Definition, Settings, Spec
 from eventplan.plan import planfile
 from eventplan.plan.agents import command_and_tools
 from eventplan.plan.globs import match_glob
 from eventplan.plan.graph import in_plan_order
-from eventplan.plan.params import filled, with_values
+from eventplan.plan.params import templates_of, with_values
 from eventplan.plan.planfile import Plan, source_of
-from eventplan.plan.schema import MAX_DEPENDENCIES, MAX_DEPTH, Invariant, SubplanEntry, WorkEntry
+from eventplan.plan.references import References
+from eventplan.plan.schema import (
+    MAX_DEPENDENCIES,
+    MAX_DEPTH,
+    Invariant,
+    ItemsEntry,
+    ReviewEntry,
+    SubplanEntry,
+    WorkEntry,
+)
 
 _PASSED_TO_SPAWNED = ("env", "secrets", "writes", "protect", "network")
-_EACH_RIVALS_OWN = ("run", "call", "args", "agent", "command", "allow", "prompt", "fixer", "ok_exit_codes")
-_WHOLE_RUN = ("resources", "setup", "include", "assets", "prepare", "regenerate", "repair", "writable")
+_EACH_RIVALS_OWN = ("run", "call", "args", "agent", "command", "allow", "prompt", "model", "fixer", "ok_exit_codes")
+_CAPS = ("max_cost", "max_tokens")
+_WHOLE_RUN = ("resources", "setup", "include", "assets", "prepare", "regenerate", "repair", "writable", *_CAPS)
 
 
 def invariants_of(plan: Plan) -> list[Invariant]:
@@ -44,11 +56,12 @@ def settings_of(plan: Plan, params: Mapping[str, str] = {}) -> Settings:
         spec = _work(plan.repair, convert(own["agents"], dict[str, AgentSettings]), "repair")
         spec = {"prompt": REPAIR_PROMPT} | spec if plan.repair.agent else spec
         own["repair"] = {"rounds": plan.repair.rounds, "spec": _filled_in(spec, params)}
+    own["templates"] = templates_of(plan)
     own["needs_none"] = "prepare" in plan.model_fields_set and not plan.prepare
     return convert(own | {"checks": checks_of(plan), "params": dict(params)}, Settings)
 
 
-def _work(entry: WorkEntry, agents: Mapping[str, AgentSettings], where: str) -> Record:
+def _work(entry: WorkEntry | ReviewEntry, agents: Mapping[str, AgentSettings], where: str) -> Record:
     spec = entry.model_dump(exclude_defaults=True, exclude={"needs", "foreach", "plan", "rounds"})
     if "writes" in spec:
         # One list for each level of nesting: a path must match them all.
@@ -93,11 +106,15 @@ class Expander:
         self._has_globs = False
         # Of each plan file that was read, by its absolute path.
         self.digests: dict[str, str] = {}
+        self.warnings: dict[str, None] = {}
+        # The values that the plan now being written out has from those around it.
+        self._values: set[str] = set()
 
     def expand(self, plan: Plan) -> list[Definition]:
         """The plan's subplans, in the plan's order."""
         self._declared |= plan.params.keys()
         definitions = self._whole(plan, "", {})
+        References(plan, self._declared, (), self.warnings).check_the_plans_own()
         label = source_of(plan).label
         if plan.repair and not (checks_of(plan) or plan.pull_request.repair_on):
             raise ValidationError(f"{label}: repair: the plan has no checks, so it would never run", "add `checks`.")
@@ -125,6 +142,11 @@ class Expander:
 
     def expand_under(self, plan: Plan, name: str, spec: Spec) -> list[Definition]:
         """The same, as subplans that another spawned."""
+        if not plan.subplans:
+            return []
+        # Of its dependencies' values, only the variables are known here.
+        self._values = {name.removeprefix(PREFIX) for name in spec.env if name.startswith(PREFIX)}
+        self._values |= {f"{spec.group}.{output}" for output in spec.outputs}
         inherited = {key: value for key, value in to_builtins(spec).items() if key in _PASSED_TO_SPAWNED}
         return self._whole(plan, f"{name}/", inherited | {"depth": spec.depth + 1})
 
@@ -138,8 +160,8 @@ class Expander:
         if rivals := spec.get("rivals"):
             shared = {key: value for key, value in spec.items() if key != "rivals"}
             whole = (_inherit(shared, own) | {"rival": name} for name, own in rivals.items())
-            spec = spec | {"rivals": [_filled_in(one, self._params) for one in whole]}
-        return convert(_filled_in(spec, self._params), Spec)
+            spec = spec | {"rivals": list(whole)}
+        return written_out(convert(spec, Spec), self._params)
 
     def _nested_path(self, plan: Plan, name: str) -> Path:
         return Path(os.path.normpath((file.parent if (file := source_of(plan).path) else self._root) / name))
@@ -172,14 +194,21 @@ class Expander:
         groups: dict[str, list[_Member]] = {}
         # What it means to need each entry. One with no subplans hands on its own needs.
         ends: dict[str, list[str]] = {}
+        outer_values = self._values
+        references = References(plan, self._declared, outer_values, self.warnings)
         for name in _entry_order(plan, source):
             entry = plan.subplans[name]
+            references.check_entry(name, "item" in inherited)
             earlier = [*entry.needs, *list(ends)[-1:]] if nested and plan.mode == "sequential" else entry.needs
             needs = list(dict.fromkeys(end for need in earlier for end in ends[need]))
             groups[name] = []
             for item in self._items(entry, f"{source}: subplans.{name}.foreach"):
-                label = prefix + name + ("" if item is None else f"[{_printable(item)}]")
+                label = prefix + name + ("" if item is None else f"[{printable(item)}]")
                 spec = _inherit(inherited, self._spec(plan, entry, item, f"{source}: subplans.{name}"))
+                if entry.outputs:
+                    spec |= {"group": name, "scope": prefix}
+                if entry.plan:
+                    self._values = references.visible_to(name)
                 groups[name] += self._members(plan, entry, _Member(label, needs, spec), outer)
                 if nested and plan.mode == "sequential" and groups[name]:
                     needs = [groups[name][-1].name]
@@ -227,8 +256,10 @@ class Expander:
         return definition
 
     def _items(self, entry: SubplanEntry, where: str) -> list[str] | list[None]:
-        if entry.foreach is None:
+        if entry.foreach is None or isinstance(entry.foreach, ItemsEntry):
             return [None]
+        if entry.foreach == [] and not self._lenient:
+            raise ValidationError(f"{where}: the list is empty", "give it an item, or remove the subplan.")
         if isinstance(entry.foreach, list):
             return entry.foreach
         self._has_globs = True
@@ -242,6 +273,10 @@ class Expander:
         own = {name: AgentSettings(**agent.model_dump()) for name, agent in plan.agents.items()}
         agents = self._agents | own
         spec = _work(entry, agents, where)
+        if entry.review:
+            spec["review"] = _work(entry.review, agents, f"{where}.review")
+        if isinstance(entry.foreach, ItemsEntry):
+            spec["each"] = entry.foreach.source
         if entry.rivals:
             spec = {key: value for key, value in spec.items() if key not in _EACH_RIVALS_OWN}
             spec["rivals"] = {name: _work(entry.rival(name), agents, f"{where}.rivals.{name}") for name in entry.rivals}
@@ -296,7 +331,3 @@ def _inherit(outer: Record, inner: Record) -> Record:
         elif key in ("writes", "protect", "secrets", "rules"):
             merged[key] = [*outer[key], *inner[key]]
     return merged
-
-
-def _printable(item: str) -> str:
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in item)

@@ -1,16 +1,17 @@
 """A plan's parameters: their values, and the text that they are written into."""
 
-import re
 import shlex
 from collections.abc import Mapping
 
 from eventplan.domain.errors import ValidationError, did_you_mean
+from eventplan.domain.texts import filled, names_a_value
 from eventplan.domain.work import param_variable
 from eventplan.plan.planfile import Plan, source_of
 from eventplan.plan.schema import PullRequestEntry
 
 # Linux takes no variable past 128 KiB.
 MAX_VALUE_CHARS = 30_000
+_FILLED = {"branch", "title", "body", "labels", "reviewers"}
 
 
 def _as_text(value: object) -> str:
@@ -45,11 +46,6 @@ def values_of(plan: Plan, given: Mapping[str, object], complete: bool = True) ->
     return values
 
 
-def filled(text: str, values: Mapping[str, str]) -> str:
-    """In one pass, so that a value which looks like a placeholder stays as it is."""
-    return re.sub(r"\{\{ *([\w-]+) *\}\}", lambda match: values.get(match[1], match[0]), text)
-
-
 def with_values(plan: Plan, values: Mapping[str, str]) -> Plan:
     """The plan's own text filled in. Its subplans' is filled as they are written out."""
     if not values:
@@ -63,3 +59,14 @@ def with_values(plan: Plan, values: Mapping[str, str]) -> Plan:
     wanted = {key: fill(value) for key, value in plan.pull_request.model_dump().items()}
     update = {"name": fill(plan.name), "message": fill(plan.message)}
     return plan.model_copy(update=update | {"pull_request": PullRequestEntry.model_construct(None, **wanted)})
+
+
+def own_texts(plan: Plan) -> dict[str, str | list[str]]:
+    """Those of the plan's own keys that are filled in."""
+    texts = {"name": plan.name, "message": plan.message, **plan.pull_request.model_dump(include=_FILLED)}
+    return {key: text for key, text in texts.items() if text}
+
+
+def templates_of(plan: Plan) -> dict[str, str | list[str]]:
+    texts = own_texts(plan).items()
+    return {key: text for key, text in texts if names_a_value(text if isinstance(text, str) else " ".join(text))}

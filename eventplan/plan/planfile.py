@@ -24,6 +24,7 @@ from eventplan.plan.complaints import complaint
 from eventplan.plan.schema import (
     MAX_FILE_BYTES,
     AgentEntry,
+    Dollars,
     Filled,
     Inside,
     Invariant,
@@ -41,6 +42,7 @@ from eventplan.plan.schema import (
     SubplanConfig,
     SubplanEntry,
     Text,
+    Tokens,
     Variable,
     absolute,
 )
@@ -53,6 +55,8 @@ class Plan(SubplanConfig):
     definition_of_done: Text = ""
     checks: list[Filled] = []
     on_failure: Literal["stop", "drop"] = "stop"
+    max_cost: Dollars | None = None
+    max_tokens: Tokens | None = None
     invariants: list[Invariant | Filled] = []
     sandbox: Strategy = "auto"
     env: dict[Variable, Text] = {}

@@ -74,6 +74,8 @@ Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Arguments = Annotated[list[Text], Field(min_length=1)]
 Retries = Annotated[int, Field(strict=True, ge=0)]
 Seconds = Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)]
+Dollars = Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)]
+Tokens = Annotated[int, Field(strict=True, gt=0, lt=2**63)]
 Flag = Annotated[bool, Field(strict=True)]
 Inside = Annotated[Filled, AfterValidator(_inside)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$")]
@@ -153,6 +155,7 @@ class WorkEntry(Model):
     args: Annotated[dict[str, Any], AfterValidator(_as_json)] = {}
     agent: Filled | None = None
     prompt: Filled | None = None
+    model: Filled | None = None
     env: dict[Variable, Text] = {}
     cwd: Inside | None = None
     fixer: Flag = False
@@ -162,6 +165,8 @@ class WorkEntry(Model):
     network: Network | None = None
 
     def require_consistent(self) -> None:
+        if self.model and self.agent is None:
+            raise ValueError("`model` is for an `agent`")
         if self.args and self.call is None:
             raise ValueError("`args` are for a `call`")
         if self.fixer and self.ok_exit_codes:
@@ -186,10 +191,43 @@ class RepairEntry(WorkEntry):
         return self
 
 
+class ReviewEntry(Model):
+    run: Filled | Arguments | None = None
+    agent: Filled | None = None
+    prompt: Filled | None = None
+    model: Filled | None = None
+    env: dict[Variable, Text] = {}
+    timeout_seconds: Seconds | None = None
+    network: Network | None = None
+
+    @model_validator(mode="after")
+    def _one_reviewer(self) -> Self:
+        if (self.run is None) == (self.agent is None):
+            raise ValueError("needs exactly one of `run` and `agent`")
+        if self.model and self.agent is None:
+            raise ValueError("`model` is for an `agent`")
+        return self
+
+
+class ItemsEntry(Model):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    source: Annotated[str, Field(alias="from", pattern=r"^[\w-]+\.[\w-]+$")]
+
+
+# All that goes with `approve`.
+_OF_AN_APPROVAL = {"approve", "needs", "foreach"}
+
+
 class SubplanEntry(WorkEntry):
     plan: Filled | None = None
+    approve: Filled | None = None
     needs: list[str] = []
-    foreach: Filled | Annotated[list[Filled], Field(min_length=1)] | None = None
+    foreach: Filled | list[Filled] | ItemsEntry | None = None
+    outputs: list[Name] = []
+    review: ReviewEntry | None = None
+    max_cost: Dollars | None = None
+    max_tokens: Tokens | None = None
     checks: list[Filled] = []
     writes: list[Pattern] | None = None
     cache: Flag = False
@@ -217,9 +255,24 @@ class SubplanEntry(WorkEntry):
                 _require_one_actor(self.rival(name), "`run`, `call` and `agent`", None)
             except ValueError as error:
                 raise ValueError(f"rivals.{name}: {error}") from None
-        if not self.rivals:
-            _require_one_actor(self, "`run`, `call`, `agent` and `plan`", self.plan)
+        if self.approve:
+            for key in sorted(self.model_dump(exclude_defaults=True).keys() - _OF_AN_APPROVAL):
+                raise ValueError(f"`approve` runs nothing, and so takes no `{key}`")
+        elif not self.rivals:
+            _require_one_actor(self, "`run`, `call`, `agent`, `plan` and `approve`", self.plan)
+        self._require_its_keys_to_count()
         return self
+
+    def _require_its_keys_to_count(self) -> None:
+        if self.plan and isinstance(self.foreach, ItemsEntry):
+            raise ValueError("a nested `plan` cannot take its items from a value")
+        if self.plan and (self.outputs or self.review):
+            raise ValueError("`outputs` and `review` are for the nested plan's own subplans")
+        agents = [self.agent, self.review and self.review.agent, *(one.agent for one in self.rivals.values())]
+        if (self.max_cost or self.max_tokens) and not any(agents):
+            raise ValueError("`max_cost` and `max_tokens` are for a subplan with an `agent`, or an agent's `review`")
+        if self.model and self.rivals and not any(self.rival(name).agent for name in self.rivals):
+            raise ValueError("`model` is for an `agent`")
 
     def rival(self, name: str) -> WorkEntry:
         """With the subplan's keys, where they suit its kind of work."""
@@ -229,7 +282,9 @@ class SubplanEntry(WorkEntry):
         work = own if unsuited else self
         if work.agent or own.fixer or own.ok_exit_codes:
             unsuited |= {"fixer", "ok_exit_codes"}
-        unsuited |= {key for key, suits in (("prompt", work.agent), ("args", work.call)) if not suits}
+        unsuited |= {
+            key for key, suits in (("prompt", work.agent), ("model", work.agent), ("args", work.call)) if not suits
+        }
         values = {key: value for key, value in shared.items() if key not in unsuited} | own.model_dump(
             exclude_unset=True
         )

@@ -9,11 +9,13 @@ from pathlib import Path
 from eventplan.sandbox.filling.files import Manifest
 from eventplan.store.locks import Lock
 from eventplan.store.store import short_hash
-from eventplan.vcs.disk import remove
+from eventplan.vcs.disk import lstat, remove
 
 IDLE_SANDBOXES = max(os.cpu_count() or 1, 4) + 1
 IDLE_DAYS = 14
 _CANARY_NAMES = 200
+# It lies in a sandbox while an agent is at work there.
+UNFINISHED = "unfinished"
 
 
 class PoolEntry:
@@ -87,6 +89,11 @@ class Pool:
             return PoolEntry(path), Manifest()
 
 
+def _awaits_salvage(entry: Path) -> bool:
+    note = lstat(entry / UNFINISHED)
+    return note is not None and note.st_mtime > time.time() - IDLE_DAYS * 86400
+
+
 def sweep(home: Path, drain: Path | None = None) -> None:
     """Remove dead runs' sandboxes, and idle ones that are too many, too old, or of a store that is gone.
 
@@ -100,11 +107,14 @@ def sweep(home: Path, drain: Path | None = None) -> None:
             with suppress(OSError):
                 owner = Path(os.fsdecode((pool / "owner").read_bytes()))
                 old = (pool / "owner").stat().st_mtime < time.time() - IDLE_DAYS * 86400
-                room = 0 if old or owner == drain or not owner.exists() else IDLE_SANDBOXES
+                is_wanted = not old and owner != drain and owner.exists()
+                room = IDLE_SANDBOXES if is_wanted else 0
                 entries = [path for path in pool.iterdir() if path.is_dir()]
                 if not entries:
                     remove(pool)
                 for path in entries:
+                    if is_wanted and _awaits_salvage(path):
+                        continue
                     if room and (path / "manifest").exists():
                         room -= 1
                         continue

@@ -57,7 +57,7 @@ class Sandboxes:
         `shared` is the machine's cache, where that is not `home`.
         """
         self.trees = trees
-        self._marker = marker
+        self.marker = marker
         self._supplies: dict[str, Supply] = {}
         self._commons = commons
         self._supervisors = commons.supervisors if commons else Supervisors()
@@ -115,7 +115,7 @@ class Sandboxes:
         self._supplies = {one.name or PROJECT: Supply(one, self.trees, self.home) for one in blueprints}
 
     def supervisor(self, interactive: bool = False) -> AbstractContextManager[Supervisor]:
-        return self._supervisors.lend(self._marker, interactive)
+        return self._supervisors.lend(self.marker, interactive)
 
     @contextmanager
     def take(

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import ClassVar
 
 from eventplan.domain import events as ev
-from eventplan.domain.campaigns import CampaignCreated
+from eventplan.domain.campaigns import CampaignCapped, CampaignCreated
 from eventplan.domain.chain import Event
 from eventplan.domain.folding.deliveries import ABOUT_A_SHIPMENT, OPENS_A_SHIPMENT
 from eventplan.domain.machines import PLAN, IllegalMoveError
@@ -50,6 +50,10 @@ def as_column(path: str | None) -> bytes | None:
     return None if path is None else os.fsencode(path)
 
 
+def _name_in(event: Event) -> str:
+    return str(event.data.get("name")).encode(errors="replace").decode()
+
+
 class BuiltIn(Projection):
     """Kept in log.db, in a table of its name, and in the same transaction as the events that it wants."""
 
@@ -77,8 +81,10 @@ class Plans(BuiltIn):
         db.execute("CREATE INDEX plans_delivering ON plans (delivering)")
 
     def handle(self, db: sqlite3.Connection, event: Event) -> None:
+        if event.type == ev.PlanFilled.type:
+            db.execute("UPDATE plans SET name = ? WHERE id = ?", (_name_in(event), event.plan_id))
         if event.type == ev.PlanCreated.type:
-            name = str(event.data.get("name")).encode(errors="replace").decode()
+            name = _name_in(event)
             row = (event.position, event.plan_id, name, str(Stage.STRATEGIZE_QUEUED), event.at, event.version)
             origin = event.data.get("checkout"), as_column(event.data.get("folder"))
             db.execute("INSERT OR REPLACE INTO plans VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0, 0)", (*row, *origin))
@@ -116,7 +122,36 @@ class Campaigns(BuiltIn):
         db.execute("INSERT OR REPLACE INTO campaigns VALUES (?, ?)", (event.position, event.plan_id))
 
 
-BUILT_IN = (Plans(), Results(), Campaigns())
+class Spending(BuiltIn):
+    """The last report of each agent that a campaign has run."""
+
+    name = "spending"
+    columns = "campaign TEXT, plan_id TEXT, run INTEGER, agent TEXT, cost REAL, tokens INTEGER, final INTEGER"
+    columns += ", PRIMARY KEY (campaign, plan_id, run)"
+    types = frozenset({ev.AgentSpent.type})
+
+    def wants(self, event: Event) -> bool:
+        return event.type in self.types and event.data.get("campaign") is not None
+
+    def handle(self, db: sqlite3.Connection, event: Event) -> None:
+        report = [event.data.get(key) for key in ("run", "agent", "cost", "tokens", "final")]
+        row = event.data["campaign"], event.plan_id, *report
+        db.execute("INSERT OR REPLACE INTO spending VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+
+
+class CampaignCaps(BuiltIn):
+    name = "caps"
+    columns = "campaign TEXT PRIMARY KEY, cost REAL, tokens INTEGER"
+    types = frozenset({CampaignCapped.type})
+
+    def handle(self, db: sqlite3.Connection, event: Event) -> None:
+        caps = event.data["caps"]
+        db.execute(
+            "INSERT OR REPLACE INTO caps VALUES (?, ?, ?)", (event.plan_id, caps.get("cost"), caps.get("tokens"))
+        )
+
+
+BUILT_IN = (Plans(), Results(), Campaigns(), Spending(), CampaignCaps())
 DAMAGE = (sqlite3.OperationalError, sqlite3.IntegrityError, IllegalMoveError)
 
 

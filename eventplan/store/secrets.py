@@ -53,8 +53,14 @@ def note_secrets(store: Store, secrets: Secrets, job: Revision, ended: Ended) ->
         ended.failure = Failure.because(FailureKind.INVALID, f"it made a file whose name holds the value of {name}")
         ended.tree = job.base
         ended.kept = None
+        ended.values = None
         return
     _note(store, secrets, diff)
+    if name := secrets.named_in(ended.values):
+        ended.failure = Failure.because(
+            FailureKind.INVALID, f"an output holds the value of {name}, and would be logged"
+        )
+        ended.values = None
 
 
 def note_typed(store: Store, plan: PlanState, edit: Revision) -> None:

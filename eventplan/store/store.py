@@ -17,7 +17,7 @@ from eventplan.domain.chain import Envelope, Event, StoredEvent, link
 from eventplan.domain.errors import PlanError, StoreError, ValidationError
 from eventplan.domain.events import Fact
 from eventplan.domain.fold import fold
-from eventplan.domain.ids import JobKey, TreeId, objects_in
+from eventplan.domain.ids import JobKey, Record, TreeId, objects_in
 from eventplan.domain.machines import IllegalMoveError
 from eventplan.domain.recorder import Batch
 from eventplan.domain.state import PlanState
@@ -47,6 +47,8 @@ class PlanSummary:
     # For an open pull request: what stands in its way, and who is to act.
     waiting_for: list[str] = field(default_factory=list)
     whose_move: str | None = None
+    # What it waits for a person to see to: each with its `subplan`, `kind` and `text`.
+    waiting: list[Record] = field(default_factory=list)
 
 
 _ORIGINS = "coalesce(i.checkout, p.checkout), coalesce(i.folder, p.folder)"

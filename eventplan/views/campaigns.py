@@ -1,16 +1,22 @@
 """How a campaign's repositories stand, and its changes with the equal ones together."""
 
 import re
+import shlex
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from eventplan.domain.campaigns import CampaignState, Member, RepositoryReported, RepositoryState, report_on
+from eventplan.domain.events import Waiting, WaitKind
 from eventplan.domain.ids import EMPTY, Entry, Record
+from eventplan.domain.moves import answer_words
 from eventplan.domain.pulls import YOU
+from eventplan.domain.spending import Purse
+from eventplan.store.spending import campaigns_purse
 from eventplan.store.store import Store
 from eventplan.views.status import to_json
 
@@ -29,6 +35,8 @@ class RepositoryStatus:
     note: str | None = None
     waiting_for: list[str] = field(default_factory=list)
     whose_move: str | None = None
+    cost: float | None = None
+    tokens: int | None = None
 
 
 @dataclass(slots=True)
@@ -46,6 +54,12 @@ class CampaignStatus:
     live: bool = False
     head: str | None = None
     next: str | None = None
+    cost: float | None = None
+    tokens: int | None = None
+    max_cost: float | None = None
+    max_tokens: int | None = None
+    # Each `subplan`, `kind` and `text` once, with the `repositories` that wait for it.
+    waiting: list[Record] = field(default_factory=list)
 
     def to_json(self) -> Record:
         record: Record = to_json(self)
@@ -94,6 +108,12 @@ def _next(campaign: CampaignState, counts: Counter[str]) -> str | None:
     return next((f"eventplan campaign {command} {campaign.id}" for state, command in ways if counts[state]), None)
 
 
+def _for_the_wait(campaign: CampaignState, waiting: list[Waiting], purse: Purse) -> str:
+    if asked := [one for one in waiting if one.kind is not WaitKind.BUDGET]:
+        return shlex.join(["eventplan", "campaign", "answer", campaign.id, *answer_words(asked[0])])
+    return shlex.join(["eventplan", "campaign", "resume", campaign.id, *(purse.way_past() if purse.key else [])])
+
+
 def campaign_status(
     store: Store, campaign: CampaignState, members: list[Member], fresh: Mapping[str, RepositoryReported] = {}
 ) -> CampaignStatus:
@@ -101,6 +121,7 @@ def campaign_status(
     live = store.is_live(campaign.id)
     rows = []
     causes = dict[str, list[str]]()
+    waiting = dict[Waiting, list[str]]()
     for member in members:
         name = member.repository.name
         report = fresh.get(name) or report_of(store, member, live)
@@ -108,10 +129,18 @@ def campaign_status(
         row = RepositoryStatus(name, str(report.state), plan_id, report.error, report.url, report.note)
         row.waiting_for = list(report.waiting_for)
         row.whose_move = report.whose_move
+        row.cost = report.cost
+        row.tokens = report.tokens
         rows.append(row)
+        for one in report.waiting:
+            waiting.setdefault(one, []).append(name)
         if report.error:
             causes.setdefault(_cause(member, report.error), []).append(name)
     counts = Counter(row.state for row in rows)
+    purse = campaigns_purse(store, campaign.id)
+    following = _next(campaign, counts)
+    if waiting and not counts[R.QUEUED]:
+        following = _for_the_wait(campaign, list(waiting), purse)
     return CampaignStatus(
         id=campaign.id,
         name=campaign.created.name,
@@ -122,7 +151,12 @@ def campaign_status(
         ok=not causes,
         live=live,
         head=campaign.head,
-        next=None if live else _next(campaign, counts),
+        next=None if live else following,
+        cost=purse.spent.cost,
+        tokens=purse.spent.tokens,
+        max_cost=purse.caps.cost,
+        max_tokens=purse.caps.tokens,
+        waiting=[to_builtins(one) | {"repositories": names} for one, names in waiting.items()],
     )
 
 

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from eventplan.domain.candidates import Amending, display_path
 from eventplan.domain.ids import TreeId
 from eventplan.domain.sight import Sight
+from eventplan.domain.spending import spent_by
 from eventplan.domain.state import PlanState
 from eventplan.domain.subplans import Subplan, SubplanState
-from eventplan.domain.wording import count
+from eventplan.domain.wording import count, spending
 from eventplan.domain.work import PromptAgent, describe_work
 from eventplan.vcs.trees import Trees
 from eventplan.views.changeset import changeset
@@ -55,6 +56,14 @@ def _change(plan: PlanState, sub: Subplan, limit: int) -> str:
     lines.append(", ".join(paths[:shown]) + more)
     agents = [one.agent for one in plan.settling.resolvers if one.subplan == sub.name and not one.error]
     resolver = f"the agent {code(agents[-1])}" if agents else "hand"
+    runs = plan.ledger.of(sub.name)
+    models = dict.fromkeys(run.record.model for run in runs if run.record.model and not run.started.reviews)
+    if spent := spending(*spent_by(runs)):
+        lines.append(f"It cost {spent}" + (f", with {', '.join(map(code, models))}" if models else ""))
+    if review := sub.spec.review:
+        lines.append(
+            f"Reviewed by {f'the agent {code(review.agent)}' if review.agent else code(describe_work(review.work))}"
+        )
     if sub.race.winner:
         lines.append(f"The rival {code(sub.race.winner)}, of {len(sub.spec.rivals)}")
     for one in plan.amendments.get(sub.name, [])[-limit:]:
@@ -63,6 +72,21 @@ def _change(plan: PlanState, sub: Subplan, limit: int) -> str:
     if sub.clash.resolution:
         lines.append(f"A conflict was resolved by {resolver}")
     return "\n  - ".join(lines)
+
+
+def _approvals(plan: PlanState) -> Iterator[str]:
+    for sub in plan.in_merge_order():
+        if approval := sub.attempts and sub.attempts[-1].approval:
+            yield f"{code(approval.text)}: approved by {code(approval.user.partition('@')[0])}"
+
+
+def _cost(plan: PlanState) -> str:
+    if not (spent := spending(*plan.ledger.spent)):
+        return " Its agents reported no cost." if plan.ledger.runs else ""
+    runs = plan.ledger.runs.values()
+    if plan.ledger.spent.cost is not None and any(run.spent.cost is None for run in runs):
+        return f" Cost: at least {spent}."
+    return f" Cost: {'about ' if any(run.report and run.report.estimated for run in runs) else ''}{spent}."
 
 
 def _absence(sub: Subplan) -> str:
@@ -111,7 +135,11 @@ def markdown(
             "What changed": [_change(plan, sub, limit) for sub in plan.in_merge_order() if sub.changes],
             "Merged by syntax, so worth a closer look": list(map(code, status.auto_resolved)),
             "Regenerated": list(map(code, status.regenerated)),
-            "Changed nothing": [code(sub.name) for sub in subs if sub.turn.merged and not sub.changes],
+            "Changed nothing": [
+                code(sub.name) for sub in subs if sub.turn.merged and not (sub.changes or sub.spec.is_a_formality)
+            ],
+            "Approvals": list(_approvals(plan)),
+            "Waiting": [code(one.text) for one in status.waiting],
             "Not in the result": list(map(_absence, left_out)),
             **{
                 title: [f"{code(one.path)}, between {' and '.join(map(code, one.subplans[-5:]))}" for one in items]
@@ -121,7 +149,7 @@ def markdown(
             "Definition of done": [f"{item['verdict']}: {_prose(item['text'])}" for item in decisions],
             "Changed files": [f"{kind} {code(path)}" for path, kind in files.items()],
         }
-        lines = [f"## {_prose(status.name)}", "", f"{count(len(files), 'file')} changed. {outcome}."]
+        lines = [f"## {_prose(status.name)}", "", f"{count(len(files), 'file')} changed. {outcome}.{_cost(plan)}"]
         for title, items in sections.items():
             if items:
                 lines += ["", f"### {title}", "", *_listed(items, limit)]

@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
+from eventplan.domain.errors import PlanError
 from eventplan.domain.ids import JobKey
 from eventplan.domain.state import PlanState
 from eventplan.store.output import KEPT_BYTES, live_tail, read_tail
@@ -91,6 +92,22 @@ def logs(store: Store, plan: PlanState, group: str | None, follow: bool) -> Iter
         if not live or (group and all(sub.turn.ended for sub in plan.select(group))):
             return
         time.sleep(_POLL_SECONDS)
+
+
+def prompts(plan: PlanState, group: str | None) -> Iterator[bytes]:
+    """One alone has no heading, so that it is exactly what was sent."""
+    subs = plan.select(group) if group else plan.in_plan_order()
+    sent = [(f"{sub.name} (reused", one) for sub in subs if sub.reused for one in sub.reused.agents]
+    runs = [run for sub in subs for run in plan.ledger.of(sub.name)] if group else list(plan.ledger.runs.values())
+    for one in (run.started for run in runs):
+        number = f" {one.attempt}" if one.attempt else ""
+        sent.append((f"{one.subplan or 'the pull request'} ({one.job}{number}", one))
+    if not sent:
+        raise PlanError(
+            f"no prompt was sent{f' for {group}' if group else ''}", "only an agent that has begun has one."
+        )
+    texts = [f"==> {title}{', review' if one.reviews else ''}) <==\n{one.prompt}\n" for title, one in sent]
+    return (text.encode(errors="replace") for text in (texts if len(sent) > 1 else [f"{sent[0][1].prompt}\n"]))
 
 
 def _read(store: Store, plan_id: str, key: JobKey | None, stored: str | None, skip: int) -> Iterator[bytes]:

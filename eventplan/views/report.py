@@ -105,7 +105,7 @@ def _frames(store: Store, final: PlanState, changes: _Changes) -> Iterator[Recor
         frame: Record = {"event": moment(decoded(event))}
         if event.subplan in plan.subplans:
             sub = plan.subplans[event.subplan]
-            frame |= {"row": row(sub), "details": details(sub)}
+            frame |= {"row": row(sub), "details": details(plan, sub)}
         conflicted = conflicted or isinstance(fact, ev.SubplanConflicted)
         merge = fact if isinstance(fact, ev.SubplanMerged) else None
         if not event.subplan or (merge and merge.discarded) or (conflicted and not isinstance(fact, ev.AgentReported)):

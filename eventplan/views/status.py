@@ -18,17 +18,31 @@ from eventplan.domain.ids import JobKind, Record, TreeId
 from eventplan.domain.moves import command, is_applied, next_command, objection, rebase_command
 from eventplan.domain.patterns import matcher
 from eventplan.domain.showing import Landing
+from eventplan.domain.spending import AgentRun, spent_by
 from eventplan.domain.state import PlanState, Stage, Verdict
 from eventplan.domain.steps import waits_of, whose_move
 from eventplan.domain.subplans import SUCCEEDED, Subplan, SubplanState
+from eventplan.domain.values import empty_in_the_plans_texts
 from eventplan.domain.wording import count
-from eventplan.domain.work import CallFunction, OnlyChecks, Program, PromptAgent, Rivals, RunCommand, describe_work
+from eventplan.domain.work import (
+    AskApproval,
+    CallFunction,
+    FanOut,
+    OnlyChecks,
+    Program,
+    PromptAgent,
+    Rivals,
+    RunCommand,
+    describe_work,
+)
 
 _LIVE_ONLY = {"json": False}
 _TOOLS = {
     RunCommand: "run",
     CallFunction: "call",
     PromptAgent: "agent",
+    AskApproval: "approve",
+    FanOut: "foreach",
     OnlyChecks: "checks",
     Rivals: "rivals",
     Program: "executor",
@@ -50,6 +64,8 @@ class Attempt:
     worker: str | None = None
     rival: str | None = None
     score: float | None = None
+    cost: float | None = None
+    tokens: int | None = None
 
 
 @dataclass(slots=True)
@@ -65,6 +81,8 @@ class Rival:
     files: int | None = None
     added: int | None = None
     removed: int | None = None
+    cost: float | None = None
+    tokens: int | None = None
 
 
 @dataclass(slots=True)
@@ -100,6 +118,12 @@ class SubplanStatus:
     winner: str | int | None = None
     amendments: list[Amendment] = field(default_factory=list)
     rivals: list[Rival] = field(default_factory=list)
+    cost: float | None = None
+    tokens: int | None = None
+    outputs: dict[str, list[str]] = field(default_factory=dict)
+    # Each run of an agent for it.
+    agents: list[Record] = field(default_factory=list)
+    approval: Record | None = None
 
     @property
     def name(self) -> str:
@@ -163,11 +187,20 @@ class Delivery:
 
 @dataclass(slots=True)
 class Running:
-    """One job. `kind` is "attempt", "check", "build", "amendment", "resolver", "driver" or "repair"."""
+    """One job. `kind` is "attempt", "check", "build", "amendment", "review", "resolver", "driver" or "repair"."""
 
     kind: str
     subplan: str | None
     command: str
+
+
+@dataclass(slots=True)
+class Waiting:
+    """`kind` is "approval", "question" or "budget". A budget is the whole plan's, and has no `subplan`."""
+
+    subplan: str | None
+    kind: str
+    text: str
 
 
 @dataclass(slots=True)
@@ -213,6 +246,11 @@ class PlanStatus:
     running: list[Running] = field(default_factory=list)
     # From `sync`, `merge` or `close`: what was left undone and why, or what a dry run would do.
     note: str | None = None
+    cost: float | None = None
+    tokens: int | None = None
+    max_cost: float | None = None
+    max_tokens: int | None = None
+    waiting: list[Waiting] = field(default_factory=list)
 
     def to_json(self) -> Record:
         record: Record = to_json(self)
@@ -301,7 +339,7 @@ def subplan_status(sub: Subplan, index: int) -> SubplanStatus:
     work = describe_work(sub.spec.work)
     return SubplanStatus(
         subplan_id=sub.name,
-        state=str(sub.state),
+        state="waiting" if sub.is_asking else str(sub.state),
         attempt=sub.made_by or len(sub.attempts),
         previous_attempts=_failed_attempts(sub),
         error=sub.trouble.error,
@@ -318,10 +356,49 @@ def subplan_status(sub: Subplan, index: int) -> SubplanStatus:
     )
 
 
+def agent_record(started: ev.AgentStarted) -> Record:
+    keys = "agent", "name", "version", "model", "mode", "session", "resumed", "attempt", "reviews"
+    return {"job": str(started.job), **{key: getattr(started, key) for key in keys}}
+
+
+def _add_spending(status: SubplanStatus, sub: Subplan, runs: list[AgentRun]) -> None:
+    status.cost, status.tokens = spent_by(runs)
+    for run in runs:
+        estimated = bool(run.report and run.report.estimated)
+        status.agents.append(agent_record(run.record) | run.spent._asdict() | {"estimated": estimated})
+    for attempt in (*status.attempts, *status.previous_attempts):
+        attempt.cost, attempt.tokens = spent_by([run for run in runs if run.started.attempt == attempt.number])
+    for rival in status.rivals:
+        numbers = {one.number for one in sub.attempts if one.rival == rival.name}
+        rival.cost, rival.tokens = spent_by([run for run in runs if run.started.attempt in numbers])
+
+
+def whole_status(plan: PlanState, sub: Subplan, index: int) -> SubplanStatus:
+    status = subplan_status(sub, index)
+    if runs := plan.ledger.of(sub.name):
+        _add_spending(status, sub, runs)
+    if sub.spec.outputs and sub.revision:
+        status.outputs = {name: list((sub.values or {}).get(name, ())) for name in sub.spec.outputs}
+    if sub.spec.approve is not None and sub.state in SUCCEEDED and sub.attempts:
+        status.approval = to_builtins(sub.attempts[-1].approval)
+    return status
+
+
+def _without_expanded(plan: PlanState, statuses: list[SubplanStatus]) -> list[SubplanStatus]:
+    """A `foreach` over a value is shown as any other is, by its items alone, once it has some."""
+    parents = {sub.parent for sub in plan.subplans.values() if sub.spec.item_of}
+    fans = {name: plan.subplans[name].needs for name in parents if name and plan.subplans[name].state in SUCCEEDED}
+    for status in statuses:
+        while not fans.keys().isdisjoint(status.needs):
+            status.needs = list(dict.fromkeys(one for need in status.needs for one in fans.get(need, [need])))
+    return [status for status in statuses if status.name not in fans]
+
+
 def subplan_statuses(plan: PlanState) -> list[SubplanStatus]:
     """In completion order; those that have not ended follow, in the plan's order."""
     ranked = sorted(enumerate(plan.in_plan_order()), key=lambda pair: pair[1].turn.ended or plan.version + 1)
-    return [subplan_status(sub, index) for index, sub in ranked]
+    statuses = [whole_status(plan, sub, index) for index, sub in ranked]
+    return _without_expanded(plan, statuses) if plan.has_values else statuses
 
 
 def _changed(plan: PlanState) -> list[str]:
@@ -418,6 +495,19 @@ def _lock_file_hints(plan: PlanState) -> Iterator[str]:
             yield f"{item.path} is better made again than merged. Add this to the plan, then fork it:\n{table}"
 
 
+def _gaps_in_the_spending(plan: PlanState, live: bool) -> Iterator[str]:
+    runs = plan.ledger.runs.values()
+    # A campaign's cap is its own, and its status says this.
+    purses = [] if plan.created.repository else [plan.purse]
+    purses += [plan.purse_of(sub) for sub in plan.subplans.values() if sub.spec.max_cost or sub.spec.max_tokens]
+    for purse in purses:
+        if purse.is_blind and purse.objection() != plan.dialogue.budget:
+            yield f"No further agent starts under that cap: {purse.objection()}."
+    unknown = sum(run.spent.cost is None for run in runs)
+    if unknown and plan.ledger.spent.cost is not None and not live:
+        yield f"The cost leaves out {count(unknown, 'run')} of an agent that reported none."
+
+
 def _running(plan: PlanState) -> list[Running]:
     jobs = [
         Running(str(JobKind.ATTEMPT), sub.name, describe_work(sub.spec.of(attempt.rival).work))
@@ -456,10 +546,15 @@ def plan_status(
     warnings += _unused_corrections(plan)
     warnings.append(merged_otherwise(plan))
     warnings += _lock_file_hints(plan)
-    if plan.goal and not (live or plan.shipment):
+    if plan.ledger.runs:
+        warnings += _gaps_in_the_spending(plan, live)
+    warnings += [f"{{{{{name}}}}} has no value, and is left empty." for name in empty_in_the_plans_texts(plan)]
+    if plan.goal and plan.stage is not Stage.WAITING and not (live or plan.shipment):
         warnings.append(_unfinished(plan.goal))
     if plan.amending and not live:
-        warnings.append(f'Your amendment of "{plan.amending[0]}" is not finished, and is not in the result yet.')
+        warnings.append(
+            f'Your amendment of "{next(iter(plan.amending))}" is not finished, and is not in the result yet.'
+        )
     if behind := _behind(plan, root):
         lag = f"The plan's base is {count(behind, 'commit')} behind {plan.ref or 'HEAD'}."
         warnings.append(f"{lag} To catch up, run `{rebase_command(plan)}`.")
@@ -501,4 +596,9 @@ def plan_status(
         regenerated=list(map(display_path, plan.settled_by(REGENERATE))),
         params=dict(plan.settings.params),
         running=_running(plan) if live else [],
+        cost=plan.ledger.spent.cost,
+        tokens=plan.ledger.spent.tokens,
+        max_cost=None if plan.created.repository else plan.settings.max_cost,
+        max_tokens=None if plan.created.repository else plan.settings.max_tokens,
+        waiting=[Waiting(one.subplan, str(one.kind), one.text) for one in plan.waiting()],
     )

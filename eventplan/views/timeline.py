@@ -7,7 +7,7 @@ from eventplan.domain.candidates import Collision, display_path
 from eventplan.domain.chain import Event
 from eventplan.domain.state import PlanState
 from eventplan.domain.upgrades import fact_of
-from eventplan.domain.wording import count, some
+from eventplan.domain.wording import count, some, spending
 from eventplan.store.log import decoded
 from eventplan.store.store import Store
 from eventplan.store.subscribers import OnEvent
@@ -68,7 +68,27 @@ def _words(fact: ev.Fact) -> str:
         case ev.SubplanCompleted():
             return f"attempt {fact.attempt} completed"
         case ev.SubplanErrored(attempt=None):
-            return f"failed as amended: {fact.error}"
+            return f"failed: {fact.error}"
+        case ev.AgentStarted():
+            doing = "reviews" if fact.reviews else "works on"
+            known_as = " ".join(filter(None, [fact.name, fact.version, fact.model]))
+            return f"{fact.agent}{known_as and f' ({known_as})'} {doing} {fact.subplan or 'the pull request'}"
+        case ev.AgentSpent():
+            return f"{fact.agent} has spent {spending(fact.cost, fact.tokens) or 'it does not say what'}"
+        case ev.CapsChanged():
+            return f"{fact.user} set the cap to {spending(fact.caps.cost, fact.caps.tokens) or 'none'}"
+        case ev.ExecuteWaiting():
+            return f"it waits, as {fact.budget}" if fact.budget else "it waits for an answer"
+        case ev.SubplanAsked():
+            return f"asks: {fact.text}"
+        case ev.SubplanAnswered() if fact.rejected:
+            return f"{fact.user} rejected it: {fact.text}"
+        case ev.SubplanAnswered():
+            return f"{fact.user} answered: {fact.text}" if fact.text else f"{fact.user} approved it"
+        case ev.SubplanFilled():
+            return "gets its dependencies' values"
+        case ev.AttemptWorked():
+            return f"attempt {fact.attempt} is ready for its review"
         case ev.CandidateOpened():
             onto = f"onto {fact.ref or 'the project as it is'}" + (f", at {fact.commit[:12]}" if fact.commit else "")
             return f"{fact.user} opened a new candidate: {fact.why} {fact.subplan or onto}"

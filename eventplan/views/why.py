@@ -4,12 +4,14 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Amendment, Side, split_path
+from eventplan.domain.candidates import Amending, Amendment, Revision, Side, split_path
 from eventplan.domain.errors import PlanError, ValidationError
-from eventplan.domain.ids import Changes, Record
+from eventplan.domain.ids import Changes, JobKind, Record
+from eventplan.domain.spending import spent_by
 from eventplan.domain.state import PlanState
 from eventplan.domain.subplans import Subplan
 from eventplan.domain.upgrades import fact_of
@@ -18,9 +20,10 @@ from eventplan.sandbox.boundaries import Boundaries
 from eventplan.store.store import NewerHistoryError, Store
 from eventplan.vcs.patches import renamed_from, trace_line
 from eventplan.vcs.trees import MAX_TEXT_BYTES, Trees
+from eventplan.views.status import agent_record
 
 
-@dataclass(frozen=True)
+@dataclass
 class Provenance:
     """`work` is the command, call or prompt. `resolved_by_hand` means that an editor may have written the line."""
 
@@ -38,6 +41,18 @@ class Provenance:
     warnings: list[str] = field(default_factory=list)
     # The amendment that wrote the line, if one did: `how`, `text`, `user` and `at`.
     amendment: Record | None = None
+    # The agent that wrote it, with its `name`, `version`, `model`, `mode` and `session`, and all that it was sent.
+    agent: Record | None = None
+    prompt: str | None = None
+    # The same of the agent that passed it, or the `command` that did.
+    reviewer: Record | None = None
+    # Those that it needed, or that covered it: each with its `subplan`, `text`, `change`, `user` and `at`.
+    approvals: list[Record] = field(default_factory=list)
+    # Of the whole subplan, with its retries and its reviews.
+    cost: float | None = None
+    tokens: int | None = None
+    # For each of `checks`: its `command`, and the `tree` that it passed on.
+    checked: list[Record] = field(default_factory=list)
 
 
 def read_line_file(file: Path, line: int) -> bytes:
@@ -115,25 +130,38 @@ def _in_plan(
         if line is None or path not in changes:
             continue
         amendment = _amendment_of(trees, plan.amendments.get(sub.name, []) if sub else [], path, then, line)
+        attempt = _attempt_of(trees, sub, path, then, line) if sub else None
         if content_before(index, path) is None:
             deleted = {name: content_before(index, name) or b"" for name, entry in changes.items() if entry is None}
             path = renamed_from(deleted, then) or path
         earlier = content_before(index, path) or b""
         if (line := trace_line(earlier, then, line)) is None:
-            return _provenance(store, plan, sub, amendment)
+            return _provenance(store, plan, sub, amendment, attempt)
         then = earlier
     return None
 
 
+def _brings(trees: Trees, revision: Revision, path: str, content: bytes, line: int) -> bool:
+    before, after = (trees.read(entry) if (entry := trees.file(tree, path)) else b"" for tree in revision)
+    there = before != after and trace_line(after, content, line)
+    return bool(there) and not trace_line(before, after, there or 0)
+
+
 def _amendment_of(trees: Trees, amendments: list[Amendment], path: str, content: bytes, line: int) -> Amendment | None:
-    for amendment in reversed(amendments):
-        before, after = (trees.read(e) if (e := trees.file(tree, path)) else b"" for tree in amendment.revision)
-        if before == after:
-            continue
-        there = trace_line(after, content, line)
-        if there and not trace_line(before, after, there):
-            return amendment
-    return None
+    return next((one for one in reversed(amendments) if _brings(trees, one.revision, path, content, line)), None)
+
+
+def _attempt_of(trees: Trees, sub: Subplan, path: str, content: bytes, line: int) -> int | None:
+    """A later attempt may only have kept the line."""
+    if sub.reused:
+        return None
+    last = sub.made_by or len(sub.attempts) or None
+    lineage = [one for one in sub.lineage(last) if one.tree or one.worked]
+    left = [one.tree or (one.worked and one.worked.tree) or one.start_tree for one in lineage]
+    for attempt, after, before in zip(lineage, left, [*left[1:], None], strict=False):
+        if _brings(trees, Revision(before or attempt.start_tree, after), path, content, line):
+            return attempt.number
+    return last
 
 
 def _moved(old: bytes, new: bytes, line: int) -> int | None:
@@ -144,27 +172,79 @@ def _moved(old: bytes, new: bytes, line: int) -> int | None:
     return before.index(text) + 1 if text.strip() and before.count(text) == after.count(text) == 1 else None
 
 
-def _provenance(store: Store, plan: PlanState, sub: Subplan | None, amendment: Amendment | None) -> Provenance:
-    name = plan.created.name
+def _provenance(
+    store: Store, plan: PlanState, sub: Subplan | None, amendment: Amendment | None, attempt: int | None
+) -> Provenance:
     passed = [command for command, verdict in plan.checks.items() if verdict.passed]
-    warnings = list(dict.fromkeys(text for verdict in plan.checks.values() for text in verdict.check.warnings))
+    found = Provenance(plan.id, plan.created.name, None, None, None, plan.runner.user, plan.created_at, passed)
+    found.warnings = list(dict.fromkeys(text for verdict in plan.checks.values() for text in verdict.check.warnings))
+    found.checked = [{"command": command, "tree": plan.tree} for command in passed]
     if sub is None:
-        return Provenance(plan.id, name, None, None, None, plan.runner.user, plan.created_at, passed, warnings=warnings)
-    then = store.load(plan.id, sub.turn.ended)
+        return found
     merge = fact_of(store.event(plan.id, sub.turn.merged))
-    by_hand = isinstance(merge, ev.SubplanMerged) and merge.resolution is Side.EDIT
-    work = describe_work(sub.winning_spec.work)
-    checks = [*sub.spec.checks, *passed]
-    source = sub.reused.source.plan if sub.reused else None
-    attempt = sub.made_by or len(sub.attempts) or None
-    user = then.runner.user
-    at = then.updated_at
-    if amendment is None:
-        return Provenance(
-            plan.id, name, sub.name, None if source else attempt, work, user, at, checks, source, by_hand, warnings
-        )
-    record = {"how": str(amendment.how), "text": amendment.text, "user": amendment.user, "at": amendment.at}
-    work = f"an amendment, {amendment.describe()}"
-    user = amendment.user
-    at = amendment.at
-    return Provenance(plan.id, name, sub.name, None, work, user, at, checks, None, by_hand, warnings, record)
+    found.subplan = sub.name
+    found.resolved_by_hand = isinstance(merge, ev.SubplanMerged) and merge.resolution is Side.EDIT
+    found.checks = [*sub.spec.checks, *passed]
+    found.checked[:0] = [{"command": command, "tree": _checked_tree(sub)} for command in sub.spec.checks]
+    found.cost, found.tokens = spent_by(plan.ledger.of(sub.name))
+    gates = [*plan.ancestors([sub]), *plan.descendants([sub])]
+    found.approvals = [to_builtins(one.attempts[-1].approval) for one in gates if one.spec.approve and one.turn.merged]
+    found.approvals = list(filter(None, found.approvals))
+    if amendment:
+        _describe_the_amendment(found, amendment)
+    else:
+        then = store.load(plan.id, sub.turn.ended)
+        found.attempt = attempt
+        found.work = describe_work(sub.winning_spec.work)
+        found.user = then.runner.user
+        found.at = then.updated_at
+        found.reused_from = sub.reused.source.plan if sub.reused else None
+    _name_the_agents(found, plan, sub, amendment)
+    return found
+
+
+def _checked_tree(sub: Subplan) -> str | None:
+    """A subplan's own checks run on its own files, before they are merged."""
+    amended = [one for one in sub.corrections.tries if isinstance(one, ev.SubplanAmended)]
+    if amended and sub.corrections.after == len(sub.attempts):
+        return amended[-1].amendment.tree
+    if sub.reused:
+        return sub.reused.tree
+    return sub.attempt(sub.made_by).tree if sub.made_by else None
+
+
+def _describe_the_amendment(found: Provenance, amendment: Amendment) -> None:
+    found.amendment = {"how": str(amendment.how), "text": amendment.text, "user": amendment.user, "at": amendment.at}
+    found.work = f"an amendment, {amendment.describe()}"
+    found.user = amendment.user
+    found.at = amendment.at
+
+
+def _agents_of_an_amendment(plan: PlanState, sub: Subplan, amendment: Amendment) -> list[ev.AgentStarted]:
+    if amendment.how is Amending.TAKE and (taken := sub.attempt_of(amendment.text or "")):
+        return [run.record for run in plan.runs_behind(sub, taken.number)]
+    if amendment.how is Amending.REPAIR:
+        return [run.record for run in plan.ledger.by_subplan.get(None, ()) if run.version < sub.rank[0]]
+    if amendment.how is not Amending.PROMPT:
+        return []
+    own = (run.record for run in plan.ledger.of(sub.name) if run.started.job is JobKind.AMENDMENT)
+    return [one for one in own if one.prompt.startswith(amendment.text or "")]
+
+
+def _name_the_agents(found: Provenance, plan: PlanState, sub: Subplan, amendment: Amendment | None) -> None:
+    own = list(sub.reused.agents) if sub.reused else [run.record for run in plan.runs_behind(sub, sub.made_by)]
+    if amendment:
+        writers = _agents_of_an_amendment(plan, sub, amendment)
+    else:
+        writers = [one for one in own if sub.reused or (one.attempt or 0) <= (found.attempt or 0)]
+    if writer := next((one for one in reversed(writers) if not one.reviews), None):
+        found.agent = agent_record(writer)
+        found.prompt = writer.prompt
+    if (review := sub.spec.review) is None:
+        return
+    if amendment or not own:
+        own = [run.record for run in plan.ledger.of(sub.name) if run.started.job is JobKind.REVIEW]
+    if review.agent is None:
+        found.reviewer = {"command": describe_work(review.work)}
+    elif reviewer := next((one for one in reversed(own) if one.reviews), None):
+        found.reviewer = agent_record(reviewer)

@@ -11,6 +11,7 @@ _STAGES: dict[str, str] = {
     Stage.PASSED: "ready to apply",
     Stage.ERRORED: "failed",
     Stage.CONFLICTED: "waiting on a conflict",
+    Stage.WAITING: "waiting for you",
     Stage.CANCELLED: "cancelled",
     Landing.APPLIED: "landed",
     Landing.ERRORED: "could not land",

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import NamedTuple
 
 from eventplan.actors.job import Job
 from eventplan.domain.commands import Command
 from eventplan.domain.errors import PlanError
 from eventplan.domain.events import Fact
-from eventplan.domain.ids import JobKey
+from eventplan.domain.ids import JobKey, TreeId
 from eventplan.domain.state import PlanState
 from eventplan.domain.surroundings import Surroundings
 from eventplan.domain.work import Program
@@ -17,6 +18,14 @@ from eventplan.store.store import Store
 Tell = Callable[[Command | BaseException], object]
 
 
+class Till(NamedTuple):
+    """For an agent that waits for a slot which other plans share, as they may use up the cap meanwhile."""
+
+    objection: Callable[[], str | None] = lambda: None
+    # Waits until what was spent is on record.
+    settle: Callable[[], None] = lambda: None
+
+
 class Workers(ABC):
     # Without them, a job has no environment, spawns nothing, and has no result to use again.
     has_sandboxes = True
@@ -24,6 +33,7 @@ class Workers(ABC):
     blocks = False
     # The program's own work that they can do.
     program: Program | None = None
+    till = Till()
 
     def require_able(self, plan: PlanState) -> None:
         awaited = plan.awaited_program()
@@ -38,6 +48,10 @@ class Workers(ABC):
     @abstractmethod
     def launch(self, job: Job) -> None:
         """Start a job without waiting for it. Exactly one `Ended` follows."""
+
+    def salvage(self) -> dict[JobKey, TreeId]:
+        """What a dead runner's agents had written."""
+        return {}
 
     @abstractmethod
     def stop(self, key: JobKey) -> None:

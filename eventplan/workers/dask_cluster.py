@@ -19,7 +19,7 @@ from eventplan.actors.job import Job
 from eventplan.domain import events as ev
 from eventplan.domain.errors import ConfigurationError, StoreError
 from eventplan.domain.failure import Failure, FailureKind
-from eventplan.domain.ids import EMPTY
+from eventplan.domain.ids import EMPTY, JobKey, TreeId
 from eventplan.domain.news import Began, Ended
 from eventplan.domain.state import PlanState
 from eventplan.domain.surroundings import Surroundings
@@ -115,10 +115,12 @@ class DaskWorkers(SandboxedWorkers):
         self._client = client
         # Ignored files that the plan names travel as trees, but never through the store.
         self._included = Trees(Objects(None))
+        self._salvaged: list[dask_node.Salvaged] = []
 
     def _connect(self, plan: PlanState, around: Surroundings, after_crash: bool) -> list[ev.Fact]:
         if after_crash:
-            self._client.run(dask_node.release, self._marker, True, on_error="ignore")
+            released = self._client.run(dask_node.release, self._marker, True, on_error="ignore")
+            self._salvaged = [one for found in released.values() for one in found]
         blueprints = draw_blueprints(self._boundaries, self._store, around, plan.settings.checks, None)
         included = []
         for blueprint in blueprints:
@@ -139,6 +141,17 @@ class DaskWorkers(SandboxedWorkers):
             blueprint.strategy = "copy_on_write" if blueprint.strategy == "overlay" else blueprint.strategy
         self._run = dask_node.Run(self._marker, blueprints, self._boundaries.registry, included)
         return [chosen(blueprint, "on each Dask worker") for blueprint in blueprints]
+
+    def salvage(self) -> dict[JobKey, TreeId]:
+        trees = self._store.trees
+        found = {}
+        for key, start, tree, objects in self._salvaged:
+            with suppress(StoreError):
+                for name, packed in objects:
+                    trees.objects.put_packed(name, packed)
+                if all(name in trees.objects for name in trees.added_objects(start, tree)):
+                    found[key] = tree
+        return found
 
     def _perform(self, job: Job, on_output: Callable[[bytes], None], stopper: Stopper) -> Ended:
         named = {name: os.environ[name] for name in job.secrets if name in os.environ}

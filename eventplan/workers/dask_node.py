@@ -10,12 +10,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import distributed
 
 from eventplan.actors.attempt import AttemptRun
 from eventplan.actors.job import Job
-from eventplan.domain.ids import EMPTY, TreeId
+from eventplan.domain.ids import EMPTY, JobKey, TreeId
 from eventplan.domain.news import Began, Ended, Reported
 from eventplan.sandbox.blueprint import Blueprint
 from eventplan.sandbox.resources import Registry
@@ -50,6 +51,8 @@ class _Node:
         self.runs: dict[str, Sandboxes] = {}
         self.busy: dict[str, str] = {}
         self.used_at: dict[str, float] = {}
+        # For each run: the agents that were stopped, with the files that they began from and those that they left.
+        self.stopped: dict[str, dict[JobKey, tuple[TreeId, TreeId]]] = {}
 
     def forget(self, marker: str) -> None:
         self.used_at.pop(marker, None)
@@ -67,8 +70,22 @@ def deliver(token: str, objects: list[tuple[str, bytes]]) -> None:
         _mailboxes[token].put(objects)
 
 
-async def release(marker: str, end_processes: bool, dask_worker: distributed.Worker) -> None:
-    def work() -> None:
+class Salvaged(NamedTuple):
+    key: JobKey
+    start: TreeId
+    tree: TreeId
+    objects: list[tuple[str, bytes]]
+
+
+def _salvaged(trees: Trees, key: JobKey, start: TreeId, tree: TreeId) -> Salvaged:
+    return Salvaged(key, start, tree, [(name, trees.objects.packed(name)) for name in trees.added_objects(start, tree)])
+
+
+async def release(marker: str, end_processes: bool, dask_worker: distributed.Worker) -> list[Salvaged]:
+    """After a crash, returns what the dead runner's agents had written."""
+
+    def work() -> list[Salvaged]:
+        stopped = {}
         if end_processes:
             end_marked(marker)
         if node := _nodes.get(dask_worker.local_directory):
@@ -77,8 +94,10 @@ async def release(marker: str, end_processes: bool, dask_worker: distributed.Wor
                 time.sleep(0.05)
             with node.mutex:
                 node.forget(marker)
+            stopped = node.stopped.pop(marker, {})
+        return [_salvaged(node.trees, key, *trees) for key, trees in stopped.items()] if node and end_processes else []
 
-    await asyncio.to_thread(work)
+    return await asyncio.to_thread(work)
 
 
 def batches(objects: Objects, names: Iterable[str]) -> Iterator[list[tuple[str, bytes]]]:
@@ -195,6 +214,8 @@ class _Task:
             ended = AttemptRun(
                 job, sandboxes, lambda data: self._send("output", data), self._tell, self._stopper
             ).perform()
+            if job.spec.agent and job.key.is_attempt and ended.lost and ended.tree and not job.reviews:
+                node.stopped.setdefault(run.marker, {})[job.key] = job.start, ended.tree
             for batch in batches(node.trees.objects, dict.fromkeys(result_objects(node.trees, job, ended))):
                 self._send("objects", batch)
             self._send("ended", pickle.dumps(ended))

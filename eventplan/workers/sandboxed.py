@@ -11,7 +11,8 @@ from pathlib import Path
 from eventplan.actors.attempt import AttemptRun
 from eventplan.actors.job import Job
 from eventplan.domain import events as ev
-from eventplan.domain.ids import BlobId, JobKey
+from eventplan.domain.failure import Failure, FailureKind
+from eventplan.domain.ids import BlobId, JobKey, TreeId
 from eventplan.domain.news import Ended
 from eventplan.domain.state import PlanState
 from eventplan.domain.surroundings import Surroundings
@@ -20,6 +21,7 @@ from eventplan.sandbox.boundaries import PROJECT, Boundaries
 from eventplan.sandbox.drawing import draw_blueprints
 from eventplan.sandbox.running.confinement import require_confined, strictest, why_unconfined
 from eventplan.sandbox.running.processes import Stopper, end_marked
+from eventplan.sandbox.salvage import salvage
 from eventplan.sandbox.sandboxes import Commons, Sandboxes, check_overlays
 from eventplan.store.output import OutputFile
 from eventplan.store.store import Store, short_hash
@@ -88,6 +90,8 @@ class SandboxedWorkers(Workers):
                 stopper.stop()
 
         try:
+            if job.prelude:
+                self._repeat(job.prelude, write)
             ended = self._in_a_slot(job, write, stopper)
             if failures:
                 raise failures[0]
@@ -101,13 +105,23 @@ class SandboxedWorkers(Workers):
         finally:
             del self._stoppers[job.key]
 
+    def _repeat(self, output: BlobId, write: Callable[[bytes], None]) -> None:
+        chunk = b""
+        for chunk in self._store.trees.objects.chunks(output):
+            write(chunk)
+        write(b"[review]\n" if chunk.endswith(b"\n") else b"\n[review]\n")
+
     def _in_a_slot(self, job: Job, on_output: Callable[[bytes], None], stopper: Stopper) -> Ended:
         while self.slots and not self.slots.acquire(timeout=0.1):
             if stopper.requested:
                 return Ended(job.key, lost=True)
         try:
+            if self.slots and job.spec.agent and (why := self.till.objection()):
+                return Ended(job.key, Failure.because(FailureKind.HELD, why), job.continue_from)
             return self._perform(job, on_output, stopper)
         finally:
+            if self.slots and job.spec.agent:
+                self.till.settle()
             if self.slots:
                 self.slots.release()
 
@@ -160,6 +174,10 @@ class LocalWorkers(SandboxedWorkers):
         ended = self._run_for(job)(job, self.sandboxes, on_output, self._tell, stopper).perform()
         ended.worker = os.uname().nodename
         return ended
+
+    def salvage(self) -> dict[JobKey, TreeId]:
+        assert self.sandboxes is not None
+        return salvage(self._store.trees, self.sandboxes.home, self._marker)
 
     def _run_for(self, job: Job) -> Callable[..., AttemptRun]:
         return AttemptRun

@@ -3,6 +3,7 @@
 import json
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -12,8 +13,10 @@ from eventplan.domain import campaigns as facts
 from eventplan.domain import events as ev
 from eventplan.domain import requests as req
 from eventplan.domain.campaigns import Action, CampaignRecorder, CampaignState
+from eventplan.domain.spending import Purse, Spent
 from eventplan.domain.state import PlanState
 from eventplan.domain.upgrades import fact_of
+from eventplan.domain.work import Caps
 from eventplan.views.campaigns import report_of
 from tests.simulation.world import World
 
@@ -73,8 +76,13 @@ class Fleet:
 
     def _draft(self, member, *_):
         world = World(self.graph, self.config, self.forges[member.repository.name], member.plan_id)
+        world.elsewhere = partial(self._spent_elsewhere, world)
         self.worlds[member.plan_id] = world
         return _Draft(created=world.creation().created, definitions=list(world.definitions))
+
+    def _spent_elsewhere(self, world):
+        spent = sum(other.tally.total for other in self.worlds.values() if other is not world)
+        return Purse(self.campaign.caps, Spent(spent))
 
     def _drive(self, _, plan_id, requests, *__):
         world = self.worlds[plan_id]
@@ -112,6 +120,7 @@ class Fleet:
             max_parallel=1,
             dry_run=False,
             is_ours=True,
+            answers=campaign.answers,
             commons=SimpleNamespace(close=bool),
         )
         with (
@@ -127,6 +136,12 @@ class Fleet:
         forked = [(facts.RepositoryForked(plan_id=f"{name}-{len(self.log)}"), name) for name in going]
         self._record((facts.CampaignRevised(created=_CREATED), None), *forked)
         self.do(Action.FORK)
+
+    def tell(self, cap, question, answer):
+        capped = facts.CampaignCapped(caps=Caps(cost=cap), user="u")
+        self._record(
+            (capped, None), (facts.CampaignAnswered(reply=ev.Reply(question=question, answer=answer, user="u")), None)
+        )
 
     def drop(self, name):
         self._record((facts.RepositorySkipped(reason="dropped"), name))

@@ -10,7 +10,9 @@ SUBPLAN_MOVES = {
     "subplan_cancel_requested": ("processing", "processing"),
     "subplan_reused": ("queued", "complete"),
     "subplan_completed": ("processing", "complete"),
-    "subplan_errored": ("processing complete", "errored"),
+    "subplan_errored": ("queued processing complete", "errored"),
+    "attempt_worked": ("processing", "processing"),
+    "subplan_answered": ("queued", "queued"),
     "subplan_carried": ("merged conflicted cancelled dropped", "complete"),
     "subplan_amended": ("complete errored cancelled", "complete"),
     "amendment_carried": ("complete conflicted", "complete"),
@@ -33,9 +35,11 @@ PLAN_MOVES = {
     "execute_errored": ("running", "failed"),
     "execute_conflicted": ("running", "conflicted"),
     "conflict_resolved": ("conflicted", "queued"),
-    "plan_cancelled": ("planning queued running conflicted", "failed"),
-    "plan_retried": ("failed", "queued"),
-    "candidate_opened": ("passed failed conflicted", "queued"),
+    "plan_cancelled": ("planning queued running conflicted waiting", "failed"),
+    "plan_retried": ("failed waiting", "queued"),
+    "execute_waiting": ("running", "waiting"),
+    "wait_ended": ("waiting", "queued"),
+    "candidate_opened": ("passed failed conflicted waiting queued", "queued"),
 }
 
 
@@ -66,8 +70,7 @@ def check_history(log):
         if kind in ("subplan_started", "subplan_merged"):
             # To need a subplan is to need all that it spawned, unless one is among those.
             for need in needs[name]:
-                spawned = [
-                    other for other in states if other.startswith(f"{need}/") and not name.startswith(f"{need}/")
-                ]
+                within = f"{need}/", f"{need}["
+                spawned = [other for other in states if other.startswith(within) and not name.startswith(within)]
                 allowed = {"merged", "withdrawn"} | ({"complete"} if kind == "subplan_started" else set())
                 assert {states[other] for other in (need, *spawned)} <= allowed

@@ -23,11 +23,17 @@ class Weeks:
         config = {"mode": "dependency_ordered", "checks": ["good"], "repair": {"run": "mend", "rounds": 2}}
         self.forges = {name: Forge(chance.random() < 0.8, chance.random() < 0.3) for name in "abcd"}
         graph = [(set(), {"run": "own"}), ({0}, {"run": "x"})]
+        if seed % 4 == 0:
+            graph.append((set(), {"agent": "curious", "prompt": "own"}))
         self.fleet = Fleet(self.forges, graph, config | {"pull_request": pull_request})
 
     def live(self):
         fleet = self.fleet
+        fleet.tell(3, "Which?", "That.")
         fleet.do(Action.RUN)
+        fleet.tell(1000, "Which?", "That.")
+        fleet.do(Action.RESUME)
+        assert {report.state for report in fleet.reports().values()} == {"ready"}
         fleet.meanwhile = self._meanwhile
         # The one command that must be typed again is one that died before it had logged anything.
         while not any(event.data.get("goal") for event in fleet.log):

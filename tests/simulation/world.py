@@ -1,6 +1,7 @@
 """The real decider and merger in a world of our own: a fake clock, fake workers, and the user's files as a tree."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 
 from eventplan import EventplanError, Plan
@@ -12,7 +13,7 @@ from eventplan.domain.candidates import Origin, Outcome, Patch, Pending, Revisio
 from eventplan.domain.decide.decider import decide
 from eventplan.domain.decide.run import Run
 from eventplan.domain.errors import MergeConflictError, PlanError
-from eventplan.domain.failure import Failure
+from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.fold import fold
 from eventplan.domain.forge_questions import ForgeQuestion
 from eventplan.domain.ids import EMPTY, JobKey, JobKind
@@ -22,6 +23,7 @@ from eventplan.domain.upgrades import fact_of
 from eventplan.domain.work import Definition, Spec
 from eventplan.engine.performing.summary import summarise
 from eventplan.plan.expansion import settings_of
+from tests.simulation.agents import Tally, stopped
 from tests.simulation.files import TREES, RememberingMerger, appended, onto, words_in
 from tests.simulation.forge import Forge
 
@@ -36,7 +38,10 @@ def folded(events):
 
 
 def path_of(name, spec):
-    return name.replace("/", "-") if spec.run == "own" else spec.run
+    path = spec.run or spec.prompt or "nothing"
+    if spec.each:
+        return "nothing"
+    return name.replace("/", "-") if path == "own" else path
 
 
 class World:
@@ -49,6 +54,7 @@ class World:
         self.forge = forge or Forge()
         self.id = plan_id
         self._folded = PlanState()
+        self._left_behind = {}
         self.definitions = [
             Definition(
                 f"s{n}", [f"s{i}" for i in sorted(needs) if i < n and config["mode"] != "parallel"], Spec(**spec)
@@ -61,6 +67,8 @@ class World:
         self.settled = set()
         self.strategy = STRATEGY
         self.is_full = False
+        self.tally = Tally()
+        self.elsewhere = lambda: None
         # Why the last request was refused, or did not get through.
         self.outcome = None
 
@@ -81,10 +89,14 @@ class World:
         """A new process. Like every command, it first settles a delivery that was cut short."""
         assert self.run is None
         self.run = Run(self.id, folded(self.log), "u", 1)
+        self.run.elsewhere = self.elsewhere
         self.outcome = None
         self.step(*[req.Recover()] * bool(self.run.plan.shipment), *requests)
 
     def crash(self):
+        for key in [key for key, job in self.running.items() if key.is_attempt and job.spec.agent and not job.reviews]:
+            with suppress(LookupError):  # its start was never committed
+                self._left_behind[key] = self.end(key).tree
         self.run = None
         self.running.clear()
         self.questions.clear()
@@ -109,10 +121,21 @@ class World:
         self.stopped |= {effect.key for effect in effects if isinstance(effect, fx.Stop)}
         if launched := {effect.key: effect for effect in effects if isinstance(effect, fx.RunJob)}:
             self.running |= launched
-            self.step(*map(Began, launched))
+            sessions = [
+                self.tally.starting(self.plan, job, self.elsewhere) for job in launched.values() if job.spec.agent
+            ]
+            self.step(*map(Began, launched), *sessions)
+
+    def spend(self, key, final=False):
+        if key in self.running and self.running[key].spec.agent:
+            self.step(self.tally.spending(self.running[key], final))
 
     def end(self, key, error=None, lost=False):
         job, failure = self.running.pop(key), error and Failure.parse(error)
+        if job.reviews:
+            ended = Ended(key, failure, lost=lost)
+            ended.take_on(job.reviews.worked)
+            return ended
         if key.kind is JobKind.CHECK:
             failure = failure or (TREES.file(job.tree, "bad") and Failure.parse("CheckError: bad"))
             if not (failure or lost or key in self.stopped):
@@ -124,7 +147,7 @@ class World:
         if key.kind in (JobKind.DRIVER, JobKind.RESOLVER):
             return Ended(key, failure, job.tree, lost=lost)
         if key.kind is JobKind.AMENDMENT:
-            path = job.spec.run
+            path = job.spec.run or job.spec.prompt
             tree = job.start if path == ":" else appended(job.start, path, "user")
             return Ended(key, failure, tree, lost=lost)
         sub, name = self.plan.subplans[key.subplan], key.subplan
@@ -134,8 +157,12 @@ class World:
                 key, failure, TREES.write(job.tree, {"bad": None} if key.number > 1 or "2" in name else {}), lost=lost
             )
         path = path_of(name, spec)
-        tree = job.tree if path == "nothing" else appended(job.tree, path, name)
-        ended = Ended(key, failure, tree, lost=lost, spawned=self._children(key, spec))
+        tree = job.start or (job.tree if path == "nothing" else appended(job.tree, path, name))
+        ended = Ended(key, failure, tree, lost=lost, spawned=() if spec.item_of else self._children(key, spec))
+        if spec.outputs:
+            ended.values = {"items": ["i", "j"] if TREES.file(job.tree, "fix") else ["j", "k"]}
+        if spec.agent == "curious" and not self.plan.dialogue.replies.get(name):
+            return stopped(ended, FailureKind.ASKED)
         ended.spawn = TREES.objects.put("blob", b"spawned") if ended.spawned else None
         ended.warnings = ("it is weak",) * (path == "y")
         ended.standing = Standing(score=len(spec.rival), files=1, added=1, removed=0)
@@ -175,6 +202,8 @@ class World:
                 return None
             case fx.Commit():
                 return None
+            case fx.Salvage(keys):
+                return {key: self._left_behind[key] for key in keys if key in self._left_behind}
             case fx.MergeRevision(tree, pending, revision, resolutions, sides):
                 self._require_a_driver(revision)
                 self.settled.update(sides or ())
@@ -202,7 +231,7 @@ class World:
                 return merger.evaluate(candidate)
             case fx.PrepareStart():
                 tree = merger.evaluate(question.candidate).clean_tree
-                return fx.Start(tree, self._earlier_result(question, tree))
+                return fx.Start(tree, self._earlier_result(question, tree), str(tree and TREES.diff(plan.base, tree)))
             case fx.Summarise():
                 return summarise(TREES, plan)
             case fx.PrepareDelivery(req.Publish() as request):
@@ -275,6 +304,8 @@ class World:
         """One thing that was started ends well, or time passes until the next timer."""
         if options := [*self.questions, *self.running]:
             chosen = choose(options)
+            if chosen not in self.questions:
+                self.spend(chosen, final=chosen not in self.stopped)
             news = self.answer(chosen) if isinstance(chosen, fx.Question) else self.end(chosen)
             before_commit()
             self.step(news)

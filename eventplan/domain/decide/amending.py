@@ -4,9 +4,11 @@ from msgspec.structs import replace
 
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Amending, Amendment, Candidate, Kept, Revision
+from eventplan.domain.decide.budgets import require_budget
 from eventplan.domain.decide.control import (
     failed_needs,
 )
+from eventplan.domain.decide.reviews import review_job
 from eventplan.domain.decide.revising import DROPPED, downstream, go_on, open_candidate
 from eventplan.domain.decide.run import CancelledError, Flow, Run
 from eventplan.domain.decide.single import run_logged
@@ -19,19 +21,36 @@ from eventplan.domain.effects import (
 )
 from eventplan.domain.errors import PlanError, ValidationError
 from eventplan.domain.failure import Failure, FailureKind
-from eventplan.domain.ids import JobKind
+from eventplan.domain.ids import JobKind, Values
 from eventplan.domain.moves import command, require, way_on
 from eventplan.domain.news import Ended, Reported
 from eventplan.domain.requests import Amend
-from eventplan.domain.state import PlanState
+from eventplan.domain.state import PlanState, Stage
 from eventplan.domain.subplans import FAILED, AttemptState, Subplan, SubplanState
-from eventplan.domain.work import Spec
+from eventplan.domain.wording import some
+from eventplan.domain.work import Spec, describe_work
 
 
 def amend(run: Run, request: Amend) -> Flow[None]:
     """The result is left as it is until there is a new revision, so a mistyped command costs nothing."""
     plan = run.plan
-    sub = _amendable(plan, request)
+    subs = _amendable(plan, request)
+    if request.how is Amending.PROMPT:
+        require_budget(run, subs[0] if len(subs) == 1 else None)
+    wanted = []
+    for sub in subs:
+        wanted.append(replace((yield from _wanted(run, sub, request)), in_group=len(subs) > 1))
+    if request.how is not Amending.EDIT:
+        # A machine that cannot run it refuses it, and leaves the log as it was.
+        yield from run.ask(OpenWorkers(plan.origin))
+    for sub, fact in zip(subs, wanted, strict=True):
+        run.emit(fact, sub.name)
+    yield from run.ask(Commit(), to_the_end=True)
+    yield from finish_amending(run)
+
+
+def _wanted(run: Run, sub: Subplan, request: Amend) -> Flow[ev.AmendmentStarted]:
+    plan = run.plan
     assert sub.latest is not None
     base, before = yield from _as_it_stands(run, sub, sub.latest)
     start = before
@@ -50,10 +69,7 @@ def amend(run: Run, request: Amend) -> Flow[None]:
         if other_base != base:
             base = other_base
             before = other_base
-    if request.how is not Amending.EDIT:
-        # A machine that cannot run it refuses it, and leaves the log as it was.
-        yield from run.ask(OpenWorkers(plan.origin))
-    wanted = ev.AmendmentStarted(
+    return ev.AmendmentStarted(
         how=request.how,
         text=request.text,
         user=run.user,
@@ -63,45 +79,67 @@ def amend(run: Run, request: Amend) -> Flow[None]:
         kept=kept,
         rerun=request.rerun,
     )
-    run.emit(wanted, sub.name)
-    yield from run.ask(Commit(), to_the_end=True)
-    yield from finish_amending(run)
 
 
 def finish_amending(run: Run) -> Flow[None]:
+    """One item's that fails keeps no other from its turn."""
     plan = run.plan
-    assert plan.amending is not None
-    name, wanted = plan.amending
-    sub = plan.subplans[name]
+    failures = {}
+    for name, wanted in list(plan.amending.items()):
+        heard: list[Reported] = []
+        try:
+            ended = yield from _carried_out(run, plan.subplans[name], wanted, heard)
+        except CancelledError:
+            abandon_amending(run)
+            if wanted.start == wanted.before and plan.stage is not Stage.QUEUED:
+                run.halt(PlanError(f'the amendment of subplan "{name}" was cancelled', "the result is as it was."))
+            return
+        if not _record(run, name, ended, heard):
+            failures[name] = ended.failure and ended.failure.text
+    if failures:
+        name, why = next(iter(failures.items()))
+        others = f", nor {some(list(failures)[1:])}" if len(failures) > 1 else ""
+        hint = f"its result is as it was. `{command('logs', plan, '--subplan', name)}` has the output."
+        run.outcome = PlanError(f'cannot amend subplan "{name}"{others}: {why}', hint)
+        # The other items' amendments are still to be merged and checked.
+        if plan.stage is not Stage.QUEUED:
+            run.halt(run.outcome)
+
+
+def _carried_out(run: Run, sub: Subplan, wanted: ev.AmendmentStarted, heard: list[Reported]) -> Flow[Ended]:
+    plan = run.plan
     spec = _spec_for(sub, wanted)
     kept = plan.kept_for(sub)
     if wanted.kept:
         kept += (wanted.kept,)
-    job = RunJob(run.jobs.new_key(JobKind.AMENDMENT, name), wanted.base, spec, kept, wanted.start)
-    heard: list[Reported] = []
-    try:
-        yield from run.ask(OpenWorkers(plan.origin))
-        ended = yield from run_logged(run, job, wanted.text or " && ".join(spec.checks), heard)
-    except CancelledError:
-        abandon_amending(run)
-        if wanted.start == wanted.before:
-            run.halt(PlanError(f'the amendment of subplan "{name}" was cancelled', "the result is as it was."))
-        return
-    if not _record(run, ended, heard):
-        hint = f"the result is as it was. `{command('logs', plan, '--subplan', name)}` has the output."
-        run.halt(PlanError(f'cannot amend subplan "{name}": {ended.failure and ended.failure.text}', hint))
+    job = RunJob(run.jobs.new_key(JobKind.AMENDMENT, sub.name), wanted.base, spec, kept, wanted.start)
+    yield from run.ask(OpenWorkers(plan.origin))
+    ended = yield from run_logged(run, job, wanted.text or " && ".join(spec.checks), heard)
+    if ended.failure or spec.review is None:
+        return ended
+    task = sub.spec.of(wanted.text) if wanted.how is Amending.TAKE else _last_spec(sub)
+    if task.prompt and wanted.how is Amending.PROMPT:
+        task = replace(task, prompt=f"{task.prompt}\n\nA person then asked for this: {wanted.text}")
+    worked = ended.as_worked(0)
+    job = review_job(run.jobs.new_key(JobKind.REVIEW, sub.name), wanted.base, task, worked, kept)
+    reviewed = yield from run_logged(run, job, describe_work(spec.review.work))
+    reviewed.take_on(worked)
+    reviewed.output = reviewed.output or ended.output
+    if reviewed.failure and reviewed.failure.kind is not FailureKind.CHECK:
+        reviewed.failure = Failure.because(FailureKind.CHECK, f"it was not reviewed: {reviewed.failure.message}")
+    return reviewed
 
 
 def abandon_amending(run: Run) -> None:
     failure = Failure.because(FailureKind.OTHER, "cancelled before its checks had passed")
-    _record(run, Ended(run.jobs.new_key(JobKind.AMENDMENT), failure), [])
+    for name in list(run.plan.amending):
+        _record(run, name, Ended(run.jobs.new_key(JobKind.AMENDMENT), failure), [])
 
 
-def _record(run: Run, ended: Ended, heard: list[Reported]) -> bool:
+def _record(run: Run, name: str, ended: Ended, heard: list[Reported]) -> bool:
     """False if it came to nothing."""
     plan = run.plan
-    assert plan.amending is not None
-    name, wanted = plan.amending
+    wanted = plan.amending[name]
     sub = plan.subplans[name]
     reports = [ev.AgentReported(attempt=len(sub.attempts) + 1, kind=one.kind, detail=one.detail) for one in heard]
     failure = ended.failure
@@ -116,29 +154,60 @@ def _record(run: Run, ended: Ended, heard: list[Reported]) -> bool:
     made = Amendment(
         how=wanted.how, text=wanted.text, before=wanted.before, tree=tree, user=wanted.user, at=run.recorder.at
     )
+    values = _values_after(sub, wanted, ended)
     open_candidate(run, ev.Reopening.AMEND, name, plan.origin, plan.ref)
     kept = ended.kept or wanted.kept
-    run.emit(ev.SubplanAmended(amendment=made, base=wanted.base, output=ended.output, reports=reports, kept=kept), name)
+    amended = ev.SubplanAmended(
+        amendment=made, base=wanted.base, output=ended.output, reports=reports, kept=kept, values=values
+    )
+    run.emit(amended, name)
     if failure:
         run.emit(ev.SubplanErrored(error=failure.text, kind=failure.kind), name)
     go_on(run, downstream(plan, [sub]), wanted.rerun)
     return True
 
 
-def _amendable(plan: PlanState, request: Amend) -> Subplan:
-    group = plan.select(request.subplan)
+def _values_after(sub: Subplan, wanted: ev.AmendmentStarted, ended: Ended) -> Values | None:
+    """Those of the result that was amended, but for any that the amendment gave anew."""
+    if not sub.spec.outputs:
+        return None
+    if wanted.how is Amending.TAKE:
+        source = sub.attempt_of(wanted.text or "")
+    else:
+        source = next((one for one in reversed(sub.attempts[sub.bygones :]) if one.tree), None)
+    return ((source.values if source else sub.values) or {}) | (ended.values or {})
+
+
+def _amendable(plan: PlanState, request: Amend) -> list[Subplan]:
+    group = [sub for sub in plan.select(request.subplan) if sub.spec.each is None]
     refused = f'cannot amend subplan "{request.subplan}"'
-    if (sub := group[0]).name != request.subplan:
-        raise ValidationError(f"{refused}: it is a group", f'name one of its subplans, such as "{sub.name}".')
+    if not group:
+        raise ValidationError(f"{refused}: it has no items", f"`{command('status', plan)}` lists the subplans.")
+    if group[0].name != request.subplan and request.how is not Amending.PROMPT:
+        hint = f'name one of its subplans, such as "{group[0].name}". Only --prompt amends them all.'
+        raise ValidationError(f"{refused}: it is a group", hint)
     require(plan, ev.CandidateOpened, "amend")
+    if group[0].name != request.subplan:
+        fit = [sub for sub in group if _last_spec(sub).agent and sub.state is not DROPPED and _has_a_result(plan, sub)]
+        if not fit:
+            raise PlanError(f"{refused}: none of its agents has a result", f"run `{way_on(plan)}`.")
+        return fit
+    sub = group[0]
     if sub.state is DROPPED:
         hint = f"run `{command('drop', plan, '--subplan', sub.name, '--restore')}` first."
         raise PlanError(f"{refused}: it is dropped", hint)
-    if sub.latest is None or sub.state is SubplanState.QUEUED or (failed_needs(plan, sub) and not sub.carried):
+    if sub.spec.approve is not None:
+        raise ValidationError(f"{refused}: it is an approval, and has no files", "amend a subplan that it needs.")
+    if not _has_a_result(plan, sub):
         raise PlanError(f"{refused}: it has no result", f"run `{way_on(plan)}`.")
     if request.how is Amending.PROMPT and _last_spec(sub).agent is None:
         raise ValidationError(f"{refused} by a prompt: it has no agent", "use -c CMD or --edit.")
-    return sub
+    return [sub]
+
+
+def _has_a_result(plan: PlanState, sub: Subplan) -> bool:
+    is_blocked = bool(failed_needs(plan, sub)) and not sub.carried
+    return sub.latest is not None and sub.state is not SubplanState.QUEUED and not is_blocked
 
 
 def _result_of(plan: PlanState, sub: Subplan, rival: str) -> tuple[Revision, Kept | None]:

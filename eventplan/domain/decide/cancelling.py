@@ -9,6 +9,8 @@ from eventplan.domain.machines import PLAN
 from eventplan.domain.moves import may_cancel
 from eventplan.domain.state import Stage
 
+_STUCK = Stage.CONFLICTED, Stage.WAITING
+
 
 def cancel_unattended(run: Run, group: str | None, runner_heard: bool) -> Flow[None]:
     """A runner that has just ended may have done it already."""
@@ -20,13 +22,13 @@ def cancel_unattended(run: Run, group: str | None, runner_heard: bool) -> Flow[N
         for sub in to_cancel(plan, group):
             run.emit(ev.SubplanCancelled(error=ON_REQUEST), sub.name)
         return
-    # Whoever stops an amendment or a resolver does not give up a plan that waits for its conflicts.
-    only_a_job = plan.stage is Stage.CONFLICTED and (runner_heard or plan.amending is not None)
+    # Whoever stops an amendment or a resolver does not give up a plan that waits for them.
+    only_a_job = plan.stage in _STUCK and (runner_heard or bool(plan.amending))
     if plan.runner.job:
         run.emit(ev.JobEnded())
     if plan.amending:
         abandon_amending(run)
     if plan.goal:
         run.emit(ev.GoalAbandoned(error=ON_REQUEST))
-    if PLAN.allows(plan.stage, ev.PlanCancelled) and not (only_a_job and plan.stage is Stage.CONFLICTED):
+    if PLAN.allows(plan.stage, ev.PlanCancelled) and not (only_a_job and plan.stage in _STUCK):
         close_cancelled(run)

@@ -7,7 +7,7 @@ from eventplan.domain.decide.run import Run
 from eventplan.domain.deliveries import Delivery, DeliveryState
 from eventplan.domain.errors import PlanError
 from eventplan.domain.moves import command, may_cancel, require
-from eventplan.domain.state import PlanState
+from eventplan.domain.state import PlanState, Stage
 from eventplan.domain.subplans import FAILED, UNFINISHED, Subplan, SubplanState
 
 ON_REQUEST = "cancelled on request"
@@ -16,7 +16,18 @@ Steps = Iterator[tuple[Subplan, ev.Fact]]
 
 
 def withdraw_spawned(plan: PlanState, parent: Subplan) -> Steps:
-    """All that a subplan spawned, and they in turn. Its next attempt may spawn something else."""
+    """Its next attempt may spawn something else. The items of a `foreach` stay for as long as they are listed."""
+    if parent.spec.each is None:
+        yield from _withdraw_under(plan, parent)
+
+
+def withdraw(plan: PlanState, sub: Subplan) -> Steps:
+    yield from _withdraw_under(plan, sub)
+    yield sub, ev.SubplanWithdrawn()
+
+
+def _withdraw_under(plan: PlanState, parent: Subplan) -> Steps:
+    """All that a subplan spawned, and they in turn."""
     depth = len(parent.rank)
     for other in reversed(plan.descendants([parent])):
         if other.rank[:depth] == parent.rank:
@@ -43,7 +54,7 @@ def run_again(plan: PlanState, sub: Subplan, reason: ev.RetryReason) -> Steps:
 
 def revive(plan: PlanState, sub: Subplan) -> Steps:
     """Bring back one that was stopped or left out. It runs only if it has no result to carry over."""
-    if sub.carried or sub.shelved:
+    if (sub.carried or sub.shelved) and not sub.spec.is_a_formality:
         yield sub, ev.SubplanCarried()
     else:
         yield from withdraw_spawned(plan, sub)
@@ -70,7 +81,8 @@ def failed_needs(plan: PlanState, sub: Subplan) -> list[str]:
 
 def retry(run: Run, group: str | None) -> None:
     plan = run.plan
-    if plan.has_passed and not plan.collected:
+    only_waits = plan.stage is Stage.WAITING and not plan.having(*FAILED)
+    if (plan.has_passed or only_waits) and not plan.collected:
         raise PlanError(f"nothing in plan {plan.id} failed", f"`{command('status', plan)}` says what is next.")
     require(plan, ev.PlanRetried, "retry")
     chosen = _to_retry(plan, group)

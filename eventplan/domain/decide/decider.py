@@ -5,7 +5,18 @@ from typing import NamedTuple
 
 from eventplan.domain import commands as cmd
 from eventplan.domain import requests as req
-from eventplan.domain.decide import amending, cancelling, control, delivering, goals, phases, resolving, revising
+from eventplan.domain.decide import (
+    amending,
+    budgets,
+    cancelling,
+    control,
+    delivering,
+    goals,
+    phases,
+    resolving,
+    revising,
+    waiting,
+)
 from eventplan.domain.decide.errands import see_to_errands
 from eventplan.domain.decide.jobs import Stopping, StopReason
 from eventplan.domain.decide.run import CancelledError, Flow, HaltError, Run
@@ -85,6 +96,10 @@ def _carry_out(run: Run) -> Flow[None]:
                 yield from goals.carry_on(run, request.lands)
             case req.Retry():
                 control.retry(run, request.group)
+            case req.Respond():
+                waiting.respond(run, request)
+            case req.SetCaps():
+                budgets.set_caps(run, request)
             case req.Resolve():
                 yield from resolving.resolve(run, request)
             case req.Drop():

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 
 from eventplan.domain import events as ev
-from eventplan.domain.decide.control import leave_out, record, withdraw_spawned
+from eventplan.domain.decide.control import leave_out, record, withdraw
 from eventplan.domain.decide.run import Run
 from eventplan.domain.state import PlanState
 from eventplan.domain.subplans import Subplan, SubplanState
@@ -21,8 +21,7 @@ def follow_expansion(run: Run, definitions: list[Definition]) -> None:
         return
     unwanted = _dropped_whole(plan, list(present.values()))
     for sub in reversed(removed):
-        record(run, withdraw_spawned(plan, sub))
-        run.emit(ev.SubplanWithdrawn(), sub.name)
+        record(run, withdraw(plan, sub))
     for name, needs, spec in added:
         run.emit(ev.SubplanQueued(needs=needs, spec=spec), name)
     changed = {name: needs for name, needs, _ in definitions if name not in present or needs != _own_needs(plan, name)}

@@ -21,6 +21,8 @@ class StopReason(Enum):
     # Another attempt won the race.
     BEATEN = auto()
     WITHDRAWN = auto()
+    # Its subplan has spent more than its cap.
+    OVERDRAWN = auto()
 
 
 # No later reason turns one of these back into a rerun.
@@ -41,6 +43,8 @@ class RunningJobs(dict[JobKey, Stopping | None]):
         self._effects = effects
         self._seconds: dict[JobKey, float] = {}
         self._numbered = 0
+        # Those that are running a reviewer.
+        self.reviewing: set[JobKey] = set()
         self.deadlines: dict[JobKey, float] = {}
 
     def new_key(self, kind: JobKind, subplan: str = "") -> JobKey:
@@ -52,6 +56,8 @@ class RunningJobs(dict[JobKey, Stopping | None]):
 
     def start(self, job: RunJob, seconds: float | None) -> None:
         self[job.key] = None
+        if job.reviews:
+            self.reviewing.add(job.key)
         if seconds:
             self._seconds[job.key] = seconds
         self._effects.append(job)
@@ -79,6 +85,11 @@ class RunningJobs(dict[JobKey, Stopping | None]):
         self.deadlines.pop(ended.key, None)
         seconds = self._seconds.pop(ended.key, 0)
         stopping = self.pop(ended.key)
+        self.reviewing.discard(ended.key)
+        if stopping and stopping.reason is StopReason.OVERDRAWN:
+            ended.failure = Failure.because(FailureKind.OVER_BUDGET, stopping.message)
+            ended.lost = False
+            return None
         if stopping is None or stopping.reason is not StopReason.TIMEOUT:
             return stopping
         ended.failure = Failure.because(FailureKind.TIMEOUT, f"still running at its timeout of {seconds:g} s")

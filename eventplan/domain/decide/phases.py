@@ -10,13 +10,15 @@ from eventplan.domain.decide.dropping import drop_guilty, find_guilty
 from eventplan.domain.decide.repair import queue_repair
 from eventplan.domain.decide.run import CancelledError, Flow, Run
 from eventplan.domain.decide.scheduling.scheduler import run_subplans
-from eventplan.domain.effects import AskStrategist, OpenWorkers, Summarise, Summary, TakeSnapshot
+from eventplan.domain.effects import AskStrategist, OpenWorkers, Salvage, Summarise, Summary, TakeSnapshot
 from eventplan.domain.errors import PlanError
 from eventplan.domain.failure import Failure, FailureKind
+from eventplan.domain.ids import JobKey, TreeId
 from eventplan.domain.moves import require
 from eventplan.domain.requests import Create
 from eventplan.domain.state import PlanState, Stage
 from eventplan.domain.subplans import FAILED, SubplanState
+from eventplan.domain.values import filled_plan
 from eventplan.domain.wording import some
 from eventplan.domain.work import Definition, MergeStrategy
 
@@ -65,12 +67,16 @@ def _execute_candidate(run: Run, instead: Definition | None) -> Flow[bool]:
     plan = run.plan
     if plan.stage is Stage.STRATEGIZED:
         queue_execute(run)
+    elif plan.stage is Stage.WAITING:
+        require(plan, ev.WaitEnded, "execute")
+        run.emit(ev.WaitEnded())
     opening = (ev.PlanResumed if plan.stage is Stage.EXECUTING else ev.ExecuteStarted)(user=run.user, pid=run.pid)
     require(plan, type(opening), "execute")
     if not (plan.subplans or plan.created.repository or instead) and plan.last.retried:
         hint = "call run_execute again with its actor."
         run.halt(PlanError(f"plan {plan.id} has no subplans of its own to run again", hint))
     described = yield from run.ask(OpenWorkers(plan.origin))
+    salvaged = yield from _salvaged(run)
     for fact in (opening, *described):
         run.emit(fact)
     if instead and instead.name not in plan.subplans:
@@ -79,18 +85,30 @@ def _execute_candidate(run: Run, instead: Definition | None) -> Flow[bool]:
         run.emit(ev.SubplanQueued(needs=instead.needs, spec=instead.spec), instead.name)
     try:
         while True:
-            yield from run_subplans(run)
+            budget = yield from run_subplans(run, salvaged)
+            if worded := filled_plan(plan):
+                run.emit(worded)
             summary = yield from run.ask(Summarise())
             run.emit(summary.fact)
             if plan.runner.cancelling or run.cancelled:
                 raise CancelledError
-            failed = _failed_ending(run, summary)
+            failed = _failed_ending(run, summary, budget)
             ending = failed or (yield from _checked_ending(run, summary))
             if failed or not queue_repair(run):
                 return (yield from _end(run, ending))
     except CancelledError:
         close_cancelled(run)
         return False
+
+
+def _salvaged(run: Run) -> Flow[dict[JobKey, TreeId]]:
+    keys = [
+        JobKey.of_attempt(sub.name, attempt.number)
+        for sub in run.plan.having(SubplanState.PROCESSING)
+        for attempt in sub.running_attempts()
+        if sub.spec.of(attempt.rival).agent and not attempt.worked
+    ]
+    return (yield from run.ask(Salvage(keys))) if keys else {}
 
 
 def _end(run: Run, ending: ev.Fact) -> Flow[bool]:
@@ -104,7 +122,7 @@ def _end(run: Run, ending: ev.Fact) -> Flow[bool]:
     return bool(guilty)
 
 
-def _failed_ending(run: Run, summary: Summary) -> ev.Fact | None:
+def _failed_ending(run: Run, summary: Summary, budget: str | None) -> ev.Fact | None:
     plan = run.plan
     if conflicted := plan.having(SubplanState.CONFLICTED):
         # Only a person can settle a collision with an amendment.
@@ -116,6 +134,8 @@ def _failed_ending(run: Run, summary: Summary) -> ev.Fact | None:
             run.emit(ev.SubplanCancelled(error="cancelled: its dependencies conflict"), sub.name)
         paths = dict.fromkeys(item.path for item in plan.conflicts())
         return ev.ExecuteErrored(error=f"MergeConflictError: conflicts in {some(list(paths))}")
+    if budget or plan.waiting():
+        return ev.ExecuteWaiting(budget=budget)
     # Each attempt was checked, but a merge across a rename, or a resolution, can still reach a protected path.
     error = _subplans_error(plan) or (summary.violation and summary.violation.text)
     return ev.ExecuteErrored(error=error) if error else None

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import REGENERATE, Collision, Merge, Pending, Revision, Side, display_path
+from eventplan.domain.decide.budgets import require_budget
 from eventplan.domain.decide.control import record, run_again
 from eventplan.domain.decide.run import CancelledError, Flow, Run
 from eventplan.domain.decide.scheduling.merge_line import amendment_conflicts, attributed, merged_fact
@@ -59,6 +60,8 @@ def resolve(run: Run, request: Resolve) -> Flow[None]:
     if request.how is ev.Resolving.RERUN:
         _rerun_conflicted(run, request, conflicted)
         return
+    if request.agent:
+        require_budget(run, None)
     settled: list[tuple[Subplan, Merge | Carry | ev.CollisionsTaken]] = []
     pending = Pending(plan.pending)
     # The paths that the taken subplan has only just merged into.

@@ -40,6 +40,8 @@ def go_on(run: Run, affected: list[Subplan], rerun: bool, spares_agents: bool = 
     names = {sub.name for sub in (*affected, *plan.descendants(affected)) if rerun or (sub.kept and sub.carried)}
     if spares_agents:
         names -= {sub.name for sub in plan.in_plan_order() if _is_an_agents(sub)}
+    names |= {sub.name for sub in plan.subplans.values() if sub.spec.is_a_formality and sub.carried}
+    names -= plan.amending.keys()
     for sub in plan.in_plan_order():
         if sub.state in (DROPPED, SubplanState.WITHDRAWN, SubplanState.QUEUED) or failed_needs(plan, sub):
             continue

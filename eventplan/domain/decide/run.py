@@ -4,7 +4,7 @@ Only the plan's state lasts. The rest is rebuilt from it, so resuming after a cr
 """
 
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import NoReturn, TypeVar, cast
 
 from eventplan.domain.commands import Answer, Command
@@ -12,9 +12,11 @@ from eventplan.domain.decide.jobs import RunningJobs
 from eventplan.domain.effects import Effect, Question
 from eventplan.domain.events import Goal, GoalSet
 from eventplan.domain.forge_questions import ForgeQuestion
+from eventplan.domain.ids import JobKey
 from eventplan.domain.news import Ended
 from eventplan.domain.recorder import Recorder
 from eventplan.domain.requests import Request
+from eventplan.domain.spending import Purse
 from eventplan.domain.state import PlanState
 
 T = TypeVar("T")
@@ -58,6 +60,10 @@ class Run:
         self.cancelled = False
         # What subplans kept when they built again, by all that went into it.
         self.builds: dict[object, Ended] = {}
+        # For a campaign's plan: its caps, and what its other plans have spent. Like the clock, it is the engine's.
+        self.elsewhere: Callable[[], Purse | None] = lambda: None
+        # The version of the `agent_started` of each job that is running an agent.
+        self.agents: dict[JobKey, int] = {}
         # What the present request is for. It is logged before anything is done for it, and not if nothing is.
         self.goal: Goal | None = None
         self.dry_run = False
@@ -73,6 +79,13 @@ class Run:
     @property
     def has_a_free_slot(self) -> bool:
         return len(self.jobs) < self.plan.settings.max_parallel
+
+    @property
+    def purse(self) -> Purse:
+        own = self.plan.purse
+        if (others := self.elsewhere()) is None:
+            return own
+        return Purse(others.caps, others.spent.plus(own.spent), own.silence.plus(others.silence))
 
     @property
     def wake_at(self) -> float | None:

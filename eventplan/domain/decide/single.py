@@ -3,9 +3,11 @@
 from hashlib import sha256
 
 from eventplan.domain import events as ev
+from eventplan.domain.decide import budgets
 from eventplan.domain.decide.jobs import MAX_CRASHES, Stopping, StopReason, crashed_too_often
 from eventplan.domain.decide.run import CancelledError, Flow, HaltError, Run
 from eventplan.domain.effects import RunJob
+from eventplan.domain.ids import JobKind
 from eventplan.domain.news import Ended, Reported
 
 
@@ -35,6 +37,11 @@ def run_job(run: Run, job: RunJob, reports: list[Reported] | None = None, second
     seconds = run.plan.settings.timeout_of(job.spec) or seconds
     for _ in range(MAX_CRASHES):
         run.stop_if_asked()
+        if job.spec.agent:
+            sub = None if job.key.kind is JobKind.RESOLVER else run.plan.subplans.get(job.key.subplan)
+            if failure := budgets.bar(run, sub):
+                return Ended(job.key, failure)
+            job = job._replace(budget=budgets.allowance(run, sub))
         run.jobs.start(job, seconds)
         ended = yield from _wait_for(run, job, reports)
         run.stop_if_asked()
@@ -48,8 +55,9 @@ def run_job(run: Run, job: RunJob, reports: list[Reported] | None = None, second
 def _wait_for(run: Run, job: RunJob, reports: list[Reported] | None) -> Flow[Ended]:
     while True:
         for heard in (yield):
-            if isinstance(heard, Reported) and heard.key == job.key and reports is not None:
-                reports.append(heard)
+            if isinstance(heard, Reported) and heard.key == job.key:
+                if not budgets.count(run, heard) and reports is not None:
+                    reports.append(heard)
             elif isinstance(heard, Ended) and heard.key == job.key:
                 run.jobs.end(heard)
                 return heard

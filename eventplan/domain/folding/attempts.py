@@ -17,7 +17,11 @@ _CUT_SHORT = ev.SubplanInterrupted(reason=ev.InterruptReason.CRASH)
 def fold_attempts(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.Fact, strict: bool) -> None:
     if isinstance(fact, (ev.SubplanStarted, ev.AttemptRaced)):
         state = ATTEMPT.after(AttemptState.NEW, plan, sub, fact, strict)
-        sub.attempts.append(Attempt(fact.attempt, fact.tree, event.at, state, rival=fact.rival))
+        sub.attempts.append(
+            Attempt(fact.attempt, fact.tree, event.at, state, rival=fact.rival, continues=fact.continues)
+        )
+        if isinstance(fact, ev.SubplanStarted):
+            sub.attempts[-1].approval = fact.approval
         sub.race.begun += 1
         if fact.rival:
             sub.race.entered = (*sub.race.entered, fact.rival)
@@ -41,6 +45,9 @@ def _close(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.EndingFact, 
     attempt.output = fact.output
     attempt.worker = fact.worker
     attempt.standing = fact.standing
+    attempt.values = fact.values
+    if isinstance(fact, ev.SubplanInterrupted):
+        attempt.cut = fact.reason
     if isinstance(fact, ev.AttemptPassed):
         attempt.kept = fact.kept
     elif isinstance(fact, (ev.SubplanErrored, ev.AttemptEnded)) and fact.kind:

@@ -2,9 +2,12 @@
 
 from itertools import pairwise
 
+from msgspec.structs import replace
+
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Origin, Pending
 from eventplan.domain.chain import Envelope
+from eventplan.domain.spending import Spent
 from eventplan.domain.state import PlanState, Verdict
 from eventplan.domain.subplans import SUCCEEDED, SubplanState
 
@@ -21,6 +24,22 @@ def fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
             plan.settling.resolutions = {resolution.key: resolution for resolution in fact.resolutions}
             plan.ref = fact.ref
             plan.amendments = dict(fact.amendments)
+            plan.dialogue.approvals = {(one.subplan, one.change): one for one in fact.approvals}
+            plan.dialogue.replies = dict(fact.replies)
+            if fact.proposal:
+                plan.ledger.spent = Spent(fact.proposal.get("cost"), fact.proposal.get("tokens"))
+        case ev.AgentStarted():
+            plan.ledger.begin(event.version, fact)
+        case ev.AgentSpent():
+            plan.ledger.count(fact)
+        case ev.CapsChanged():
+            settings = replace(plan.settings, max_cost=fact.caps.cost, max_tokens=fact.caps.tokens)
+            plan.creation = replace(plan.created, settings=settings)
+        case ev.PlanFilled():
+            settings = replace(plan.settings, message=fact.message, pull_request=fact.pull_request)
+            plan.creation = replace(plan.created, name=fact.name, settings=settings)
+        case ev.ExecuteWaiting():
+            plan.dialogue.budget = fact.budget
         case ev.GoalSet():
             plan.goal = fact.goal
         case ev.CandidateOpened():
@@ -89,6 +108,9 @@ def _open_candidate(plan: PlanState, event: Envelope, fact: ev.CandidateOpened) 
             sub.turn.on_top = False
             sub.turn.merged = 0
             sub.changes = None
+        # It is asked again, about the change as it will be then.
+        if sub.spec.approve is not None:
+            sub.trouble.asking = None
     if fact.why is not ev.Reopening.REBASE:
         plan.last.revised = event.version
     if fact.base != plan.base:

@@ -9,6 +9,7 @@ from eventplan.domain.chain import Envelope
 from eventplan.domain.ids import TreeId
 from eventplan.domain.state import PlanState
 from eventplan.domain.subplans import Subplan
+from eventplan.domain.values import is_outdated_by
 from eventplan.domain.work import Mode
 
 _F = TypeVar("_F", bound=ev.Fact)
@@ -38,6 +39,7 @@ def _queued(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanQueu
         sub.corrections.tries = (
             ev.SubplanAmended(amendment=fact.amendment, base=fact.amendment.before, output=None, reports=[]),
         )
+    plan.has_values = plan.has_values or bool(fact.spec.outputs)
     if fact.spec.secrets:
         plan.secret_names |= frozenset(fact.spec.secrets)
     if fact.parent is not None:
@@ -61,6 +63,41 @@ def _withdrawn(plan: PlanState, sub: Subplan, event: Envelope, _: ev.SubplanWith
         plan.subplans[other].needs.remove(sub.name)
     # Its attempts stay, so that their numbers are not used again if it is spawned again.
     plan.subplans[sub.name] = Subplan(sub.name, sub.rank, [], sub.spec, None, [], sub.attempts, sub.state, sub.version)
+    plan.subplans[sub.name].bygones = len(sub.attempts)
+
+
+@_folds(ev.SubplanFilled)
+def _filled(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanFilled) -> None:
+    if is_outdated_by(sub.spec, fact.spec):
+        sub.bygones = len(sub.attempts)
+        sub.race.passed = ()
+    sub.template = sub.template or sub.spec
+    sub.spec = fact.spec
+
+
+@_folds(ev.SubplanAsked)
+def _asked(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanAsked) -> None:
+    sub.trouble.asking = fact
+
+
+@_folds(ev.SubplanAnswered)
+def _answered(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanAnswered) -> None:
+    asked = sub.trouble.asking
+    assert asked is not None
+    sub.trouble.asking = None
+    if fact.rejected:
+        sub.trouble.rejection = fact
+    elif asked.change:
+        approval = ev.Approval(subplan=sub.name, text=asked.text, change=asked.change, user=fact.user, at=event.at)
+        plan.dialogue.approvals[sub.name, asked.change] = approval
+    else:
+        reply = ev.Reply(question=asked.text, answer=fact.text or "", user=fact.user)
+        plan.dialogue.replies[sub.name] = [*plan.dialogue.replies.get(sub.name, ()), reply]
+
+
+@_folds(ev.AttemptWorked)
+def _worked(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.AttemptWorked) -> None:
+    sub.attempt(fact.attempt).worked = fact
 
 
 def _start_from(plan: PlanState, sub: Subplan, tree: TreeId) -> None:
@@ -95,6 +132,9 @@ def _completed(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanC
     sub.made_by = fact.attempt
     sub.turn.ended = event.version
     sub.tool_calls = fact.tool_calls
+    sub.values = fact.values
+    sub.bygones = len(sub.attempts)
+    sub.trouble.asking = None
     sub.kept = fact.kept
     plan.keeps = plan.keeps or bool(fact.kept)
 
@@ -108,6 +148,7 @@ def _reused(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanReus
     sub.race.winner = fact.rival
     sub.race.passed = ()
     sub.reused = fact
+    sub.values = fact.values
     sub.kept = fact.kept
     plan.keeps = plan.keeps or bool(fact.kept)
 
@@ -124,6 +165,8 @@ def _errored(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanErr
 def _interrupted(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanInterrupted) -> None:
     if fact.reason in (ev.InterruptReason.CRASH, ev.InterruptReason.LOST):
         sub.trouble.crashes += 1
+    elif fact.reason in (ev.InterruptReason.UNFINISHED, ev.InterruptReason.RATE_LIMIT):
+        sub.trouble.stalls += 1
 
 
 @_folds(ev.SubplanCancelled)
@@ -141,6 +184,9 @@ def _retried(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanRet
     sub.trouble.error = sub.trouble.blocked_by = sub.clash.conflicts = sub.reused = sub.made_by = None
     sub.turn.ended = 0
     sub.trouble.cancelling = False
+    sub.trouble.stalls = 0
+    sub.trouble.asking = None
+    sub.trouble.rejection = None
     sub.carried = False
     sub.race.winner = None
     sub.shelved = False
@@ -219,12 +265,15 @@ def _set_aside(sub: Subplan, amendment: Amendment) -> None:
 
 @_folds(ev.AmendmentStarted)
 def _amendment_started(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.AmendmentStarted) -> None:
-    plan.amending = sub.name, fact
+    plan.amending[sub.name] = fact
 
 
 @_folds(ev.SubplanAmended)
 def _amended(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanAmended) -> None:
-    plan.amending = None
+    plan.amending.pop(sub.name, None)
+    if fact.values is not None:
+        sub.values = fact.values
+    sub.bygones = len(sub.attempts)
     _set_aside(sub, fact.amendment)
     sub.shelved = False
     plan.amendments[sub.name] = [*plan.amendments.get(sub.name, ()), fact.amendment]
@@ -244,7 +293,7 @@ def _amended(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanAme
 
 @_folds(ev.AmendmentFailed)
 def _amendment_failed(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.AmendmentFailed) -> None:
-    plan.amending = None
+    plan.amending.pop(sub.name, None)
     sub.corrections.tries = (*sub.corrections.tries, fact)
 
 

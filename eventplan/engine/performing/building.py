@@ -1,17 +1,18 @@
 """From the order to run a job to all that it can see."""
 
 from eventplan.actors.job import Job
-from eventplan.actors.prompt import compose, compose_answer
+from eventplan.actors.prompt import Past, compose, compose_answer, compose_review
 from eventplan.domain.candidates import Candidate, Revision
-from eventplan.domain.effects import RunJob
-from eventplan.domain.failure import FailureKind
+from eventplan.domain.continuing import worth_going_on_from
+from eventplan.domain.effects import RunJob, UnderReview
 from eventplan.domain.ids import JobKind, TreeId
 from eventplan.domain.patterns import matcher
 from eventplan.domain.state import PlanState
 from eventplan.domain.subplans import AttemptState
 from eventplan.domain.surroundings import Surroundings
-from eventplan.domain.work import MergeStrategy, Spec, param_variable
+from eventplan.domain.work import MergeStrategy, param_variable
 from eventplan.engine.performing import feedback
+from eventplan.engine.performing.briefing import briefing_for
 from eventplan.vcs.merge.merger import Merger
 from eventplan.vcs.patches import patch
 from eventplan.vcs.trees import Trees
@@ -21,7 +22,11 @@ _ATTEMPT = "EVENTPLAN_ATTEMPT"
 
 def job_for(plan: PlanState, trees: Trees, around: Surroundings, order: RunJob) -> Job:
     job = plain_job(plan, around, order)
+    if job.spec.agent:
+        job.briefing = briefing_for(plan, order)
     match order.key.kind:
+        case _ if order.reviews:
+            _as_a_review(job, plan, trees, order.reviews)
         case JobKind.ATTEMPT:
             _as_an_attempt(job, plan, trees)
         case JobKind.AMENDMENT | JobKind.RESOLVER:
@@ -29,8 +34,10 @@ def job_for(plan: PlanState, trees: Trees, around: Surroundings, order: RunJob) 
             job.labels[_ATTEMPT] = str(len(sub.attempts) + 1)
             job.mends = True
             if job.spec.agent:
-                task = sub.winning_spec.prompt if order.key.kind is JobKind.AMENDMENT else None
-                job.prompt = compose(plan.settings, job.spec, earlier_task=task)
+                is_an_amendment = order.key.kind is JobKind.AMENDMENT
+                task = sub.spec.of(sub.last_rival).prompt if is_an_amendment else None
+                job.prompt = compose(plan.settings, job.spec, Past(earlier_task=task))
+                job.must_change = job.start if is_an_amendment else None
         case JobKind.BUILD:
             job.labels[_ATTEMPT] = str(plan.subplans[order.key.subplan].made_by or 1)
             job.protect = []
@@ -82,7 +89,7 @@ def first_try(plan: PlanState, around: Surroundings, order: RunJob) -> Job:
         job.feedback = repr([(one.command, one.culprits) for one in sub.mends])
         job.mends = True
     if job.spec.agent:
-        job.prompt = compose(plan.settings, job.spec, None)
+        job.prompt = compose(plan.settings, job.spec)
     return job
 
 
@@ -101,14 +108,35 @@ def _as_an_attempt(job: Job, plan: PlanState, trees: Trees) -> None:
     broken = feedback.of_checks(trees, plan, sub)
     job.feedback = "\n".join(filter(None, [failure, broken]))
     job.mends = bool(sub.mends)
-    if last and last.failure and last.start_tree == job.tree and _keeps_edits(spec, last.failure.kind):
-        job.continue_from = last.tree
-        job.mends = job.mends or last.tree != job.tree
-    if spec.agent and job.continue_from:
-        job.prompt = compose(plan.settings, spec, failure, broken=broken)
-    elif spec.agent:
-        earlier_diff = patch(trees, *sub.revision).decode(errors="replace") if sub.revision else None
-        job.prompt = compose(plan.settings, spec, None, earlier_diff, broken=broken)
+    in_place = job.continue_from is not None
+    job.mends = job.mends or (in_place and job.continue_from != job.tree)
+    if spec.agent is None:
+        return
+    # The plan's checks judge a repair.
+    job.must_change = None if sub.mends else job.tree
+    if in_place and not any(one.failure for one in sub.lineage(job.key.number)):
+        failure = None
+    past = Past(in_place, failure, broken=broken, replies=plan.dialogue.replies.get(sub.name, ()))
+    unfinished = None if in_place or failure else worth_going_on_from(sub, rival)
+    if unfinished and unfinished.tree:
+        past = past._replace(unfinished_diff=_diff(trees, Revision(unfinished.start_tree, unfinished.tree)))
+    elif sub.revision and not in_place:
+        past = past._replace(earlier_diff=_diff(trees, sub.revision))
+    job.prompt = compose(plan.settings, spec, past)
+
+
+def _diff(trees: Trees, revision: Revision) -> str:
+    return patch(trees, *revision).decode(errors="replace")
+
+
+def _as_a_review(job: Job, plan: PlanState, trees: Trees, reviewed: UnderReview) -> None:
+    job.reviews = True
+    job.prelude = reviewed.worked.output
+    job.protect = []
+    job.labels[_ATTEMPT] = str(reviewed.worked.attempt or len(plan.subplans[job.key.subplan].attempts) + 1)
+    replies = plan.dialogue.replies.get(job.key.subplan, ())
+    diff = _diff(trees, Revision(job.tree, job.start))
+    job.prompt = compose_review(plan.settings, job.spec, reviewed.task, diff, replies)
 
 
 def _as_a_repair(job: Job, plan: PlanState, said: str | None) -> None:
@@ -120,13 +148,6 @@ def _as_a_repair(job: Job, plan: PlanState, said: str | None) -> None:
     job.labels[_ATTEMPT] = "1"
     if job.spec.agent:
         job.prompt = compose_answer(plan.settings, job.spec)
-
-
-def _keeps_edits(spec: Spec, kind: FailureKind) -> bool:
-    if spec.keep_edits is None:
-        return spec.agent is not None and kind is FailureKind.CHECK
-    # An edit that was forbidden would fail every later attempt too.
-    return spec.keep_edits and kind is not FailureKind.INVALID
 
 
 def start_of_build(trees: Trees, merger: Merger, plan: PlanState, name: str, tree: TreeId) -> TreeId | None:

@@ -4,16 +4,16 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from eventplan.actors.job import Job
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Origin, Revision, Standing
+from eventplan.domain.candidates import Kept, Origin, Revision, Standing
 from eventplan.domain.commands import Command
 from eventplan.domain.effects import RunJob, Stop
 from eventplan.domain.errors import missing_extra
-from eventplan.domain.ids import JobKey
+from eventplan.domain.ids import JobKey, TreeId
 from eventplan.domain.news import Ended
 from eventplan.domain.secrets import Secrets, secrets_of
 from eventplan.domain.state import PlanState
@@ -24,14 +24,20 @@ from eventplan.engine.performing.building import job_for
 from eventplan.engine.performing.reuse import Reuser
 from eventplan.engine.performing.spawning import read_spawn
 from eventplan.store.secrets import in_the_environment, note_secrets
+from eventplan.store.spending import campaigns_objection
 from eventplan.store.store import Store
 from eventplan.vcs.patches import size_of
-from eventplan.workers.base import Workers
+from eventplan.workers.base import Till, Workers
 
 if TYPE_CHECKING:
     from eventplan.engine.tracing import Tracing
 
 _OTEL_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_TRACES_EXPORTER")
+
+
+def _given(job: Job, ended: Ended) -> tuple[Kept, ...]:
+    """A reviewer also has what the work itself kept."""
+    return job.kept[:-1] if job.reviews and ended.kept else job.kept
 
 
 class Jobs:
@@ -45,7 +51,7 @@ class Jobs:
         self._workers: Workers | None = None
         self._around: Surroundings | None = None
         self._set_up: list[ev.Fact] = []
-        self._launched: dict[JobKey, tuple[Job, Spec]] = {}
+        self._launched: dict[JobKey, tuple[Job, Spec, RunJob]] = {}
         self._tracing: Tracing | None = None
         self._secrets = Secrets()
 
@@ -61,6 +67,7 @@ class Jobs:
         self._secrets = in_the_environment(self._plan)
         self._workers = self._make_workers()
         self._workers.require_able(self._plan)
+        self._workers.till = Till(partial(campaigns_objection, self._store, self._plan), self._inbox.flush)
         self._around = surroundings_of(self._plan, origin or self._plan.origin)
         self._set_up = self._workers.open(self._store, self._plan, self._around, self._heard)
         self._set_up += self._start_tracing()
@@ -76,6 +83,18 @@ class Jobs:
             self._tracing = Tracing(self._plan, export)
         return []
 
+    def salvage(self, keys: list[JobKey]) -> dict[JobKey, TreeId]:
+        assert self._workers is not None
+        left = self._workers.salvage()
+        found = {}
+        for key in left.keys() & keys:
+            ended = Ended(key)
+            start = self._plan.subplans[key.subplan].attempt(key.number).start_tree
+            note_secrets(self._store, self._secrets, Revision(start, left[key]), ended)
+            if ended.failure is None and left[key] != start:
+                found[key] = left[key]
+        return found
+
     def perform(self, effect: RunJob | Stop) -> None:
         assert self._workers is not None
         assert self._around is not None
@@ -90,7 +109,7 @@ class Jobs:
         if self._tracing:
             self._tracing.launched(job)
         whole = self._plan.subplans[effect.key.subplan].spec if effect.key.is_attempt else job.spec
-        self._launched[job.key] = job, whole
+        self._launched[job.key] = job, whole, effect
         self._inbox.jobs_running += 1
         if self._workers.blocks:
             with self._inbox.leaving_signals():
@@ -102,16 +121,19 @@ class Jobs:
         """On the worker's thread, so that reading what an attempt spawned never holds up the loop."""
         try:
             if isinstance(news, Ended):
-                job, whole = self._launched.pop(news.key)
-                if (whole.rivals or whole.score) and news.tree:
+                job, whole, order = self._launched.pop(news.key)
+                if order.reviews:
+                    news.take_on(order.reviews.worked)
+                elif (whole.rivals or whole.score) and news.tree:
                     news.standing = Standing(
                         score=news.score, **size_of(self._store.trees, job.tree, news.tree)._asdict()
                     )
-                if news.tree and self._secrets and not isinstance(job.spec.work, OnlyChecks):
+                if news.tree and self._secrets and not (order.reviews or isinstance(job.spec.work, OnlyChecks)):
                     note_secrets(self._store, self._secrets, Revision(job.start, news.tree), news)
                 if job.key.is_attempt and news.failure is None and self._workers and self._workers.has_sandboxes:
-                    news.reuse_key = self.reuser.key(job.key.subplan, whole, job.tree, job.kept)
-                    read_spawn(self._plan.settings, self._store.trees, job.key.subplan, job.spec, news)
+                    news.reuse_key = self.reuser.key(job.key.subplan, whole, job.tree, _given(job, news))
+                    task = order.reviews.task if order.reviews else job.spec
+                    read_spawn(self._plan.settings, self._store.trees, job.key.subplan, task, news)
                 if self._tracing:
                     self._tracing.ended(news)
         except BaseException as error:

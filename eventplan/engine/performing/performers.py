@@ -27,7 +27,7 @@ from eventplan.engine.performing.interactive import edit_revision, run_editor
 from eventplan.engine.performing.jobs import Jobs
 from eventplan.engine.performing.markers import edit_conflicts, mark_conflicts
 from eventplan.engine.performing.merge_host import MergeHost
-from eventplan.engine.performing.summary import edited_plan_file, summarise
+from eventplan.engine.performing.summary import edited_plan_file, lines_changed, summarise
 from eventplan.plan.expansion import expanded_again
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.sandbox.running.processes import Stopper, end_marked
@@ -94,6 +94,7 @@ class Performers:
             fx.ExpandAgain: self._expand,
             fx.AskStrategist: lambda _: self._strategize(),
             fx.OpenWorkers: lambda question: [*self._jobs.open(question.origin), *edited_plan_file(plan)],
+            fx.Salvage: lambda question: self._jobs.salvage(question.keys),
             fx.Commit: lambda _: None,
             fx.EndLeftovers: lambda _: end_marked(marker_of(store, plan.id)),
             fx.EditConflicts: self._edit,
@@ -259,6 +260,8 @@ class Performers:
 
     def _prepare_start(self, question: fx.PrepareStart, merger: Merger) -> fx.Start:
         tree = merger.clean_tree(question.candidate)
+        if tree and question.spec.approve is not None:
+            return fx.Start(tree, lines=lines_changed(self._store.trees, self._plan.base, tree))
         if tree is None or not question.look_up:
             return fx.Start(tree)
         return fx.Start(tree, self._jobs.reuser.find(question.subplan, question.spec, tree, question.kept))

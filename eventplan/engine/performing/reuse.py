@@ -1,6 +1,6 @@
 """When an earlier result can stand in for running a subplan: in a fork, or with `cache = true`."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from hashlib import sha256
 
 from msgspec import to_builtins
@@ -40,6 +40,9 @@ def _unscheduled(spec: Spec) -> Spec:
         worker_resources={},
         depth=0,
         message=None,
+        max_cost=None,
+        max_tokens=None,
+        rivals=list(map(_unscheduled, spec.rivals)),
     )
 
 
@@ -48,6 +51,7 @@ class Reuser:
         self._store = store
         self._trees = store.trees
         self._plan = plan
+        self._load = lru_cache(maxsize=8)(store.load)
 
     @cached_property
     def _forked(self) -> dict[str, Event]:
@@ -100,11 +104,23 @@ class Reuser:
         )
         ended.kept = fact.kept
         ended.rival = fact.rival
+        ended.values = fact.values
+        if spec.uses_an_agent:
+            ended.agents = self._agents_of(event, fact)
         if spec.inputs is not None:
             ended.rewritten = [path for path, entry in written.items() if entry == self._trees.file(tree, path)]
         ended.source = ev.Source(plan=event.plan_id, subplan=event.subplan, version=event.version)
         read_spawn(self._plan.settings, self._trees, name, spec, ended)
         return None if ended.failure else ended
+
+    def _agents_of(self, event: Event, fact: ev.SubplanCompleted | ev.SubplanReused) -> tuple[ev.AgentStarted, ...]:
+        if isinstance(fact, ev.SubplanReused):
+            return tuple(fact.agents)
+        source = self._load(event.plan_id)
+        if source.version < event.version:
+            source = self._store.load(event.plan_id)
+        sub = source.subplans[event.subplan or ""]
+        return tuple(run.record for run in source.runs_behind(sub, fact.attempt))
 
     def _replayable(self, fact: ev.SubplanCompleted | ev.SubplanReused, tree: TreeId) -> Changes | None:
         """What it wrote. With `inputs` the files around those may differ, and None says that this could matter."""

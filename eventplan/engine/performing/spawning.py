@@ -32,11 +32,11 @@ def read_spawn(settings: Settings, trees: Trees, name: str, spec: Spec, ended: E
     try:
         spawned = planfile.parse_either(raw, Path("EVENTPLAN_SPAWN"))
         source_of(spawned).path = root / "EVENTPLAN_SPAWN"
-        expander = Expander(root, lambda: files, load, settings.agents, settings.params)
+        expander = Expander(root, lambda: files, load, settings.agents, settings.params, lenient=True)
         ended.spawned = tuple(expander.expand_under(spawned, name, spec))
         secrets = secrets_of(settings, [spec, *(child.spec for child in ended.spawned)], os.environ)
         secrets.keep_out_of_the_log(ended.spawned, "EVENTPLAN_SPAWN")
-        networks = {one.network for child in ended.spawned for one in child.spec.contenders}
+        networks = {one.network for child in ended.spawned for one in child.spec.performers}
         if settings.network_of(spec) is Network.LOOPBACK and Network.HOST in networks:
             raise ValidationError(
                 "EVENTPLAN_SPAWN: a subplan that has no network cannot give it to those that it spawns"

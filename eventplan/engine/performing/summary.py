@@ -12,6 +12,7 @@ from eventplan.domain.ids import Diff, TreeId
 from eventplan.domain.moves import fork_command
 from eventplan.domain.patterns import forbidden
 from eventplan.domain.state import PlanState
+from eventplan.vcs.patches import patch, substance
 from eventplan.vcs.trees import Trees
 
 
@@ -20,6 +21,13 @@ def summarise(trees: Trees, plan: PlanState) -> Summary:
     warning = _mass_deletion(trees, plan.base, diff)
     fact = ev.MergeComplete(tree=tree, changed=list(map(display_path, diff)), warning=warning)
     return Summary(fact, changeset_id(plan.base, tree), forbidden(diff, plan.settings.protected, []))
+
+
+def lines_changed(trees: Trees, base: TreeId, tree: TreeId) -> str:
+    """A hash that stays the same while the base moves around the change."""
+    # A patch only names a file that is too large to show.
+    huge = [(path, new) for path, (_, new) in trees.diff(base, tree).items() if trees.is_huge(new)]
+    return sha256(substance(patch(trees, base, tree)) + ascii(huge).encode()).hexdigest()
 
 
 def _mass_deletion(trees: Trees, base: TreeId, diff: Diff) -> str | None:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _TASKS = {
     "Write a plan": "demo init validate schema",
-    "Run it": "run resume retry resolve cancel fork",
+    "Run it": "run resume answer retry resolve cancel fork",
     "See how it went": "list status logs events diff serve report shell",
     "Correct the result": "drop amend rebase",
     "Land it": "apply publish undo",
@@ -67,6 +67,10 @@ Apply = Annotated[bool, typer.Option("--apply", help="Apply the result if the pl
 Forge = Annotated[str | None, typer.Option(metavar="KIND", help="github, gitlab or gitea. Also EVENTPLAN_FORGE.")]
 ForgeUrl = Annotated[str | None, typer.Option(metavar="URL", help="The forge's address. Also EVENTPLAN_FORGE_URL.")]
 Params = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A parameter's value. Repeat it.")]
+MaxCost = Annotated[
+    float | None, typer.Option(metavar="N", help="The most that agents may spend in all, in US dollars. inf lifts it.")
+]
+MaxTokens = Annotated[float | None, typer.Option(metavar="N", help="The same, in tokens.")]
 Private = Annotated[
     bool,
     typer.Option(

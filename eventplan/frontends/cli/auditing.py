@@ -1,19 +1,24 @@
 """Commands that examine, move or trim the record."""
 
+import textwrap
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from eventplan.domain.errors import ValidationError
-from eventplan.domain.wording import count
+from eventplan.domain.ids import Record
+from eventplan.domain.wording import count, spending
 from eventplan.frontends.cli.app import At, Json, PlanId, Private, app, option, project
 from eventplan.frontends.cli.reading import show_event
 from eventplan.frontends.cli.terminal import columns, complain, one_line, say, say_json
 from eventplan.project import plans_of
 from eventplan.views.status import PlanStatus
 from eventplan.views.words import plain_state
+
+if TYPE_CHECKING:
+    from eventplan.views.why import Provenance
 
 
 @app.command()
@@ -80,6 +85,21 @@ def verify(
         raise typer.Exit(1)
 
 
+def _described(agent: Record) -> str:
+    if "command" in agent:
+        return str(agent["command"])
+    known = {"": " ".join(filter(None, [agent["name"], agent["version"]]))}
+    known |= {f"{key} ": agent[key] for key in ("model", "mode", "session")}
+    return one_line(f"{agent['agent']} ({', '.join(label + text for label, text in known.items() if text)})", 400)
+
+
+def _agent_rows(found: "Provenance") -> list[list[str]]:
+    rows = [[label, _described(one)] for label, one in (("agent", found.agent), ("reviewer", found.reviewer)) if one]
+    if spent := spending(found.cost, found.tokens):
+        rows.append(["cost", spent])
+    return rows
+
+
 @app.command()
 def why(
     place: Annotated[str, typer.Argument(metavar="FILE:LINE", help="A line of a file as it is now.")],
@@ -100,11 +120,19 @@ def why(
         ["plan", f"{one_line(found.plan_name)} ({found.plan_id})"],
         ["subplan", f"{found.subplan}, {how}" if found.subplan else "none: an execute actor"],
         ["ran", found.work or ""],
+        *_agent_rows(found),
         ["by", f"{found.user} at {found.at}"],
-        ["checks", "; ".join(found.checks) or "none passed"],
+        *(["approved", f"by {one['user']} at {one['at']}: {one_line(one['text'])}"] for one in found.approvals),
+        [
+            "checks",
+            "; ".join(f"{one['command']} (on tree {(one['tree'] or '')[:12]})" for one in found.checked)
+            or "none passed",
+        ],
         *(["warning", warning] for warning in found.warnings),
     ]
     say("\n".join(columns(rows)))
+    if found.prompt:
+        say(f"\nThe prompt that was sent:\n{textwrap.indent(found.prompt, '  ')}")
     if found.resolved_by_hand:
         say("Its merge was resolved in an editor, so the line may have been typed there.")
 

@@ -7,14 +7,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
-from eventplan.campaign.calls import Campaign
+from eventplan.campaign.calls import Campaign, plans_of_campaigns
 from eventplan.domain import campaigns as facts
 from eventplan.domain.campaigns import RepositoryState
 from eventplan.domain.chain import Event
 from eventplan.domain.steps import NO_KNOWN_WAIT
-from eventplan.domain.wording import some
+from eventplan.domain.wording import some, spending
 from eventplan.frontends.cli.app import as_typed
+from eventplan.frontends.cli.render import spending_line, waiting_words
 from eventplan.frontends.cli.terminal import columns, one_line, say
+from eventplan.store.spending import campaigns_purse
 from eventplan.store.subscribers import OnEvent
 from eventplan.views.campaigns import CampaignStatus, RepositoryStatus
 
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 _COLOURS = {
     "failed": "red",
     "conflicted": "yellow",
+    "waiting": "yellow",
     "running": "cyan",
     "queued": "dim",
     "unchanged": "dim",
@@ -40,9 +43,20 @@ def _remark(one: RepositoryStatus) -> str:
 
 def show_campaign(status: CampaignStatus, whole: bool = False) -> None:
     say(f"{one_line(status.name)} ({status.id or 'a dry run'})", "bold")
-    say(", ".join(f"{number:,} {state}" for state, number in status.counts.items()) + "\n")
+    say(", ".join(f"{number:,} {state}" for state, number in status.counts.items()))
+    say(f"{spent}\n" if (spent := spending_line(status)) else "")
     shown = sorted(status.repositories, key=lambda one: not one.note)[: None if whole or not status.id else _LISTED]
-    rows = [[one_line(one.name, 200), one.state, one.plan_id or "", one.url or "", _remark(one)] for one in shown]
+    rows = [
+        [
+            one_line(one.name, 200),
+            one.state,
+            one.plan_id or "",
+            spending(one.cost, one.tokens),
+            one.url or "",
+            _remark(one),
+        ]
+        for one in shown
+    ]
     for line, one in zip(columns(rows), shown, strict=True):
         say(f"  {line}", "red" if one.error else _COLOURS.get(one.state, "green"))
     if more := len(status.repositories) - len(shown):
@@ -59,6 +73,10 @@ def show_campaign(status: CampaignStatus, whole: bool = False) -> None:
         )
         if hint:
             say(f"  For {first.name}: {as_typed(hint)}")
+    for asked in status.waiting[:_LISTED]:
+        names = asked["repositories"]
+        say(f"\nWaiting in {len(names):,}: {waiting_words(asked['subplan'], asked['kind'], asked['text'])}", "yellow")
+        say(f"  {some(names)}")
     if status.next:
         say(f"\nNext: {as_typed(status.next)}", "bold")
 
@@ -72,7 +90,8 @@ def campaign_progress(campaigns: Campaign, command: str) -> Iterator[OnEvent]:
             yield table.show
         except KeyboardInterrupt:
             stack.close()
-            again = f"eventplan campaign {'resume' if command in ('run', 'fork') else command} {table.campaign_id}"
+            command = "resume" if command in ("run", "fork", "answer") else command
+            again = f"eventplan campaign {command} {table.campaign_id}"
             say(f"Interrupted. Next: {as_typed(again)}" if table.campaign_id else "Interrupted.", err=True)
             raise SystemExit(130) from None
 
@@ -120,10 +139,13 @@ class _Table:
         with self._mutex:
             counts = Counter(self._states.values())
             running = [n for n, s in self._states.items() if s == "running"]
+        spent = campaigns_purse(plans_of_campaigns(self._campaigns).open(), self.campaign_id or "").spent
         table = Table.grid(padding=(0, 2))
         footer = Table.grid(padding=(0, 1))
         for state in filter(counts.get, RepositoryState):
             names = Text(one_line(some(running), 80) if state is RepositoryState.RUNNING else "", "dim", no_wrap=True)
             table.add_row(Text(state, _COLOURS.get(state, "green")), f"{counts[state]:>6,}", names)
-        footer.add_row(ProgressBar(self._due or 1, self._done, width=30), f"{self._done:,}/{self._due:,}")
+        footer.add_row(
+            ProgressBar(self._due or 1, self._done, width=30), f"{self._done:,}/{self._due:,}  {spending(*spent)}"
+        )
         return Group(table, footer)

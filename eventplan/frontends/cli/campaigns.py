@@ -13,6 +13,8 @@ from eventplan.frontends.cli.app import (
     Forge,
     ForgeUrl,
     Json,
+    MaxCost,
+    MaxTokens,
     Params,
     PlanFile,
     Workers,
@@ -22,8 +24,12 @@ from eventplan.frontends.cli.app import (
     project,
     read_params,
 )
+from eventplan.frontends.cli.asking import Approve, Asker, Reject, Text, id_and_text
+from eventplan.frontends.cli.driving import cap_flags
+from eventplan.frontends.cli.render import WAITING
 from eventplan.frontends.cli.tending import DryRun
 from eventplan.frontends.cli.terminal import one_line, pour, say, say_json
+from eventplan.project import plans_of
 
 if TYPE_CHECKING:
     from eventplan.campaign.calls import Campaign
@@ -41,6 +47,7 @@ Id = Annotated[
 ]
 Repo = Annotated[list[str] | None, option("NAME", "Only this repository. Repeat it.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+_RUNNING = "run", "resume", "retry", "fork", "answer"
 
 
 def _campaigns() -> "Campaign":
@@ -59,6 +66,8 @@ def work(command: str, as_json: bool, *arguments: object, **options: object) -> 
     with campaign_progress(here, command) as on_event:
         status = method(*arguments, on_event=on_event, **options)
     say_json(status) if as_json else show_campaign(status)
+    if status.waiting and status.ok and command in _RUNNING:
+        raise typer.Exit(WAITING)
     raise typer.Exit(0 if status.ok else 1)
 
 
@@ -72,6 +81,8 @@ def run(
     match: Annotated[str | None, option("GLOB", "Of those, only the ones whose name matches.")] = None,
     param: Params = None,
     max_parallel: Annotated[int | None, option("N", "How many attempts run at once, in all.")] = None,
+    max_cost: MaxCost = None,
+    max_tokens: MaxTokens = None,
     depth: Annotated[int, option("N", "How many commits of history to clone; 0 for all.")] = 1,
     forge: Forge = None,
     forge_url: ForgeUrl = None,
@@ -85,7 +96,8 @@ def run(
     from eventplan.plan.planfile import with_overrides
 
     loaded = load_plan(plan)
-    loaded = loaded if max_parallel is None else with_overrides(loaded, {"max_parallel": max_parallel})
+    flags = cap_flags(max_cost, max_tokens) | ({} if max_parallel is None else {"max_parallel": max_parallel})
+    loaded = with_overrides(loaded, flags) if flags else loaded
     which = {"repo": repo or (), "repos": repos, "org": org, "topic": topic, "match": match}
     how = {"params": read_params(param), "depth": depth, "forge": forge, "forge_url": forge_url, "workers": workers}
     work("run", as_json, loaded, dry_run=dry_run, **which, **how)
@@ -120,9 +132,33 @@ def diff(campaign_id: Id = None, repo: Repo = None, as_json: Json = False) -> No
 
 
 @group.command()
-def resume(campaign_id: Id = None, repo: Repo = None, workers: Workers = None, as_json: Json = False) -> None:
-    """Carry on with a campaign whose runner stopped."""
-    work("resume", as_json, campaign_id, repo=repo or (), workers=workers)
+def resume(
+    campaign_id: Id = None,
+    repo: Repo = None,
+    max_cost: MaxCost = None,
+    max_tokens: MaxTokens = None,
+    workers: Workers = None,
+    as_json: Json = False,
+) -> None:
+    """Carry on with a campaign whose runner stopped, or that has reached its cap."""
+    work("resume", as_json, campaign_id, repo=repo or (), max_cost=max_cost, max_tokens=max_tokens, workers=workers)
+
+
+@group.command()
+def answer(
+    campaign_id: Id = None,
+    text: Text = None,
+    repo: Repo = None,
+    subplan: Asker = None,
+    approve: Approve = False,
+    reject: Reject = None,
+    workers: Workers = None,
+    as_json: Json = False,
+) -> None:
+    """Answer, approve or reject once for all the repositories that wait for the same."""
+    campaign_id, text = id_and_text(plans_of(project()), campaign_id, text, takes_text=not approve and reject is None)
+    how = {"subplan": subplan, "approve": approve, "reject": reject, "workers": workers}
+    work("answer", as_json, campaign_id, text, repo=repo or (), **how)
 
 
 @group.command()

@@ -1,5 +1,6 @@
 """Commands that run a plan."""
 
+import math
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +12,8 @@ from eventplan.domain.errors import ValidationError
 from eventplan.frontends.cli.app import (
     Apply,
     Json,
+    MaxCost,
+    MaxTokens,
     Params,
     PlanFile,
     PlanId,
@@ -22,6 +25,7 @@ from eventplan.frontends.cli.app import (
     project,
     read_params,
 )
+from eventplan.frontends.cli.asking import Approve, Asker, Reject, Text, ask_on_the_spot, id_and_text
 from eventplan.frontends.cli.render import (
     conclude,
     show_next,
@@ -29,6 +33,7 @@ from eventplan.frontends.cli.render import (
 )
 from eventplan.frontends.cli.terminal import say, say_json
 from eventplan.frontends.project import Project
+from eventplan.project import plans_of
 from eventplan.views.status import PlanStatus
 
 if TYPE_CHECKING:
@@ -41,14 +46,24 @@ def drive(method: Callable[..., PlanStatus], as_json: bool, *arguments: object, 
     here = project()
     with progress(here) as on_event:
         status = method(here, *arguments, on_event=on_event, **options)
+    is_watched = sys.stdin.isatty() and sys.stderr.isatty() and sys.stdout.isatty() and not as_json
+    while is_watched and status.state == "waiting" and (reply := ask_on_the_spot(here, status)):
+        with progress(here) as on_event:
+            status = here.answer(status.id, on_event=on_event, workers=options.get("workers"), **reply)
     conclude(here, status, as_json)
 
 
-def _with_flags(plan: "Plan", flags: dict[str, Any], checks: list[str]) -> "Plan":
+def cap_flags(max_cost: float | None, max_tokens: float | None) -> dict[str, float | None]:
+    """As a plan's keys."""
+    given = {"max_cost": max_cost, "max_tokens": int(max_tokens) if max_tokens and max_tokens % 1 == 0 else max_tokens}
+    return {key: None if value == math.inf else value for key, value in given.items() if value is not None}
+
+
+def _with_flags(plan: "Plan", flags: dict[str, Any], checks: list[str], *caps: float | None) -> "Plan":
     from eventplan.plan import planfile
 
     flags = {key: value for key, value in flags.items() if value is not None}
-    return planfile.with_overrides(plan, {**flags, "checks": checks})
+    return planfile.with_overrides(plan, {**flags, **cap_flags(*caps), "checks": checks})
 
 
 def _confirm(plan: "Plan", save: Path | None, yes: bool) -> None:
@@ -88,6 +103,8 @@ def run(
     fail_fast: Annotated[bool | None, typer.Option(help="Cancel the rest when one subplan fails.")] = None,
     max_retries: Annotated[int | None, option("N", "Further attempts after a failure.")] = None,
     timeout_seconds: Annotated[float | None, option("S", "The time that each attempt gets.")] = None,
+    max_cost: MaxCost = None,
+    max_tokens: MaxTokens = None,
     name: Annotated[str | None, option("TEXT", "The plan's name.")] = None,
     setup: Annotated[str | None, option("CMD", "Prepares each sandbox once.")] = None,
     goal: Annotated[str | None, option("TEXT", "Have a model write the plan for this goal.")] = None,
@@ -117,7 +134,7 @@ def run(
         loaded = load_plan(plan)
     flags = {"mode": mode, "max_parallel": max_parallel, "merge": merge, "on_conflict": on_conflict, "name": name}
     flags |= {"sandbox": sandbox, "fail_fast": fail_fast, "max_retries": max_retries, "setup": setup}
-    loaded = _with_flags(loaded, {**flags, "timeout_seconds": timeout_seconds}, check or [])
+    loaded = _with_flags(loaded, {**flags, "timeout_seconds": timeout_seconds}, check or [], max_cost, max_tokens)
     if goal is not None:
         _confirm(loaded, save, yes)
     drive(
@@ -126,9 +143,36 @@ def run(
 
 
 @app.command()
-def resume(plan_id: PlanId = None, workers: Workers = None, as_json: Json = False) -> None:
-    """Carry on with a plan whose runner stopped."""
-    drive(Project.resume, as_json, plan_id, workers=workers)
+def resume(
+    plan_id: PlanId = None,
+    max_cost: MaxCost = None,
+    max_tokens: MaxTokens = None,
+    workers: Workers = None,
+    as_json: Json = False,
+) -> None:
+    """Carry on with a plan whose runner stopped, or that has reached its cap."""
+    drive(Project.resume, as_json, plan_id, max_cost=max_cost, max_tokens=max_tokens, workers=workers)
+
+
+@app.command()
+def answer(
+    plan_id: PlanId = None,
+    text: Text = None,
+    subplan: Asker = None,
+    approve: Approve = False,
+    reject: Reject = None,
+    workers: Workers = None,
+    as_json: Json = False,
+) -> None:
+    """Answer a question, or approve or reject, and carry the plan on."""
+    plans = plans_of(project())
+    plan_id, text = id_and_text(plans, plan_id, text, takes_text=not approve and reject is None)
+    how = {"subplan": subplan, "approve": approve, "reject": reject, "workers": workers}
+    if campaign_id := plans.campaign_named(plan_id):
+        from eventplan.frontends.cli.campaigns import work
+
+        return work("answer", as_json, campaign_id, text, **how)
+    drive(Project.answer, as_json, plan_id, text, **how)
 
 
 @app.command()

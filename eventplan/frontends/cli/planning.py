@@ -21,6 +21,7 @@ from eventplan.frontends.cli.app import (
 from eventplan.frontends.cli.render import conclude
 from eventplan.frontends.cli.terminal import columns, one_line, say, say_json
 from eventplan.frontends.project import Project
+from eventplan.project import examined
 from eventplan.views.status import SubplanStatus
 
 
@@ -70,12 +71,19 @@ def show_graph(subplans: list[SubplanStatus]) -> list[str]:
 def validate(plan: PlanFile = None, param: Params = None, as_json: Json = False) -> None:
     """Check a plan and show its graph. Runs nothing."""
     loaded = load_plan(plan)
-    subplans = project().validate(loaded, params=read_params(param))
+    subplans, warnings, agents = examined(project(), loaded, read_params(param))
+    for warning in warnings:
+        say(f"Warning: {warning}", "yellow", err=True)
     if as_json:
         rows = [{"name": sub.name, "needs": sub.needs, "work": sub.work} for sub in subplans]
-        return say_json({"name": loaded.name, "subplans": rows, "checks": loaded.checks})
+        found = {"agents": agents, "warnings": warnings}
+        return say_json({"name": loaded.name, "subplans": rows, "checks": loaded.checks, **found})
     say(f"{one_line(loaded.name)}: a valid plan, in {loaded.mode} mode", "bold")
     say("\n".join([*show_graph(subplans), *(f"  check: {check}" for check in loaded.checks)]))
+    for name, is_installed in agents.items():
+        say(
+            f"  agent: {name} is {'installed' if is_installed else 'not installed'}", None if is_installed else "yellow"
+        )
 
 
 @app.command()

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 from eventplan.domain.chain import Event
 from eventplan.domain.fold import fold
 from eventplan.domain.ids import JobKey
+from eventplan.domain.spending import spent_by
 from eventplan.domain.state import PlanState
 from eventplan.domain.subplans import Subplan
 from eventplan.domain.upgrades import fact_of
+from eventplan.domain.wording import spending
 from eventplan.frontends.cli.app import as_typed
 from eventplan.frontends.cli.render import seconds_of
 from eventplan.frontends.cli.terminal import LOOKS, one_line, say
@@ -32,7 +34,10 @@ _QUIET = (
     "subplan_queued",
     "sandbox_chosen",
     "merge_complete",
-    "agent_reported",
+    "agent_",
+    "subplan_filled",
+    "plan_filled",
+    "wait_ended",
     "subplan_carried",
     "job_",
 )
@@ -98,7 +103,8 @@ class _Table:
         from rich.text import Text
 
         table = Table(box=None, expand=True, pad_edge=False, header_style="dim")
-        for title in ("subplan", "state", "attempt", "time"):
+        has_spent = bool(self._plan.ledger.runs)
+        for title in ("subplan", "state", "attempt", "time", *(["spent"] if has_spent else [])):
             table.add_column(title, no_wrap=True, max_width=40)
         table.add_column("last output", no_wrap=True, ratio=1, style="dim")
         with self._mutex:
@@ -106,14 +112,16 @@ class _Table:
             room = max(shutil.get_terminal_size().lines - 5, 3)
             shown = sorted(sorted(subs, key=lambda sub: _URGENCY.get(sub.state, 3))[:room], key=lambda sub: sub.rank)
             for sub in shown:
-                mark, colour = LOOKS[sub.state]
+                state = "waiting" if sub.is_asking else sub.state
+                mark, colour = LOOKS[state]
                 time = (
                     f"{seconds_of(sub.attempts[-1].started_at, sub.attempts[-1].ended_at):.1f} s"
                     if sub.attempts
                     else ""
                 )
-                cells = str(len(sub.attempts) or ""), time, self._last_line(sub)
-                table.add_row(Text(one_line(sub.name)), Text(f"{mark} {sub.state}", colour), *map(Text, cells))
+                spent = [spending(*spent_by(self._plan.ledger.of(sub.name)))] if has_spent else []
+                cells = str(len(sub.attempts) or ""), time, *spent, self._last_line(sub)
+                table.add_row(Text(one_line(sub.name)), Text(f"{mark} {state}", colour), *map(Text, cells))
             done = sum(bool(sub.turn.ended) for sub in subs)
             waiting = [check for check in self._plan.settings.checks if check not in self._plan.checks]
             failing = any(not (verdict.passed or verdict.culprits) for verdict in self._plan.checks.values())
@@ -123,8 +131,9 @@ class _Table:
                 doing = "finding the culprits"
             elif waiting:
                 doing = f"checking: {one_line(waiting[0], 50)}"
+        words = f"{done}/{len(subs)}", spending(*self._plan.ledger.spent), doing
         footer = Table.grid(padding=(0, 1))
-        footer.add_row(ProgressBar(len(subs) or 1, done, width=30), Text(f"{done}/{len(subs)}  {doing}"))
+        footer.add_row(ProgressBar(len(subs) or 1, done, width=30), Text("  ".join(filter(None, words))))
         return Group(table, footer)
 
     def _last_line(self, sub: Subplan) -> str:

@@ -8,7 +8,7 @@ import typer
 from eventplan.domain.chain import Event
 from eventplan.domain.steps import NO_KNOWN_WAIT
 from eventplan.frontends.cli.app import At, Follow, Json, PlanId, Subplan, app, as_typed, option, project
-from eventplan.frontends.cli.render import show_conflicts, show_next, show_status
+from eventplan.frontends.cli.render import show_conflicts, show_next, show_status, waiting_words
 from eventplan.frontends.cli.terminal import columns, one_line, pour, say, say_json
 from eventplan.store.store import PlanSummary
 from eventplan.views.status import to_json
@@ -16,6 +16,10 @@ from eventplan.views.words import plain_stage
 
 
 def _standing(plan: PlanSummary) -> str:
+    if plan.waiting and not plan.live:
+        first = plan.waiting[0]
+        more = f" (and {len(plan.waiting) - 1} more)" if plan.waiting[1:] else ""
+        return one_line(waiting_words(first["subplan"], first["kind"], first["text"]), 100) + more
     if plan.whose_move is None or plan.live:
         return plain_stage(plan.phase, plan.state, plan.live)
     return one_line(f"waits for {plan.whose_move}: {'; '.join(plan.waiting_for) or NO_KNOWN_WAIT}", 100)
@@ -24,10 +28,11 @@ def _standing(plan: PlanSummary) -> str:
 @app.command("list")
 def list_plans(
     limit: Annotated[int, typer.Option(metavar="N", min=0, help="How many to show; 0 for all.")] = 50,
+    waiting: Annotated[bool, typer.Option("--waiting", help="Only those that wait for an answer or a cap.")] = False,
     as_json: Json = False,
 ) -> None:
     """List the plans, newest first, and the checkout that each is from."""
-    found = project().list(limit=limit and limit + 1)
+    found = project().list(limit=limit and limit + 1, waiting=waiting)
     plans = found[: limit or None]
     if as_json:
         say_json(plans)
@@ -43,6 +48,8 @@ def list_plans(
             for p in plans
         ]
         say("\n".join(columns(rows)))
+    elif waiting:
+        say("No plan is waiting.", err=True)
     else:
         say(f"No plans yet. Next: {as_typed('eventplan run')}", err=True)
     if len(found) > len(plans):
@@ -83,9 +90,15 @@ def events(
 
 
 @app.command()
-def logs(plan_id: PlanId = None, subplan: Subplan = None, follow: Follow = False, as_json: Json = False) -> None:
+def logs(
+    plan_id: PlanId = None,
+    subplan: Subplan = None,
+    follow: Follow = False,
+    prompt: Annotated[bool, typer.Option("--prompt", help="Print what the agents were sent instead.")] = False,
+    as_json: Json = False,
+) -> None:
     """Print what the subplans and checks printed."""
-    chunks = project().logs(plan_id, subplan=subplan, follow=follow)
+    chunks = project().logs(plan_id, subplan=subplan, follow=follow, prompt=prompt)
     if not as_json:
         return pour(chunks)
     import codecs

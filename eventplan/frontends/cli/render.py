@@ -1,17 +1,23 @@
 """A plan's status, for people."""
 
+import textwrap
 from datetime import UTC, datetime
 from itertools import zip_longest
+from typing import TYPE_CHECKING
 
 from eventplan.domain.conflicts import Conflict
 from eventplan.domain.steps import NO_KNOWN_WAIT
-from eventplan.domain.wording import count
+from eventplan.domain.wording import count, spending
 from eventplan.frontends.cli.app import as_typed
 from eventplan.frontends.cli.terminal import LOOKS, columns, one_line, say, say_json
 from eventplan.project import Project, plans_of
 from eventplan.views.status import Check, Delivery, PlanStatus, Rival, SubplanStatus
 from eventplan.views.words import plain_state
 
+if TYPE_CHECKING:
+    from eventplan.views.campaigns import CampaignStatus
+
+WAITING = 4
 _LISTED_COMMENTS = 10
 _LISTED_FILES = 40
 _LISTED_FAILURES = 5
@@ -39,6 +45,7 @@ def _subplan_cells(sub: SubplanStatus, live: bool) -> list[str]:
         f"{LOOKS[sub.state][0]} {sub.state}",
         tries,
         time,
+        spending(sub.cost, sub.tokens),
         one_line((sub.error or "").split("\n")[0], 140),
     ]
 
@@ -47,7 +54,13 @@ def _rival_cells(rival: Rival, won: bool) -> list[str]:
     verdict = "★ chosen" if won else f"  {_RIVAL_STATES.get(rival.state, rival.state)}"
     size = f"{count(rival.files, 'file')}, +{rival.added} -{rival.removed}" if rival.files is not None else ""
     score = "" if rival.score is None else f"score {rival.score:g}"
-    return [verdict, score, "", "  ".join(filter(None, [size, one_line((rival.error or "").split("\n")[0], 100)]))]
+    return [
+        verdict,
+        score,
+        "",
+        spending(rival.cost, rival.tokens),
+        "  ".join(filter(None, [size, one_line((rival.error or "").split("\n")[0], 100)])),
+    ]
 
 
 def show_subplans(status: PlanStatus) -> None:
@@ -60,7 +73,7 @@ def show_subplans(status: PlanStatus) -> None:
         for depth in range(len(groups)):
             if (group := "/".join(groups[: depth + 1])) not in opened:
                 opened.add(group)
-                rows.append(["  " * depth + f"{groups[depth]}/", "", "", "", ""])
+                rows.append(["  " * depth + f"{groups[depth]}/", "", "", "", "", ""])
                 styles.append("dim")
         opened.add(sub.name)
         rows.append(["  " * len(groups) + leaf, *_subplan_cells(sub, status.live)])
@@ -199,6 +212,28 @@ def show_waits(delivery: Delivery) -> None:
         say(f"    and {more} earlier comments, which --json has")
 
 
+def spending_line(status: "PlanStatus | CampaignStatus") -> str:
+    spent = spending(status.cost, status.tokens)
+    cap = spending(status.max_cost, status.max_tokens)
+    return f"Spent {spent}" + (f" (the cap is {cap})" if cap else "") if spent else ""
+
+
+def show_waiting(status: PlanStatus) -> None:
+    if status.waiting:
+        say("\nWaiting for you", "bold")
+    for one in status.waiting[:_LISTED_FILES]:
+        say(textwrap.indent(waiting_words(one.subplan, one.kind, one.text), "  "), "yellow")
+    if len(status.waiting) > _LISTED_FILES:
+        say(f"  and {len(status.waiting) - _LISTED_FILES} more; `status --json` lists them all")
+
+
+def waiting_words(subplan: str | None, kind: str, text: str) -> str:
+    if kind == "budget":
+        return f"No more agents start: {text}."
+    verb = "needs an approval" if kind == "approval" else "asks"
+    return f"{one_line(subplan or '')} {verb}: " + text.replace("\n", "\n  | ")
+
+
 def show_status(status: PlanStatus) -> None:
     show_warnings(status)
     say(f"{one_line(status.name)} ({status.id})", "bold")
@@ -206,8 +241,11 @@ def show_status(status: PlanStatus) -> None:
         plain_state(status) + (f": {status.error}" if status.error else ""),
         LOOKS[status.state][1],
     )
+    if spent := spending_line(status):
+        say(spent)
     say()
     show_subplans(status)
+    show_waiting(status)
     show_conflicts("Conflicts", status.conflicts)
     show_conflicts("Discarded by the merge", status.discarded)
     show_settled(status)
@@ -240,7 +278,7 @@ def show_files(title: str, files: dict[str, str]) -> None:
 
 def _last_output(sub: SubplanStatus) -> str | None:
     blamed = [one.output for one in sub.attempts if one.error == sub.error]
-    return (blamed or [one.output for one in sub.amendments or sub.attempts])[-1]
+    return (blamed or [one.output for one in sub.amendments or sub.attempts] or [None])[-1]
 
 
 def show_output(project: Project, plan_id: str, name: str, error: str | None, output: str | None, err: bool) -> None:
@@ -261,15 +299,17 @@ def show_failures(project: Project, status: PlanStatus, err: bool = False) -> No
         show_output(project, status.id, name, error, output, err)
 
 
-def _exit_code(status: PlanStatus) -> int:
+def exit_code(status: PlanStatus) -> int:
     if status.conflicts:
         return 3
+    if status.state == "waiting":
+        return WAITING
     return 0 if status.state in ("complete", "undone") else 1
 
 
 def conclude(project: Project, status: PlanStatus, as_json: bool) -> None:
     """Print how a run ended, and exit with its code."""
-    code = _exit_code(status)
+    code = exit_code(status)
     try:
         if as_json:
             say_json(status)

@@ -7,7 +7,15 @@ import typer
 
 from eventplan.domain.errors import ValidationError
 from eventplan.frontends.cli.app import Json, PlanId, Workers, app, as_typed, option, project
-from eventplan.frontends.cli.render import show_conflicts, show_failures, show_next, show_waits
+from eventplan.frontends.cli.render import (
+    WAITING,
+    exit_code,
+    show_conflicts,
+    show_failures,
+    show_next,
+    show_waiting,
+    show_waits,
+)
 from eventplan.frontends.cli.terminal import complain, one_line, say, say_json
 from eventplan.frontends.project import Project
 from eventplan.project import plans_of
@@ -18,7 +26,6 @@ if TYPE_CHECKING:
     from eventplan.campaign.rounds import Round
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done; change nothing.")]
-WAITING = 4
 WATCH_SECONDS = 60
 
 
@@ -51,6 +58,7 @@ def _show(here: Project, status: PlanStatus) -> None:
         show_waits(one)
     if _is_stuck(status):
         say(f"  Its plan is {plain_state(status)}" + (f": {status.error}" if status.error else ""), "red")
+        show_waiting(status)
         show_conflicts("Conflicts", status.conflicts)
         show_failures(here, status)
 
@@ -100,8 +108,8 @@ def sync(
     campaign_id = None if everything else plans_of(here).campaign_named(plan_id)
     if not (everything or watch or campaign_id):
         status = here.sync(plan_id, dry_run=dry_run, workers=workers)
-        failure = 3 if status.conflicts else 1
-        return _conclude(here, status, as_json, failure if _is_stuck(status) and not dry_run else 0)
+        has_failed = _is_stuck(status) and status.state != "waiting" and not dry_run
+        return _conclude(here, status, as_json, exit_code(status) if has_failed else 0)
     one = None if everything else campaign_id or here.status(plan_id).id
     show = partial(_show_round, here, as_json)
     every = WATCH_SECONDS if every is None else every

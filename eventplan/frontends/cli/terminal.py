@@ -22,6 +22,7 @@ LOOKS = {
     "errored": ("✗", "red"),
     "cancelled": ("-", "yellow"),
     "conflicted": ("!", "yellow"),
+    "waiting": ("?", "yellow"),
     "undone": ("-", "dim"),
     "dropped": ("-", "dim"),
 }
@@ -90,4 +91,5 @@ def complain(message: str, hint: str | None) -> None:
 
 def columns(rows: list[list[str]]) -> list[str]:
     widths = [min(max(map(len, column)), 48) for column in zip(*rows, strict=True)]
-    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
+    padded = ([cell.ljust(width) for cell, width in zip(row, widths, strict=True) if width] for row in rows)
+    return ["  ".join(cells).rstrip() for cells in padded]

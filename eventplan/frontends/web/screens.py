@@ -137,7 +137,7 @@ class Screens:
                 case "view":
                     return json_answer(view(store, plan, live, at is None))
                 case "subplan":
-                    return json_answer(details(plan.find(name or "")))
+                    return json_answer(details(plan, plan.find(name or "")))
                 case "conflicts":
                     return json_answer(
                         [] if plan.collected else marked_conflicts(store.trees, plan, plan.find(name or ""))

@@ -54,6 +54,7 @@ function drawCampaign() {
   document.title = `${status.name} · eventplan`;
   show("campaign-name", status.name, () => status.name);
   $("campaign-about").textContent = `${status.id} · ${count(status.repositories.length, "repository", "repositories")}`
+    + (spending(status.cost, status.tokens) && ` · ${spending(status.cost, status.tokens)}`)
     + (status.skipped.length > 0 ? ` · ${status.skipped.length} skipped` : "") + (status.live ? " · running" : "");
   show("campaign-actions", [selected.size, ready, status.live], () => [
     selected.size > 0 && button("Select none", () => { selected.clear(); select([], false); }),

@@ -117,7 +117,11 @@ function drawTrouble(status, subplans) {
     ...checks.map((check) => item("failed", el("code", {}, check.command), blame(check))),
     ...subplans.filter(isTrouble).slice(0, 8).map((sub) => item(sub.state, subplanLink(sub.name), faint(sub.error ? linked(sub.error) : sub.state === "conflicted" && "collides with what has merged"))),
   ].filter(Boolean);
-  return rows.length > 0 && [el("h2", {}, "What went wrong"), el("div", { class: "card padded" }, rows)];
+  const waits = status.waiting.slice(0, 20).map((one) => item("waiting", one.text, faint(one.subplan ? subplanLink(one.subplan) : "no more agents start")));
+  return [
+    waits.length > 0 && [el("h2", {}, "Waiting for you"), el("div", { class: "card padded" }, waits)],
+    rows.length > 0 && [el("h2", {}, "What went wrong"), el("div", { class: "card padded" }, rows)],
+  ];
 }
 
 function blame(check) {
@@ -170,6 +174,8 @@ function drawPlanDetails(status, chosen, choose) {
   return [
     section("Checks", status.checks.map((check) =>
       choice(check.command, chosen, choose, check.passed ? "verified" : "failed", el("code", {}, check.command), faint([check.passed ? "passed" : "failed", check.saw].filter(Boolean).join(", "))))),
+    spending(status.cost, status.tokens) && section("Spent", [item("advisory", spending(status.cost, status.tokens),
+      faint(spending(status.max_cost, status.max_tokens) && `the cap is ${spending(status.max_cost, status.max_tokens)}`))]),
     section("Deliveries", status.deliveries.map((one) =>
       item(one.error ? "failed" : one.checked ? "verified" : "unverified", one.url ? outsideLink(one.url) : one.branch ? `the branch ${one.branch}` : "your files",
         faint(`${word(one.state)}, ${one.error ?? (one.checked ? "checked" : "unchecked")}`)))),
@@ -189,11 +195,13 @@ function drawSubplanDetails(sub, chosen, choose, buttons) {
       el("div", { class: "heading" }, el("h2", { class: "subplan" }, sub.name), pill(sub.state, word(sub.state)),
         button("✕", () => go({ subplan: null, rival: null }), { class: "quiet", "aria-label": "Back to the whole plan" })),
       sub.needs.length > 0 && faint("after ", joined(sub.needs.slice(0, 20).map((name) => subplanLink(name))), sub.needs.length > 20 && ` and ${sub.needs.length - 20} more`),
+      faint(spending(sub.cost, sub.tokens)),
       sub.cached && faint("reused from plan ", link({ plan: sub.source.plan }, sub.source.plan)),
       sub.error && sub.error !== sub.attempts.at(-1)?.error && faint(linked(sub.error)),
       el("pre", { class: "card work", tabindex: 0 }, sub.work), el("div", { class: "chips" }, buttons)),
     section("Attempts", sub.attempts.map((attempt) => choice(attempt.number, chosen, choose, attempt.state,
-      `Attempt ${attempt.number}${attempt.rival ? `, ${attempt.rival}` : ""}: ${word(attempt.state)}`, faint(attempt.error ?? (attempt.worker && `on ${attempt.worker}`))))),
+      `Attempt ${attempt.number}${attempt.rival ? `, ${attempt.rival}` : ""}: ${word(attempt.state)}`, faint(attempt.error ?? (attempt.worker && `on ${attempt.worker}`)),
+      faint(spending(attempt.cost, attempt.tokens))))),
     section("Amendments", sub.amendments.map((one, n) =>
       choice(`amendment ${n + 1}`, chosen, choose, one.error ? "errored" : "complete", one.text ? `${one.how}: ${one.text}` : "edited", faint(one.error ?? `by ${one.user}`)))),
     section("Tool calls", paged(calls, (call) => item(callState[call.status] ?? "processing", call.title, faint(call.tool)))),

@@ -3,12 +3,12 @@
 const $ = (id) => document.getElementById(id);
 const MARKS = {
   queued: "○", processing: "▶", complete: "●", merged: "✓", errored: "✕", cancelled: "–", conflicted: "!", dropped: "–",
-  interrupted: "‖", undone: "↶", verified: "✓", unverified: "○", failed: "✕", advisory: "·",
+  waiting: "?", interrupted: "‖", undone: "↶", verified: "✓", unverified: "○", failed: "✕", advisory: "·",
   campaign: "≡", running: "▶", unchanged: "–", ready: "●", published: "↑", closed: "–",
 };
 const WORDS = { errored: "failed", processing: "running", complete: "finished" };
 // The order in which states deserve attention.
-const URGENCY = ["errored", "failed", "conflicted", "processing", "running", "cancelled"];
+const URGENCY = ["errored", "failed", "conflicted", "waiting", "processing", "running", "cancelled"];
 const SVG_TAGS = new Set(["svg", "g", "rect", "text", "path", "title"]);
 // Characters that would hide, or reorder the text around them.
 const UNSEEN = /[\0-\x08\x0b-\x1f\x7f\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069]/g;
@@ -29,6 +29,8 @@ function el(tag, attributes, ...children) {
 const word = (state) => WORDS[state] ?? state;
 const urgency = (state) => (URGENCY.indexOf(state) + 1 || 99);
 const count = (number, noun, many = `${noun}s`) => `${number.toLocaleString("en")} ${number === 1 ? noun : many}`;
+const dollars = (cost) => `$${cost.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: cost < 0.1 ? 6 : 2 })}`;
+const spending = (cost, tokens) => [cost != null && dollars(cost), tokens != null && count(tokens, "token")].filter(Boolean).join(", ");
 const shorten = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 const mark = (state) => el("span", { class: `mark ${state}`, role: "img", "aria-label": word(state) }, MARKS[state]);
 const pill = (state, text) => el("span", { class: `pill ${state}` }, `${MARKS[state]} ${text}`);

@@ -16,7 +16,7 @@ from eventplan.domain.subplans import Subplan
 from eventplan.domain.work import Mode
 from eventplan.store.store import Store
 from eventplan.views.output import tail
-from eventplan.views.status import plan_status, subplan_status, to_json
+from eventplan.views.status import plan_status, to_json, whole_status
 from eventplan.views.timeline import narrate
 from eventplan.views.words import plain_state
 
@@ -48,7 +48,7 @@ def row(sub: Subplan) -> list[object]:
     spans = [(attempt.started_at, attempt.ended_at, attempt.state) for attempt in sub.attempts]
     return [
         sub.name,
-        sub.state,
+        "waiting" if sub.is_asking else sub.state,
         sub.needs,
         spans,
         sub.reused is not None,
@@ -56,9 +56,9 @@ def row(sub: Subplan) -> list[object]:
     ]
 
 
-def details(sub: Subplan) -> Record:
+def details(plan: PlanState, sub: Subplan) -> Record:
     agent = any(spec.agent for spec in sub.spec.contenders)
-    return {**to_json(subplan_status(sub, 0)), "has_agent": agent, "has_result": sub.latest is not None}
+    return {**to_json(whole_status(plan, sub, 0)), "has_agent": agent, "has_result": sub.latest is not None}
 
 
 def overview(plan: PlanState, live: bool = False, root: Path | None = None) -> Record:

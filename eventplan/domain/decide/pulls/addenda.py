@@ -9,16 +9,19 @@ from msgspec.structs import replace
 
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Amending, Amendment, Revision
+from eventplan.domain.decide.budgets import bar
 from eventplan.domain.decide.revising import go_on, open_candidate
 from eventplan.domain.decide.run import Flow, Run
 from eventplan.domain.decide.single import run_logged
 from eventplan.domain.deliveries import Delivery
 from eventplan.domain.effects import OpenWorkers, RunJob
+from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.forge_questions import Branches, ReadFailures, ReadPush, Say
 from eventplan.domain.ids import JobKind
 from eventplan.domain.news import Reported
-from eventplan.domain.pulls import Remark
+from eventplan.domain.pulls import YOU, Remark, Wait
 from eventplan.domain.state import PlanState
+from eventplan.domain.steps import waits_of
 from eventplan.domain.subplans import SubplanState
 from eventplan.domain.wording import count as counted
 from eventplan.domain.work import Spec, describe_work
@@ -81,6 +84,8 @@ def repair(run: Run, delivery: Delivery, remarks: list[Remark], is_red: bool) ->
     """It must pass the plan's checks, or it comes to nothing, and the pull request stays as it is."""
     plan = run.plan
     assert plan.settings.repair is not None
+    if plan.settings.repair.spec.agent and (failure := bar(run, None)):
+        return _hold_back(run, delivery, failure)
     parts = list(map(_quoted, remarks))
     if is_red:
         parts.append((yield from run.ask(ReadFailures(delivery))))
@@ -92,6 +97,8 @@ def repair(run: Run, delivery: Delivery, remarks: list[Remark], is_red: bool) ->
     yield from run.ask(OpenWorkers(plan.origin))
     run.log_goal()
     ended = yield from run_logged(run, job, describe_work(spec.work), heard)
+    if ended.failure and ended.failure.kind is FailureKind.HELD:
+        return _hold_back(run, delivery, ended.failure)
     name = None
     if ended.failure is None and ended.tree and ended.tree != plan.tree:
         message = spec.message or ("Answer the review" if remarks else "Mend what CI found")
@@ -107,6 +114,14 @@ def repair(run: Run, delivery: Delivery, remarks: list[Remark], is_red: bool) ->
         reports=[ev.AgentReported(attempt=0, kind=one.kind, detail=one.detail) for one in heard],
     )
     run.emit(handled)
+
+
+def _hold_back(run: Run, delivery: Delivery, failure: Failure) -> None:
+    """The feedback stays due, so the first sync after the cap is raised sees to it."""
+    why, _, hint = failure.message.partition("\nHint: ")
+    run.notes.append(f"its repair did not run, as {why}; {hint}".removesuffix("; "))
+    if (wait := Wait(f"its repair waits, as {why}", YOU)) not in waits_of(run.plan, delivery):
+        run.emit(ev.MergeDeferred(delivery=delivery.id, wait=wait))
 
 
 def answer(run: Run, delivery: Delivery) -> Flow[None]:

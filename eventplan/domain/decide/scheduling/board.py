@@ -1,10 +1,12 @@
 """What the scheduler's parts share: who is ready to start, kept in step with each event."""
 
 import heapq
+from collections.abc import Iterable
 
 from eventplan.domain import events as ev
 from eventplan.domain.decide.control import (
     Steps,
+    leave_out,
 )
 from eventplan.domain.decide.jobs import Stopping, StopReason
 from eventplan.domain.decide.run import Run
@@ -12,6 +14,7 @@ from eventplan.domain.decide.scheduling.merge_line import (
     MergeLine,
 )
 from eventplan.domain.subplans import Subplan, SubplanState
+from eventplan.domain.work import Definition
 
 QUEUED = SubplanState.QUEUED
 PROCESSING = SubplanState.PROCESSING
@@ -27,6 +30,8 @@ class Board:
         self.line = MergeLine(plan)
         # Nothing more may start.
         self.halted = False
+        # Why the plan's cap holds some back.
+        self.budget: str | None = None
         # When each that failed may try again.
         self.backing_off: dict[str, float] = {}
         self.unmet = {name: self.count_unmet(sub) for name, sub in plan.subplans.items()}
@@ -64,6 +69,26 @@ class Board:
     def offer(self, sub: Subplan) -> None:
         # An entry may be stale or repeated; each is checked when it comes up.
         heapq.heappush(self.ready, (sub.rank, sub.name))
+
+    def hold(self, sub: Subplan, why: str) -> None:
+        self.line.held.add(sub.name)
+        self.budget = why
+
+    def adopt(self, parent: Subplan, definitions: Iterable[Definition]) -> None:
+        """Queue what a subplan has spawned, or the items of a `foreach`."""
+        plan = self._plan
+        children = []
+        for name, needs, spec in definitions:
+            queued = ev.SubplanQueued(needs=needs or [parent.name], spec=spec, parent=parent.name)
+            self._run.emit(queued, name, parent.version)
+            children.append(child := plan.subplans[name])
+            self.unmet[name] = self.count_unmet(child)
+            for dependent in child.dependents:
+                self.unmet[dependent] += 1
+            self.line.queued(child)
+            self.offer(child)
+        if again := [child for child in children if child.name in plan.left_out]:
+            self.record(leave_out(plan, again))
 
     def end_back_offs(self) -> None:
         for name in [name for name, until in self.backing_off.items() if until <= self._run.now]:

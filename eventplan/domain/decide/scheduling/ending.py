@@ -4,23 +4,31 @@ from typing import TypedDict
 
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Standing
+from eventplan.domain.decide import budgets
 from eventplan.domain.decide.control import (
-    leave_out,
     withdraw_spawned,
 )
 from eventplan.domain.decide.jobs import MAX_CRASHES, Stopping, StopReason, crashed_too_often
+from eventplan.domain.decide.reviews import review_job
 from eventplan.domain.decide.run import Run
 from eventplan.domain.decide.scheduling.board import PROCESSING, Board, Part
 from eventplan.domain.decide.scheduling.races import best_of, is_worth_retrying, passed_fact
 from eventplan.domain.decide.scheduling.stopping import Canceller
 from eventplan.domain.failure import Failure, FailureKind
-from eventplan.domain.ids import BlobId, JobKey, TreeId
+from eventplan.domain.ids import BlobId, JobKey, TreeId, Values
 from eventplan.domain.news import Ended
 from eventplan.domain.subplans import Subplan, SubplanState
 from eventplan.domain.work import MAX_SUBPLANS
 
 FIRST_BACKOFF_SECONDS = 0.1
 MAX_BACKOFF_SECONDS = 30.0
+# An agent that stops short, or meets a rate limit, goes on so often without using a retry. The second waits so long.
+STALL_SECONDS = 5.0, 30.0, 180.0
+_WAITS = {FailureKind.ASKED: ev.InterruptReason.QUESTION, FailureKind.HELD: ev.InterruptReason.BUDGET}
+_STALLS = {
+    FailureKind.UNFINISHED: ev.InterruptReason.UNFINISHED,
+    FailureKind.RATE_LIMITED: ev.InterruptReason.RATE_LIMIT,
+}
 
 
 class _Ending(TypedDict, total=False):
@@ -29,6 +37,7 @@ class _Ending(TypedDict, total=False):
     output: BlobId | None
     worker: str | None
     standing: Standing | None
+    values: Values | None
 
 
 def backoff_seconds(failures: int) -> float:
@@ -41,10 +50,51 @@ class Endings(Part):
         self._canceller = canceller
         # Scored attempts that spawned subplans, until their race is decided.
         self._spawners: dict[JobKey, Ended] = {}
+        # Those with an attempt that stopped to wait. The failure of another in its race does not fail them.
+        self._paused: dict[str, ev.InterruptReason] = {}
+
+    def review(self, sub: Subplan, worked: ev.AttemptWorked) -> None:
+        attempt = sub.attempt(worked.attempt)
+        key = JobKey.of_attempt(sub.name, attempt.number)
+        job = review_job(key, attempt.start_tree, sub.spec.of(attempt.rival), worked, self._plan.kept_for(sub))
+        if job.spec.agent:
+            job = job._replace(budget=budgets.allowance(self._run, sub))
+        self._running.start(job, self._settings.timeout_of(job.spec))
+
+    def _goes_to_review(self, sub: Subplan, ended: Ended) -> bool:
+        """False if it needs none, has had it, or cannot have it now, which is then its failure."""
+        if sub.spec.review is None or sub.attempt(ended.key.number).worked:
+            return False
+        self._board.emit(sub, worked := ended.as_worked(ended.key.number))
+        self._warn(ended)
+        if sub.spec.review.agent:
+            ended.failure = budgets.bar(self._run, sub)
+        if ended.failure is None:
+            self.review(sub, worked)
+        return ended.failure is None
+
+    def _pause(self, sub: Subplan, ended: Ended) -> None:
+        """One that stops to wait has not failed."""
+        assert ended.failure is not None
+        kind = ended.failure.kind
+        # It was told what is left of the plan's cap, and has kept to that.
+        if kind is FailureKind.UNFINISHED and self._run.purse.key:
+            kind = FailureKind.HELD
+        if kind is FailureKind.ASKED and not ended.question:
+            return
+        if kind in _WAITS:
+            if ended.question and not sub.trouble.asking:
+                self._board.emit(sub, ev.SubplanAsked(kind=ev.WaitKind.QUESTION, text=ended.question))
+            self._paused[sub.name] = _WAITS[kind]
+            ended.failure = None
 
     def ended(self, sub: Subplan, key: JobKey, ended: Ended) -> None:
         stopping = self._running.end(ended)
-        if stopping is None and ended.failure is None and not ended.lost and self.may_spawn(sub, ended):
+        counts = stopping is None and not ended.lost
+        has_passed = counts and ended.failure is None and self.may_spawn(sub, ended)
+        if has_passed and self._goes_to_review(sub, ended):
+            return
+        if has_passed and ended.failure is None:
             if sub.spec.score:
                 self._board.emit(sub, passed_fact(ended, key.number))
                 self._spawners |= {key: ended} if ended.spawn else {}
@@ -53,8 +103,15 @@ class Endings(Part):
             if sub.race.begun > 1:
                 self._running.stop(self._running.attempts_of(sub.name), Stopping(StopReason.BEATEN))
             return
+        if counts and sub.state is PROCESSING:
+            self._pause(sub, ended)
         ending = _Ending(
-            attempt=key.number, tree=ended.tree, output=ended.output, worker=ended.worker, standing=ended.standing
+            attempt=key.number,
+            tree=ended.tree,
+            output=ended.output,
+            worker=ended.worker,
+            standing=ended.standing,
+            values=ended.values,
         )
         if sub.state is not PROCESSING or self._race_goes_on(sub, ended, stopping):
             if any(attempt.number == key.number for attempt in sub.running_attempts()):
@@ -69,15 +126,23 @@ class Endings(Part):
             self.cut_short(sub, ev.InterruptReason.STALE if stale else ev.InterruptReason.INTERRUPT, ending)
         elif ended.lost:
             self.cut_short(sub, ev.InterruptReason.LOST, ending)
-        elif ended.failure and sub.race.passed:
+        elif ended.failure is None:
+            self.cut_short(sub, self._paused.pop(sub.name), ending)
+        elif sub.race.passed or sub.name in self._paused:
             self._board.emit(sub, ev.AttemptEnded(error=ended.failure.text, kind=ended.failure.kind, **ending))
             self._end_race(sub)
-        elif ended.failure:
+        elif ended.failure.kind in _STALLS and sub.trouble.stalls < len(STALL_SECONDS):
+            if ended.failure.kind is FailureKind.RATE_LIMITED:
+                self._board.backing_off[sub.name] = self._run.now + STALL_SECONDS[sub.trouble.stalls]
+            self.cut_short(sub, _STALLS[ended.failure.kind], ending)
+        else:
             self._fail(sub, ended.failure, ending)
             if ended.runaway:
                 self._canceller.end_lineage(sub)
 
     def _end_race(self, sub: Subplan) -> None:
+        if sub.name in self._paused:
+            return self.cut_short(sub, self._paused.pop(sub.name), {})
         if sub.race.begun < sub.spec.racers:
             return self.cut_short(sub, ev.InterruptReason.INTERRUPT, {})
         key, ended = best_of(sub)
@@ -90,7 +155,17 @@ class Endings(Part):
             more and not (self._board.halted or self._run.interrupted or ended.lost)
         )
 
+    def crashed(self, sub: Subplan, salvaged: dict[JobKey, TreeId]) -> None:
+        ending = _Ending()
+        for attempt in sub.running_attempts():
+            if tree := salvaged.get(JobKey.of_attempt(sub.name, attempt.number)):
+                if ending:
+                    self._board.emit(sub, ev.AttemptEnded(error=None, **ending))
+                ending = _Ending(attempt=attempt.number, tree=tree)
+        self.cut_short(sub, ev.InterruptReason.CRASH, ending)
+
     def cut_short(self, sub: Subplan, reason: ev.InterruptReason, ending: _Ending) -> None:
+        self._paused.pop(sub.name, None)
         victim = {ev.InterruptReason.CRASH: "runner", ev.InterruptReason.LOST: "worker"}.get(reason)
         if victim and sub.trouble.crashes + 1 >= MAX_CRASHES:
             kind, error = crashed_too_often(victim, "this subplan")
@@ -109,7 +184,9 @@ class Endings(Part):
         self._board.emit(sub, ev.SubplanErrored(error=failure.text, kind=failure.kind, **ending))
         retries = self._settings.max_retries if sub.spec.max_retries is None else sub.spec.max_retries
         if is_worth_retrying(sub, failure) and sub.trouble.failures <= retries and not self._board.halted:
-            self._board.backing_off[sub.name] = self._run.now + backoff_seconds(sub.trouble.failures)
+            is_limited = failure.kind is FailureKind.RATE_LIMITED
+            seconds = STALL_SECONDS[-1] if is_limited else backoff_seconds(sub.trouble.failures)
+            self._board.backing_off[sub.name] = self._run.now + seconds
             self._board.emit(sub, ev.SubplanRetried(reason=ev.RetryReason.FAILURE))
         else:
             self._canceller.spread_failure(sub)
@@ -129,6 +206,7 @@ class Endings(Part):
         return ended.failure is None
 
     def complete(self, sub: Subplan, ended: Ended, attempt: int | None) -> None:
+        self._paused.pop(sub.name, None)
         if sub.revision:  # what an earlier result spawned may still be in the plan
             self._board.record(withdraw_spawned(self._plan, sub))
         base = ended.base or sub.start_tree
@@ -146,6 +224,8 @@ class Endings(Part):
                 source=ended.source,
                 kept=ended.kept,
                 rival=ended.rival,
+                values=ended.values,
+                agents=list(ended.agents),
                 rewritten=ended.rewritten,
             )
         else:
@@ -160,22 +240,17 @@ class Endings(Part):
                 tool_calls=ended.tool_calls,
                 rival=sub.attempt(attempt).rival,
                 standing=ended.standing,
+                values=ended.values,
                 kept=ended.kept,
                 rewritten=ended.rewritten,
             )
         self._board.emit(sub, fact)
         self._board.line.completed(sub)
+        self._warn(ended)
+        if ended.spawned:
+            self._board.adopt(sub, ended.spawned)
+
+    def _warn(self, ended: Ended) -> None:
         for warning in ended.warnings:
             if warning not in self._plan.notices.warnings:
                 self._run.emit(ev.WarningRaised(message=warning))
-        for name, needs, spec in ended.spawned:
-            self._run.emit(ev.SubplanQueued(needs=needs or [sub.name], spec=spec, parent=sub.name), name, sub.version)
-            child = self._plan.subplans[name]
-            self._board.unmet[name] = self._board.count_unmet(child)
-            for dependent in child.dependents:
-                self._board.unmet[dependent] += 1
-            self._board.line.queued(child)
-            self._board.offer(child)
-        if ended.spawned and self._plan.left_out:
-            again = [self._plan.subplans[one.name] for one in ended.spawned if one.name in self._plan.left_out]
-            self._board.record(leave_out(self._plan, again))

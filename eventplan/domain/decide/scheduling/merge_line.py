@@ -27,6 +27,8 @@ class MergeLine:
         self._plan = plan
         self._by_completion = plan.settings.merges_as_completed and plan.settings.mode is not Mode.SEQUENTIAL
         self._cursor = 0
+        # Those that a cap keeps from starting.
+        self.held: set[str] = set()
         # Nothing comes before what it needs, though that may have run again since.
         self._turns: dict[str, int] = {}
         self._line = plan.in_plan_order()
@@ -58,13 +60,20 @@ class MergeLine:
             if any(self._plan.subplans[name].carried for name in sub.dependents):
                 self._line += [other for other in self._plan.descendants([sub]) if other.carried]
 
+    def is_waiting(self, sub: Subplan) -> bool:
+        return sub.is_asking or (sub.name in self.held and sub.state is SubplanState.QUEUED)
+
+    def _lets_others_pass(self, sub: Subplan) -> bool:
+        may_wait = sub.trouble.asking or self.held
+        return bool(may_wait) and self.is_waiting(sub) and self._plan.settings.mode is not Mode.SEQUENTIAL
+
     def head(self) -> Subplan | None:
-        """Whose turn it is. The line passes what failed, what conflicts, and whatever needs those."""
+        """Whose turn it is. The line passes what failed, what conflicts or waits, and whatever needs those."""
         subplans = self._plan.subplans
         line = self._line
         while self._cursor < len(line):
             sub = line[self._cursor]
-            if sub.state in _IN_LINE:
+            if sub.state in _IN_LINE and not self._lets_others_pass(sub):
                 for need in sub.needs:
                     if subplans[need].state is not _MERGED:
                         break

@@ -16,6 +16,7 @@ from eventplan.domain.decide.scheduling.merge_line import (
 )
 from eventplan.domain.effects import Carry, CarryAmendment, MergeRevision, PrepareStart
 from eventplan.domain.subplans import Subplan
+from eventplan.domain.values import filled_spec, is_outdated_by
 from eventplan.domain.work import OnConflict
 
 _NOTHING_CHANGED = ev.SubplanMerged(changes={}, discarded=[])
@@ -44,6 +45,8 @@ class Merges(Part):
             sub = self._board.line.head()
             if not sub or sub.state is not COMPLETE or not sub.revision:
                 return
+            if sub.carried and plan.has_values and self._refilled(sub):
+                continue
             if sub.corrections.lacks:
                 self.current = sub
                 self._run.effects.append(
@@ -56,6 +59,17 @@ class Merges(Part):
                 self._run.effects.append(
                     MergeRevision(plan.tree, plan.pending, sub.revision, plan.settling.resolutions)
                 )
+
+    def _refilled(self, sub: Subplan) -> bool:
+        """Whether a value has changed since it ran. If it used that value, it is queued again."""
+        spec = filled_spec(self._plan, sub)
+        if spec == sub.spec:
+            return False
+        if is_outdated_by(sub.spec, spec):
+            self._board.record(run_again(self._plan, sub, ev.RetryReason.STALE))
+        else:
+            self._board.emit(sub, ev.SubplanFilled(spec=spec))
+        return True
 
     def _end_merge(self) -> Subplan | None:
         """None if it was cancelled or sent back meanwhile."""

@@ -1,10 +1,10 @@
 """Choosing among the attempts of a race."""
 
 from eventplan.domain import events as ev
-from eventplan.domain.failure import Failure
+from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import JobKey
 from eventplan.domain.news import Ended
-from eventplan.domain.subplans import Subplan
+from eventplan.domain.subplans import Attempt, Subplan
 
 
 def passed_fact(ended: Ended, attempt: int) -> ev.AttemptPassed:
@@ -14,6 +14,7 @@ def passed_fact(ended: Ended, attempt: int) -> ev.AttemptPassed:
         output=ended.output,
         worker=ended.worker,
         standing=ended.standing,
+        values=ended.values,
         key=ended.reuse_key,
         spawn=ended.spawn,
         kept=ended.kept,
@@ -35,6 +36,7 @@ def best_of(sub: Subplan) -> tuple[JobKey, Ended]:
     )
     ended.reuse_key = best.key
     ended.kept = best.kept
+    ended.values = best.values
     ended.standing = best.standing
     ended.rewritten = best.rewritten
     return key, ended
@@ -42,5 +44,13 @@ def best_of(sub: Subplan) -> tuple[JobKey, Ended]:
 
 def is_worth_retrying(sub: Subplan, last: Failure) -> bool:
     """One rival that cannot run, such as an agent that is not installed, does not use up the others' retries."""
-    rivals = sub.attempts[-sub.spec.racers :] if sub.spec.rivals else ()
-    return last.is_retriable or any(one.failure and one.failure.is_retriable for one in rivals)
+    racers = sub.attempts[-sub.spec.racers :] if sub.spec.rivals else sub.attempts[-1:]
+    return last.is_retriable or any(_could_do_better(sub, one) for one in racers)
+
+
+def _could_do_better(sub: Subplan, attempt: Attempt) -> bool:
+    """A command would break the same rule again, but an agent can be told."""
+    if attempt.failure is None:
+        return False
+    broke_a_rule = attempt.failure.kind is FailureKind.INVALID
+    return attempt.failure.is_retriable or (broke_a_rule and sub.spec.of(attempt.rival).agent is not None)

@@ -7,6 +7,7 @@ from eventplan.domain.decide.control import (
 )
 from eventplan.domain.decide.jobs import Stopping, StopReason
 from eventplan.domain.decide.scheduling.board import PROCESSING, Part
+from eventplan.domain.failure import Failure
 from eventplan.domain.subplans import FAILED, UNFINISHED, Subplan, SubplanState, is_within
 
 
@@ -15,6 +16,10 @@ class Canceller(Part):
         """All that one subplan went on to spawn would each run to the same limit, and there may be billions."""
         lineage = [sub for sub in self._plan.having(*UNFINISHED) if sub.rank[0] == failed.rank[0]]
         self._cancel_all(lineage, "cancelled: spawning passed a limit", failed)
+
+    def fail_unstarted(self, sub: Subplan, failure: Failure) -> None:
+        self._board.emit(sub, ev.SubplanErrored(error=failure.text, kind=failure.kind))
+        self.spread_failure(sub)
 
     def spread_failure(self, failed: Subplan) -> None:
         stack = [failed]

@@ -1,0 +1,1 @@
+"""The process of an `agent` subplan: a client of the Agent Client Protocol. main.py starts it."""
