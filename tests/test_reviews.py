@@ -8,7 +8,7 @@ from eventplan import Plan
 from eventplan.domain.decide.scheduling import ending
 from eventplan.domain.work import Spec
 from eventplan.plan.expansion import settings_of
-from tests.agents import APPROVES, WRITE, agents, heard, prompts, sessions, task
+from tests.agents import APPROVES, WRITE, agents, heard, prompts, sessions, task, waits
 from tests.support import ROOT, Repo, code_blocks, states, subplan
 
 
@@ -151,3 +151,41 @@ def test_doctor_and_validate_say_which_agents_are_installed(repo, monkeypatch, o
     assert "claude is not installed (no claude-agent-acp); codex is installed" in repo.cli("doctor").stdout
     plan = repo.plan_file({"a": task("claude", review={"agent": "codex"})})
     assert repo.json("validate", plan)["agents"] == {"claude": False, "codex": True}
+
+
+JUDGES = [{"review": {"run": "test ! -e bad"}}, {"checks": ["test ! -e bad"]}]
+
+
+@pytest.mark.parametrize("judge", JUDGES, ids=["review", "checks"])
+def test_a_refused_amendment_is_refused_again_on_each_new_run(repo, judge):
+    repo.run({"a": {"run": "echo 1 > a", **judge}, "b": {"run": "touch b", "needs": ["a"]}})
+    project = repo.project
+    assert states(project.amend(subplan="a", command="touch bad"))["a"] == "errored"
+    for again in (project.retry, project.fork, lambda: project.rebase(rerun=True)):
+        assert states(status := again()) == {"a": "errored", "b": "cancelled"}
+    assert "with its amendments" in subplan(status, "a").error
+    project.drop(subplan="a")
+    assert states(project.drop(subplan="a", restore=True))["a"] == "errored"
+    assert project.amend(subplan="a", command="rm bad").changed == ["a", "b"]
+    assert project.fork().changed == ["a", "b"]
+    project.verify()
+
+
+def test_an_amendments_review_waits_at_the_cap_and_no_work_is_done_twice(repo):
+    scripts = agents(worker={"sh": WRITE, "cost": 1}, judge=APPROVES | {"cost": 0.25})
+    repo.run({"a": task(review={"agent": "judge"})}, agents=scripts, max_cost=1.2)
+    assert waits(repo.project.amend(subplan="a", command="echo more >> a")) == [(None, "budget")]
+    assert repo.project.resume(max_cost=5).changed == ["a"]
+    assert len(prompts("worker")) == 1
+    assert "+more" in prompts("judge")[1]
+
+
+def test_a_reviewer_that_asks_fails(repo):
+    scripts = agents(judge={"choose": ["Strict", "Lax"]})
+    status = repo.run({"a": {"run": WRITE, "review": {"agent": "judge"}}}, agents=scripts)
+    assert (states(status), waits(status)) == ({"a": "errored"}, [])
+
+
+def test_what_a_subplan_spawns_has_its_reviewer(repo):
+    spawn = """printf '[subplans.child]\\nrun = "touch bad"' > "$EVENTPLAN_SPAWN\""""
+    assert states(repo.run({"a": {"run": spawn, **JUDGES[0]}})) == {"a": "merged", "a/child": "errored"}

@@ -167,3 +167,21 @@ def test_on_a_cluster(repo, out, tmp_path):
     repo.project.apply()
     assert repo.read("a") == "1\n2\n3\n"
     assert prompts()[0].startswith("Do this.")
+
+
+@pytest.mark.parametrize(("error", "turns"), [("Reached maximum budget", 1), ("it broke", 2)])
+def test_a_cap_stops_an_agent_that_fails_and_never_reports(repo, error, turns):
+    scripts = agents(worker={"sh": WRITE, "say": "I am at work.", "error": error})
+    status = repo.run({"fix": task(foreach=["x", "y", "z"])}, agents=scripts, max_cost=1, max_parallel=1)
+    assert (len(prompts()), waits(status)) == (turns, [(None, "budget")])
+
+
+def test_a_turn_that_cost_nothing_is_not_charged_the_sessions_total(repo):
+    repo.run({"a": task()}, agents=agents(worker=[{"sh": WRITE, "cost": 1}, {"sh": WRITE, "cost": 0}]))
+    assert repo.project.amend(subplan="a", prompt="More.").cost == 1
+
+
+def test_what_an_agent_spawns_spends_from_its_cap(repo):
+    spawn = """printf '[subplans.child]\\nagent = "claude"\\nprompt = "Go."' > "$EVENTPLAN_SPAWN\""""
+    status = repo.run({"a": task(max_cost=1)}, agents=agents(worker={"sh": f"{WRITE}; {spawn}", "cost": 1}))
+    assert "max_cost of $1.00 is used up" in subplan(status, "a/child").error

@@ -158,3 +158,20 @@ def test_any_other_placeholder_is_warned_of(repo, caplog):
     )
     assert "{{user.name}} names no parameter and no value" in caplog.text
     assert 'Write "$EVENTPLAN_ITEM"' in caplog.text
+
+
+def test_an_amended_value_and_a_dropped_item_outlast_a_new_run(repo):
+    repo.commit({"list": "x\ny\nz\n"})
+    repo.run({"find": FIND, "each": EACH | {"run": WRITE}})
+    project = repo.project
+    project.amend(subplan="find", command='printf "files=x\\nfiles=y" > "$EVENTPLAN_OUTPUT"')
+    assert project.drop(subplan="each[y]").changed == ["x"]
+    assert project.rebase(rerun=True).changed == project.fork().changed == project.fork().changed == ["x"]
+
+
+def test_items_of_a_value_can_be_approvals_or_be_scored(repo):
+    repo.commit({"list": "x\n"})
+    scored = EACH | {"run": WRITE, "attempts_in_parallel": 2, "score": "echo 1"}
+    status = repo.run({"find": FIND, "scored": scored, "gate": EACH | {"approve": "{{item}}?"}})
+    assert [one.text for one in status.waiting] == ["x?"]
+    assert repo.project.answer(approve=True).changed == ["x"]

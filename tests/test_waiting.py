@@ -126,3 +126,17 @@ def test_a_terminal_is_asked_on_the_spot(repo, typed, code):
     assert runner.wait() == code
     os.close(ours)
     os.close(theirs)
+
+
+def test_the_same_lines_in_another_place_are_a_different_change(repo):
+    repo.run({"change": "sed -i '1a new' a.txt", "gate": GATED["gate"]})
+    repo.project.answer(approve=True)
+    moved = repo.project.amend(subplan="change", command="sed -i '2d; 4a new' a.txt")
+    assert waits(moved) == [("gate", "approval")]
+
+
+def test_no_part_of_a_rejected_plan_is_applied(repo):
+    repo.run(GATED)
+    repo.project.answer(reject="no")
+    with pytest.raises(PlanError, match='"gate" was rejected'):
+        repo.project.apply(partial=True)

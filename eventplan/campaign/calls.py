@@ -27,6 +27,7 @@ from eventplan.domain.campaigns import (
 from eventplan.domain.errors import ValidationError
 from eventplan.domain.events import Aim, Fact, Goal, Reply, Repository
 from eventplan.domain.requests import Respond, SetCaps
+from eventplan.domain.secrets import AN_ANSWER
 from eventplan.domain.steps import publishing
 from eventplan.domain.wording import some
 from eventplan.domain.work import Caps
@@ -408,7 +409,7 @@ def _to_answer(
     waiting = [(member, one) for member in members for one in report_of(store, member, False).waiting]
     answered = set(addressed([one for _, one in waiting], response))
     due = list({member.plan_id: member for member, one in waiting if one in answered}.values())
-    in_the_environment(store.load(due[0].plan_id)).keep_out_of_the_log(response, "the command line")
+    in_the_environment(store.load(due[0].plan_id)).keep_out_of_the_log(response, AN_ANSWER)
     if is_for_all and response.text and not response.rejects:
         reply = Reply(question=answered.pop().text, answer=response.text, user=current_user())
         _record(store, campaign.id, campaign, [(CampaignAnswered(reply=reply), None)])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from eventplan.domain.ids import BlobId, Changes, Diff, TreeId
+from eventplan.domain.ids import BlobId, Changes, Diff, TreeId, Values
 from eventplan.domain.work import Value
 
 # Further resources lie in the project's tree under this folder, which no snapshot of the project includes.
@@ -151,6 +151,13 @@ class Amending(StrEnum):
     REPAIR = "repair"
 
 
+class Owed(StrEnum):
+    """What an amended result must pass next, before it may merge."""
+
+    CHECKS = "checks"
+    REVIEW = "review"
+
+
 class Amendment(Value, frozen=True, kw_only=True):
     """A person's correction of a result. It turned `before` into `tree`, and `text` is its command, prompt or rival."""
 
@@ -160,6 +167,8 @@ class Amendment(Value, frozen=True, kw_only=True):
     tree: TreeId
     user: str
     at: str
+    # Those that it gave anew.
+    values: Values | None = None
 
     @property
     def revision(self) -> Revision:

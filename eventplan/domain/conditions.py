@@ -54,9 +54,9 @@ def has_its_approval(plan: PlanState, sub: Subplan | None, fact: ev.Fact | None)
     assert sub is not None
     assert isinstance(fact, ev.SubplanStarted)
     given = fact.approval
-    return sub.spec.approve is None or (
-        given is not None and plan.dialogue.approvals.get((sub.name, given.change)) == given
-    )
+    if sub.spec.approve is None or sub.spec.each is not None:
+        return True
+    return given is not None and plan.dialogue.approvals.get((sub.name, given.change)) == given
 
 
 def within_its_cap(plan: PlanState, sub: Subplan | None, fact: ev.Fact | None) -> bool:
@@ -150,6 +150,16 @@ def lacks_an_amendment(_: PlanState, sub: Subplan | None, __: object) -> bool:
     return sub is not None and bool(sub.corrections.lacks)
 
 
+def owes_a_verdict(_: PlanState, sub: Subplan | None, __: object) -> bool:
+    """it has nothing more to pass"""
+    return sub is not None and sub.corrections.owes is not None
+
+
+def owes_no_verdict(plan: PlanState, sub: Subplan | None, fact: object) -> bool:
+    """its amendments have not passed its checks and its review"""
+    return not owes_a_verdict(plan, sub, fact)
+
+
 def holds_its_amendments(_: PlanState, sub: Subplan | None, __: object) -> bool:
     """an amendment would be lost"""
     return sub is not None and not sub.corrections.lacks
@@ -208,7 +218,7 @@ def may_race(_: PlanState, sub: Subplan | None, __: object) -> bool:
 def is_the_best(_: PlanState, sub: Subplan | None, fact: ev.Fact | None) -> bool:
     """it does not have the highest score of a finished race"""
     assert sub is not None and isinstance(fact, ev.SubplanCompleted)
-    if sub.spec.score is None:
+    if sub.spec.score is None or sub.spec.each is not None:
         return True
     scores = {one.attempt: one.standing.score or 0 for one in sub.race.passed if one.standing}
     over = sub.race.begun == sub.spec.racers and not sub.running_attempts()

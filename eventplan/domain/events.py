@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 from msgspec import NODEFAULT, field, to_builtins
 from msgspec.structs import fields
 
-from eventplan.domain.candidates import Amending, Amendment, Collision, Kept, Outcome, Resolution, Side, Standing
+from eventplan.domain.candidates import Amending, Amendment, Collision, Kept, Outcome, Owed, Resolution, Side, Standing
 from eventplan.domain.failure import FailureKind
 from eventplan.domain.ids import BlobId, Changes, JobKind, Record, TreeId, Values
 from eventplan.domain.pulls import PullRequestState, PullRequestTarget, Seen, Wait
@@ -125,11 +125,13 @@ class Waiting(Value, frozen=True, kw_only=True):
 
 
 class Approval(Value, frozen=True, kw_only=True):
-    """`change` hashes the question, the values, and the lines that had been added and removed."""
+    """`change` hashes the question, the values, and the lines that had been added to `base` and removed, for `tree`."""
 
     subplan: str
     text: str
     change: str
+    base: TreeId | None = None
+    tree: TreeId | None = None
     user: str
     at: str
 
@@ -197,6 +199,8 @@ class PlanCreated(Fact, frozen=True, kw_only=True, tag_field=VERSION, tag=2):
     # Those of the plan that it forks.
     approvals: list[Approval] = []
     replies: dict[str, list[Reply]] = {}
+    # Those that were dropped there, and are only queued as it runs.
+    left_out: list[str] = []
 
 
 class StrategizeStarted(Fact, frozen=True):
@@ -729,6 +733,7 @@ class SubplanAsked(Fact, frozen=True, kw_only=True):
     kind: WaitKind
     text: str
     change: str | None = None
+    tree: TreeId | None = None
 
 
 class SubplanAnswered(Fact, frozen=True, kw_only=True):
@@ -913,6 +918,14 @@ class SubplanAmended(Fact, frozen=True, kw_only=True):
     reports: list[AgentReported]
     kept: Kept | None = None
     values: Values | None = None
+    owes: Owed | None = None
+
+
+class AmendmentPassed(Fact, frozen=True, kw_only=True):
+    """Its result, with its amendments, has passed its own checks or its review. The review may be owed yet."""
+
+    type = "amendment_passed"
+    owes: Owed | None = None
 
 
 class AmendmentFailed(Fact, frozen=True, kw_only=True):
@@ -933,6 +946,7 @@ class AmendmentCarried(Fact, frozen=True, kw_only=True):
     type = "amendment_carried"
     tree: TreeId
     settled: Resolution | None
+    owes: Owed | None = None
 
 
 class SubplanWithdrawn(Fact, frozen=True):

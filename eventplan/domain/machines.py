@@ -112,6 +112,7 @@ PLAN_TABLE: list[Row[Stage]] = [
 _STOPPED = S.QUEUED, S.COMPLETE, S.CONFLICTED, S.ERRORED, S.CANCELLED
 
 _MAY_START = c.is_next_attempt, c.has_its_approval, c.within_its_cap
+_MAY_MERGE = c.needs_merged, c.holds_its_amendments, c.owes_no_verdict
 SUBPLAN_TABLE: list[Row[SubplanState]] = [
     Row(ev.SubplanQueued, [S.NEW, S.WITHDRAWN], S.QUEUED),
     Row(ev.SubplanFilled, [S.QUEUED, S.COMPLETE], SAME, [c.executing, c.needs_succeeded]),
@@ -126,10 +127,12 @@ SUBPLAN_TABLE: list[Row[SubplanState]] = [
     Row(ev.SubplanInterrupted, [S.PROCESSING], S.QUEUED),
     Row(ev.SubplanCancelled, [S.QUEUED, S.PROCESSING, S.COMPLETE, S.CONFLICTED], S.CANCELLED),
     Row(ev.SubplanRetried, [S.ERRORED, S.CANCELLED, S.COMPLETE, S.CONFLICTED, S.DROPPED], S.QUEUED),
-    Row(ev.SubplanMerged, [S.COMPLETE, S.CONFLICTED], S.MERGED, [c.needs_merged, c.holds_its_amendments]),
+    Row(ev.SubplanMerged, [S.COMPLETE, S.CONFLICTED], S.MERGED, _MAY_MERGE),
     Row(ev.SubplanCarried, [S.MERGED, S.CONFLICTED, S.CANCELLED, S.DROPPED], S.COMPLETE, [c.has_earlier_result]),
     Row(ev.SubplanAmended, [S.COMPLETE, S.ERRORED, S.CANCELLED], S.COMPLETE, [c.reopened]),
     Row(ev.SubplanErrored, [S.COMPLETE], S.ERRORED, [c.reopened, c.just_amended]),
+    Row(ev.SubplanErrored, [S.COMPLETE], S.ERRORED, [c.executing, c.owes_a_verdict]),
+    Row(ev.AmendmentPassed, [S.COMPLETE], SAME, [c.executing, c.owes_a_verdict]),
     Row(ev.AmendmentCarried, [S.COMPLETE, S.CONFLICTED], S.COMPLETE, [c.lacks_an_amendment]),
     Row(ev.SubplanConflicted, [S.COMPLETE], S.CONFLICTED, [c.executing, c.needs_merged]),
     Row(ev.CollisionsTaken, [S.CONFLICTED], SAME),

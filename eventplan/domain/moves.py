@@ -142,7 +142,7 @@ def next_command(plan: PlanState, live: bool) -> str | None:
     if Move.RETRY in possible:
         # A retry cannot mend a check that fails on what was written; an edited plan can.
         broken_check = not all(verdict.passed for verdict in plan.checks.values())
-        is_capped = any(plan.purse_of(sub).key for sub in plan.having(SubplanState.ERRORED))
+        is_capped = any(purse.key for sub in plan.having(SubplanState.ERRORED) for purse in plan.purses_of(sub))
         return (
             fork_command(plan)
             if file and (broken_check or is_capped or plan.notices.file_edited)

@@ -46,6 +46,9 @@ def _texts(value: object) -> Iterator[str]:
             yield from _texts(item)
 
 
+AN_ANSWER = "the answer"
+
+
 class Secrets(dict[bytes, str]):
     """Each secret value, with the name of its variable."""
 
@@ -86,6 +89,9 @@ class Secrets(dict[bytes, str]):
 
     def keep_out_of_the_log(self, thing: object, what: str) -> None:
         if name := self.named_in(thing):
+            if what == AN_ANSWER:
+                hint = "name its variable instead. An agent has those that are in its subplan's `secrets`."
+                raise ValidationError(f"{what} holds the value of {name}, which would be logged", hint)
             hint = f"let the command read it from its environment: write '${name}' in single quotes."
             if name in TOKEN_VARIABLES:
                 hint += f' Name it in the plan too: secrets = ["{name}"].'

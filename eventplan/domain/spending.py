@@ -144,6 +144,13 @@ class Ledger:
             silence = Silence(agent if report.cost is None else None, agent if report.tokens is None else None)
             self.silences[agent] = silence.plus(self.silences.get(agent, Silence()))
 
+    def is_mute_again(self, report: ev.AgentSpent) -> bool:
+        """Many agents report only at the end of a turn, so one turn that breaks off says nothing about them."""
+        if report.cost is not None or report.tokens is not None:
+            return False
+        earlier = [run for run in self.runs.values() if run.report and run.started.agent == report.agent]
+        return bool(earlier) and spent_by(earlier) == Spent()
+
     def silence(self, agents: list[str | None] | None = None) -> Silence:
         """Of these agents, or of all."""
         found = Silence()

@@ -216,8 +216,18 @@ class PlanState:
         return Purse(self.settings.caps, self.ledger.spent, self.ledger.silence())
 
     def purse_of(self, sub: Subplan) -> Purse:
-        agents = [one.agent for one in sub.spec.performers]
-        return Purse(sub.spec.caps, spent_by(self.ledger.of(sub.name)), self.ledger.silence(agents))
+        """What it has spawned spends from it too."""
+        runs = self.ledger.of(sub.name)
+        if sub.spec.max_cost or sub.spec.max_tokens:
+            spawned = (name for name in self.ledger.by_subplan if name and name.startswith(f"{sub.name}/"))
+            runs = [*runs, *(run for name in spawned for run in self.ledger.of(name))]
+        agents = [*(one.agent for one in sub.spec.performers), *(run.started.agent for run in runs)]
+        return Purse(sub.spec.caps, spent_by(runs), self.ledger.silence(agents))
+
+    def purses_of(self, sub: Subplan) -> list[Purse]:
+        """Its own, and those of the subplans that spawned it."""
+        parent = self.subplans[sub.parent] if sub.parent else None
+        return [self.purse_of(sub), *(self.purses_of(parent) if parent else ())]
 
     def runs_behind(self, sub: Subplan, attempt: int | None) -> list[AgentRun]:
         """The agents of an attempt, and of those whose files it went on from."""

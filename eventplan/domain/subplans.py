@@ -12,6 +12,7 @@ from eventplan.domain.candidates import (
     Amendment,
     Collision,
     Kept,
+    Owed,
     Resolution,
     Revision,
     Side,
@@ -146,6 +147,11 @@ class Corrections(Struct, gc=False):
     after: int = -1
     # Its amendments that its revision does not hold, as it has run again since.
     lacks: tuple[Amendment, ...] = ()
+    # What its amended result has yet to pass, and what was printed when it last did not.
+    owes: Owed | None = None
+    refusal: BlobId | None = None
+    # The tree on which it passed, once they had been merged onto a new run.
+    passed: TreeId | None = None
     # Whether its present rival's result is corrected, and the corrected results of rivals not taken now.
     to_the_winner: bool = False
     set_aside: Mapping[str, Revision] | None = None
@@ -233,7 +239,7 @@ class Subplan:
     @property
     def latest(self) -> Revision | None:
         """What it last wrote, even if it then failed."""
-        stands = self.state in (*SUCCEEDED, SubplanState.CONFLICTED) or self.carried
+        stands = self.state in (*SUCCEEDED, SubplanState.CONFLICTED) or self.carried or self.corrections.owes
         if self.revision and (stands or self.corrections.after == len(self.attempts)):
             return self.revision
         return next((Revision(one.start_tree, one.tree) for one in reversed(self.attempts) if one.tree), None)
@@ -247,7 +253,8 @@ class Subplan:
     def is_settled(self) -> bool:
         """Whether dependents can start from its result. One that the merge line may yet change is not."""
         return self.state is SubplanState.MERGED or (
-            self.state is SubplanState.COMPLETE and not (self.carried or self.corrections.lacks)
+            self.state is SubplanState.COMPLETE
+            and not (self.carried or self.corrections.lacks or self.corrections.owes)
         )
 
     @property

@@ -203,6 +203,9 @@ def as_a_fork(new: Draft, old: PlanState, from_subplan: str | None) -> Draft:
         for name, _, spec in new.definitions
         if _stays_dropped(old, name, spec) and not is_within(name, from_subplan or "\0")
     )
+    late = [name for name in sorted(old.left_out) if name not in old.subplans or old.subplans[name].parent]
+    unproven = [name for name in late if name not in old.subplans or not old.subplans[name].trouble.guilt]
+    new.created = replace(new.created, left_out=[one for one in unproven if not is_within(one, from_subplan or "\0")])
     return new
 
 

@@ -17,6 +17,7 @@ from eventplan.domain.effects import Effect
 from eventplan.domain.errors import EventplanError
 from eventplan.domain.recorder import Batch
 from eventplan.domain.requests import Amend, Cancel, Deliver, Pursue, Rebase, Request, Respond
+from eventplan.domain.secrets import AN_ANSWER
 from eventplan.domain.state import PlanState
 from eventplan.engine.inbox import Inbox
 from eventplan.engine.performing.performers import Means, Performers
@@ -116,7 +117,9 @@ def _refuse_secrets(store: Store, plan: PlanState, requests: Sequence[Request]) 
     """A new plan's own text was looked at when it was drafted."""
     typed = [request for request in requests if isinstance(request, Amend | Rebase | Deliver | Pursue | Respond)]
     if typed:
-        in_the_environment(plan).keep_out_of_the_log(typed, "the command line")
+        in_the_environment(plan).keep_out_of_the_log(
+            typed, AN_ANSWER if isinstance(typed[0], Respond) else "the command line"
+        )
     for request in typed:
         if isinstance(request, Amend) and request.edit:
             note_typed(store, plan, request.edit)

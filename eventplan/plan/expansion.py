@@ -31,7 +31,7 @@ from eventplan.plan.schema import (
     WorkEntry,
 )
 
-_PASSED_TO_SPAWNED = ("env", "secrets", "writes", "protect", "network")
+_PASSED_TO_SPAWNED = ("env", "secrets", "writes", "protect", "network", "review")
 _EACH_RIVALS_OWN = ("run", "call", "args", "agent", "command", "allow", "prompt", "model", "fixer", "ok_exit_codes")
 _CAPS = ("max_cost", "max_tokens")
 _WHOLE_RUN = ("resources", "setup", "include", "assets", "prepare", "regenerate", "repair", "writable", *_CAPS)

@@ -36,6 +36,8 @@ def pieces(plan: PlanState, group: str | None) -> Iterator[Piece]:
             yield Piece(title, attempt.output, sub.name, JobKey.of_attempt(sub.name, attempt.number))
         for number, amend in enumerate(sub.corrections.tries, 1):
             yield Piece(f"{sub.name} (amendment {number})", amend.output, sub.name)
+        if sub.corrections.refusal:
+            yield Piece(f"{sub.name} (refused with its amendments)", sub.corrections.refusal, sub.name)
     if group is not None:
         return
     for number, outcome in enumerate(plan.settling.outcomes.values(), 1):

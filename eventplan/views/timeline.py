@@ -103,9 +103,13 @@ def _words(fact: ev.Fact) -> str:
             return "its result is carried over"
         case ev.SubplanAmended():
             return f"amended {fact.amendment.describe()}"
+        case ev.AmendmentPassed():
+            return "passed with its amendments"
         case ev.AmendmentCarried():
             how = " by a resolution" if fact.settled else ""
             return f"its amendment is carried over{how}"
+        case ev.SubplanErrored(attempt=None):
+            return f"failed: {fact.error}"
         case ev.SubplanErrored() | ev.AttemptEnded():
             return f"attempt {fact.attempt} " + (f"failed: {fact.error}" if fact.error else "stopped")
         case ev.SubplanInterrupted():

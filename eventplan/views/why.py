@@ -205,6 +205,8 @@ def _provenance(
 
 def _checked_tree(sub: Subplan) -> str | None:
     """A subplan's own checks run on its own files, before they are merged."""
+    if sub.corrections.passed:
+        return sub.corrections.passed
     amended = [one for one in sub.corrections.tries if isinstance(one, ev.SubplanAmended)]
     if amended and sub.corrections.after == len(sub.attempts):
         return amended[-1].amendment.tree

@@ -15,6 +15,7 @@ SUBPLAN_MOVES = {
     "subplan_answered": ("queued", "queued"),
     "subplan_carried": ("merged conflicted cancelled dropped", "complete"),
     "subplan_amended": ("complete errored cancelled", "complete"),
+    "amendment_passed": ("complete", "complete"),
     "amendment_carried": ("complete conflicted", "complete"),
     "subplan_dropped": ("queued complete errored cancelled dropped", "dropped"),
     "subplan_interrupted": ("processing", "queued"),

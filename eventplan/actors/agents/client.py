@@ -34,6 +34,10 @@ class Client:
         self.words = ""
         self._is_between_messages = True
 
+    @property
+    def has_worked(self) -> bool:
+        return bool(self.words or self._kinds or self._titles)
+
     async def serve(self, method: str, params: Any, _: bool) -> object:
         match method:
             case "session/request_permission":

@@ -161,6 +161,9 @@ async def _main(request: dict[str, Any]) -> None:
         failure = error
     except Exception as error:
         failure = AgentError(str(error))
+    kind = failure.kind if failure and not client.stop.is_set() else None
+    if kind == FailureKind.UNFINISHED or (kind and kind != FailureKind.RATE_LIMITED and client.has_worked):
+        meter.broke_off(at_its_budget=kind == FailureKind.UNFINISHED)
     meter.finish()
     note("said", words=client.words, question=client.question)
     if client.question:

@@ -63,6 +63,11 @@ class Meter:
             self.model = text(used[0], "model") or self.model
         self._tell(final=text(answer, "stopReason") != "cancelled")
 
+    def broke_off(self, at_its_budget: bool) -> None:
+        """It had worked, and then its turn ended in an error."""
+        if not self._told:
+            note("spent", final=at_its_budget)
+
     def finish(self) -> None:
         if self._counts:
             note("usage", **self._counts)
@@ -74,7 +79,7 @@ class Meter:
         if whole and self._is_cumulative and whole > self.earlier_tokens:
             tokens = whole - self.earlier_tokens
         cost = self._session_cost
-        if cost is not None and (cost > self.earlier_cost or (cost == self.earlier_cost and not final)):
+        if cost is not None and (cost > self.earlier_cost or (cost == self.earlier_cost and not (final and tokens))):
             cost -= self.earlier_cost
         estimate = price(self._counts, self.model) if whole and not self._session_cost else None
         if estimate and tokens and whole:

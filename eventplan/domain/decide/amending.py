@@ -3,12 +3,12 @@
 from msgspec.structs import replace
 
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Amending, Amendment, Candidate, Kept, Revision
+from eventplan.domain.candidates import Amending, Amendment, Candidate, Kept, Owed, Revision
 from eventplan.domain.decide.budgets import require_budget
 from eventplan.domain.decide.control import (
     failed_needs,
 )
-from eventplan.domain.decide.reviews import review_job
+from eventplan.domain.decide.examining import with_a_command
 from eventplan.domain.decide.revising import DROPPED, downstream, go_on, open_candidate
 from eventplan.domain.decide.run import CancelledError, Flow, Run
 from eventplan.domain.decide.single import run_logged
@@ -28,7 +28,7 @@ from eventplan.domain.requests import Amend
 from eventplan.domain.state import PlanState, Stage
 from eventplan.domain.subplans import FAILED, AttemptState, Subplan, SubplanState
 from eventplan.domain.wording import some
-from eventplan.domain.work import Spec, describe_work
+from eventplan.domain.work import Spec
 
 
 def amend(run: Run, request: Amend) -> Flow[None]:
@@ -114,20 +114,7 @@ def _carried_out(run: Run, sub: Subplan, wanted: ev.AmendmentStarted, heard: lis
         kept += (wanted.kept,)
     job = RunJob(run.jobs.new_key(JobKind.AMENDMENT, sub.name), wanted.base, spec, kept, wanted.start)
     yield from run.ask(OpenWorkers(plan.origin))
-    ended = yield from run_logged(run, job, wanted.text or " && ".join(spec.checks), heard)
-    if ended.failure or spec.review is None:
-        return ended
-    task = sub.spec.of(wanted.text) if wanted.how is Amending.TAKE else _last_spec(sub)
-    if task.prompt and wanted.how is Amending.PROMPT:
-        task = replace(task, prompt=f"{task.prompt}\n\nA person then asked for this: {wanted.text}")
-    worked = ended.as_worked(0)
-    job = review_job(run.jobs.new_key(JobKind.REVIEW, sub.name), wanted.base, task, worked, kept)
-    reviewed = yield from run_logged(run, job, describe_work(spec.review.work))
-    reviewed.take_on(worked)
-    reviewed.output = reviewed.output or ended.output
-    if reviewed.failure and reviewed.failure.kind is not FailureKind.CHECK:
-        reviewed.failure = Failure.because(FailureKind.CHECK, f"it was not reviewed: {reviewed.failure.message}")
-    return reviewed
+    return (yield from run_logged(run, job, wanted.text or " && ".join(spec.checks), heard))
 
 
 def abandon_amending(run: Run) -> None:
@@ -151,14 +138,21 @@ def _record(run: Run, name: str, ended: Ended, heard: list[Reported]) -> bool:
         run.emit(failed, name)
         return False
     tree = wanted.start if wanted.how is Amending.EDIT else ended.tree or wanted.start
-    made = Amendment(
-        how=wanted.how, text=wanted.text, before=wanted.before, tree=tree, user=wanted.user, at=run.recorder.at
-    )
     values = _values_after(sub, wanted, ended)
+    made = Amendment(
+        how=wanted.how,
+        text=wanted.text,
+        before=wanted.before,
+        tree=tree,
+        user=wanted.user,
+        at=run.recorder.at,
+        values=values if wanted.how is Amending.TAKE else ended.values or None,
+    )
+    owes = Owed.REVIEW if _spec_for(sub, wanted).review else None
     open_candidate(run, ev.Reopening.AMEND, name, plan.origin, plan.ref)
     kept = ended.kept or wanted.kept
     amended = ev.SubplanAmended(
-        amendment=made, base=wanted.base, output=ended.output, reports=reports, kept=kept, values=values
+        amendment=made, base=wanted.base, output=ended.output, reports=reports, kept=kept, values=values, owes=owes
     )
     run.emit(amended, name)
     if failure:
@@ -245,5 +239,4 @@ def _spec_for(sub: Subplan, request: ev.AmendmentStarted) -> Spec:
     spec = replace(sub.spec.of(request.text) if request.how is Amending.TAKE else _last_spec(sub), score=None)
     if request.how is Amending.PROMPT:
         return replace(spec, prompt=request.text)
-    line = request.text if request.how is Amending.COMMAND else ":"
-    return replace(spec, run=line, call=None, agent=None, fixer=False, ok_exit_codes=None)
+    return with_a_command(spec, request.text if request.how is Amending.COMMAND else ":")

@@ -3,6 +3,7 @@
 import math
 
 from msgspec import convert
+from msgspec.structs import replace
 
 from eventplan.domain import events as ev
 from eventplan.domain.decide.run import Run
@@ -11,6 +12,7 @@ from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.moves import fork_command, raising_command, require
 from eventplan.domain.news import Reported
 from eventplan.domain.requests import SetCaps
+from eventplan.domain.spending import Purse
 from eventplan.domain.subplans import Subplan
 from eventplan.domain.work import Caps
 
@@ -30,19 +32,20 @@ def count(run: Run, heard: Reported) -> bool:
         home = run.plan.created.repository
         agent = run.plan.ledger.runs[run.agents[key]].started.agent
         whose = {"run": run.agents[key], "agent": agent, "campaign": home and home.campaign}
-        run.emit(convert(heard.detail | whose, ev.AgentSpent))
+        report = convert(heard.detail | whose, ev.AgentSpent)
+        run.emit(replace(report, final=True) if run.plan.ledger.is_mute_again(report) else report)
     return heard.kind in (STARTED, SPENT)
 
 
 def allowance(run: Run, sub: Subplan | None) -> float | None:
     """The dollars that an agent which starts now is told that it has."""
-    purses = [run.purse, run.plan.purse_of(sub)] if sub else [run.purse]
+    purses = [run.purse, *run.plan.purses_of(sub)] if sub else [run.purse]
     return min((purse.left for purse in purses if purse.left is not None), default=None)
 
 
 def over_its_cap(run: Run, sub: Subplan) -> Failure | None:
     """Why no agent may start for a subplan, by that subplan's own caps."""
-    if (why := run.plan.purse_of(sub).objection()) is None:
+    if (why := next(filter(None, map(Purse.objection, run.plan.purses_of(sub))), None)) is None:
         return None
     hint = f"change the subplan's cap in the plan, then run `{fork_command(run.plan)}`."
     return Failure.because(FailureKind.OVER_BUDGET, why).with_hint(hint)

@@ -17,6 +17,7 @@ from eventplan.domain.machines import PLAN
 from eventplan.domain.moves import command, require, way_on
 from eventplan.domain.requests import Deliver, Publish
 from eventplan.domain.state import PlanState, Stage
+from eventplan.domain.subplans import Subplan, SubplanState
 from eventplan.domain.wording import some
 
 # The user's files may change while they are checked, and are then checked again.
@@ -113,9 +114,16 @@ def _require_deliverable(plan: PlanState, request: Deliver) -> None:
         require(plan, ev.ApplyStarted, "apply")
     if plan.has_passed or plan.collected or plan.shipment or not PLAN.allows(plan.stage, ev.ApplyStarted):
         require(plan, ev.ApplyStarted, "apply")
+    elif gate := next((sub for sub in plan.having(SubplanState.ERRORED) if _is_a_shut_gate(sub)), None):
+        hint = f"amend it or leave it as it is, then run `{command('retry', plan)}`, which asks again."
+        raise PlanError(f'cannot apply plan {plan.id}: "{gate.name}" was rejected', hint)
     elif not request.partial:
         hint = f"run `{way_on(plan)}`, or take what merged, unchecked, with `{_again(plan, request, '--partial')}`."
         raise PlanError(f"cannot apply plan {plan.id}: {plan.error or 'it did not complete'}", hint)
+
+
+def _is_a_shut_gate(sub: Subplan) -> bool:
+    return sub.spec.approve is not None and sub.trouble.rejection is not None
 
 
 def _checked_journal(run: Run, request: Deliver) -> Flow[ev.ApplyStarted | ev.PullRequestEnded | None]:

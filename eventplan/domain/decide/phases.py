@@ -7,6 +7,7 @@ from eventplan.domain.decide.checks import judge
 from eventplan.domain.decide.control import close_cancelled, leave_out, record
 from eventplan.domain.decide.culprits import find_culprits
 from eventplan.domain.decide.dropping import drop_guilty, find_guilty
+from eventplan.domain.decide.examining import examine, unexamined
 from eventplan.domain.decide.repair import queue_repair
 from eventplan.domain.decide.run import CancelledError, Flow, Run
 from eventplan.domain.decide.scheduling.scheduler import run_subplans
@@ -85,7 +86,7 @@ def _execute_candidate(run: Run, instead: Definition | None) -> Flow[bool]:
         run.emit(ev.SubplanQueued(needs=instead.needs, spec=instead.spec), instead.name)
     try:
         while True:
-            budget = yield from run_subplans(run, salvaged)
+            budget = yield from _run_and_examine(run, salvaged)
             if worded := filled_plan(plan):
                 run.emit(worded)
             summary = yield from run.ask(Summarise())
@@ -99,6 +100,19 @@ def _execute_candidate(run: Run, instead: Definition | None) -> Flow[bool]:
     except CancelledError:
         close_cancelled(run)
         return False
+
+
+def _run_and_examine(run: Run, salvaged: dict[JobKey, TreeId]) -> Flow[str | None]:
+    """The merge line stops at an amended result that has yet to pass. Returns why a cap holds any back."""
+    while True:
+        budget = yield from run_subplans(run, salvaged)
+        if not (owing := unexamined(run.plan)):
+            return budget
+        held = []
+        for sub in owing:
+            held.append((yield from examine(run, sub)))
+        if all(held):
+            return held[0]
 
 
 def _salvaged(run: Run) -> Flow[dict[JobKey, TreeId]]:

@@ -9,6 +9,7 @@ from eventplan.domain import events as ev
 from eventplan.domain.candidates import REGENERATE, Collision, Merge, Pending, Revision, Side, display_path
 from eventplan.domain.decide.budgets import require_budget
 from eventplan.domain.decide.control import record, run_again
+from eventplan.domain.decide.examining import owed_by
 from eventplan.domain.decide.run import CancelledError, Flow, Run
 from eventplan.domain.decide.scheduling.merge_line import amendment_conflicts, attributed, merged_fact
 from eventplan.domain.decide.single import run_logged
@@ -87,7 +88,8 @@ def resolve(run: Run, request: Resolve) -> Flow[None]:
     run.emit(ev.ConflictResolved(how=request.how, take=request.take, user=run.user))
     for sub, outcome in settled:
         if isinstance(outcome, Carry):
-            run.emit(ev.AmendmentCarried(tree=outcome.tree, settled=outcome.merge.resolution), sub.name)
+            carried = ev.AmendmentCarried(tree=outcome.tree, settled=outcome.merge.resolution, owes=owed_by(sub))
+            run.emit(carried, sub.name)
         else:
             run.emit(merged_fact(plan, sub, outcome) if isinstance(outcome, Merge) else outcome, sub.name)
 

@@ -26,6 +26,7 @@ def fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
             plan.amendments = dict(fact.amendments)
             plan.dialogue.approvals = {(one.subplan, one.change): one for one in fact.approvals}
             plan.dialogue.replies = dict(fact.replies)
+            plan.left_out = set(fact.left_out)
             if fact.proposal:
                 plan.ledger.spent = Spent(fact.proposal.get("cost"), fact.proposal.get("tokens"))
         case ev.AgentStarted():

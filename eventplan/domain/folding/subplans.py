@@ -88,8 +88,15 @@ def _answered(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanAn
     if fact.rejected:
         sub.trouble.rejection = fact
     elif asked.change:
-        approval = ev.Approval(subplan=sub.name, text=asked.text, change=asked.change, user=fact.user, at=event.at)
-        plan.dialogue.approvals[sub.name, asked.change] = approval
+        plan.dialogue.approvals[sub.name, asked.change] = ev.Approval(
+            subplan=sub.name,
+            text=asked.text,
+            change=asked.change,
+            base=plan.base,
+            tree=asked.tree,
+            user=fact.user,
+            at=event.at,
+        )
     else:
         reply = ev.Reply(question=asked.text, answer=fact.text or "", user=fact.user)
         plan.dialogue.replies[sub.name] = [*plan.dialogue.replies.get(sub.name, ()), reply]
@@ -108,6 +115,8 @@ def _start_from(plan: PlanState, sub: Subplan, tree: TreeId) -> None:
         plan.pending = Pending()
     if plan.amendments:
         sub.corrections.lacks = tuple(plan.amendments.get(sub.name, ()))
+        sub.corrections.owes = None
+        sub.corrections.passed = None
 
 
 @_folds(ev.SubplanStarted)
@@ -159,6 +168,8 @@ def _errored(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanErr
     sub.turn.ended = event.version
     sub.carried = False
     sub.trouble.failures += 1
+    if sub.corrections.owes:
+        sub.corrections.refusal = fact.output
 
 
 @_folds(ev.SubplanInterrupted)
@@ -199,6 +210,10 @@ def _retried(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanRet
             fact.reason is ev.RetryReason.USER and sub.turn.on_top
         )
     sub.turn.on_top = sub.turn.on_top or sub.spec.addendum
+    # They are asked again, about the change as it will be then.
+    for gate in map(plan.subplans.__getitem__, sub.dependents):
+        if gate.spec.approve is not None:
+            gate.trouble.asking = None
     sub.trouble.guilt = None
 
 
@@ -284,11 +299,20 @@ def _amended(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanAme
     sub.race.winner = fact.amendment.text if fact.amendment.how is Amending.TAKE else sub.race.winner
     sub.corrections.tries = (*sub.corrections.tries, fact)
     sub.corrections.after = len(sub.attempts)
+    sub.corrections.passed = None
+    sub.corrections.owes = fact.owes
     sub.trouble.error = None
     sub.trouble.blocked_by = None
     sub.carried = True
     sub.turn.on_top = False
     sub.trouble.cancelling = False
+
+
+@_folds(ev.AmendmentPassed)
+def _amendment_passed(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.AmendmentPassed) -> None:
+    assert sub.revision is not None
+    sub.corrections.passed = sub.revision.tree
+    sub.corrections.owes = fact.owes
 
 
 @_folds(ev.AmendmentFailed)
@@ -301,7 +325,10 @@ def _amendment_failed(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.A
 def _amendment_carried(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.AmendmentCarried) -> None:
     assert sub.revision is not None
     sub.revision = Revision(sub.revision.base, fact.tree)
+    if values := sub.corrections.lacks[0].values:
+        sub.values = (sub.values or {}) | values
     sub.corrections.lacks = sub.corrections.lacks[1:]
+    sub.corrections.owes = fact.owes
     sub.clash.conflicts = None
     if fact.settled:
         plan.settling.resolutions = plan.settling.resolutions | {fact.settled.key: fact.settled}

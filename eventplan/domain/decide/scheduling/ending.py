@@ -80,7 +80,7 @@ class Endings(Part):
         # It was told what is left of the plan's cap, and has kept to that.
         if kind is FailureKind.UNFINISHED and self._run.purse.key:
             kind = FailureKind.HELD
-        if kind is FailureKind.ASKED and not ended.question:
+        if kind is FailureKind.ASKED and (ended.is_a_verdict or not ended.question):
             return
         if kind in _WAITS:
             if ended.question and not sub.trouble.asking:

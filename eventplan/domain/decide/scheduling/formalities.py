@@ -31,10 +31,12 @@ class Formalities(Part):
     def pass_or_ask(self, sub: Subplan, tree: TreeId, lines: str) -> None:
         text = sub.spec.approve or ""
         change = sha256(encode([text, lines, values_for(self._plan, sub)]).encode()).hexdigest()[:40]
-        if approval := self._plan.dialogue.approvals.get((sub.name, change)):
+        approval = self._plan.dialogue.approvals.get((sub.name, change))
+        # Only a new base excuses the same lines in another place.
+        if approval and (approval.base != self._plan.base or approval.tree == tree):
             self._pass(sub, tree, approval)
         else:
-            self._board.emit(sub, ev.SubplanAsked(kind=ev.WaitKind.APPROVAL, text=text, change=change))
+            self._board.emit(sub, ev.SubplanAsked(kind=ev.WaitKind.APPROVAL, text=text, change=change, tree=tree))
 
     def fan_out(self, fan: Subplan, tree: TreeId) -> None:
         """An item that it had before keeps its result."""

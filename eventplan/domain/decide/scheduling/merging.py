@@ -5,6 +5,7 @@ from eventplan.domain.candidates import Merge
 from eventplan.domain.decide.control import (
     run_again,
 )
+from eventplan.domain.decide.examining import owed_by
 from eventplan.domain.decide.jobs import Stopping, StopReason
 from eventplan.domain.decide.run import Run
 from eventplan.domain.decide.scheduling.board import COMPLETE, PROCESSING, Board, Part
@@ -52,6 +53,8 @@ class Merges(Part):
                 self._run.effects.append(
                     CarryAmendment(sub.revision.tree, sub.corrections.lacks[0].revision, plan.settling.resolutions)
                 )
+            elif sub.corrections.owes:
+                return
             elif sub.revision.base == sub.revision.tree:
                 self._board.emit(sub, _NOTHING_CHANGED)
             else:
@@ -81,7 +84,7 @@ class Merges(Part):
 
     def amendment_merged(self, carry: Carry) -> None:
         if sub := self._end_merge():
-            carried = ev.AmendmentCarried(tree=carry.tree, settled=carry.merge.resolution)
+            carried = ev.AmendmentCarried(tree=carry.tree, settled=carry.merge.resolution, owes=owed_by(sub))
             self._board.emit(sub, amendment_conflicts(sub, carry.merge) if carry.merge.conflicts else carried)
 
     def merged(self, question: MergeRevision, merge: Merge) -> None:

@@ -105,7 +105,8 @@ class _Scheduler:
             self._canceller.cancel_requested(command.group)
 
     def _stop_if_overdrawn(self, sub: Subplan) -> None:
-        if self._plan.purse_of(sub).is_overdrawn and (failure := budgets.over_its_cap(self._run, sub)):
+        is_overdrawn = any(purse.is_overdrawn for purse in self._plan.purses_of(sub))
+        if is_overdrawn and (failure := budgets.over_its_cap(self._run, sub)):
             keys = [key for key in self._running.attempts_of(sub.name) if self._running[key] is None]
             self._running.stop(keys, Stopping(StopReason.OVERDRAWN, failure.message))
 
