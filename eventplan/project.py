@@ -21,6 +21,7 @@ from eventplan.domain.errors import PlanError, ValidationError, missing_extra
 from eventplan.domain.events import Aim, Goal, Resolving
 from eventplan.domain.ids import Record, TreeId
 from eventplan.domain.moves import command as typed
+from eventplan.domain.splits import find_piece
 from eventplan.domain.state import PlanState
 from eventplan.domain.steps import publishing
 from eventplan.domain.work import describe_work
@@ -426,11 +427,11 @@ class Project:
         status.note = "; ".join(dict.fromkeys(notes)) or None
         return status
 
-    def _published(self, plan_id: str | None) -> tuple[Store, str]:
+    def _published(self, plan_id: str | None, aim: Aim, piece: str | None) -> tuple[Store, str, Goal]:
         store, plan = self._plans.with_files(plan_id, writing=True)
-        if plan.pull_request is None:
+        if not plan.is_published:
             raise PlanError(f"plan {plan.id} has no pull request", f"run `{typed('publish', plan)}`.")
-        return store, plan.id
+        return store, plan.id, Goal(aim=aim, piece=None if piece is None else find_piece(plan, piece).name)
 
     def sync(
         self,
@@ -484,16 +485,26 @@ class Project:
         return once() if watch is None else rounds.repeat(once, watch, on_round)
 
     def merge(
-        self, plan_id: str | None = None, *, dry_run: bool = False, on_event: OnEvent | None = None
+        self,
+        plan_id: str | None = None,
+        *,
+        piece: str | None = None,
+        dry_run: bool = False,
+        on_event: OnEvent | None = None,
     ) -> PlanStatus:
         """Merge the plan's pull request if the rule for merging allows. If not, `note` says what it waits for."""
-        return self._pursue(*self._published(plan_id), Goal(aim=Aim.MERGE), dry_run, on_event)
+        return self._pursue(*self._published(plan_id, Aim.MERGE, piece), dry_run, on_event)
 
     def close_pull_request(
-        self, plan_id: str | None = None, *, dry_run: bool = False, on_event: OnEvent | None = None
+        self,
+        plan_id: str | None = None,
+        *,
+        piece: str | None = None,
+        dry_run: bool = False,
+        on_event: OnEvent | None = None,
     ) -> PlanStatus:
         """The command `close`. The pull request's branch stays."""
-        return self._pursue(*self._published(plan_id), Goal(aim=Aim.CLOSE), dry_run, on_event)
+        return self._pursue(*self._published(plan_id, Aim.CLOSE, piece), dry_run, on_event)
 
     def undo(self, plan_id: str | None = None) -> PlanStatus:
         """Reverse an apply, keeping later edits."""
@@ -559,6 +570,7 @@ class Project:
         attempt: int | None = None,
         rival: str | None = None,
         path: str | Sequence[str] = (),
+        piece: str | None = None,
     ) -> ChangeSet:
         """The files that have merged, or that one subplan changed, and the tool calls that changed them."""
         from eventplan.views.changeset import attempt_meant, changeset, work_of
@@ -566,6 +578,8 @@ class Project:
         store, plan = self._plans.with_files(plan_id, at)
         sub = plan.find(subplan) if subplan else None
         number = attempt_meant(sub, attempt, rival)
+        if piece is not None:
+            return changeset(store.trees, plan, sub, number, path, piece)
         if resource is None:
             return changeset(store.trees, plan, sub, number, path)
         whole = changeset(store.trees, plan, sub, number)
@@ -586,6 +600,7 @@ class Project:
         path: str | Sequence[str] = (),
         stat: bool = False,
         name_only: bool = False,
+        piece: str | None = None,
     ) -> bytes:
         """The same as a patch that `git apply` takes, or its `stat`, or its names. `path` keeps to some patterns."""
         from eventplan.vcs import patches
@@ -595,7 +610,7 @@ class Project:
             raise ValidationError("--stat and --name-only do not go together", "choose one.")
         store, plan = self._plans.with_files(plan_id, at)
         sub = plan.find(subplan) if subplan else None
-        whole = work_of(store.trees, plan, sub, attempt_meant(sub, attempt, rival))
+        whole = work_of(store.trees, plan, sub, attempt_meant(sub, attempt, rival), piece)
         work = _work_in(store, plan, resource, whole, path)
         if stat:
             return patches.stat(store.trees, *work)
@@ -724,6 +739,10 @@ def _work_in(
         raise ValidationError(f'plan {plan.id} has no resource "{resource}"', "name one from its [resources].")
     base, tree = (store.trees.split(side, resource) for side in whole)
     return narrowed(store.trees, base, tree, path)
+
+
+def piece_named(project: Project, plan_id: str, wanted: str) -> str:
+    return find_piece(plans_of(project).open().load(plan_id), wanted).name
 
 
 def examined(

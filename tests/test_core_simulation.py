@@ -24,6 +24,7 @@ from tests.simulation.agents import STOPS, stopped
 from tests.simulation.files import TREES, appended, words_in
 from tests.simulation.forge import ACTS, Forge
 from tests.simulation.history import check_history
+from tests.simulation.splits import SplitWorld
 from tests.simulation.weeks import Weeks
 from tests.simulation.world import STRATEGY, World, folded, path_of
 from tests.support import LONG
@@ -335,7 +336,7 @@ def test_the_simulation_holds_and_reaches_everything():
     run_machine(Simulation, settings=settings(max_examples=700 * LONG, stateful_step_count=25))
     for seed in range(100):
         if FACTS.keys() - REACHED.keys():
-            REACHED.update(event.type for event in Weeks(seed).live())
+            REACHED.update(event.type for event in (*Weeks(seed).live(), *SplitWorld(seed).live()))
     # Hypothesis draws on the constants of whatever is imported, so a rare event may take more worlds in one run.
     for seed in range(6):
         if wanted - REACHED.keys():
@@ -367,3 +368,9 @@ def test_the_result_does_not_depend_on_timing(graph, config, seed):
     assert one.files() == other.files()
     if config["on_conflict"] == "rerun":
         assert {sub.state for sub in other.plan.in_plan_order()} == {"merged"}
+
+
+@pytest.mark.parametrize("first", [100, 101])
+def test_pieces_add_up_and_the_base_passes_after_every_merge(first):
+    for seed in range(first, first + 100 * LONG, 2):
+        SplitWorld(seed).live()

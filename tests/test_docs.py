@@ -16,7 +16,7 @@ from tests.support import ROOT, Repo, code_blocks, console_lines
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These also need a download: tests/test_examples.py runs them.
-WITH_A_FORGE = "tutorial", "leaving-agents"
+WITH_A_FORGE = "tutorial", "leaving-agents", "splitting"
 
 
 def pages_with(language):

@@ -6,11 +6,13 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
 from eventplan import Plan, Project
 from tests.agents import APPROVES, agents, prompts
+from tests.forges.shop import Shop
 from tests.support import ROOT, Repo, code_blocks, console_lines, has_namespaces, listing, need
 
 
@@ -173,3 +175,37 @@ def test_the_shop_examples(tmp_path):
         assert shorten.winner == "builtin" and [one.state for one in shorten.rivals] == ["complete"] * 2 + ["errored"]
         need(has_namespaces(project, "network"), "network namespaces")
         assert len(project.run(ROOT / "examples/shop/ports.toml").changed) == 8
+
+
+@pytest.mark.download
+@pytest.mark.timeout(900)
+def test_a_codemod_on_django_lands_in_pieces(tmp_path, monkeypatch, gitea):
+    monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
+    runpy.run_path(ROOT / "examples/sdist.py")["download"]("django", "4.2.16", tmp_path / "sdist")
+    root = tmp_path / "django"
+    shutil.copytree(tmp_path / "sdist/django", root / "django", ignore=shutil.ignore_patterns("locale", "static"))
+    subprocess.run(["git", "init", "-q", "-b", "main", root], check=True)
+    page = ROOT / "docs/splitting.md"
+    assert code_blocks(page, "toml")[0] == (ROOT / "examples/django/split.toml").read_text()
+    folders = [one for one in (*root.glob("django/*/"), *root.glob("django/contrib/*/")) if one.name != "contrib"]
+    owners = {one.relative_to(root): "reviewer" if one.name == "db" else f"{gitea.owner}/{one.name}" for one in folders}
+    with Repo(root) as django:
+        lines = "".join(f"{folder}/.* @{owner}\n" for folder, owner in owners.items())
+        django.commit({"eventplan.toml": code_blocks(page, "toml")[0], "CODEOWNERS": lines})
+        gitea.host(django, "django")
+        people = Shop(gitea, django, django.copy(tmp_path / "colleague"), "django")
+        people.settle = bool
+        for line, code in console_lines(page):
+            if line.startswith("eventplan sync"):
+                piece = next(one for one in django.project.status().pieces if one.state == "open")
+                people.push(piece.branch, f"echo '# Corrected.' >> {piece.paths[0]}")
+                people.push("main", """echo 'NEW = "%s" % (1,)' > django/db/new.py""")
+            django.type(line, code)
+        status = django.project.status()
+        assert len(status.pieces) >= 20
+        assert {one.state for one in status.pieces} == {one.state for one in gitea.pulls("django")} == {"merged"}
+        assert people.read(piece.paths[0], "main")[-1] == "# Corrected."
+        assert people.read("django/db/new.py", "main") == ['NEW = f"{1}"']
+        people.colleague.git("checkout", "-q", "FETCH_HEAD")
+        people.colleague.sh(tomllib.loads(code_blocks(page, "toml")[0])["subplans"]["upgrade"]["run"])
+        assert people.colleague.git("diff", "--name-only") == ""

@@ -15,7 +15,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from tools.bench import borrowing, campaigns, cluster, engine, page, reading, real, sandboxes
+from tools.bench import borrowing, campaigns, cluster, engine, page, reading, real, sandboxes, splitting
 from tools.bench.harness import Bench, draw_chart
 
 SUITES = {
@@ -28,6 +28,7 @@ SUITES = {
     "ignored": real.ignored,
     "borrowing": borrowing.borrowing,
     "campaign": campaigns.campaign,
+    "splitting": splitting.splitting,
     "page": page.page,
     "peers": engine.peers,
     "replay": reading.replay,

@@ -11,6 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from eventplan.campaign.places import Places
 from eventplan.campaign.template import Template
 from eventplan.domain import events as ev
 from eventplan.domain import requests as req
@@ -19,6 +20,7 @@ from eventplan.domain.decide.control import handed_over
 from eventplan.domain.errors import PlanError
 from eventplan.domain.moves import command, may_cancel, objection
 from eventplan.domain.state import PlanState, Stage
+from eventplan.domain.wording import count
 from eventplan.engine import launch, loop
 from eventplan.engine.clones import Clone
 from eventplan.engine.performing.performers import Means
@@ -48,6 +50,7 @@ class Shared:
     # What `answer` was given, and the campaign's standing answers by their questions.
     response: req.Respond | None = None
     answers: dict[str, str] = field(default_factory=dict)
+    places: Places | None = None
 
     def __post_init__(self) -> None:
         self._slots = threading.Semaphore(self.max_parallel)
@@ -123,11 +126,13 @@ class Child:
 
     def _means(self, boundaries: Boundaries | None = None) -> Means:
         describe = partial(markdown, self._store.trees)
+        places = self._shared.places
         return Means(
             boundaries,
             self._shared.workers,
             describe=describe,
             clone=self._clone,
+            places=partial(places.claim, self._member.repository.name) if places else None,
             notes=self.notes,
             stopper=self._stopper,
         )
@@ -162,14 +167,14 @@ class Child:
         if self._clone.update(_base_of(old) if old else None) is None:
             raise EmptyRepositoryError
         draft = self._shared.template.draft(member, self._clone.root, self._shared.max_parallel)
-        inherited = None
+        inherited = []
         if old and not old.collected:
             inherited = self._take_over(old)
             launch.as_a_fork(draft, old, None)
         create = replace(draft.request(self._store), snapshot=True, inherited=inherited)
         self._drive(create, req.CarryOn(), boundaries=draft.boundaries)
 
-    def _take_over(self, old: PlanState) -> ev.PullRequestInherited | None:
+    def _take_over(self, old: PlanState) -> list[ev.PullRequestInherited]:
         if old.amending:
             raise PlanError(f"an amendment of plan {old.id} is not finished", f"run `{command('resume', old)}`.")
         old = loop.drive(self._store, old.id, [req.GiveWay(self._member.plan_id)])
@@ -185,7 +190,7 @@ class Child:
     def _pursue(self, goal: ev.Goal) -> None:
         if goal.aim is ev.Aim.PUBLISH:
             self._clone.ensure(self.plan.origin.commit)
-        elif self.plan.pull_request is None or self.plan.collected:
+        elif not self.plan.is_published or self.plan.collected:
             return
         else:
             with suppress(PlanError):  # the repository may be gone, which the forge will say
@@ -197,7 +202,9 @@ class Child:
 
     def _preview(self, goal: ev.Goal) -> None:
         preview = launch.preview(self._store, self.plan.id, goal, lambda *_: "")
-        if preview.title:
+        if preview.pieces:
+            self.notes.append(f"would {preview.action} {count(len(preview.pieces), 'piece')} into {preview.base}")
+        elif preview.title:
             self.notes.append(f"would {preview.action} a pull request from {preview.branch} into {preview.base}")
 
 

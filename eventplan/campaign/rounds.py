@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from eventplan.domain.campaigns import RepositoryState
+from eventplan.domain import splits
+from eventplan.domain.campaigns import RepositoryState, has_open_pull_request
 from eventplan.domain.deliveries import DeliveryState
 from eventplan.domain.errors import EventplanError
 from eventplan.domain.ids import Record
@@ -37,7 +38,7 @@ class Round:
 
     def add_plan(self, status: PlanStatus) -> None:
         self.plans.append(status)
-        is_open = any(one.whose_move for one in status.deliveries)
+        is_open = any(one.whose_move for one in status.deliveries) or any(one.whose_move for one in status.pieces)
         self.open = self.open or is_open
         self.ok = self.ok and (status.ok or status.state == "waiting" or not is_open)
 
@@ -64,7 +65,12 @@ class Round:
 def _may_need_a_sync(plan: PlanState) -> bool:
     """A closed pull request may be reopened."""
     delivery = plan.pull_request
-    if delivery is None or plan.collected or plan.created.repository:
+    if plan.collected or plan.created.repository:
+        return False
+    if plan.is_split:
+        is_unmerged = bool(splits.having(plan.split, splits.PieceState.CLOSED)) or has_open_pull_request(plan)
+        return plan.is_published and is_unmerged and not splits.is_given_away(plan.split)
+    if delivery is None:
         return False
     is_over = delivery.state in (DeliveryState.MERGED, DeliveryState.REPLACED)
     return not is_over or any(one.is_open for one in plan.deliveries)
@@ -73,7 +79,7 @@ def _may_need_a_sync(plan: PlanState) -> bool:
 def _is_published(store: Store, campaign_id: str) -> bool:
     for member in load_campaign(store, campaign_id).members.values():
         report = report_of(store, member, False)
-        is_unmerged = report.url and report.state is not RepositoryState.MERGED
+        is_unmerged = (report.url or report.whose_move) and report.state is not RepositoryState.MERGED
         if member.wanted or report.unfinished or (is_unmerged and not store.is_collected(member.plan_id)):
             return True
     return False

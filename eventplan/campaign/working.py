@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from msgspec.structs import replace
 
 from eventplan.campaign.actions import Child, EmptyRepositoryError, Shared
+from eventplan.campaign.places import Places
 from eventplan.domain import campaigns as facts
 from eventplan.domain.campaigns import (
     Action,
@@ -92,6 +93,13 @@ class Work:
         self.reports: dict[str, RepositoryReported] = {}
 
     def do(self, members: list[Member]) -> None:
+        if self._max_open and self._shared.template.plan.pull_request.is_split:
+            reports = {name: report_of(self._store, one, False) for name, one in self._campaign.members.items()}
+            taken = {
+                name: one.pieces.get("open", int(_is_open(one) and not one.pieces)) for name, one in reports.items()
+            }
+            self._shared.places = Places(self._max_open, taken)
+            self._max_open = None
         if self._max_open:
             everyone = self._campaign.members.items()
             self._open = {name for name, member in everyone if _is_open(report_of(self._store, member, False))}

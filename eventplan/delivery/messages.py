@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Sequence
 from itertools import groupby
 
+from eventplan.domain.pieces import Link
 from eventplan.domain.state import PlanState
 from eventplan.domain.subplans import Subplan
 from eventplan.domain.wording import count, inert
@@ -14,6 +15,8 @@ from eventplan.store.store import short_hash
 OUR_COMMENT = "<!-- eventplan: "
 
 SUBJECT_CHARS = 72
+_LINKS = "<!-- eventplan pieces -->"
+_END_OF_LINKS = "<!-- /eventplan pieces -->"
 _TRAILER = re.compile(r"[\w-]+: .*")
 
 
@@ -97,3 +100,17 @@ def with_trailers(message: str, trailers: Sequence[str]) -> str:
 def comment_mark(key: str) -> str:
     """What a comment of eventplan's begins with, so that none is posted twice."""
     return f"{OUR_COMMENT}{short_hash(key)} -->"
+
+
+def with_links(body: str, links: list[Link], more: int) -> str:
+    """A piece's description, with the list of the others in place of any earlier one."""
+    lines = [_LINKS, "### Other pieces of this change", ""]
+    for link in links:
+        needed = " (this one needs it)" if link.is_needed else ""
+        lines.append(f"- `{link.name}`{needed}: {link.url or 'not open yet'}")
+    if more:
+        lines.append(f"- and {more:,} more")
+    section = "\n".join([*lines, "", _END_OF_LINKS]) if links else ""
+    if earlier := re.search(f"{_LINKS}.*{_END_OF_LINKS}", body, re.DOTALL):
+        return body[: earlier.start()] + section + body[earlier.end() :]
+    return f"{body}\n\n{section}" if section else body

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from eventplan.delivery.branch import on_top_of
@@ -20,10 +20,11 @@ from eventplan.domain.campaigns import has_open_pull_request, last_pull_request,
 from eventplan.domain.deliveries import Delivery, is_one_pull_request
 from eventplan.domain.effects import OvertakenError
 from eventplan.domain.errors import ConfigurationError, MergeConflictError, PlanError, ValidationError
-from eventplan.domain.ids import EMPTY, TreeId
+from eventplan.domain.ids import EMPTY, Record, TreeId
 from eventplan.domain.pulls import PullRequestState, PullRequestTarget, needless_key
 from eventplan.domain.requests import Publish, Pushing
 from eventplan.domain.state import PlanState
+from eventplan.domain.work import ForgeKind
 from eventplan.store.store import Store, short_hash
 from eventplan.vcs.commits import (
     checked_out,
@@ -47,6 +48,7 @@ Describe = Callable[[PlanState, TreeId | None, int], str]
 _BEGIN = "<!-- eventplan -->"
 _END = "<!-- /eventplan -->"
 _REPORT_CHARS = 4000
+_LINKS_CHARS = 8000
 _DIFF = "Eventplan-Diff"
 _FORK_PAUSES_SECONDS = 1, 2, 4, 8, 15, 30, 60, 60, 60, 60
 _log = logging.getLogger("eventplan")
@@ -80,6 +82,7 @@ class Preview:
     url: str | None = None
     title: str | None = None
     body: str | None = None
+    pieces: list[Record] = field(default_factory=list)
 
 
 class Publisher:
@@ -92,6 +95,7 @@ class Publisher:
         self._plan = plan
         self._describe = describe
         self._branch = request.branch
+        self._piece = request.piece
         self._may_rename = not request.named
         self._only_updates = request.pushing is not Pushing.AS_ASKED
         self._wanted = plan.settings.pull_request
@@ -115,6 +119,7 @@ class Publisher:
         if self._branch in (self._base, default_branch):
             raise ValidationError(f'"{self._branch}" is a branch to merge into', "name another with --branch.")
         self._room = self._forge.max_body_chars - len(self._wanted.body or "") - 260
+        self._room -= _LINKS_CHARS if request.piece else 0
         if self._room < _REPORT_CHARS:
             limit = self._forge.max_body_chars - _REPORT_CHARS
             raise ValidationError(
@@ -148,6 +153,18 @@ class Publisher:
     @property
     def branch(self) -> str:
         return self._branch
+
+    @property
+    def forge(self) -> ForgeKind:
+        return self._site.kind
+
+    @property
+    def repository(self) -> str:
+        return self._name
+
+    @property
+    def base(self) -> str:
+        return self._base
 
     def _writable_repository(self, name: str) -> tuple[str, str | None]:
         try:
@@ -411,7 +428,8 @@ class Publisher:
         plan = self._plan
         subs = [sub for sub in self._plan.in_merge_order() if sub.changes and not sub.spec.addendum]
         title = " ".join((self._wanted.title or whole_message(plan, subs).partition("\n")[0]).split())
-        title = title[:MAX_TITLE_CHARS].encode(errors="replace").decode().strip()
+        which = f" ({self._piece})" if self._piece else ""
+        title = title[: MAX_TITLE_CHARS - len(which)].encode(errors="replace").decode().strip() + which
         marks = (
             _title_mark(title),
             f"<!-- {_DIFF}: {self._change} -->",
@@ -480,12 +498,15 @@ class Publisher:
 
     def _decorate(self, found: PullRequest) -> None:
         reviewers = [name.removeprefix("@") for name in self._wanted.reviewers]
-        extras = ("label", self._forge.label, self._wanted.labels), ("reviewer", self._forge.ask_for_review, reviewers)
-        for noun, add, names in extras:
-            if not names:
-                continue
-            try:
-                for name in add(self._name, found.number, names):
-                    _log.warning('Warning: the forge has no %s "%s".', noun, name)
-            except ForgeError as error:
-                _log.warning("Warning: the pull request is open, but without its %ss: %s", noun, error)
+        add_extras(self._forge, self._name, found.number, self._wanted.labels, reviewers)
+
+
+def add_extras(forge: "Forge", repository: str, number: int, labels: list[str], reviewers: list[str]) -> None:
+    for noun, add, names in (("label", forge.label, labels), ("reviewer", forge.ask_for_review, reviewers)):
+        if not names:
+            continue
+        try:
+            for name in add(repository, number, names):
+                _log.warning('Warning: the forge has no %s "%s".', noun, name)
+        except ForgeError as error:
+            _log.warning("Warning: the pull request is open, but without its %ss: %s", noun, error)

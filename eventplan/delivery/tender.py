@@ -6,17 +6,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 
+from eventplan.delivery.forges.base import Forge
 from eventplan.delivery.forges.choosing import Site
 from eventplan.delivery.forges.records import Comment, ForgeError, PullRequest
 from eventplan.delivery.lineage import Maker
-from eventplan.delivery.messages import OUR_COMMENT, comment_mark
+from eventplan.delivery.messages import OUR_COMMENT, comment_mark, with_links
 from eventplan.delivery.ownership import commits_on
-from eventplan.delivery.pull_request import connect, equip
+from eventplan.delivery.pull_request import add_extras, equip
 from eventplan.delivery.remote import Remote, pushed_meanwhile
 from eventplan.domain.candidates import Origin, Revision
 from eventplan.domain.deliveries import Delivery
 from eventplan.domain.errors import MergeConflictError, PlanError
 from eventplan.domain.forge_questions import Branches, Deferral, Pushed, Sighting, Trial
+from eventplan.domain.pieces import Link
 from eventplan.domain.pulls import CI_NOT_BEGUN, FORGE, YOU, PullRequestState, Remark, Seen, Wait
 from eventplan.domain.state import PlanState
 from eventplan.sandbox.boundaries import Boundaries
@@ -38,9 +40,10 @@ class Tender:
         self,
         store: Store,
         plan: PlanState,
-        delivery: Delivery,
         boundaries: Callable[[], Boundaries],
         update_clone: Callable[[str], object] | None,
+        delivery: Delivery,
+        forge: Forge,
     ) -> None:
         """`update_clone` brings a campaign's clone to a branch's tip. A user's own checkout is never moved."""
         self._store = store
@@ -50,13 +53,10 @@ class Tender:
         self._boundaries = boundaries
         self._update_clone = update_clone
         self._site = Site(delivery.target.forge, delivery.target.forge_url)
-        self._forge = connect(plan, self._site)
+        self._forge = forge
         self._name = delivery.seen.repository or delivery.target.repository
         self._seen: PullRequest | None = None
         self._secrets = in_the_environment(plan)
-
-    def close(self) -> None:
-        self._forge.client.close()
 
     @property
     def _pull(self) -> PullRequest:
@@ -69,7 +69,8 @@ class Tender:
 
     @property
     def _earlier_heads(self) -> list[str]:
-        own = (one.started.commit for one in self._plan.shipments if one.journal and one.started.pull_request)
+        journals = (one.started for one in self._plan.shipments if one.journal)
+        own = (one.commit for one in journals if one.pull_request and one.piece == self._delivery.piece)
         return [commit for commit in dict.fromkeys(own) if commit and commit != self._pull.head]
 
     # The forge
@@ -177,6 +178,16 @@ class Tender:
                 self._forge.ask_again(self._name, self._pull.number, reviewers)
             except ForgeError as error:
                 _log.warning("Warning: the reply is posted, but no review was asked for: %s", error)
+
+    def relate(self, links: list[Link], more: int, owners: list[str]) -> None:
+        with self._forge.client.one_look(thrifty=False):
+            pull = self._find()
+        assert pull is not None
+        if (body := with_links(pull.body, links, more)[: self._forge.max_body_chars]) != pull.body:
+            self._forge.update(self._name, pull.number, pull.title, body)
+        # No forge's API takes an email address or a role.
+        names = [owner[1:] for owner in owners if owner.startswith("@") and not owner.startswith("@@")]
+        add_extras(self._forge, self._name, pull.number, [], names)
 
     # git
 

@@ -1,11 +1,13 @@
 """A campaign: one plan file run on many repositories. Its stream names them; each one's work is an ordinary plan."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from msgspec.structs import replace
 
 from eventplan.domain import events as ev
+from eventplan.domain import splits
 from eventplan.domain.chain import Envelope, Event
 from eventplan.domain.deliveries import Progress, Shipment
 from eventplan.domain.errors import ValidationError, did_you_mean
@@ -15,7 +17,7 @@ from eventplan.domain.moves import needs_runner
 from eventplan.domain.pulls import PullRequestTarget
 from eventplan.domain.recorder import StreamRecorder
 from eventplan.domain.state import PlanState, Stage
-from eventplan.domain.steps import waits_of, whose_move
+from eventplan.domain.steps import standing
 from eventplan.domain.subplans import SubplanState
 from eventplan.domain.wording import some
 from eventplan.domain.work import Caps
@@ -145,6 +147,8 @@ class RepositoryReported(ev.Fact, frozen=True, kw_only=True):
     waiting: list[ev.Waiting] = []
     cost: float | None = None
     tokens: int | None = None
+    # For a split: how many pieces are in each state.
+    pieces: dict[str, int] = {}
     # Its plan has a goal that it has not reached.
     unfinished: bool = False
     # What was wanted of it is done, or has failed.
@@ -285,7 +289,7 @@ def published_to(plan: PlanState) -> PullRequestTarget | None:
 
 def has_open_pull_request(plan: PlanState) -> bool:
     """As last seen."""
-    return any(one.is_open for one in plan.deliveries)
+    return any(one.is_open for one in plan.deliveries) or bool(splits.yet_to_open(plan))
 
 
 def _failing_as_merged(plan: PlanState) -> list[str]:
@@ -311,11 +315,31 @@ def _cause(plan: PlanState) -> str:
     return f"{why} (it fails without the change too)" if on_base else why
 
 
+def _ending(plan: PlanState) -> RepositoryState | None:
+    """A split is merged once all its pieces are."""
+    last = last_pull_request(plan)
+    if not plan.is_split:
+        has_ended = last is not None and last.state in (Progress.MERGED, Progress.CLOSED, Progress.REPLACED)
+        is_merged = last is not None and last.state is Progress.MERGED
+    else:
+        states = {splits.state_of(plan.split, one.name) for one in splits.every_piece(plan.split)}
+        has_ended = plan.split.made is not None and bool(last or states) and not has_open_pull_request(plan)
+        is_merged = states == {splits.PieceState.MERGED}
+    if not has_ended:
+        return None
+    return RepositoryState.MERGED if is_merged else RepositoryState.CLOSED
+
+
+def _is_held(plan: PlanState) -> bool:
+    if plan.is_split:
+        return plan.is_divided and all(plan.is_held_by(one) for one in plan.deliveries if one.is_open)
+    return plan.pull_request is not None and plan.is_held_by(plan.pull_request)
+
+
 def report_on(plan: PlanState) -> RepositoryReported:
     last = last_pull_request(plan)
     error = None
-    if last and last.state in (Progress.MERGED, Progress.CLOSED, Progress.REPLACED):
-        state = RepositoryState.MERGED if last.state is Progress.MERGED else RepositoryState.CLOSED
+    if state := _ending(plan):
         error = merged_otherwise(plan) if _failing_as_merged(plan) else None
     elif not plan.has_passed and (plan.stage is Stage.NEW or needs_runner(plan.stage.value)):
         state = RepositoryState.QUEUED
@@ -327,18 +351,18 @@ def report_on(plan: PlanState) -> RepositoryReported:
     elif plan.tree == plan.base:
         state = RepositoryState.UNCHANGED
     else:
-        delivery = plan.pull_request
-        state = RepositoryState.PUBLISHED if delivery and plan.is_held_by(delivery) else RepositoryState.READY
+        state = RepositoryState.PUBLISHED if _is_held(plan) else RepositoryState.READY
     url = last.url if last else None
-    delivery = plan.pull_request
+    waiting_for, whose_move = standing(plan)
     return RepositoryReported(
         state=state,
         version=plan.version,
         head=plan.head or None,
         error=error,
         url=url,
-        waiting_for=[wait.text for wait in waits_of(plan, delivery)] if delivery else [],
-        whose_move=whose_move(plan, delivery) if delivery else None,
+        waiting_for=waiting_for,
+        whose_move=whose_move,
+        pieces=dict(Counter(splits.state_of(plan.split, one.name).value for one in splits.every_piece(plan.split))),
         waiting=plan.waiting() if state is RepositoryState.WAITING else [],
         cost=plan.ledger.spent.cost,
         tokens=plan.ledger.spent.tokens,

@@ -76,7 +76,7 @@ def was_reviewed(_: PlanState, sub: Subplan | None, fact: ev.Fact | None) -> boo
 
 def runs_a_job(plan: PlanState, *_: object) -> bool:
     """no job is running"""
-    return plan.runner.job is not None
+    return bool(plan.runner.jobs)
 
 
 def has_a_goal(plan: PlanState, *_: object) -> bool:
@@ -95,9 +95,9 @@ def checking_a_delivery(plan: PlanState, *_: object) -> bool:
 
 
 def checking_what_lands(plan: PlanState, _: Subplan | None, fact: ev.Fact | None) -> bool:
-    """neither a delivery nor a pull request is being checked"""
+    """neither a delivery, nor a pull request, nor a piece is being checked"""
     of_a_merge = isinstance(fact, ev.CheckComplete) and plan.merging is not None and plan.merging.tree == fact.tree
-    return of_a_merge or checking_a_delivery(plan)
+    return of_a_merge or checking_a_delivery(plan) or plan.is_split
 
 
 def not_writing(plan: PlanState, *_: object) -> bool:
@@ -138,6 +138,11 @@ def reopened(plan: PlanState, *_: object) -> bool:
 def has_earlier_result(_: PlanState, sub: Subplan | None, __: object) -> bool:
     """it has no result from an earlier candidate"""
     return sub is not None and (sub.carried or sub.shelved) and not sub.turn.merged
+
+
+def has_partly_landed(_: PlanState, sub: Subplan | None, __: object) -> bool:
+    """none of its result has landed"""
+    return sub is not None and sub.has_landed and sub.revision is not None
 
 
 def just_amended(_: PlanState, sub: Subplan | None, __: object) -> bool:

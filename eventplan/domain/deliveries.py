@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from eventplan.domain import events as ev
 from eventplan.domain.ids import TreeId
+from eventplan.domain.pieces import Piece
 from eventplan.domain.pulls import PullRequestTarget, Remark, Seen
 
 
@@ -53,6 +54,9 @@ class Shipment:
     undo: ev.UndoStarted | None = None
     error: str | None = None
     url: str | None = None
+    # For a piece: its change and its files then, and how many amendments each subplan had.
+    held: Piece | None = None
+    amendments: dict[str, int] = field(default_factory=dict)
 
     @property
     def is_complete(self) -> bool:
@@ -76,6 +80,7 @@ class Delivery:
     id: int
     kind: ev.DeliveryKind
     branch: str | None
+    piece: str | None = None
     state: DeliveryState = DeliveryState.WANTED
     url: str | None = None
     # The last shipment that it was given, and the last that began, which a crash may have left half done.
@@ -96,6 +101,7 @@ class Delivery:
     repairs: int = 0
     # The plan that has it now.
     successor: str | None = None
+    linked: ev.PullRequestLinked | None = None
     # With the versions of their events.
     unanswered: list[tuple[int, ev.FeedbackHandled]] = field(default_factory=list)
 

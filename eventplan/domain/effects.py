@@ -22,6 +22,7 @@ from eventplan.domain.errors import MergeConflictError
 from eventplan.domain.failure import Failure
 from eventplan.domain.ids import Changes, JobKey, TreeId
 from eventplan.domain.news import Ended
+from eventplan.domain.pieces import Piece
 from eventplan.domain.requests import Deliver, Publish
 from eventplan.domain.work import Definition, PrepareStep, Spec
 
@@ -271,6 +272,24 @@ class PreviewDelivery(Question[Any]):
     """What publishing would do."""
 
     request: Publish
+
+
+class Divide(Question[list[Piece]]):
+    """The result's pieces, with each file left in the piece that has it now. `request` says which forge it is for."""
+
+    request: Publish
+
+
+class Compose(Question[Piece]):
+    """These pieces as one, under the first's name."""
+
+    pieces: list[Piece]
+
+
+class Narrow(Question[dict[str, ev.SubplanNarrowed]]):
+    """What is left of each subplan's work without these pieces, which have merged."""
+
+    names: list[str]
 
 
 class PrepareUndo(Question[ev.UndoStarted]):

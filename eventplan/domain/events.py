@@ -15,6 +15,7 @@ from msgspec.structs import fields
 from eventplan.domain.candidates import Amending, Amendment, Collision, Kept, Outcome, Owed, Resolution, Side, Standing
 from eventplan.domain.failure import FailureKind
 from eventplan.domain.ids import BlobId, Changes, JobKind, Record, TreeId, Values
+from eventplan.domain.pieces import Division, Piece
 from eventplan.domain.pulls import PullRequestState, PullRequestTarget, Seen, Wait
 from eventplan.domain.sight import Sight
 from eventplan.domain.work import Caps, ForgeKind, Invariant, PullRequestSettings, Settings, Spec, Value
@@ -89,6 +90,8 @@ class Goal(Value, frozen=True, kw_only=True):
     forge_url: str | None = None
     # What is said on closing.
     comment: str | None = None
+    # The one piece that is to be merged or closed.
+    piece: str | None = None
 
 
 class Resolving(StrEnum):
@@ -201,6 +204,7 @@ class PlanCreated(Fact, frozen=True, kw_only=True, tag_field=VERSION, tag=2):
     replies: dict[str, list[Reply]] = {}
     # Those that were dropped there, and are only queued as it runs.
     left_out: list[str] = []
+    division: Division | None = None
 
 
 class StrategizeStarted(Fact, frozen=True):
@@ -296,12 +300,15 @@ class JobStarted(Fact, frozen=True, kw_only=True):
     subplan: str | None
     command: str
     mark: str
+    # Others are running.
+    beside: bool = False
 
 
-class JobEnded(Fact, frozen=True):
-    """That job is over, or was stopped. A `job_started` with none after it tells of a crash."""
+class JobEnded(Fact, frozen=True, kw_only=True):
+    """The job with this `mark`, or every job, is over or was stopped. A `job_started` with none tells of a crash."""
 
     type = "job_ended"
+    mark: str | None = None
 
 
 class AgentStarted(Fact, frozen=True, kw_only=True):
@@ -497,6 +504,7 @@ class DeliveryChecking(Fact, frozen=True, kw_only=True):
     branch: str | None
     tree: TreeId
     user: str
+    piece: str | None = None
 
 
 class DeliveryRefused(Fact, frozen=True, kw_only=True):
@@ -548,6 +556,7 @@ class ApplyStarted(JournalFact, frozen=True, kw_only=True):
     start: str | None = None
     # The user is at work on the local branch, so only the forge's is written.
     leaves_branch: bool = False
+    piece: str | None = None
 
     @property
     def kind(self) -> DeliveryKind:
@@ -570,6 +579,7 @@ class PullRequestEnded(Fact, frozen=True, kw_only=True):
     branch: str
     url: str
     state: PullRequestState
+    piece: str | None = None
 
 
 class PullRequestFact(Fact, frozen=True, kw_only=True):
@@ -596,6 +606,14 @@ class PullRequestPushed(PullRequestFact, frozen=True, kw_only=True):
     type = "pull_request_pushed"
     head: str
     authors: list[str]
+
+
+class PullRequestLinked(PullRequestFact, frozen=True, kw_only=True):
+    """A piece's description lists the others, as `mark` hashes them, and these `owners` were asked for a review."""
+
+    type = "pull_request_linked"
+    mark: str
+    owners: list[str]
 
 
 class PullRequestReplaced(PullRequestFact, frozen=True, kw_only=True):
@@ -660,6 +678,31 @@ class PullRequestChecking(Fact, frozen=True, kw_only=True):
     merged: bool
 
 
+class ResultSplit(Fact, frozen=True, kw_only=True):
+    """The result is these `pieces`, each after those that it needs. Their branches' names begin with the goal's."""
+
+    type = "result_split"
+    pieces: list[Piece]
+    goal: Goal
+    # Someone chose that name. It was not made up from the plan's.
+    named: bool
+
+
+class PiecesLanded(Fact, frozen=True, kw_only=True):
+    """The new base holds these merged pieces, so their files are no longer the plan's to change."""
+
+    type = "pieces_landed"
+    names: list[str]
+
+
+class PiecesWithdrawn(Fact, frozen=True, kw_only=True):
+    """These were closed before they had a pull request, and get none."""
+
+    type = "pieces_withdrawn"
+    names: list[str]
+    user: str
+
+
 class ApplyErrored(Fact, frozen=True, kw_only=True):
     """The apply was rolled back."""
 
@@ -711,6 +754,8 @@ class SubplanQueued(Fact, frozen=True, kw_only=True):
     mends: list[BrokenCheck] | None = None
     # For an addendum: the whole of its work.
     amendment: Amendment | None = None
+    # The piece on whose pull request that was made.
+    piece: str | None = None
 
 
 class SubplanDeferred(Fact, frozen=True):
@@ -947,6 +992,14 @@ class AmendmentCarried(Fact, frozen=True, kw_only=True):
     tree: TreeId
     settled: Resolution | None
     owes: Owed | None = None
+
+
+class SubplanNarrowed(Fact, frozen=True, kw_only=True):
+    """Some of its files have landed. This is its result without them, and these are its amendments' trees."""
+
+    type = "subplan_narrowed"
+    tree: TreeId | None
+    amendments: list[TreeId]
 
 
 class SubplanWithdrawn(Fact, frozen=True):

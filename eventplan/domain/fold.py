@@ -24,16 +24,19 @@ _ENDS_THE_GOAL = (
 )
 
 
-# One of these, while a job has not ended, shows that its runner died.
-_FOLLOWS_NO_JOB = ev.JobStarted, ev.PlanResumed, ev.ExecuteStarted, ev.DeliveryRefused, ev.CandidateOpened
+def _follows_no_job(fact: ev.Fact) -> bool:
+    """One of these, while a job has not ended, shows that its runner died."""
+    if isinstance(fact, ev.JobStarted):
+        return not fact.beside
+    return isinstance(fact, ev.PlanResumed | ev.ExecuteStarted | ev.DeliveryRefused | ev.CandidateOpened)
 
 
 def fold(plan: PlanState, event: Envelope, fact: ev.Fact, strict: bool = False) -> None:
     """With `strict`, the machines are fired, and their conditions must hold. Without, their tables are looked up."""
     if event.subplan is None:
-        if plan.runner.job and isinstance(fact, _FOLLOWS_NO_JOB):
-            plan.runner.job_crashes[plan.runner.job.mark] += 1
-            plan.runner.job = None
+        if plan.runner.jobs and _follows_no_job(fact):
+            plan.runner.job_crashes.update(job.mark for job in plan.runner.jobs)
+            plan.runner.jobs = []
         plan.stage = PLAN.after(plan.stage, plan, None, fact, strict)
         plan.shown = shown_after(plan.shown, plan.stage, event.type)
         if isinstance(fact, _ENDS_THE_GOAL):

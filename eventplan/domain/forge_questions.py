@@ -6,6 +6,7 @@ from eventplan.domain.candidates import Origin, Revision
 from eventplan.domain.deliveries import Delivery
 from eventplan.domain.effects import Question
 from eventplan.domain.ids import TreeId
+from eventplan.domain.pieces import Link
 from eventplan.domain.pulls import PullRequestState, Seen, Wait
 
 T = TypeVar("T")
@@ -108,6 +109,14 @@ class ClosePull(ForgeQuestion[None]):
 
 class ReadFailures(ForgeQuestion[str]):
     """What CI says of the checks that failed on its head."""
+
+
+class Relate(ForgeQuestion[None]):
+    """List these pieces in its description, and say that there are so many `more`. Ask these `owners` for a review."""
+
+    links: list[Link]
+    more: int
+    owners: list[str]
 
 
 class Say(ForgeQuestion[None]):

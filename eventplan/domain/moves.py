@@ -148,6 +148,9 @@ def next_command(plan: PlanState, live: bool) -> str | None:
             if file and (broken_check or is_capped or plan.notices.file_edited)
             else command(Move.RETRY, plan)
         )
+    if plan.is_split and plan.is_published:
+        step = next_step(plan)
+        return command("merge" if step == READY_TO_MERGE else "sync", plan) if step else None
     last = plan.shipments[-1] if plan.shipments else None
     if last and last.kind is ev.DeliveryKind.PULL_REQUEST and last.state is not Progress.REFUSED:
         return _for_the_pull_request(plan, plan.delivery_numbered(last.delivery), last)

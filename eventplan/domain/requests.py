@@ -1,5 +1,6 @@
 """What a user can ask for."""
 
+from collections.abc import Sequence
 from enum import StrEnum, auto
 
 from msgspec import Struct
@@ -23,7 +24,7 @@ class Create(Request, frozen=True):
     snapshot: bool
     dropped: tuple[str, ...] = ()
     goal: ev.Goal | None = None
-    inherited: ev.PullRequestInherited | None = None
+    inherited: Sequence[ev.PullRequestInherited] = ()
 
 
 class Strategize(Request, frozen=True):
@@ -141,6 +142,7 @@ class Publish(Deliver, frozen=True):
     named: bool = True
     ready: bool = False
     pushing: Pushing = Pushing.AS_ASKED
+    piece: str | None = None
 
     @property
     def kind(self) -> ev.DeliveryKind:
@@ -161,9 +163,9 @@ class GiveWay(Request, frozen=True):
 
 
 class Inherit(Request, frozen=True):
-    """Take on a pull request that another plan has left."""
+    """Take on the pull requests that another plan has left."""
 
-    fact: ev.PullRequestInherited
+    facts: list[ev.PullRequestInherited]
 
 
 class Undo(Request, frozen=True):

@@ -16,10 +16,12 @@ from eventplan.domain.candidates import (
     Outcome,
     Pending,
     Resolution,
+    Revision,
 )
 from eventplan.domain.deliveries import Delivery, Shipment
 from eventplan.domain.errors import ValidationError, did_you_mean
 from eventplan.domain.ids import EMPTY, TreeId
+from eventplan.domain.pieces import Piece
 from eventplan.domain.spending import AgentRun, Ledger, Purse, spent_by
 from eventplan.domain.subplans import (
     Subplan,
@@ -74,8 +76,8 @@ class Runner:
 
     user: str = ""
     pid: int | None = None
-    # The job that is running beside no attempt, and how often a runner died in each such job.
-    job: ev.JobStarted | None = None
+    # The running jobs that are no attempts, and how often a runner died in each such job.
+    jobs: list[ev.JobStarted] = field(default_factory=list)
     job_crashes: Counter[str] = field(default_factory=Counter)
     cancelling: bool = False
 
@@ -131,6 +133,23 @@ class Dialogue:
 
 
 @dataclass(slots=True)
+class Split:
+    """A result that is published as several pull requests."""
+
+    # The last division, with the base and the tree that it was made of.
+    made: ev.ResultSplit | None = None
+    of: tuple[TreeId, TreeId] | None = None
+    pieces: dict[str, Piece] = field(default_factory=dict)
+    landed: dict[str, Piece] = field(default_factory=dict)
+    landed_paths: frozenset[str] = frozenset()
+    names: set[str] = field(default_factory=set)
+    withdrawn: set[str] = field(default_factory=set)
+    deliveries: dict[str, Delivery] = field(default_factory=dict)
+    # What was done on a piece's pull request since the last division. Those files go to that piece.
+    pins: list[tuple[str, Revision]] = field(default_factory=list)
+
+
+@dataclass(slots=True)
 class PlanState:
     id: str = ""
     stage: Stage = Stage.NEW
@@ -175,6 +194,7 @@ class PlanState:
     # The pull request's merge that was last checked.
     merging: ev.PullRequestChecking | None = None
 
+    split: Split = field(default_factory=Split)
     runner: Runner = field(default_factory=Runner)
     last: Milestones = field(default_factory=Milestones)
     strategy: Strategy = field(default_factory=Strategy)
@@ -266,11 +286,32 @@ class PlanState:
         last = next(pushed, None)
         return self.delivery_numbered(last.delivery) if last else None
 
+    @property
+    def is_split(self) -> bool:
+        return self.creation is not None and self.settings.pull_request.is_split
+
+    @property
+    def is_published(self) -> bool:
+        """A split may have no pull request yet, as `max_open` holds them all back."""
+        return self.pull_request is not None or self.split.made is not None
+
+    @property
+    def is_divided(self) -> bool:
+        """Its pieces are those of its present result."""
+        return self.has_passed and self.split.of == (self.base, self.tree) and not self.split.pins
+
+    def piece_of(self, delivery: Delivery) -> Piece | None:
+        return self.split.pieces.get(delivery.piece or "") if self.is_split else None
+
     def is_held_by(self, delivery: Delivery) -> bool:
-        """Whether that has the plan's present result, and nothing else."""
+        """Whether that has the plan's present result, or its piece of that, and nothing else."""
         last = delivery.shipped
         if last is None or not self.has_passed:
             return False
+        if self.is_split:
+            piece = self.piece_of(delivery)
+            is_the_same = piece is not None and last.held is not None and last.held.change == piece.change
+            return is_the_same and self.is_divided and last.started.commit == delivery.head
         return (last.started.tree, last.base, last.started.commit) == (self.tree, self.base, delivery.head)
 
     def awaited_program(self) -> Program | None:

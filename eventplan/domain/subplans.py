@@ -189,6 +189,8 @@ class Subplan:
     carried: bool = False
     # It had finished when the plan was cancelled, so its revision stands if the plan goes on.
     shelved: bool = False
+    # Some or all of what it wrote is in the base now, by a piece that was merged.
+    has_landed: bool = False
 
     race: Race = field(default_factory=Race)
     turn: Turn = field(default_factory=Turn)

@@ -95,6 +95,12 @@ class PullRequestSettings(Value, frozen=True, kw_only=True):
     signoff: bool = False
     fork: bool = False
     max_open: int | None = None
+    split: str | None = None
+    max_files: int | None = None
+
+    @property
+    def is_split(self) -> bool:
+        return bool(self.split or self.max_files)
 
 
 class Caps(Value, frozen=True, kw_only=True):

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from eventplan.domain import events as ev
 from eventplan.domain.decide.delivering import publishable
+from eventplan.domain.decide.pieces.dividing import way_to_publish
 from eventplan.domain.decide.pulls.syncing import request_for
 from eventplan.domain.decide.run import Flow, Run
 from eventplan.domain.effects import PreviewDelivery
@@ -23,6 +24,7 @@ from eventplan.domain.errors import ValidationError, missing_extra
 from eventplan.domain.ids import EMPTY
 from eventplan.domain.requests import Amend, CarryOn, Create, Drop, Pursue, Rebase, Request, Respond, SetCaps
 from eventplan.domain.secrets import secrets_of
+from eventplan.domain.splits import division_of
 from eventplan.domain.state import PlanState
 from eventplan.domain.subplans import is_within
 from eventplan.domain.texts import filled
@@ -196,6 +198,8 @@ def as_a_fork(new: Draft, old: PlanState, from_subplan: str | None) -> Draft:
     resolutions = list(old.settling.resolutions.values())
     new.created = replace(new.created, fork=fork, resolutions=resolutions, amendments=old.amendments)
     new.created = replace(new.created, approvals=list(old.dialogue.approvals.values()), replies=old.dialogue.replies)
+    ways = {(one.split, one.max_files) for one in (old.settings.pull_request, new.created.settings.pull_request)}
+    new.created = replace(new.created, division=division_of(old.split, keeps_its_pieces=len(ways) == 1))
     new.definitions += [Definition(sub.name, [], sub.spec) for sub in old.in_plan_order() if sub.spec.addendum]
     # One that was edited since, or is named now, is wanted again.
     new.dropped = tuple(
@@ -306,8 +310,11 @@ def preview(store: Store, plan_id: str, goal: ev.Goal, describe: Describe) -> Pr
     from eventplan.engine import succession
 
     def flow(run: Run) -> Flow[Preview]:
-        if inherited := succession.prospect(store, run.plan, goal):
+        for inherited in succession.prospect(store, run.plan, goal):
             run.emit(inherited)
+        if run.plan.is_split:
+            way, named = way_to_publish(run.plan, goal)
+            return run.ask(PreviewDelivery(replace(request_for(way), named=named)))
         return run.ask(PreviewDelivery(publishable(run.plan, request_for(goal))))
 
     return try_out(store, plan_id, flow, Means(describe=describe))

@@ -68,6 +68,7 @@ def drive(
             _refuse_secrets(store, run.plan, requests)
             means = means or Means()
             run.notes = means.notes
+            run.places = means.places
             run.elsewhere = partial(spent_elsewhere, store, run.plan)
             performers = Performers(store, run.plan, means, inbox, run.user)
             with closing(performers), inbox.hearing_signals(), means.stopper.telling(lambda: inbox.put(Interrupt())):
@@ -94,6 +95,7 @@ def try_out(store: Store, plan_id: str, flow: Callable[[Run], Flow[T]], means: M
         results.append((yield from flow(run)))
 
     run.notes = means.notes
+    run.places = means.places
     run.flow = whole()
     next(run.flow)
     means.workers = lambda boundaries: LocalWorkers(boundaries(), aside=True)
@@ -152,7 +154,7 @@ def cancel(store: Store, plan_id: str, group: str | None) -> None:
     # A live runner may be about to start a job, of which the log says nothing yet.
     if group or not store.is_live(plan_id):
         require_cancellable(plan, group)
-    had_a_job = plan.runner.job is not None
+    had_a_job = bool(plan.runner.jobs)
     is_live = store.is_live(plan_id)
     if is_live:
         store.request_cancel(plan_id, group)

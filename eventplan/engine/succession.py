@@ -2,7 +2,9 @@
 
 from eventplan.delivery.lineage import work_known_to
 from eventplan.domain import events as ev
-from eventplan.domain.decide.control import as_inherited, handed_over
+from eventplan.domain.decide.control import handed_over
+from eventplan.domain.errors import PlanError
+from eventplan.domain.moves import command
 from eventplan.domain.requests import GiveWay, Inherit
 from eventplan.domain.state import PlanState
 from eventplan.engine.loop import drive
@@ -18,6 +20,8 @@ def _forebear(store: Store, plan: PlanState, goal: ev.Goal) -> PlanState | None:
         if old.created.fork is None or not store.has(old.created.fork.plan):
             return None
         old = store.load(old.created.fork.plan)
+    if old.is_split:
+        return _if_it_can_yield_its_pieces(old, plan)
     delivery = old.pull_request
     is_to_be_had = delivery.grows and (delivery.is_open or delivery.successor == plan.id)
     is_meant = (goal.branch or plan.settings.pull_request.branch or delivery.branch) == delivery.branch
@@ -26,9 +30,19 @@ def _forebear(store: Store, plan: PlanState, goal: ev.Goal) -> PlanState | None:
     return old if is_to_be_had and is_meant and lacks_nothing and not old.collected else None
 
 
-def prospect(store: Store, plan: PlanState, goal: ev.Goal) -> ev.PullRequestInherited | None:
+def _if_it_can_yield_its_pieces(old: PlanState, plan: PlanState) -> PlanState | None:
+    heirs = {one.successor for one in old.deliveries} - {None, plan.id}
+    if heirs or old.collected:
+        return None
+    if not work_known_to(old) <= work_known_to(plan) or old.split.landed.keys() - plan.split.landed.keys():
+        hint = f"run `{command('fork', old)}` again, with your --plan, and publish that."
+        raise PlanError(f"the pieces of plan {old.id} have moved on since it was forked", hint)
+    return old
+
+
+def prospect(store: Store, plan: PlanState, goal: ev.Goal) -> list[ev.PullRequestInherited]:
     old = _forebear(store, plan, goal)
-    return as_inherited(old.pull_request) if old and old.pull_request else None
+    return handed_over(old, None) if old else []
 
 
 def take_over(store: Store, plan_id: str, goal: ev.Goal) -> None:
@@ -38,5 +52,5 @@ def take_over(store: Store, plan_id: str, goal: ev.Goal) -> None:
         return
     if old := _forebear(store, store.load(plan_id), goal):
         old = drive(store, old.id, [GiveWay(plan_id)])
-        if fact := handed_over(old, [plan_id]):
-            drive(store, plan_id, [Inherit(fact)])
+        if facts := handed_over(old, [plan_id]):
+            drive(store, plan_id, [Inherit(facts)])

@@ -129,6 +129,12 @@ class PullRequestEntry(Model):
     signoff: Flag = False
     fork: Flag = False
     max_open: int | None = Field(default=None, strict=True, ge=1)
+    split: Literal["owner", "folder", "subplan"] | None = None
+    max_files: int | None = Field(default=None, strict=True, ge=1)
+
+    @property
+    def is_split(self) -> bool:
+        return bool(self.split or self.max_files)
 
 
 class ParamEntry(Model):

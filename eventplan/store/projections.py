@@ -93,7 +93,10 @@ class Plans(BuiltIn):
         shown = found[0] if found else Stage.NEW.value
         shown = shown_after(shown, PLAN[stage_of(shown), event.type][0], event.type)
         delivering = event.type in OPENS_A_SHIPMENT if event.type in ABOUT_A_SHIPMENT else None
-        published = event.type == ev.PullRequestInherited.type or event.data.get("pull_request") is not None
+        published = (
+            event.type in (ev.PullRequestInherited.type, ev.ResultSplit.type)
+            or event.data.get("pull_request") is not None
+        )
         sql = """UPDATE plans SET state = ?, version = ?, delivering = coalesce(?, delivering),
                  published = max(?, published) WHERE id = ?"""
         db.execute(sql, (shown, event.version, delivering, published, event.plan_id))

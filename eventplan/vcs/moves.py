@@ -1,9 +1,10 @@
 """Following text from a file that is gone into the files that gained it, however it was reformatted on the way."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
-from eventplan.domain.ids import Diff
+from eventplan.domain.candidates import Revision
+from eventplan.domain.ids import Diff, TreeId
 from eventplan.vcs.trees import Trees
 
 
@@ -27,3 +28,8 @@ def heirs(trees: Trees, gone: Iterable[tuple[str | None, str | None]], diff: Dif
         gained = _gained(trees, *pair)
         if any(2 * len(words & gained) >= len(words) for words in wanted):
             yield path
+
+
+def without(trees: Trees, change: Revision, paths: Container[str]) -> TreeId:
+    """A change's tree, with these files left as they were."""
+    return trees.write(change.tree, {path: old for path, (old, _) in trees.diff(*change).items() if path in paths})

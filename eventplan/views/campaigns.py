@@ -37,6 +37,8 @@ class RepositoryStatus:
     whose_move: str | None = None
     cost: float | None = None
     tokens: int | None = None
+    # For a split: how many pieces are in each state.
+    pieces: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -129,6 +131,7 @@ def campaign_status(
         row = RepositoryStatus(name, str(report.state), plan_id, report.error, report.url, report.note)
         row.waiting_for = list(report.waiting_for)
         row.whose_move = report.whose_move
+        row.pieces = dict(report.pieces)
         row.cost = report.cost
         row.tokens = report.tokens
         rows.append(row)

@@ -8,6 +8,7 @@ from eventplan.domain.candidates import Revision, changeset_id, display_path
 from eventplan.domain.errors import ValidationError
 from eventplan.domain.ids import Record, TreeId
 from eventplan.domain.patterns import matcher
+from eventplan.domain.splits import find_piece
 from eventplan.domain.state import PlanState
 from eventplan.domain.subplans import Subplan
 from eventplan.vcs.trees import Trees
@@ -25,13 +26,28 @@ class ChangeSet:
     tool_calls: list[Record]
 
 
-def work_of(trees: Trees, plan: PlanState, sub: Subplan | None, attempt: int | None = None) -> Revision:
+def work_of(
+    trees: Trees, plan: PlanState, sub: Subplan | None, attempt: int | None = None, piece: str | None = None
+) -> Revision:
     """What has merged so far; or what one subplan wrote, even if it then failed."""
+    if piece is not None:
+        return _of_a_piece(trees, plan, sub, piece)
     if attempt is not None:
         return _attempted(sub, attempt)
     if sub is None:
         return Revision(plan.base, trees.write(plan.tree, plan.pending))
     return sub.latest or Revision(plan.base, plan.base)
+
+
+def _of_a_piece(trees: Trees, plan: PlanState, sub: Subplan | None, wanted: str) -> Revision:
+    """Its files as the result has them now, or as they were merged."""
+    if sub:
+        raise ValidationError("--piece and --subplan do not go together", "choose one.")
+    piece = find_piece(plan, wanted)
+    if piece.name in plan.split.landed:
+        return Revision(piece.base, piece.tree)
+    whole = trees.diff(*work_of(trees, plan, None))
+    return Revision(plan.base, trees.write(plan.base, {path: whole[path][1] for path in piece.paths if path in whole}))
 
 
 def attempt_meant(sub: Subplan | None, attempt: int | None, rival: str | None) -> int | None:
@@ -75,8 +91,9 @@ def changeset(
     sub: Subplan | None = None,
     attempt: int | None = None,
     path: str | Sequence[str] = (),
+    piece: str | None = None,
 ) -> ChangeSet:
-    base, tree = narrowed(trees, *work_of(trees, plan, sub, attempt), path)
+    base, tree = narrowed(trees, *work_of(trees, plan, sub, attempt, piece), path)
     files = {}
     for name, (old, new) in trees.diff(base, tree).items():
         if new is None:

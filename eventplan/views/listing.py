@@ -5,7 +5,7 @@ from contextlib import suppress
 from msgspec import to_builtins
 
 from eventplan.domain.errors import StoreError
-from eventplan.domain.steps import waits_of, whose_move
+from eventplan.domain.steps import standing
 from eventplan.store.store import PlanSummary, Store
 
 
@@ -15,7 +15,5 @@ def with_its_waits(store: Store, summary: PlanSummary) -> PlanSummary:
     with suppress(StoreError):  # one damaged plan must not hide the others
         plan = store.load(summary.id)
         summary.waiting = to_builtins(plan.waiting())
-        if delivery := plan.pull_request:
-            summary.waiting_for = [wait.text for wait in waits_of(plan, delivery)]
-            summary.whose_move = whose_move(plan, delivery)
+        summary.waiting_for, summary.whose_move = standing(plan)
     return summary

@@ -35,6 +35,7 @@ from eventplan.domain.work import (
     RunCommand,
     describe_work,
 )
+from eventplan.views.pieces import PieceStatus, blockages, piece_statuses
 
 _LIVE_ONLY = {"json": False}
 _TOOLS = {
@@ -183,6 +184,7 @@ class Delivery:
     waiting_for: list[str] = field(default_factory=list)
     whose_move: str | None = None
     comments: list[Comment] = field(default_factory=list)
+    piece: str | None = None
 
 
 @dataclass(slots=True)
@@ -251,6 +253,10 @@ class PlanStatus:
     max_cost: float | None = None
     max_tokens: int | None = None
     waiting: list[Waiting] = field(default_factory=list)
+    pieces: list[PieceStatus] = field(default_factory=list)
+    # Of a split: how many files its merged pieces have, and all its pieces.
+    files_landed: int = 0
+    files_in_pieces: int = 0
 
     def to_json(self) -> Record:
         record: Record = to_json(self)
@@ -451,6 +457,9 @@ def _deliveries(plan: PlanState, changed: list[str]) -> list[Delivery]:
     for shipment, one in zip(plan.shipments, shown, strict=True):
         if shipment.journal and shipment.journal.tree == plan.tree:
             one.paths = changed
+        one.piece = plan.delivery_numbered(one.id).piece
+        if shipment.held:
+            one.paths = list(map(display_path, shipment.held.paths))
     for one in {one.id: one for one in shown}.values():
         delivery = plan.delivery_numbered(one.id)
         one.waiting_for = [wait.text for wait in waits_of(plan, delivery)]
@@ -459,6 +468,16 @@ def _deliveries(plan: PlanState, changed: list[str]) -> list[Delivery]:
             answered = said.id in delivery.handled
             one.comments.append(Comment(said.author, said.text, said.path, said.line, said.trusted, answered))
     return shown
+
+
+def _unopened(plan: PlanState, pieces: list[PieceStatus]) -> Iterator[Delivery]:
+    for piece in pieces:
+        if piece.state == "waiting" and piece.name not in plan.split.deliveries:
+            one = Delivery("pull_request", "wanted", False, piece.branch, None, None, None, [], 0, piece.paths)
+            one.waiting_for = piece.waiting_for
+            one.whose_move = piece.whose_move
+            one.piece = piece.name
+            yield one
 
 
 def _unfinished(goal: ev.Goal) -> str:
@@ -514,14 +533,16 @@ def _running(plan: PlanState) -> list[Running]:
         for sub in plan.having(SubplanState.PROCESSING)
         for attempt in sub.running_attempts()
     ]
-    if plan.runner.job:
-        jobs.append(Running(str(plan.runner.job.kind), plan.runner.job.subplan, plan.runner.job.command))
-    return jobs
+    return jobs + [Running(str(job.kind), job.subplan, job.command) for job in plan.runner.jobs]
 
 
 def _behind(plan: PlanState, root: Path | None) -> int:
     """A result that has landed for good is not behind, although its own commits may have moved HEAD."""
-    done = is_applied(plan) or any(one.state is Progress.MERGED for one in plan.shipments[-1:])
+    done = (
+        is_applied(plan)
+        or bool(plan.split.deliveries)
+        or any(one.state is Progress.MERGED for one in plan.shipments[-1:])
+    )
     if root is None or plan.origin.commit is None or done or objection(plan, ev.CandidateOpened):
         return 0
     from eventplan.vcs.git import commits_between
@@ -538,13 +559,15 @@ def plan_status(
     subplans = subplan_statuses(plan) if with_subplans else []
     checks = list(map(_check, plan.checks.values()))
     changed = _changed(plan)
-    deliveries = _deliveries(plan, changed)
+    pieces = piece_statuses(plan)
+    deliveries = [*_unopened(plan, pieces), *_deliveries(plan, changed)]
     weakened = [
         text for check in (*checks, *(c for one in deliveries[-1:] for c in one.checks)) for text in check.warnings
     ]
     warnings = [plan.summary.warning if plan.summary else None, *plan.notices.warnings, *weakened]
     warnings += _unused_corrections(plan)
     warnings.append(merged_otherwise(plan))
+    warnings += blockages(pieces)
     warnings += _lock_file_hints(plan)
     if plan.ledger.runs:
         warnings += _gaps_in_the_spending(plan, live)
@@ -601,4 +624,7 @@ def plan_status(
         max_cost=None if plan.created.repository else plan.settings.max_cost,
         max_tokens=None if plan.created.repository else plan.settings.max_tokens,
         waiting=[Waiting(one.subplan, str(one.kind), one.text) for one in plan.waiting()],
+        pieces=pieces,
+        files_landed=len({path for one in pieces if one.state == "merged" for path in one.paths}),
+        files_in_pieces=len({path for one in pieces for path in one.paths}),
     )

@@ -3,6 +3,7 @@
 from eventplan.domain.moves import needs_runner
 from eventplan.domain.showing import Landing
 from eventplan.domain.state import Stage
+from eventplan.domain.wording import count
 from eventplan.views.status import PlanStatus
 
 _STAGES: dict[str, str] = {
@@ -31,6 +32,9 @@ def plain_stage(phase: str, state: str, live: bool) -> str:
 def plain_state(status: PlanStatus, past: bool = False) -> str:
     """At a `past` event, a plan that had not ended was running."""
     stage = f"{status.phase}.{status.state}"
+    if status.pieces and (status.ok or stage == Landing.ERRORED):
+        merged = sum(one.state == "merged" for one in status.pieces)
+        return f"{merged:,} of its {count(len(status.pieces), 'piece')} merged"
     if stage == Stage.PASSED:
         checked = "checked" if status.checks else "finished with no checks"
         return f"{checked}, ready to apply" if status.changed else f"{checked}, and nothing changed"

@@ -49,6 +49,7 @@ class Pull:
     remarks: list = field(default_factory=list)
     # The key of each comment of eventplan's.
     said: list = field(default_factory=list)
+    links: list = field(default_factory=list)
 
 
 class Forge:
@@ -136,7 +137,7 @@ class Forge:
         self._commit_to_base(TREES.write(self.tree(self.main), {"bad": None}))
 
     def _push_to_branch(self):
-        self.theirs.append(f"theirs{self.acts}")
+        self.theirs.append(f"theirs{len(self.commits)}")
         tree = appended(self.tree(self.branch), self.theirs[-1], "user")
         self._move_branch(self.commit(Commit(tree, (self.branch,), "colleague")))
 
@@ -222,6 +223,8 @@ class Forge:
                 pull.state = CLOSED if pull.state is OPEN else pull.state
             case asked.ReadFailures():
                 return "ci failed"
+            case asked.Relate(links=links):
+                pull.links = links
             case asked.Say(key=key):
                 pull.said += [key] * (key not in pull.said)
 
@@ -236,7 +239,7 @@ class Forge:
     def _branches(self, plan, known):
         self._acts_at_fetch = self.acts
         has_landed = {known, self.branch} <= self.history(self.main)
-        maker = self.commits[self.branch].plan
+        maker = self.branch and self.commits[self.branch].plan
         successor = maker if maker != plan.id and known not in self.history(self.branch) else None
         return asked.Branches(self.main, self.branch, has_landed, successor, self.main)
 
@@ -314,7 +317,7 @@ class Forge:
                 raise MergeConflictError("someone has pushed meanwhile")
             self._move_branch(journal.commit)
             if not (self._updating or self.open):
-                self.pulls.append(Pull(f"f/r/{len(self.pulls) + 1}", journal.commit))
+                self.pulls.append(Pull(f"f/{journal.branch}/{len(self.pulls) + 1}", journal.commit))
             return self.pulls[-1].url
 
         try:

@@ -13,7 +13,7 @@ SUBPLAN_MOVES = {
     "subplan_errored": ("queued processing complete", "errored"),
     "attempt_worked": ("processing", "processing"),
     "subplan_answered": ("queued", "queued"),
-    "subplan_carried": ("merged conflicted cancelled dropped", "complete"),
+    "subplan_carried": ("merged conflicted cancelled dropped errored", "complete"),
     "subplan_amended": ("complete errored cancelled", "complete"),
     "amendment_passed": ("complete", "complete"),
     "amendment_carried": ("complete conflicted", "complete"),

@@ -137,7 +137,7 @@ class World:
             ended.take_on(job.reviews.worked)
             return ended
         if key.kind is JobKind.CHECK:
-            failure = failure or (TREES.file(job.tree, "bad") and Failure.parse("CheckError: bad"))
+            failure = failure or (Failure.parse("CheckError: bad") if self.is_broken(job.tree) else None)
             if not (failure or lost or key in self.stopped):
                 self.passed.add(job.tree)
             return Ended(key, failure, lost=lost)
@@ -167,6 +167,9 @@ class World:
         ended.warnings = ("it is weak",) * (path == "y")
         ended.standing = Standing(score=len(spec.rival), files=1, added=1, removed=0)
         return ended
+
+    def is_broken(self, tree):
+        return TREES.file(tree, "bad")
 
     def _children(self, key, spec):
         """`item` lists, for each attempt in turn, what it spawns: one letter for each child."""

@@ -24,7 +24,7 @@ def cancel_unattended(run: Run, group: str | None, runner_heard: bool) -> Flow[N
         return
     # Whoever stops an amendment or a resolver does not give up a plan that waits for them.
     only_a_job = plan.stage in _STUCK and (runner_heard or bool(plan.amending))
-    if plan.runner.job:
+    if plan.runner.jobs:
         run.emit(ev.JobEnded())
     if plan.amending:
         abandon_amending(run)

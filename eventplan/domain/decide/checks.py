@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Kept
+from eventplan.domain.decide.abreast import side_by_side
 from eventplan.domain.decide.run import Flow, Run
 from eventplan.domain.decide.single import run_logged
 from eventplan.domain.effects import RunJob, StartOfBuild
@@ -17,8 +18,25 @@ from eventplan.domain.work import CallFunction, RunCommand, Spec, describe_work
 
 def judge(run: Run, command: str, tree: TreeId) -> Flow[None]:
     """Run a check, and record its verdict."""
+    yield from _judge(run, command, tree, is_alone=True)
+
+
+def judge_all(run: Run, cases: list[tuple[str, TreeId]]) -> Flow[None]:
+    """Side by side. They may share a port or a database, so one that fails runs again alone before that counts."""
+    # After a crash, the next one is to show whose fault it is.
+    is_safe = not (run.plan.runner.job_crashes or (run.plan.runner.jobs and not run.logged_jobs))
+    if is_safe and (width := min(len(cases), run.plan.settings.max_parallel)) > 1:
+        passed = yield from side_by_side([_judge(run, *case, is_alone=False) for case in cases], width)
+        cases = [case for case, has_passed in zip(cases, passed, strict=True) if not has_passed]
+    for case in cases:
+        yield from judge(run, *case)
+
+
+def _judge(run: Run, command: str, tree: TreeId, is_alone: bool) -> Flow[bool]:
     builders = [sub for sub in run.plan.in_merge_order() if sub.kept] if run.plan.keeps else []
     ended = yield from run_check(run, command, tree, builders)
+    if ended.failure and not is_alone:
+        return False
     kind, error = ended.failure or (None, None)
     verdict = ev.CheckComplete(
         command=command,
@@ -30,6 +48,7 @@ def judge(run: Run, command: str, tree: TreeId) -> Flow[None]:
         saw=ended.sight,
     )
     run.emit(verdict)
+    return ended.failure is None
 
 
 def run_check(run: Run, command: str, tree: TreeId, builders: list[Subplan]) -> Flow[Ended]:

@@ -7,6 +7,7 @@ from eventplan.domain.decide.run import Run
 from eventplan.domain.deliveries import Delivery, DeliveryState
 from eventplan.domain.errors import PlanError
 from eventplan.domain.moves import command, may_cancel, require
+from eventplan.domain.splits import PieceState, having
 from eventplan.domain.state import PlanState, Stage
 from eventplan.domain.subplans import FAILED, UNFINISHED, Subplan, SubplanState
 
@@ -134,7 +135,7 @@ def close_lost_races(run: Run) -> None:
 def close_cancelled(run: Run) -> None:
     """End a plan of which nothing is running. What has merged stays merged."""
     close_lost_races(run)
-    if run.plan.runner.job:
+    if run.plan.runner.jobs:
         run.emit(ev.JobEnded())
     for sub in run.plan.having(*UNFINISHED, SubplanState.COMPLETE, SubplanState.CONFLICTED):
         run.emit(ev.SubplanCancelled(error=ON_REQUEST, finished=sub.state not in UNFINISHED), sub.name)
@@ -148,23 +149,36 @@ def collect(run: Run, version: int) -> None:
     run.emit(ev.PlanCollected(user=run.user))
 
 
+def _to_hand_over(plan: PlanState) -> list[Delivery]:
+    """Of a split, also those that have ended, as the heir is not to open them again."""
+    if plan.is_split:
+        return list(plan.split.deliveries.values())
+    return [plan.pull_request] if plan.pull_request else []
+
+
 def give_way(run: Run, successor: str) -> None:
-    delivery = run.plan.pull_request
-    if delivery and delivery.state is DeliveryState.MERGING:
-        run.emit(ev.MergeDeferred(delivery=delivery.id, wait=None))
+    deliveries = _to_hand_over(run.plan)
+    for delivery in deliveries:
+        if delivery.state is DeliveryState.MERGING:
+            run.emit(ev.MergeDeferred(delivery=delivery.id, wait=None))
     if run.plan.goal:
         run.emit(ev.GoalAbandoned(error=f"plan {successor} took its place"))
-    if delivery and delivery.is_open:
-        run.emit(ev.PullRequestReplaced(delivery=delivery.id, by=successor))
+    if names := [piece.name for piece in having(run.plan.split, PieceState.WAITING)]:
+        run.emit(ev.PiecesWithdrawn(names=names, user=run.user))
+    for delivery in deliveries:
+        if delivery.is_open:
+            run.emit(ev.PullRequestReplaced(delivery=delivery.id, by=successor))
 
 
-def handed_over(plan: PlanState, heirs: list[str]) -> ev.PullRequestInherited | None:
-    """The pull request that this plan has left to one of those."""
-    delivery = plan.pull_request
-    return as_inherited(delivery) if delivery and delivery.successor in heirs else None
+def handed_over(plan: PlanState, heirs: list[str] | None) -> list[ev.PullRequestInherited]:
+    """The pull requests that this plan has left to one of those; with None, all that it would leave."""
+    deliveries = _to_hand_over(plan)
+    if heirs is not None:
+        deliveries = [one for one in deliveries if one.successor in heirs or (one.piece and not one.successor)]
+    return [fact for fact in map(_as_inherited, deliveries) if fact]
 
 
-def as_inherited(delivery: Delivery) -> ev.PullRequestInherited | None:
+def _as_inherited(delivery: Delivery) -> ev.PullRequestInherited | None:
     if not (delivery.url and delivery.journal):
         return None
     return ev.PullRequestInherited(

@@ -119,7 +119,8 @@ def _carry_out(run: Run) -> Flow[None]:
             case req.GiveWay():
                 control.give_way(run, request.to)
             case req.Inherit():
-                run.emit(request.fact)
+                for fact in request.facts:
+                    run.emit(fact)
             case req.Undo():
                 yield from delivering.undo(run)
             case req.Recover():

@@ -16,6 +16,7 @@ from eventplan.domain.errors import EventplanError, MergeConflictError, PlanErro
 from eventplan.domain.machines import PLAN
 from eventplan.domain.moves import command, require, way_on
 from eventplan.domain.requests import Deliver, Publish
+from eventplan.domain.splits import seen_by
 from eventplan.domain.state import PlanState, Stage
 from eventplan.domain.subplans import Subplan, SubplanState
 from eventplan.domain.wording import some
@@ -26,8 +27,9 @@ MAX_ROUNDS = 3
 
 def deliver(run: Run, request: Deliver) -> Flow[None]:
     request = deliverable(run.plan, request)
+    piece = request.piece if isinstance(request, Publish) else None
     try:
-        journal = yield from _checked_journal(run, request)
+        journal = yield from _checked_journal(run, request, piece)
         if run.cancelled:
             raise CancelledError
     except HaltError:
@@ -42,12 +44,12 @@ def deliver(run: Run, request: Deliver) -> Flow[None]:
         _give_up(run, str(error), error)
     if isinstance(journal, ev.ApplyStarted):
         run.log_goal()
-        run.emit(journal)
+        run.emit(replace(journal, piece=piece))
         return (yield from _write(run, after_crash=False))
     if run.plan.shipment:
         run.emit(ev.DeliveryRefused(error=f"it was {journal.state if journal else 'delivered'} meanwhile"))
     if journal:
-        note_ending(run, journal)
+        note_ending(run, replace(journal, piece=piece))
 
 
 def note_ending(run: Run, ended: ev.PullRequestEnded) -> None:
@@ -66,6 +68,8 @@ def deliverable(plan: PlanState, request: Deliver) -> Deliver:
 
 def publishable(plan: PlanState, request: Publish) -> Publish:
     """The request with its defaults written out, or a refusal."""
+    if request.piece and plan.is_split:
+        return replace(publishable(seen_by(plan, request.piece), request), named=request.named)
     home = plan.created.repository
     if home and not (request.forge or request.forge_url):
         request = replace(request, forge=home.forge, forge_url=home.forge_url)
@@ -75,6 +79,9 @@ def publishable(plan: PlanState, request: Publish) -> Publish:
     require(plan, ev.ApplyStarted, "publish")
     made = [one.started for one in plan.shipments if one.journal and one.branch]
     names = [one.branch for one in plan.landed() if one.branch]
+    if plan.is_split:  # those are its pieces'
+        made = []
+        names = []
     pushed = next((one.branch for one in reversed(made) if one.pull_request), None)
     slug = re.sub(r"\W+", "-", plan.created.name.lower(), flags=re.ASCII).strip("-")[:50]
     unnamed = f"eventplan/{slug if slug not in ('', 'plan') else (home.campaign if home else plan.id).lower()}"
@@ -126,7 +133,9 @@ def _is_a_shut_gate(sub: Subplan) -> bool:
     return sub.spec.approve is not None and sub.trouble.rejection is not None
 
 
-def _checked_journal(run: Run, request: Deliver) -> Flow[ev.ApplyStarted | ev.PullRequestEnded | None]:
+def _checked_journal(
+    run: Run, request: Deliver, piece: str | None
+) -> Flow[ev.ApplyStarted | ev.PullRequestEnded | None]:
     plan = run.plan
     unchecked = f"to land it unchecked, run `{_again(run.plan, request, '--no-check')}`."
     verb = "publish" if isinstance(request, Publish) else "apply"
@@ -142,7 +151,11 @@ def _checked_journal(run: Run, request: Deliver) -> Flow[ev.ApplyStarted | ev.Pu
             assert landing.tree is not None
             yield from run.ask(OpenWorkers(landing.origin))
             run.log_goal()
-            run.emit(ev.DeliveryChecking(kind=request.kind, branch=request.branch, tree=landing.tree, user=run.user))
+            run.emit(
+                ev.DeliveryChecking(
+                    kind=request.kind, branch=request.branch, tree=landing.tree, user=run.user, piece=piece
+                )
+            )
             for check in plan.unproven_on(landing.tree):
                 yield from judge(run, check, landing.tree)
             if broken := plan.unproven_on(landing.tree):

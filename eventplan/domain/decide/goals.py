@@ -4,6 +4,7 @@ from eventplan.domain import events as ev
 from eventplan.domain.decide import delivering
 from eventplan.domain.decide.control import ON_REQUEST
 from eventplan.domain.decide.finishing import finish_its_work
+from eventplan.domain.decide.pieces import tending
 from eventplan.domain.decide.pulls import closing, merging, syncing
 from eventplan.domain.decide.run import CancelledError, Flow, HaltError, Run
 from eventplan.domain.errors import EventplanError, PlanError
@@ -62,14 +63,15 @@ def _give_up(run: Run, why: str) -> None:
 
 
 def _steps_towards(run: Run, goal: ev.Goal) -> Flow[None]:
+    is_split = run.plan.is_split
     match goal.aim:
         case ev.Aim.LAND:
             return delivering.deliver(run, Deliver(goal.branch))
         case ev.Aim.PUBLISH:
-            return syncing.publish(run, goal)
+            return tending.publish(run, goal) if is_split else syncing.publish(run, goal)
         case ev.Aim.SYNC:
-            return syncing.sync(run)
+            return tending.sync(run) if is_split else syncing.sync(run)
         case ev.Aim.MERGE:
-            return merging.merge(run)
+            return tending.merge(run, goal) if is_split else merging.merge(run, run.plan.pull_request)
         case ev.Aim.CLOSE:
-            return closing.close(run, goal.comment)
+            return tending.close(run, goal) if is_split else closing.close(run, goal.comment)

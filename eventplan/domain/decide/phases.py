@@ -32,8 +32,8 @@ def create(run: Run, request: Create) -> Flow[None]:
     for name, needs, spec in request.definitions:
         run.emit(ev.SubplanQueued(needs=needs, spec=spec), name, 1)
     record(run, leave_out(run.plan, [run.plan.subplans[name] for name in request.dropped]))
-    if request.inherited:
-        run.emit(request.inherited)
+    for inherited in request.inherited:
+        run.emit(inherited)
     if request.goal:
         run.emit(ev.GoalSet(goal=request.goal, user=run.user))
 

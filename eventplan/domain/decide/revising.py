@@ -1,5 +1,7 @@
 """Dropping and rebasing. Each opens another candidate, which the execute phase then merges and checks."""
 
+from collections.abc import Sequence
+
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Origin
 from eventplan.domain.decide.control import (
@@ -42,6 +44,7 @@ def go_on(run: Run, affected: list[Subplan], rerun: bool, spares_agents: bool = 
         names -= {sub.name for sub in plan.in_plan_order() if _is_an_agents(sub)}
     names |= {sub.name for sub in plan.subplans.values() if sub.spec.is_a_formality and sub.carried}
     names -= plan.amending.keys()
+    names -= {sub.name for sub in plan.subplans.values() if _is_done_with(sub)}
     for sub in plan.in_plan_order():
         if sub.state in (DROPPED, SubplanState.WITHDRAWN, SubplanState.QUEUED) or failed_needs(plan, sub):
             continue
@@ -55,6 +58,17 @@ def go_on(run: Run, affected: list[Subplan], rerun: bool, spares_agents: bool = 
             run.emit(ev.SubplanRetried(reason=ev.RetryReason.CONFLICT if on_top else ev.RetryReason.RERUN), sub.name)
         elif sub.state is SubplanState.CANCELLED and (sub.carried or sub.trouble.error != ON_REQUEST):
             record(run, revive(plan, sub))
+
+
+def _is_done_with(sub: Subplan) -> bool:
+    """All that it wrote has landed."""
+    return (
+        sub.has_landed
+        and sub.carried
+        and sub.revision is not None
+        and sub.revision.base == sub.revision.tree
+        and not sub.kept
+    )
 
 
 def _is_an_agents(sub: Subplan) -> bool:
@@ -106,13 +120,16 @@ def _restore(run: Run, request: Drop, subs: list[Subplan]) -> None:
     go_on(run, [*present, *downstream(plan, present)], request.rerun)
 
 
-def rebase(run: Run, request: Rebase) -> Flow[None]:
+def rebase(run: Run, request: Rebase, landed: Sequence[tuple[ev.Fact, str | None]] = ()) -> Flow[None]:
+    """`landed` says what the new base holds of the result already."""
     plan = run.plan
     require(plan, ev.CandidateOpened, "rebase")
     origin = yield from run.ask(TakeSnapshot(request.onto))
     if request.rerun or (origin, request.onto) != (plan.origin, plan.ref):
         definitions = (yield from run.ask(ExpandAgain(origin.base))) if plan.created.sources else None
         open_candidate(run, ev.Reopening.REBASE, None, origin, request.onto)
+        for fact, name in landed:
+            run.emit(fact, name)
         if definitions is not None:
             follow_expansion(run, definitions)
         go_on(

@@ -45,6 +45,8 @@ class Run:
         self.effects: list[Effect] = []
         self.requests: deque[Request] = deque()
         self.jobs = RunningJobs(self.effects)
+        # How many of them are in the log as `job_started`.
+        self.logged_jobs = 0
         self.flow: Flow[None] | None = None
         # Questions that must wait for something else first, and the flow that sees to that.
         self.held_up: deque[Answer] = deque()
@@ -62,6 +64,8 @@ class Run:
         self.builds: dict[object, Ended] = {}
         # For a campaign's plan: its caps, and what its other plans have spent. Like the clock, it is the engine's.
         self.elsewhere: Callable[[], Purse | None] = lambda: None
+        # Given how many pieces are open and how many more could be, how many of those may. A campaign shares this.
+        self.places: Callable[[int, int], int] | None = None
         # The version of the `agent_started` of each job that is running an agent.
         self.agents: dict[JobKey, int] = {}
         # What the present request is for. It is logged before anything is done for it, and not if nothing is.

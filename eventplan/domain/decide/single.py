@@ -19,17 +19,24 @@ def run_logged(
     kind, subplan, _ = job.key
     identity = kind.value, subplan, command, job.start or job.tree
     mark = sha256(ascii(identity).encode()).hexdigest()[:16]
-    run.emit(ev.JobStarted(kind=kind, subplan=subplan or None, command=command, mark=mark))
+    beside = bool(run.logged_jobs)
+    run.emit(ev.JobStarted(kind=kind, subplan=subplan or None, command=command, mark=mark, beside=beside))
+    run.logged_jobs += 1
     try:
         if run.plan.runner.job_crashes[mark] >= MAX_CRASHES:
             ended = Ended(job.key, crashed_too_often("runner", "this"))
         else:
             ended = yield from run_job(run, job, reports, seconds)
     except (HaltError, CancelledError):
-        run.emit(ev.JobEnded())
+        _note_the_end(run, mark)
         raise
-    run.emit(ev.JobEnded())
+    _note_the_end(run, mark)
     return ended
+
+
+def _note_the_end(run: Run, mark: str) -> None:
+    run.logged_jobs -= 1
+    run.emit(ev.JobEnded(mark=mark if run.logged_jobs else None))
 
 
 def run_job(run: Run, job: RunJob, reports: list[Reported] | None = None, seconds: float | None = None) -> Flow[Ended]:

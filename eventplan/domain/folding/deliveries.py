@@ -38,9 +38,9 @@ def _move(delivery: Delivery, fact: ev.Fact) -> None:
     delivery.state = DELIVERY.fire(delivery.state, delivery, None, fact)
 
 
-def _new(plan: PlanState, kind: ev.DeliveryKind, branch: str | None) -> Delivery:
+def _new(plan: PlanState, kind: ev.DeliveryKind, branch: str | None, piece: str | None) -> Delivery:
     number = plan.deliveries[-1].id + 1 if plan.deliveries else 1
-    plan.deliveries.append(Delivery(number, kind, branch))
+    plan.deliveries.append(Delivery(number, kind, branch, piece))
     return plan.deliveries[-1]
 
 
@@ -56,7 +56,7 @@ def _addressed(plan: PlanState, fact: ev.DeliveryChecking | ev.ApplyStarted) -> 
             is_a_branch = one.kind is ev.DeliveryKind.BRANCH
             if one.state is DeliveryState.WANTED or one.is_open or is_a_branch:
                 return one
-    return _new(plan, fact.kind, fact.branch)
+    return _new(plan, fact.kind, fact.branch, fact.piece)
 
 
 def _shipment_of(plan: PlanState, fact: ev.Fact) -> Shipment | None:
@@ -97,6 +97,10 @@ def _begin(plan: PlanState, delivery: Delivery, shipment: Shipment, fact: ev.App
     shipment.landed = fact.landed
     shipment.branch = fact.branch
     delivery.journal = fact
+    if fact.piece:
+        plan.split.deliveries[fact.piece] = delivery
+        shipment.held = plan.split.pieces.get(fact.piece)
+        shipment.amendments = {name: len(made) for name, made in plan.amendments.items()}
     if delivery.url is None:
         delivery.branch = fact.branch
     # The journal sees to the rest.
@@ -116,11 +120,11 @@ def _complete(delivery: Delivery, shipment: Shipment, url: str | None) -> None:
         objections = [wait for wait in seen.waits if wait.whose not in (YOU, CI, FORGE)]
         delivery.seen = Seen(waits=objections, remarks=seen.remarks, repository=seen.repository)
         delivery.deferred = None
-    _forget_the_refusal(delivery)
+    forget_the_refusal(delivery)
     delivery.head = shipment.started.commit
 
 
-def _forget_the_refusal(delivery: Delivery) -> None:
+def forget_the_refusal(delivery: Delivery) -> None:
     """Something has changed, so a merge is worth another try."""
     if not (delivery.is_queued or (delivery.deferred and delivery.deferred.behind)):
         delivery.deferred = None
@@ -133,11 +137,13 @@ def _by_its_address(plan: PlanState, meant: Delivery, shipment: Shipment, url: s
     pulls = [one for one in known if is_one_pull_request(one.url, url)]
     if meant in pulls or not (pulls or meant.url):
         return meant
-    actual = pulls[-1] if pulls else _new(plan, meant.kind, shipment.branch)
+    actual = pulls[-1] if pulls else _new(plan, meant.kind, shipment.branch, meant.piece)
     _move(meant, ev.ApplyErrored(error="it went to another pull request"))
     meant.journal = meant.shipped.journal if meant.shipped else None
     actual.state = DeliveryState.LANDING
     shipment.delivery = actual.id
+    if actual.piece:
+        plan.split.deliveries[actual.piece] = actual
     return actual
 
 
@@ -153,17 +159,19 @@ def _end(plan: PlanState, fact: ev.PullRequestEnded) -> None:
     found = [one for one in pulls if one.id in own or one.url == fact.url]
     # A crash hid that it was opened, or another plan opened it.
     found = found or [one for one in pulls if one.url is None and one.branch == fact.branch]
-    delivery = found[-1] if found else _new(plan, ev.DeliveryKind.PULL_REQUEST, fact.branch)
+    delivery = found[-1] if found else _new(plan, ev.DeliveryKind.PULL_REQUEST, fact.branch, fact.piece)
     if not own:
         _ship(plan, delivery).url = fact.url
     delivery.url = fact.url
+    if fact.piece:
+        plan.split.deliveries[fact.piece] = delivery
     if delivery.state.value != fact.state.value:
         _move(delivery, fact)
     _show_as(plan, delivery, Progress(fact.state.value))
 
 
 def _inherit(plan: PlanState, event: Envelope, fact: ev.PullRequestInherited) -> None:
-    delivery = _new(plan, ev.DeliveryKind.PULL_REQUEST, fact.journal.branch)
+    delivery = _new(plan, ev.DeliveryKind.PULL_REQUEST, fact.journal.branch, fact.journal.piece)
     _move(delivery, fact)
     shipment = _ship(plan, delivery)
     shipment.state = Progress.COMPLETE
@@ -187,12 +195,14 @@ def _fold_news(plan: PlanState, event: Envelope, fact: ev.PullRequestFact) -> No
             _show_as(plan, delivery, Progress.COMPLETE)
         case ev.PullRequestSeen():
             delivery.seen = fact.seen
-            _forget_the_refusal(delivery)
+            forget_the_refusal(delivery)
         case ev.PullRequestPushed():
             delivery.head = fact.head
             delivery.grows = True
             delivery.needs_a_person = False
             delivery.deferred = None
+        case ev.PullRequestLinked():
+            delivery.linked = fact
         case ev.PullRequestReplaced():
             delivery.successor = fact.by
             _show_as(plan, delivery, Progress.REPLACED)

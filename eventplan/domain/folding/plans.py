@@ -7,8 +7,10 @@ from msgspec.structs import replace
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Origin, Pending
 from eventplan.domain.chain import Envelope
+from eventplan.domain.folding.deliveries import forget_the_refusal
+from eventplan.domain.folding.splits import fold_split, inherit
 from eventplan.domain.spending import Spent
-from eventplan.domain.state import PlanState, Verdict
+from eventplan.domain.state import PlanState, Runner, Verdict
 from eventplan.domain.subplans import SUCCEEDED, SubplanState
 
 
@@ -27,6 +29,8 @@ def fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
             plan.dialogue.approvals = {(one.subplan, one.change): one for one in fact.approvals}
             plan.dialogue.replies = dict(fact.replies)
             plan.left_out = set(fact.left_out)
+            if fact.division:
+                inherit(plan.split, fact.division)
             if fact.proposal:
                 plan.ledger.spent = Spent(fact.proposal.get("cost"), fact.proposal.get("tokens"))
         case ev.AgentStarted():
@@ -46,10 +50,9 @@ def fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
         case ev.CandidateOpened():
             _open_candidate(plan, event, fact)
         case ev.JobStarted():
-            plan.runner.job = fact
-        case ev.JobEnded() if plan.runner.job:
-            plan.runner.job_crashes.pop(plan.runner.job.mark, None)
-            plan.runner.job = None
+            plan.runner.jobs.append(fact)
+        case ev.JobEnded():
+            _end_jobs(plan.runner, fact.mark)
         case ev.PlanExpanded():
             _expand(plan, fact)
         case ev.StrategizeComplete():
@@ -96,8 +99,17 @@ def fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
                 plan.last.revised = event.version
         case ev.PullRequestChecking():
             plan.merging = fact
+        case ev.ResultSplit() | ev.PiecesLanded() | ev.PiecesWithdrawn():
+            fold_split(plan, fact)
         case ev.PlanCollected():
             plan.collected = True
+
+
+def _end_jobs(runner: Runner, mark: str | None) -> None:
+    ended = [job for job in runner.jobs if job.mark == mark][:1] if mark else list(runner.jobs)
+    for job in ended:
+        runner.jobs.remove(job)
+        runner.job_crashes.pop(job.mark, None)
 
 
 def _open_candidate(plan: PlanState, event: Envelope, fact: ev.CandidateOpened) -> None:
@@ -116,6 +128,9 @@ def _open_candidate(plan: PlanState, event: Envelope, fact: ev.CandidateOpened) 
         plan.last.revised = event.version
     if fact.base != plan.base:
         plan.last.rebased = event.version
+        # A piece is not pushed again for a new base, and so nothing else would give its merge another try.
+        for delivery in plan.split.deliveries.values():
+            forget_the_refusal(delivery)
     # A check that failed is tried again, as under `retry`. One that passed on the very same tree need not be.
     plan.verdicts[plan.tree] = {command: verdict for command, verdict in plan.checks.items() if verdict.passed}
     if plan.keeps:  # the same tree may now come with other kept files

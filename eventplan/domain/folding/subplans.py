@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Amending, Amendment, Pending, Revision, Side
 from eventplan.domain.chain import Envelope
@@ -39,6 +41,8 @@ def _queued(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanQueu
         sub.corrections.tries = (
             ev.SubplanAmended(amendment=fact.amendment, base=fact.amendment.before, output=None, reports=[]),
         )
+        if fact.piece:
+            plan.split.pins.append((fact.piece, fact.amendment.revision))
     plan.has_values = plan.has_values or bool(fact.spec.outputs)
     if fact.spec.secrets:
         plan.secret_names |= frozenset(fact.spec.secrets)
@@ -260,6 +264,9 @@ def _dropped(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanDro
 
 @_folds(ev.SubplanCarried)
 def _carried(plan: PlanState, sub: Subplan, event: Envelope, _: ev.SubplanCarried) -> None:
+    if sub.has_landed and not (sub.carried or sub.shelved):  # it could not run again
+        sub.carried = True
+        sub.corrections.lacks = ()
     sub.trouble.guilt = None
     sub.shelved = False
     sub.trouble.error = sub.trouble.blocked_by = sub.clash.conflicts = None
@@ -332,6 +339,17 @@ def _amendment_carried(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.
     sub.clash.conflicts = None
     if fact.settled:
         plan.settling.resolutions = plan.settling.resolutions | {fact.settled.key: fact.settled}
+
+
+@_folds(ev.SubplanNarrowed)
+def _narrowed(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanNarrowed) -> None:
+    sub.has_landed = True
+    if sub.revision and fact.tree:
+        sub.revision = Revision(sub.revision.base, fact.tree)
+    if fact.amendments:
+        pairs = zip(plan.amendments[sub.name], fact.amendments, strict=True)
+        plan.amendments[sub.name] = amendments = [replace(one, tree=tree) for one, tree in pairs]
+        sub.corrections.lacks = tuple(amendments[len(amendments) - len(sub.corrections.lacks) :])
 
 
 @_folds(ev.SubplanDeferred)

@@ -21,7 +21,7 @@ from eventplan.domain.surroundings import Surroundings, surroundings_of
 from eventplan.domain.work import OnlyChecks, Spec
 from eventplan.engine.inbox import Inbox
 from eventplan.engine.performing.building import job_for
-from eventplan.engine.performing.reuse import Reuser
+from eventplan.engine.performing.reuse import Reuser, leave_landed_files
 from eventplan.engine.performing.spawning import read_spawn
 from eventplan.store.secrets import in_the_environment, note_secrets
 from eventplan.store.spending import campaigns_objection
@@ -133,6 +133,7 @@ class Jobs:
                 if job.key.is_attempt and news.failure is None and self._workers and self._workers.has_sandboxes:
                     news.reuse_key = self.reuser.key(job.key.subplan, whole, job.tree, _given(job, news))
                     task = order.reviews.task if order.reviews else job.spec
+                    leave_landed_files(self._store.trees, self._plan, job.tree, news)
                     read_spawn(self._plan.settings, self._store.trees, job.key.subplan, task, news)
                 if self._tracing:
                     self._tracing.ended(news)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from msgspec import convert
@@ -19,6 +19,7 @@ from eventplan.domain import events as ev
 from eventplan.domain.candidates import Merge, Origin, Pending
 from eventplan.domain.commands import Answer, Command
 from eventplan.domain.forge_questions import Fetch, ForgeQuestion
+from eventplan.domain.requests import Publish
 from eventplan.domain.state import PlanState
 from eventplan.domain.work import Definition, MergeStrategy
 from eventplan.engine.inbox import Inbox
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from eventplan.delivery.pull_request import Describe
     from eventplan.engine.clones import Clone
     from eventplan.engine.performing.forge_desk import ForgeDesk
+    from eventplan.engine.performing.piece_desk import PieceDesk
 
 
 @dataclass
@@ -58,6 +60,8 @@ class Means:
     describe: Describe = lambda *_: ""
     # The clone of the plan's repository, if the caller holds it and has brought it up to date.
     clone: Clone | None = None
+    # For a campaign's plan, its share of `max_open`.
+    places: Callable[[int, int], int] | None = None
     # The run adds what it left undone and why, or what a dry run would do.
     notes: list[str] = field(default_factory=list)
     # Stands in for Ctrl-C, which reaches only the main thread.
@@ -86,6 +90,7 @@ class Performers:
             fx.StartOfBuild: lambda question, merger: start_of_build(
                 store.trees, merger, plan, question.subplan, question.tree
             ),
+            fx.Compose: lambda question, _: self._pieces.divider.compose(question.pieces),
             fx.Summarise: lambda *_: summarise(store.trees, plan),
         }
         # These run on the caller's thread. They are asked for only while nothing else is running.
@@ -101,11 +106,15 @@ class Performers:
             fx.MarkConflicts: lambda question: mark_conflicts(store.trees, self._line_merger, question),
             fx.ReadOutcome: self._read_outcome,
             fx.OpenEditor: lambda question: run_editor(store, self._boundaries(), plan, question.tree, question.paths),
-            fx.PreviewDelivery: lambda question: self._deliverer.preview(question.request),
+            fx.PreviewDelivery: lambda question: (self._pieces if plan.is_split else self._deliverer).preview(
+                question.request
+            ),
             fx.EditRevision: lambda question: edit_revision(store, self._boundaries(), plan, question.revision),
-            fx.PrepareDelivery: lambda question: self._deliverer.prepare(question.request),
+            fx.PrepareDelivery: self._prepare_delivery,
+            fx.Divide: lambda question: self._pieces.divide(question.request),
+            fx.Narrow: self._narrow,
             fx.PrepareUndo: lambda _: self._deliverer.prepare_undo(),
-            fx.Write: lambda question: self._deliverer.write(question.after_crash),
+            fx.Write: self._write,
         }
 
     def close(self) -> None:
@@ -168,7 +177,7 @@ class Performers:
         from eventplan.engine.performing.forge_desk import ForgeDesk
 
         update = self._clone.update if self._clone else None
-        desk = ForgeDesk(lambda delivery: Tender(self._store, self._plan, delivery, self._boundaries, update))
+        desk = ForgeDesk(self._plan, partial(Tender, self._store, self._plan, self._boundaries, update))
         self._stack.callback(desk.close)
         return desk
 
@@ -202,15 +211,36 @@ class Performers:
     def _quick_merger(self) -> Merger:
         return Merger(self._store.trees, self._plan.settings.merge, self._drivers, at_once=True)
 
-    @cached_property
-    def _deliverer(self) -> Deliverer:
+    def _deliverer_of(self, plan: PlanState) -> Deliverer:
         from eventplan.delivery.deliverer import Deliverer
 
-        deliverer = Deliverer(
-            self._store, self._plan, self._boundaries, self._user, self._means.describe, self._line_merger
-        )
-        self._stack.callback(deliverer.close)
-        return deliverer
+        return Deliverer(self._store, plan, self._boundaries, self._user, self._means.describe, self._line_merger)
+
+    @cached_property
+    def _deliverer(self) -> Deliverer:
+        return self._stack.enter_context(closing(self._deliverer_of(self._plan)))
+
+    @cached_property
+    def _pieces(self) -> PieceDesk:
+        from eventplan.engine.performing.piece_desk import PieceDesk
+
+        return self._stack.enter_context(closing(PieceDesk(self._store, self._plan, self._deliverer_of)))
+
+    def _prepare_delivery(self, question: fx.PrepareDelivery) -> object:
+        if isinstance(request := question.request, Publish) and request.piece:
+            return self._pieces.prepare(request)
+        return self._deliverer.prepare(request)
+
+    def _write(self, question: fx.Write) -> object:
+        assert self._plan.shipment is not None
+        if (piece := self._plan.shipment.started.piece) and not question.after_crash:
+            return self._pieces.write(piece)
+        return self._deliverer.write(question.after_crash)
+
+    def _narrow(self, question: fx.Narrow) -> object:
+        from eventplan.delivery.divider import narrowed
+
+        return narrowed(self._store.trees, self._plan, question.names)
 
     def _boundaries(self) -> Boundaries:
         if self._means.boundaries is None:

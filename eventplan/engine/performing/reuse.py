@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from eventplan.actors.job import Job, inputs_of
 from eventplan.domain import events as ev
-from eventplan.domain.candidates import Kept, Origin
+from eventplan.domain.candidates import Kept, Origin, Revision
 from eventplan.domain.chain import Event, encode
 from eventplan.domain.effects import RunJob
 from eventplan.domain.ids import EMPTY, Changes, JobKey, TreeId
@@ -22,7 +22,8 @@ from eventplan.domain.work import Spec
 from eventplan.engine.performing.building import first_try
 from eventplan.engine.performing.spawning import read_spawn
 from eventplan.store.store import Store
-from eventplan.vcs.trees import parents_of
+from eventplan.vcs.moves import without
+from eventplan.vcs.trees import Trees, parents_of
 
 
 def key_of(jobs: list[Job], narrowed: object = None) -> str:
@@ -44,6 +45,17 @@ def _unscheduled(spec: Spec) -> Spec:
         max_tokens=None,
         rivals=list(map(_unscheduled, spec.rivals)),
     )
+
+
+def leave_landed_files(trees: Trees, plan: PlanState, start: TreeId, ended: Ended) -> bool:
+    """Or a command that adds a line would add it again after each merge. True if the result had changed any."""
+    if not (plan.split.landed_paths and ended.tree) or plan.subplans[ended.key.subplan].is_added:
+        return False
+    whole = ended.tree
+    ended.tree = without(trees, Revision(start, whole), plan.split.landed_paths)
+    if ended.tree != whole:
+        ended.reuse_key = None
+    return ended.tree != whole
 
 
 class Reuser:
@@ -110,6 +122,8 @@ class Reuser:
         if spec.inputs is not None:
             ended.rewritten = [path for path, entry in written.items() if entry == self._trees.file(tree, path)]
         ended.source = ev.Source(plan=event.plan_id, subplan=event.subplan, version=event.version)
+        if leave_landed_files(self._trees, self._plan, tree, ended):
+            return None
         read_spawn(self._plan.settings, self._trees, name, spec, ended)
         return None if ended.failure else ended
 

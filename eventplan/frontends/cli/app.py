@@ -59,6 +59,7 @@ PlanId = Annotated[
     str | None, typer.Argument(metavar="ID", help="A plan's id or a unique prefix. Default: this checkout's latest.")
 ]
 PlanFile = Annotated[Path | None, typer.Argument(metavar="PLAN", help="The plan file. Default: eventplan.toml.")]
+Piece = Annotated[str | None, typer.Option(metavar="NAME", help="One piece of a split: its name, branch or owner.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Subplan = Annotated[str | None, typer.Option(metavar="NAME", help="Only this subplan.")]
 At = Annotated[int | None, typer.Option(metavar="VERSION", help="As it was just after this event.")]

@@ -52,7 +52,7 @@ def show_campaign(status: CampaignStatus, whole: bool = False) -> None:
             one.state,
             one.plan_id or "",
             spending(one.cost, one.tokens),
-            one.url or "",
+            ", ".join(f"{number:,} {state}" for state, number in one.pieces.items()) or one.url or "",
             _remark(one),
         ]
         for one in shown

@@ -7,16 +7,19 @@ from typing import Annotated
 import typer
 
 from eventplan.domain.errors import PlanError
+from eventplan.domain.ids import Record
+from eventplan.domain.wording import count, some
 from eventplan.frontends.cli.app import Forge, ForgeUrl, Json, PlanId, app, option, project
 from eventplan.frontends.cli.render import (
     show_checks,
     show_failures,
     show_files,
     show_next,
+    show_pieces,
     show_settled,
     show_warnings,
 )
-from eventplan.frontends.cli.terminal import say, say_json
+from eventplan.frontends.cli.terminal import one_line, say, say_json
 from eventplan.frontends.project import Project
 from eventplan.views.status import PlanStatus
 
@@ -89,12 +92,34 @@ def publish(
     say(_published(before, status), err=as_json)
     if as_json:
         say_json(status)
-    elif status.version > before.version:
+    elif status.pieces and not dry_run:
+        show_pieces(status)
+        show_next(status)
+    elif status.version > before.version and status.deliveries:
         show_checks(status.deliveries[-1].checks)
+
+
+def _pieces_foreseen(preview: Record) -> str:
+    lines = [
+        f"Would publish {count(len(preview['pieces']), 'piece')} to {preview['repository']}, into {preview['base']}:"
+    ]
+    for piece in preview["pieces"]:
+        owners = f", of {one_line(some(piece['owners']), 200)}" if piece["owners"] else ""
+        lines.append(f"  {piece['branch']}: {count(len(piece['paths']), 'file')}{owners}")
+    return "\n".join(
+        [*lines, "A dry run checks none. One that fails alone will wait for others, or be joined with them."]
+    )
 
 
 def _published(before: PlanStatus, status: PlanStatus) -> str:
     preview = status.preview
+    if preview and preview["pieces"]:
+        return _pieces_foreseen(preview)
+    if status.pieces and not preview:
+        done = "Already published" if status.version == before.version else "Published"
+        return f"{done} as {count(len(status.pieces), 'piece')}." + (
+            f" {one_line(status.note, 600)}" if status.note else ""
+        )
     if preview and preview["title"]:
         return (
             "Would push {branch} to {repository}, and {action} a pull request into {base}:\n\n{title}\n\n{body}".format(

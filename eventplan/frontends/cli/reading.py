@@ -7,7 +7,7 @@ import typer
 
 from eventplan.domain.chain import Event
 from eventplan.domain.steps import NO_KNOWN_WAIT
-from eventplan.frontends.cli.app import At, Follow, Json, PlanId, Subplan, app, as_typed, option, project
+from eventplan.frontends.cli.app import At, Follow, Json, Piece, PlanId, Subplan, app, as_typed, option, project
 from eventplan.frontends.cli.render import show_conflicts, show_next, show_status, waiting_words
 from eventplan.frontends.cli.terminal import columns, one_line, pour, say, say_json
 from eventplan.store.store import PlanSummary
@@ -111,6 +111,7 @@ def logs(
 def diff(
     plan_id: PlanId = None,
     subplan: Subplan = None,
+    piece: Piece = None,
     at: At = None,
     resource: Annotated[str | None, option("NAME", "Another resource than the project.")] = None,
     attempt: Annotated[int | None, option("N", "What that attempt of the subplan left, even if it failed.")] = None,
@@ -126,6 +127,7 @@ def diff(
     here = project()
     found = here.status(plan_id, at=at)
     scope: dict[str, Any] = {"subplan": subplan, "at": at, "resource": resource, "attempt": attempt, "rival": rival}
+    scope["piece"] = piece
     patch = here.diff(found.id, path=path or (), stat=stat, name_only=name_only, **scope)
     if as_json:
         changes = to_json(here.changes(found.id, path=path or (), **scope))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from eventplan.domain.conflicts import Conflict
 from eventplan.domain.steps import NO_KNOWN_WAIT
-from eventplan.domain.wording import count, spending
+from eventplan.domain.wording import count, some, spending
 from eventplan.frontends.cli.app import as_typed
 from eventplan.frontends.cli.terminal import LOOKS, columns, one_line, say, say_json
 from eventplan.project import Project, plans_of
@@ -173,10 +173,28 @@ def show_running(status: PlanStatus) -> None:
             say(f"\nRunning {one_line(subject)}: {one_line(job.command, 300)}", "bold")
 
 
+def show_pieces(status: PlanStatus) -> None:
+    say(f"\nPieces: {status.files_landed:,} of {count(status.files_in_pieces, 'file')} landed", "bold")
+    latest = {one.piece: one for one in status.deliveries}
+    for piece in status.pieces:
+        owners = f", of {one_line(some(piece.owners), 200)}" if piece.owners else ""
+        say(f"  {piece.name}: {piece.state}, {count(len(piece.paths), 'file')}{owners}  {piece.url or ''}".rstrip())
+        delivery = latest.get(piece.name)
+        if delivery and delivery.error:
+            say(f"    {one_line(delivery.error, 300)}", "red")
+        if delivery and piece.state == "open":
+            show_waits(delivery)
+        elif piece.waiting_for:
+            say(f"    {one_line(piece.waiting_for[0], 300)}")
+
+
 def show_deliveries(status: PlanStatus) -> None:
-    if status.deliveries:
+    if status.pieces:
+        show_pieces(status)
+    deliveries = [one for one in status.deliveries if not (status.pieces and one.piece)]
+    if deliveries:
         say("\nDeliveries", "bold")
-    for one, later in zip_longest(status.deliveries, status.deliveries[1:]):
+    for one, later in zip_longest(deliveries, deliveries[1:]):
         if later and one.url and later.url == one.url:  # an earlier push to the same pull request
             continue
         where = one.url or (f"the branch {one.branch}" if one.branch else "your files")

@@ -6,19 +6,20 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from eventplan.domain.errors import ValidationError
-from eventplan.frontends.cli.app import Json, PlanId, Workers, app, as_typed, option, project
+from eventplan.frontends.cli.app import Json, Piece, PlanId, Workers, app, as_typed, option, project
 from eventplan.frontends.cli.render import (
     WAITING,
     exit_code,
     show_conflicts,
     show_failures,
     show_next,
+    show_pieces,
     show_waiting,
     show_waits,
 )
 from eventplan.frontends.cli.terminal import complain, one_line, say, say_json
 from eventplan.frontends.project import Project
-from eventplan.project import plans_of
+from eventplan.project import piece_named, plans_of
 from eventplan.views.status import Delivery, PlanStatus
 from eventplan.views.words import plain_state
 
@@ -44,17 +45,20 @@ def _state(status: PlanStatus) -> str:
 
 
 def _is_stuck(status: PlanStatus) -> bool:
-    return _state(status) == "open" and status.phase == "execute" and not status.ok
+    is_open = any(one.whose_move for one in status.pieces) if status.pieces else _state(status) == "open"
+    return is_open and status.phase == "execute" and not status.ok
 
 
 def _show(here: Project, status: PlanStatus) -> None:
     pull = _pull_request(status)
     say(f"{one_line(status.name)} ({status.id})", "bold")
-    if pull:
+    if pull and not status.pieces:
         say(f"  {pull.url or pull.branch}: {_state(status)}")
     if status.note:
         say(f"    {one_line(status.note[0].upper() + status.note[1:], 600)}")
-    for one in status.deliveries:
+    if status.pieces:
+        show_pieces(status)
+    for one in [] if status.pieces else status.deliveries:
         show_waits(one)
     if _is_stuck(status):
         say(f"  Its plan is {plain_state(status)}" + (f": {status.error}" if status.error else ""), "red")
@@ -120,14 +124,23 @@ def sync(
     raise typer.Exit(0 if done.ok else 1)
 
 
+def _code_for_pieces(status: PlanStatus, name: str | None) -> int:
+    states = {one.state for one in status.pieces if name in (None, one.name)}
+    if ": not merged" in (status.note or ""):
+        return WAITING
+    return 0 if states & {"merged", "open"} else 1
+
+
 @app.command()
-def merge(plan_id: PlanId = None, dry_run: DryRun = False, as_json: Json = False) -> None:
+def merge(plan_id: PlanId = None, piece: Piece = None, dry_run: DryRun = False, as_json: Json = False) -> None:
     """Merge a pull request, or exit with 4 and say what it waits for."""
     here = project()
-    status = here.merge(plan_id, dry_run=dry_run)
+    status = here.merge(plan_id, piece=piece, dry_run=dry_run)
     state = _state(status)
     note = status.note or ""
-    if state == "merged" or note.startswith(("would merge", "its pull request is merged")):
+    if status.pieces:
+        code = _code_for_pieces(status, piece and piece_named(here, status.id, piece))
+    elif state == "merged" or note.startswith(("would merge", "its pull request is merged")):
         code = 0
     else:
         code = WAITING if note.startswith("not merged") else 1
@@ -135,7 +148,7 @@ def merge(plan_id: PlanId = None, dry_run: DryRun = False, as_json: Json = False
 
 
 @app.command()
-def close(plan_id: PlanId = None, dry_run: DryRun = False, as_json: Json = False) -> None:
+def close(plan_id: PlanId = None, piece: Piece = None, dry_run: DryRun = False, as_json: Json = False) -> None:
     """Close a pull request. Its branch stays."""
     here = project()
-    _conclude(here, here.close_pull_request(plan_id, dry_run=dry_run), as_json, 0)
+    _conclude(here, here.close_pull_request(plan_id, piece=piece, dry_run=dry_run), as_json, 0)

@@ -31,14 +31,16 @@ MAX_FEEDBACK_CHARS = 60_000
 MAX_REMARKS = 10
 
 
-def _add(run: Run, group: str, message: str, how: Amending, text: str, user: str, change: Revision) -> str:
+def _add(
+    run: Run, delivery: Delivery, group: str, message: str, how: Amending, text: str, user: str, change: Revision
+) -> str:
     plan = run.plan
     names = (f"{group}[{number}]" for number in count(1))
     name = next(one for one in names if one not in plan.subplans)
     amendment = Amendment(how=how, text=text, before=change.base, tree=change.tree, user=user, at=run.recorder.at)
     open_candidate(run, ev.Reopening.AMEND, name, plan.origin, plan.ref)
     spec = Spec(run=":", addendum=True, message=message)
-    run.emit(ev.SubplanQueued(needs=[], spec=spec, amendment=amendment), name)
+    run.emit(ev.SubplanQueued(needs=[], spec=spec, amendment=amendment, piece=delivery.piece), name)
     go_on(run, [], rerun=False)
     return name
 
@@ -50,7 +52,7 @@ def take_in(run: Run, delivery: Delivery, branches: Branches) -> Flow[None]:
     run.emit(ev.PullRequestPushed(delivery=delivery.id, head=head, authors=pushed.authors))
     if pushed.change:
         message = "Keep what was pushed to the pull request"
-        _add(run, "pushed", message, Amending.PUSH, head[:12], ", ".join(pushed.authors), pushed.change)
+        _add(run, delivery, "pushed", message, Amending.PUSH, head[:12], ", ".join(pushed.authors), pushed.change)
 
 
 def due_feedback(plan: PlanState, delivery: Delivery) -> tuple[list[Remark], bool]:
@@ -92,7 +94,8 @@ def repair(run: Run, delivery: Delivery, remarks: list[Remark], is_red: bool) ->
     feedback = "\n".join(parts)[:MAX_FEEDBACK_CHARS]
     spec = plan.settings.repair.spec
     spec = replace(spec, checks=list(dict.fromkeys([*spec.checks, *plan.settings.checks])))
-    job = RunJob(run.jobs.new_key(JobKind.REPAIR), plan.tree, spec, plan.kept_for(None), feedback=feedback)
+    tree = piece.tree if (piece := plan.piece_of(delivery)) else plan.tree
+    job = RunJob(run.jobs.new_key(JobKind.REPAIR), tree, spec, plan.kept_for(None), feedback=feedback)
     heard: list[Reported] = []
     yield from run.ask(OpenWorkers(plan.origin))
     run.log_goal()
@@ -100,10 +103,10 @@ def repair(run: Run, delivery: Delivery, remarks: list[Remark], is_red: bool) ->
     if ended.failure and ended.failure.kind is FailureKind.HELD:
         return _hold_back(run, delivery, ended.failure)
     name = None
-    if ended.failure is None and ended.tree and ended.tree != plan.tree:
+    if ended.failure is None and ended.tree and ended.tree != tree:
         message = spec.message or ("Answer the review" if remarks else "Mend what CI found")
         what = describe_feedback(remarks, is_red)
-        name = _add(run, "answer", message, Amending.REPAIR, what, run.user, Revision(plan.tree, ended.tree))
+        name = _add(run, delivery, "answer", message, Amending.REPAIR, what, run.user, Revision(tree, ended.tree))
     handled = ev.FeedbackHandled(
         delivery=delivery.id,
         remarks=[one.id for one in remarks],

@@ -10,9 +10,12 @@ from eventplan.domain.pulls import PullRequestState, needless_key
 def close(run: Run, comment: str | None) -> Flow[None]:
     """All that are open. Their branches stay."""
     plan = run.plan
-    if plan.pull_request is None:
-        return
-    for delivery in [plan.pull_request, *earlier_pull_requests(run)]:
+    if plan.pull_request:
+        yield from close_these(run, [plan.pull_request, *earlier_pull_requests(run)], comment)
+
+
+def close_these(run: Run, deliveries: list[Delivery], comment: str | None) -> Flow[None]:
+    for delivery in deliveries:
         if (pull := (yield from follow(run, delivery))) is None:
             continue
         if (yield from is_another_plans(run, delivery, pull)):

@@ -40,7 +40,7 @@ def note_ending(run: Run, delivery: Delivery, pull: Sighting, state: PullRequest
         return run.notes.append(f"its pull request is {state}")
     # A sync that was cut short leaves a plan in the middle of a run, which no longer matters.
     if objection(plan, ev.PullRequestEnded) and may_cancel(plan):
-        if delivery is not plan.pull_request:
+        if delivery is not plan.pull_request or plan.is_split:
             return
         yield from cancel_unattended(run, None, runner_heard=False)
     # First, so that a crash cannot leave a merge unexamined.
@@ -48,7 +48,11 @@ def note_ending(run: Run, delivery: Delivery, pull: Sighting, state: PullRequest
         merge = yield from run.ask(ReadMerge(delivery, pull.merged_as, pull.base))
         if merge and plan.unproven_on(merge.tree):
             yield from check_merge(run, pull, merge, merged=True)
-    run.emit(ev.PullRequestEnded(branch=delivery.branch or "", url=delivery.url or pull.url, state=state))
+    run.emit(
+        ev.PullRequestEnded(
+            branch=delivery.branch or "", url=delivery.url or pull.url, state=state, piece=delivery.piece
+        )
+    )
     if pull.gone:
         run.notes.append("its repository is gone, or the token can no longer see it")
     elif otherwise := merged_otherwise(plan):
@@ -67,6 +71,8 @@ def check_merge(run: Run, pull: Sighting, merge: Trial, merged: bool) -> Flow[No
 def earlier_pull_requests(run: Run) -> list[Delivery]:
     """Those that were open when the plan was published to another branch."""
     plan = run.plan
+    if plan.is_split:
+        return []
     return [one for one in plan.deliveries if one.is_open and one.journal and one is not plan.pull_request]
 
 

@@ -11,6 +11,7 @@ from eventplan.domain.effects import PauseError
 from eventplan.domain.errors import PlanError
 from eventplan.domain.forge_questions import Fetch, FindHindrance, Look, MergePull, Sighting, Trial, TryMerge
 from eventplan.domain.pulls import CI_NOT_BEGUN, FORGE, YOU, PullRequestState, Wait
+from eventplan.domain.splits import wait_for_others
 from eventplan.domain.steps import waits_of
 from eventplan.domain.wording import some
 
@@ -21,9 +22,9 @@ _PAUSES_SECONDS = 0.5, 1, 2
 MERGED = PullRequestState.MERGED
 
 
-def merge(run: Run, is_surveyed: bool = False) -> Flow[None]:
+def merge(run: Run, delivery: Delivery | None, is_surveyed: bool = False) -> Flow[None]:
     """`is_surveyed` if the pull request was just seen to wait for nothing."""
-    if (delivery := run.plan.pull_request) is None:
+    if delivery is None:
         return
     if (wait := (yield from _try(run, delivery))) is None:
         return
@@ -95,6 +96,8 @@ def _prospect(run: Run, pull: Sighting, trial: Trial) -> Wait | None:
 
 def _hindrance(run: Run, delivery: Delivery, pull: Sighting, head: str | None) -> Flow[Wait | None]:
     plan = run.plan
+    if (piece := plan.piece_of(delivery)) and (wait := wait_for_others(plan.split, piece)):
+        return wait
     if plan.amending or not plan.is_held_by(delivery):
         return Wait("it does not hold the plan's present result", YOU)
     if head != delivery.head:

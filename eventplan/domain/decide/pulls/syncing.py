@@ -1,5 +1,6 @@
 """`sync`: look at the forge, and take every step that is due. `publish` shares its way with other people's commits."""
 
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -24,7 +25,7 @@ from eventplan.domain.steps import Step, next_step, waits_of
 # People may push while their last push is checked.
 MAX_ROUNDS = 3
 _HOUR = len("2000-01-01T00")
-_NOTHING_LEFT = "eventplan ran its plan again on the base as it is now, and nothing is left to change."
+NOTHING_LEFT = "eventplan ran its plan again on the base as it is now, and nothing is left to change."
 
 
 def request_for(goal: ev.Goal) -> Publish:
@@ -38,7 +39,7 @@ def publish(run: Run, goal: ev.Goal) -> Flow[None]:
         yield from finish_its_work(run)
     delivery = run.plan.pull_request
     if delivery and delivery.url is None:
-        yield from _look_for(run, delivery)
+        yield from look_for(run, delivery)
     try:
         return (yield from deliver(run, request))
     except OvertakenError:
@@ -51,7 +52,7 @@ def publish(run: Run, goal: ev.Goal) -> Flow[None]:
         yield from deliver(run, request)  # to refuse it, with the reason
 
 
-def _look_for(run: Run, delivery: Delivery) -> Flow[None]:
+def look_for(run: Run, delivery: Delivery) -> Flow[None]:
     """An earlier `publish` may have opened it and not heard so, and people may have pushed to it since."""
     # This one may name another forge, as that was the wrong one.
     with suppress(EventplanError):
@@ -81,7 +82,7 @@ def _sync_once(run: Run, delivery: Delivery) -> Flow[None]:
     # Until the forge shows the head that is known here, what it says of CI is about another commit.
     is_current = pull.head == delivery.head
     if is_current:
-        _note_seen(run, delivery, pull)
+        note_seen(run, delivery, pull)
     if not (yield from _catch_up(run, delivery, pull)):
         return
     if plan.tree == plan.base:
@@ -90,24 +91,24 @@ def _sync_once(run: Run, delivery: Delivery) -> Flow[None]:
     if not (yield from _push_if_due(run, delivery, pull)):
         return
     if delivery.head == head == pull.head:
-        _note_seen(run, delivery, pull)
+        note_seen(run, delivery, pull)
         is_current = True
-    yield from _answer_feedback(run, delivery)
-    if is_current and delivery.head == head and _may_merge(run, delivery):
-        yield from merging.merge(run, is_surveyed=True)
+    yield from answer_feedback(run, delivery, lambda: deliver(run, Publish(pushing=Pushing.IF_NEEDED)))
+    if is_current and delivery.head == head and may_merge(run, delivery):
+        yield from merging.merge(run, delivery, is_surveyed=True)
 
 
-def _note_seen(run: Run, delivery: Delivery, pull: Sighting) -> None:
+def note_seen(run: Run, delivery: Delivery, pull: Sighting) -> None:
     if pull.seen and pull.seen != delivery.seen:
         run.emit(ev.PullRequestSeen(delivery=delivery.id, seen=pull.seen))
 
 
-def _has_moved(run: Run, delivery: Delivery, tip: str | None) -> bool:
+def has_moved(run: Run, delivery: Delivery, tip: str | None) -> bool:
     start = delivery.shipped.started.start if delivery.shipped else None
     return tip is None or tip not in (run.plan.origin.commit, start)
 
 
-def _is_strange(delivery: Delivery, head: str | None) -> bool:
+def is_strange(delivery: Delivery, head: str | None) -> bool:
     """A crash may have come between our own push and its record."""
     pushing = delivery.journal.commit if delivery.journal else None
     return head not in (None, delivery.head) and not (delivery.is_half_pushed and head == pushing)
@@ -117,7 +118,7 @@ def _catch_up(run: Run, delivery: Delivery, pull: Sighting) -> Flow[bool]:
     """Bring the plan onto the base's tip, with what people have pushed. False if it cannot go on from there."""
     plan = run.plan
     branches = None
-    if _has_moved(run, delivery, pull.tip) or _is_strange(delivery, pull.head):
+    if has_moved(run, delivery, pull.tip) or is_strange(delivery, pull.head):
         branches = yield from run.ask(Fetch(delivery, pull.base))
         if branches.has_landed:
             yield from closing.close_as_landed(run, delivery, pull)
@@ -129,22 +130,24 @@ def _catch_up(run: Run, delivery: Delivery, pull: Sighting) -> Flow[bool]:
     if run.dry_run:
         return _foresee(run, delivery, pull, branches)
     yield from finish_its_work(run)
-    if branches and _has_moved(run, delivery, branches.tip) and not run.cancelled:
-        yield from _follow_the_base(run, delivery, branches)
+    if branches and has_moved(run, delivery, branches.tip) and not run.cancelled:
+        yield from follow_the_base(run, delivery, branches)
         yield from finish_its_work(run)
-    if branches and _is_strange(delivery, branches.head) and not run.cancelled:
+    if branches and is_strange(delivery, branches.head) and not run.cancelled:
         require(plan, ev.CandidateOpened, "take what was pushed into")
         yield from addenda.take_in(run, delivery, branches)
         yield from finish_its_work(run)
     return plan.has_passed
 
 
-def _follow_the_base(run: Run, delivery: Delivery, branches: Branches) -> Flow[None]:
+def follow_the_base(
+    run: Run, delivery: Delivery, branches: Branches, landed: Sequence[tuple[ev.Fact, str | None]] = ()
+) -> Flow[None]:
     try:
-        yield from rebase(run, Rebase(branches.onto, rerun=True, spares_agents=True))
+        yield from rebase(run, Rebase(branches.onto, rerun=True, spares_agents=True), landed)
     except EventplanError as error:
         # Or `status` would say that the next sync is all that it needs.
-        if (wait := Wait(str(error), YOU)) not in waits_of(run.plan, delivery):
+        if (wait := Wait(str(error), YOU)) not in waits_of(run.plan, delivery) and delivery.is_open:
             run.emit(ev.MergeDeferred(delivery=delivery.id, wait=wait))
         raise
 
@@ -153,9 +156,9 @@ def _foresee(run: Run, delivery: Delivery, pull: Sighting, branches: Branches | 
     steps = []
     if next_step(run.plan) in (Step.FINISH_AMENDING, Step.STRATEGIZE, Step.EXECUTE):
         steps.append("finish the plan's run")
-    if branches and _has_moved(run, delivery, branches.tip):
+    if branches and has_moved(run, delivery, branches.tip):
         steps.append(f"run again on {pull.base}")
-    if branches and _is_strange(delivery, branches.head):
+    if branches and is_strange(delivery, branches.head):
         steps.append("take in what was pushed")
     if steps:
         merges = ", then merge if the rule allows" if run.plan.settings.pull_request.auto_merge else ""
@@ -166,7 +169,7 @@ def _foresee(run: Run, delivery: Delivery, pull: Sighting, branches: Branches | 
 def _close_as_needless(run: Run) -> Flow[None]:
     if not run.dry_run:
         run.notes.append("nothing is left to change, so its pull request is closed")
-    yield from closing.close(run, _NOTHING_LEFT)
+    yield from closing.close(run, NOTHING_LEFT)
 
 
 def _push_if_due(run: Run, delivery: Delivery, pull: Sighting) -> Flow[bool]:
@@ -183,7 +186,7 @@ def _push_if_due(run: Run, delivery: Delivery, pull: Sighting) -> Flow[bool]:
     return delivery.is_open and run.plan.is_held_by(delivery)
 
 
-def _answer_feedback(run: Run, delivery: Delivery) -> Flow[None]:
+def answer_feedback(run: Run, delivery: Delivery, push: Callable[[], Flow[None]]) -> Flow[None]:
     remarks, is_red = addenda.due_feedback(run.plan, delivery)
     if run.dry_run:
         if remarks or is_red:
@@ -197,12 +200,12 @@ def _answer_feedback(run: Run, delivery: Delivery) -> Flow[None]:
     yield from addenda.repair(run, delivery, remarks, is_red)
     yield from finish_its_work(run)
     if run.plan.has_passed and not run.plan.is_held_by(delivery):
-        yield from deliver(run, Publish(pushing=Pushing.IF_NEEDED))
+        yield from push()
     if run.plan.is_held_by(delivery) and delivery.is_open:
         yield from addenda.answer(run, delivery)
 
 
-def _may_merge(run: Run, delivery: Delivery) -> bool:
+def may_merge(run: Run, delivery: Delivery) -> bool:
     plan = run.plan
     if not (plan.settings.pull_request.auto_merge and delivery.is_open) or delivery.is_queued:
         return False

@@ -188,8 +188,18 @@ class Endings(Part):
             seconds = STALL_SECONDS[-1] if is_limited else backoff_seconds(sub.trouble.failures)
             self._board.backing_off[sub.name] = self._run.now + seconds
             self._board.emit(sub, ev.SubplanRetried(reason=ev.RetryReason.FAILURE))
+        elif sub.has_landed and sub.revision and not sub.kept and not self._board.halted:
+            self._fall_back(sub)
         else:
             self._canceller.spread_failure(sub)
+
+    def _fall_back(self, sub: Subplan) -> None:
+        """A command such as `git mv` cannot run on a base that has some of its work already."""
+        self._board.emit(sub, ev.SubplanCarried())
+        self._board.line.completed(sub)
+        warning = f'"{sub.name}" failed to run again after some of its files had landed, so its earlier result stands.'
+        if warning not in self._plan.notices.warnings:
+            self._run.emit(ev.WarningRaised(message=warning))
 
     def may_spawn(self, sub: Subplan, ended: Ended) -> bool:
         """If not, that becomes the attempt's failure."""

@@ -1,0 +1,1 @@
+"""Publishing one result as many pull requests."""
