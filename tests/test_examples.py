@@ -187,7 +187,8 @@ def test_a_codemod_on_django_lands_in_pieces(tmp_path, monkeypatch, gitea):
     subprocess.run(["git", "init", "-q", "-b", "main", root], check=True)
     page = ROOT / "docs/splitting.md"
     assert code_blocks(page, "toml")[0] == (ROOT / "examples/django/split.toml").read_text()
-    folders = [one for one in (*root.glob("django/*/"), *root.glob("django/contrib/*/")) if one.name != "contrib"]
+    folders = [one for one in root.glob("django/*/") if one.name != "contrib"]
+    folders += [root / "django/contrib" / name for name in ("admin", "auth", "gis", "postgres", "sessions", "sites")]
     owners = {one.relative_to(root): "reviewer" if one.name == "db" else f"{gitea.owner}/{one.name}" for one in folders}
     with Repo(root) as django:
         lines = "".join(f"{folder}/.* @{owner}\n" for folder, owner in owners.items())

@@ -231,7 +231,7 @@ class Campaign:
         """Answer once for all that wait for the same. Without `repo`, those that ask that question later get it too."""
         from eventplan.domain.decide.waiting import response
 
-        _require_filled(subplan=subplan)
+        _require_filled(campaign_id=campaign_id, repo=repo, subplan=subplan, workers=workers)
         first = response(subplan, text, approve, reject)
         return self._work(campaign_id, repo, Action.ANSWER, on_event, workers, first=first)
 

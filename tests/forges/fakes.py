@@ -124,8 +124,11 @@ class Fake(Front):
         self.repositories[name]["archived"] = True
 
     def pulls(self, name="shop"):
-        for pull in self.repositories[name]["pulls"]:
-            pull.head = self._head(name, pull.branch, pull.fork) if pull.state == "open" else pull.head
+        unmerged = [pull for pull in self.repositories[name]["pulls"] if pull.state == "open"]
+        listed = self._git(name, "for-each-ref", "--format=%(refname:strip=2) %(objectname)") if unmerged else ""
+        tips = dict(map(str.split, listed.splitlines()))
+        for pull in unmerged:
+            pull.head = self._head(name, pull.branch, pull.fork) if pull.fork else tips.get(pull.branch)
         return self.repositories[name]["pulls"]
 
     def edit(self, number, name="shop", **fields):
