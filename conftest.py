@@ -66,6 +66,8 @@ def _isolated(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     for name in ("EVENTPLAN_STORE", "EVENTPLAN_NAMESPACES", "EVENTPLAN_TOKEN", "VIRTUAL_ENV", "VISUAL"):
         monkeypatch.delenv(name, raising=False)
+    for name in ("EVENTPLAN_SHARED", "EVENTPLAN_USER", "EVENTPLAN_LEASE_SECONDS"):
+        monkeypatch.delenv(name, raising=False)
     for name in ("EVENTPLAN_FORGE", "EVENTPLAN_FORGE_URL", "GITHUB_TOKEN", "GITLAB_TOKEN", "GITEA_TOKEN"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("EVENTPLAN_CACHE", str(tmp_path / "cache"))

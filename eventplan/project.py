@@ -17,7 +17,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from eventplan.domain.candidates import Amending, Revision, changeset_id
-from eventplan.domain.errors import PlanError, ValidationError, missing_extra
+from eventplan.domain.errors import ConfigurationError, PlanError, ValidationError, missing_extra
 from eventplan.domain.events import Aim, Goal, Resolving
 from eventplan.domain.ids import Record, TreeId
 from eventplan.domain.moves import command as typed
@@ -26,6 +26,7 @@ from eventplan.domain.state import PlanState
 from eventplan.domain.steps import publishing
 from eventplan.domain.work import describe_work
 from eventplan.engine.opening import ProjectStore
+from eventplan.sharing.settings import TeamFinder
 from eventplan.store.location import find_root, find_store
 from eventplan.store.store import PlanSummary, Store
 from eventplan.views.listing import with_its_waits
@@ -94,7 +95,7 @@ class Project:
         _require_filled("store", store)
         self.root = find_root(path)
         self.store = find_store(self.root, store)
-        self._plans = ProjectStore(self.root, self.store)
+        self._plans = ProjectStore(self.root, self.store, TeamFinder(self.root))
 
     def close(self) -> None:
         """Close the store. Leaving a `with` block does this too."""
@@ -405,6 +406,8 @@ class Project:
         goal = publishing(branch=branch, remote=remote, draft=draft, ready=ready, forge=forge, forge_url=forge_url)
         store, plan_id = self._plans.find(plan_id, writing=True)
         if not dry_run:
+            if store.team and store.load(plan_id).has_passed:
+                store.team.share(store, plan_id)
             return self._pursue(store, plan_id, goal)
         status = self.status(plan_id)
         status.preview = asdict(preview(store, plan_id, goal, _describer(store)))
@@ -473,7 +476,7 @@ class Project:
 
         def once() -> Round:
             if plan_id is None:
-                return rounds.sync_all(self._plans.open(), sync_plan, sync_campaign)
+                return rounds.sync_all(self._plans.take_in(), sync_plan, sync_campaign)
             done = rounds.Round()
             if campaign_id := self._plans.campaign_named(plan_id):
                 done.attempt(campaign_id, lambda: done.add_campaign(sync_campaign(campaign_id)))
@@ -529,7 +532,7 @@ class Project:
         """The store's plans, newest first, each with its `checkout`. With `waiting`, those that wait for a person."""
         if not self._plans.exists():
             return []
-        store = self._plans.open()
+        store = self._plans.take_in()
         found = (
             [one for one in store.plans() if one.state == "waiting"][: limit or None] if waiting else store.plans(limit)
         )
@@ -537,15 +540,21 @@ class Project:
 
     def status(self, plan_id: str | None = None, *, at: int | None = None) -> PlanStatus:
         """A plan as it is, or as it was just after the event whose version is `at`."""
-        store, plan_id = self._plans.find(plan_id)
+        store, plan_id = self._plans.find(plan_id, files=False)
         live = at is None and store.is_live(plan_id)
-        return plan_status(store.load(plan_id, at), live, store.root if at is None else None)
+        status = plan_status(store.load(plan_id, at), live, store.root if at is None else None)
+        if at is None and not live and (holder := store.shares.holder(plan_id)):
+            status = plan_status(store.load(plan_id), live=True)
+            status.pid = None
+            status.next = None
+            status.warnings.append(f"{holder} is at work on it.")
+        return status
 
     def events(self, plan_id: str | None = None, *, after: int = 0, follow: bool = False) -> EventStream:
         """A plan's events past a position, for `for` or `async for`. With `follow`, until its runner stops."""
         from eventplan.views.following import EventStream
 
-        return EventStream(*self._plans.find(plan_id), after, follow)
+        return EventStream(*self._plans.find(plan_id, files=False), after, follow)
 
     def logs(
         self, plan_id: str | None = None, *, subplan: str | None = None, follow: bool = False, prompt: bool = False
@@ -646,7 +655,8 @@ class Project:
 
     def verify(self, plan_id: str | None = None, *, head: str | None = None, commit: str | None = None) -> Verification:
         """Check a plan's or campaign's record: through `head`, a hash kept elsewhere; or the plan of a `commit`."""
-        from eventplan.views.verify import read_head, verify, verify_campaign, verify_commit
+        from eventplan.views.commits import verify_commit
+        from eventplan.views.verify import read_head, verify, verify_campaign
 
         if commit is not None and head is not None:
             raise ValidationError("--commit and --head do not go together", "a commit names its own head.")
@@ -657,7 +667,7 @@ class Project:
             return verify_commit(self._plans.open() if self._plans.exists() else None, self.root, commit, None)
         head = None if head is None else read_head(head)
         if campaign_id := self._plans.campaign_named(plan_id):
-            return verify_campaign(self._plans.open(), campaign_id, head)
+            return verify_campaign(self._plans.with_its_plans(campaign_id, files=True), campaign_id, head)
         return verify(*self._plans.find(plan_id), head)
 
     def why(self, path: StrPath, line: int) -> Provenance | None:
@@ -674,7 +684,9 @@ class Project:
 
         with self._plans.open().using_objects():
             if campaign_id := self._plans.campaign_named(plan_id):
-                return export_campaign(self._plans.open(), campaign_id, Path(output), private)
+                return export_campaign(
+                    self._plans.with_its_plans(campaign_id, files=True), campaign_id, Path(output), private
+                )
             export(*self._plans.find(plan_id), Path(output), private)
 
     def import_(self, path: StrPath) -> PlanStatus | CampaignStatus:
@@ -693,15 +705,40 @@ class Project:
             return campaign_status(store, campaign := load_campaign(store, stream), campaign.select([]))
         return self.status(stream)
 
+    def share(self, plan_id: str | None = None) -> PlanStatus | CampaignStatus:
+        """Put a plan or a campaign in the team's repository. From then on, every change to it goes there first."""
+        from eventplan.campaign.calls import Campaign
+
+        if (team := self._plans.team) is None:
+            hint = "set EVENTPLAN_SHARED, or git's config eventplan.shared, to a git repository's address."
+            raise ConfigurationError("no shared repository is named", hint)
+        if (campaign_id := self._plans.campaign_named(plan_id)) is None:
+            store, plan_id = self._plans.find(plan_id, writing=True)
+            home = store.load(plan_id).created.repository
+            team.share(store, home.campaign if home and store.has(home.campaign) else plan_id)
+            return self.status(plan_id)
+        team.share(self._plans.open(), campaign_id)
+        with Campaign(self.root, store=self.store) as campaigns:
+            return campaigns.status(campaign_id)
+
     def gc(
-        self, *, older_than_days: float = 30, unapplied: bool = False, last_copies: bool = False, dry_run: bool = False
+        self,
+        *,
+        older_than_days: float = 30,
+        unapplied: bool = False,
+        last_copies: bool = False,
+        shared: bool = False,
+        dry_run: bool = False,
     ) -> Collection:
         """Free the trees and output of old, applied plans, and the idle sandboxes. Live plans are never touched."""
         from eventplan.engine.collect import Collection, collect
 
         if not self._plans.exists():
             return Collection([], 0, 0, freed=not dry_run)
-        return collect(self._plans.open(writing=True), older_than_days, unapplied, last_copies, dry_run)
+        store = self._plans.open(writing=True)
+        if shared:
+            self._plans.take_in()
+        return collect(store, older_than_days, unapplied, last_copies, shared, dry_run)
 
     def doctor(self) -> builtins.list[Finding]:
         """What this machine can do, and why."""

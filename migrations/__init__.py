@@ -50,4 +50,15 @@ def m003_privacy(db: Database) -> None:
     db.execute(
         "INSERT INTO foreign_events SELECT plan_id, max(version) FROM events JOIN imports USING (plan_id) GROUP BY 1"
     )
+    # How far each shared stream is in step with its ref. store/shares.py explains the columns.
+    columns = {
+        "tip": str,
+        "version": int,
+        "filled": int,
+        "holder": str,
+        "machine": str,
+        "seconds": float,
+        "seen": float,
+    }
+    db.create_table("shares", {"stream": str, **columns}, pk="stream")
     db.execute("PRAGMA user_version = 3")

@@ -213,6 +213,7 @@ class Repo:
         return json.loads(self.cli(*arguments, "--json", code=code).stdout)
 
     def start(self, *arguments, **options):
+        options["env"] = os.environ | options.get("env", {})
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
         self._started.append(subprocess.Popen([*EVENTPLAN, *map(str, arguments)], cwd=self.root, **options))
         return self._started[-1]

@@ -317,6 +317,8 @@ def test_a_mark_in_each_private_place_is_found_nowhere_outside_the_store(repo, f
     repo.git("config", "http.https://example.com/.extraheader", f"Authorization: {mark}-config")
     monkeypatch.setenv("API_KEY", f"{mark}-variable")
     monkeypatch.setenv("EVENTPLAN_TOKEN", f"{mark}-page")
+    repo.git("init", "-q", "--bare", team := tmp_path / "team.git")
+    repo.git("config", "eventplan.shared", team)
     nosy = 'env; git config --list; echo "$API_KEY"'
     subplans = {"a": f"{nosy}; {edit(1, 'one')}", "b": "touch new", "c": "touch dropped"}
     plan = repo.plan_file(subplans, name="Nosy", secrets=["API_KEY"], checks=[nosy])
@@ -324,6 +326,7 @@ def test_a_mark_in_each_private_place_is_found_nowhere_outside_the_store(repo, f
     sent.mkdir()
     commands = [
         ["run", plan],
+        ["share"],
         ["amend", "--subplan", "a", "-c", f"{nosy}; {edit(2, 'two')}"],
         ["drop", "--subplan", "c"],
         ["rebase", "--rerun"],
@@ -351,10 +354,14 @@ def test_a_mark_in_each_private_place_is_found_nowhere_outside_the_store(repo, f
     outside = {
         "the terminal": printed.encode(),
         "the forge": everything_on(forge, tmp_path),
+        "the shared repository": repo.git("-C", team, "cat-file", "--batch-all-objects", "--batch").encode(
+            errors="replace"
+        ),
         "the branch's own commits": repo.git("log", "-p", "main..local").encode(),
         **{path.name: unpacked(path) if path.suffix == ".zip" else path.read_bytes() for path in sent.iterdir()},
     }
     assert [pull.state for pull in forge.pulls()] == ["open", "merged"]
+    assert len(repo.git("-C", team, "for-each-ref").splitlines()) == 4
     for secret in (mark, forge.token):
         assert [place for place, content in outside.items() if os.fsencode(secret) in content] == []
 

@@ -138,13 +138,14 @@ def test_a_fork_takes_the_pieces_over(shop):
     shop.split()
     shop.repo.cli("merge", "--piece", "api")
     old = shop.sync()
-    work = {"edit": APPEND["edit"].replace("new", "newer")}
+    work = {"edit": APPEND["edit"].replace("new", "newer"), "more": "echo more > api/c; sed -i 1d api/b"}
     shop.project.fork(plan=make_plan(work, name="Edit", checks=["true"], pull_request={"split": "folder"}))
     assert shop.project.publish().files_landed == 2
     assert len(shop.project.sync_all().plans) == 1
     shop.repo.cli("merge")
     assert [shop.read(path, "main")[1:] for path in ("api/a", "web/a")] == [["new"], ["newer"]]
-    assert len(shop.forge.pulls()) == len(old.pieces)
+    assert shop.read("api/b", "main") == ["new"]
+    assert len(shop.forge.pulls()) == len(old.pieces) + 1
 
 
 @only_github
@@ -189,3 +190,51 @@ def test_a_campaigns_pieces_share_its_limit(forge, tmp_path, monkeypatch):
             assert sum(one.state == "open" for name in ("one", "two") for one in forge.pulls(name)) <= 3
             status = campaign.sync()
     assert [(one.state, one.pieces) for one in status.repositories] == [("merged", {"merged": 4})] * 2
+
+
+@only_github
+def test_pushes_to_one_file_join_their_pieces_and_a_closed_one_holds_up_no_other(shop):
+    shop.split(checks=["test ! -e bad"])
+    shop.push("eventplan/edit-api", "sed -i '1i first' api/a")
+    shop.push("eventplan/edit-lib", "echo theirs > api/theirs")
+    shop.sync()
+    shop.push("eventplan/edit-web", "echo second > web/second; touch bad")
+    assert not shop.sync().ok
+    shop.forge.edit(shop.pulls["web"].number, state="closed")
+    assert shop.sync().ok
+    shop.forge.edit(shop.pulls["web"].number, state="open")
+    assert not shop.sync().ok
+    shop.push("eventplan/edit-web", "git rm -q bad; echo new >> api/a")
+    shop.sync()
+    assert shop.pieces == {"api": "open", "lib": "open", "root": "open"}
+    shop.repo.cli("merge", "--piece", "api")
+    assert [shop.read(path, "main")[0] for path in ("api/a", "web/second")] == ["first", "second"]
+
+
+@only_github
+def test_what_was_closed_lands_neither_by_a_push_nor_by_a_fork(shop):
+    shop.split(max_open=3)
+    shop.repo.cli("close", "--piece", "web")
+    shop.forge.edit(shop.pulls["lib"].number, state="closed")
+    shop.push("eventplan/edit-api", "sed -i '1i theirs' lib/a")
+    assert {one.name: one.blocked_by for one in shop.sync().pieces}["api"] == ["lib"]
+    shop.repo.cli("merge", "--piece", "api", code=4)
+    shop.project.fork(plan=make_plan(APPEND, name="Edit"))
+    assert "is published in pieces" in shop.repo.cli("publish", code=1).stderr
+    old = shop.project.list()[1].id
+    shop.project.fork(old, plan=make_plan(APPEND, name="Edit", pull_request={"split": "owner"}))
+    opened = [path for one in shop.project.publish().pieces if one.state == "open" for path in one.paths]
+    assert sorted(opened) == ["api/a", "api/b", "top"]
+
+
+@only_github
+def test_a_fork_splits_a_pull_request_and_a_late_amendment_is_a_piece(shop):
+    shop.publish(APPEND)
+    shop.project.fork(plan=make_plan(APPEND, name="Edit", pull_request={"max_files": 4, "auto_merge": True}))
+    shop.project.publish()
+    assert shop.states == ["closed", "open", "open"]
+    shop.project.amend(subplan="edit", command="echo late >> top")
+    for number in (2, 3):
+        shop.forge.merge(number)
+    assert shop.project.sync_all(watch=0.1).ok
+    assert shop.read("top", "main") == ["old", "new", "late"]

@@ -15,7 +15,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from tools.bench import borrowing, campaigns, cluster, engine, page, reading, real, sandboxes, splitting
+from tools.bench import borrowing, campaigns, cluster, engine, page, reading, real, sandboxes, sharing, splitting
 from tools.bench.harness import Bench, draw_chart
 
 SUITES = {
@@ -29,6 +29,7 @@ SUITES = {
     "borrowing": borrowing.borrowing,
     "campaign": campaigns.campaign,
     "splitting": splitting.splitting,
+    "sharing": sharing.sharing,
     "page": page.page,
     "peers": engine.peers,
     "replay": reading.replay,

@@ -83,6 +83,7 @@ class Child:
         if action is Action.CANCEL:
             return self.cancel()
         with self._clone.held():
+            self._have_the_files(self._member.plan_id)
             if action is Action.ANSWER and self._shared.response:
                 self._respond(self._shared.response)
             elif action in (Action.RUN, Action.RESUME, Action.RETRY, Action.FORK):
@@ -96,6 +97,11 @@ class Child:
                 self._pursue(goal)
                 if self._give_standing_answers():
                     self._pursue(goal)
+
+    def _have_the_files(self, plan_id: str) -> None:
+        if self._store.shares.lacks_files(plan_id):
+            self._clone.ensure(self._store.load(plan_id).origin.commit)
+            self._store.fill(plan_id)
 
     def _respond(self, response: req.Respond) -> None:
         self._clone.ensure(self.plan.origin.commit)
@@ -169,6 +175,7 @@ class Child:
         draft = self._shared.template.draft(member, self._clone.root, self._shared.max_parallel)
         inherited = []
         if old and not old.collected:
+            self._have_the_files(old.id)
             inherited = self._take_over(old)
             launch.as_a_fork(draft, old, None)
         create = replace(draft.request(self._store), snapshot=True, inherited=inherited)

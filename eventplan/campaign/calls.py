@@ -32,6 +32,7 @@ from eventplan.domain.steps import publishing
 from eventplan.domain.wording import some
 from eventplan.domain.work import Caps
 from eventplan.engine.opening import ProjectStore
+from eventplan.sharing.settings import TeamFinder
 from eventplan.store.campaigns import find_campaign, load_campaign, no_campaigns
 from eventplan.store.location import find_root, find_store
 from eventplan.store.store import Store
@@ -78,7 +79,7 @@ class Campaign:
         _require_filled(store=store)
         self.root = find_root(path)
         self.store = find_store(self.root, store)
-        self._plans = ProjectStore(self.root, self.store)
+        self._plans = ProjectStore(self.root, self.store, TeamFinder(self.root))
 
     def __enter__(self) -> Self:
         return self
@@ -86,11 +87,11 @@ class Campaign:
     def __exit__(self, *_: object) -> None:
         self._plans.close()
 
-    def _find(self, campaign_id: str | None) -> tuple[Store, str]:
+    def _find(self, campaign_id: str | None, files: bool = False) -> tuple[Store, str]:
         if not self._plans.exists():
             raise no_campaigns()
-        store = self._plans.open()
-        return store, find_campaign(store, campaign_id)
+        campaign_id = find_campaign(self._plans.take_in(campaign_id or "", campaigns_only=True), campaign_id)
+        return self._plans.with_its_plans(campaign_id, files), campaign_id
 
     def _beside(self, path: StrPath) -> Path:
         return Path(path) if os.path.exists(path) else self.root / path
@@ -168,7 +169,10 @@ class Campaign:
 
         _require_filled(workers=workers)
         store, campaign_id = self._find(campaign_id)
-        with subscribed(store.log.committed, campaign_id, on_event), store.driving(campaign_id, "campaign"):
+        if store.team and action is Action.PUBLISH and not dry_run:
+            store.team.share(store, campaign_id)
+        only_looks = dry_run or action is Action.SYNC
+        with subscribed(store.log.committed, campaign_id, on_event), store.driving(campaign_id, "campaign", only_looks):
             campaign = load_campaign(store, campaign_id)
             members = campaign.select(_listed(repo))
             template = Template(campaign.created)
@@ -199,7 +203,7 @@ class Campaign:
 
     def diff(self, campaign_id: str | None = None, *, repo: Names = ()) -> list[Change]:
         """Each distinct change once, with the repositories that have it."""
-        store, campaign_id = self._find(campaign_id)
+        store, campaign_id = self._find(campaign_id, files=True)
         with store.using_objects():
             return distinct_changes(store, load_campaign(store, campaign_id).select(_listed(repo)))
 
@@ -272,6 +276,10 @@ class Campaign:
                 raise ValidationError("a fork cannot change pull_request.base", "start another campaign.")
             with store.driving(campaign_id, "campaign"):
                 campaign = load_campaign(store, campaign_id)
+                reports = (report_of(store, member, False) for member in campaign.members.values())
+                if not loaded.pull_request.is_split and any(one.pieces and one.whose_move for one in reports):
+                    hint = "keep the split, or close the campaign and start another."
+                    raise ValidationError("the campaign is published in pieces, and the fork is not split", hint)
                 created = replace(created, assets=assets.store(store.trees) if assets.files else None)
                 facts: Facts = [(CampaignRevised(created=created), None)]
                 # A cap that was raised stays, unless the file now says another.
@@ -284,13 +292,15 @@ class Campaign:
 
     def drop(self, campaign_id: str | None = None, *, repo: Names) -> CampaignStatus:
         """Take repositories out of a campaign. Their plans stay, and so do their pull requests."""
+        from eventplan.engine.loop import current_user
+
         if not (names := _listed(repo)):
             raise ValidationError("no repository is named", "add --repo NAME.")
         store, campaign_id = self._find(campaign_id)
         with store.driving(campaign_id, "campaign"):
             campaign = load_campaign(store, campaign_id)
             members = campaign.select(names)
-            dropped = RepositorySkipped(reason="dropped")
+            dropped = RepositorySkipped(reason="dropped", user=current_user())
             _record(store, campaign_id, campaign, [(dropped, one.repository.name) for one in members])
         for member in members:
             if (report := report_of(store, member, False)).whose_move:

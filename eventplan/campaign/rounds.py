@@ -13,6 +13,7 @@ from eventplan.domain.errors import EventplanError
 from eventplan.domain.ids import Record
 from eventplan.domain.state import PlanState
 from eventplan.store.campaigns import load_campaign
+from eventplan.store.shares import ElsewhereError, HeldError, OvertakenRunnerError
 from eventplan.store.store import PlanSummary, Store
 from eventplan.vcs.snapshot import is_checkout
 from eventplan.views.campaigns import CampaignStatus, report_of
@@ -53,6 +54,11 @@ class Round:
         """One that fails keeps no other from its turn."""
         try:
             sync()
+        except ElsewhereError:
+            self.skip(stream, "it is synced from a clone of its project")
+        except (HeldError, OvertakenRunnerError) as error:
+            self.skip(stream, str(error))
+            self.open = True
         except EventplanError as error:
             self.errors.append({"id": stream, "message": str(error), "hint": error.hint})
             self.ok = False
@@ -108,8 +114,12 @@ def sync_all(
             return
         # A store may serve several projects, and each has its own remote.
         root = Path(summary.checkout or store.root)
+        if summary.shared and not (is_checkout(root) and store.used_from(root).was_started_here(summary.id)):
+            root = store.root
         if is_checkout(root):
             done.add_plan(sync_plan(store.used_from(root), summary.id))
+        elif summary.shared:
+            done.skip(summary.id, "it is synced from a clone of its project")
         else:
             done.skip(summary.id, "its checkout is gone, so it is synced only by its id")
 
@@ -117,6 +127,9 @@ def sync_all(
         if _is_published(store, campaign_id) and not _is_left_alone(store, campaign_id, done):
             done.add_campaign(sync_campaign(campaign_id))
 
+    for stream, problem in store.team.problems.items() if store.team else ():
+        if not store.has(stream):
+            done.skip(stream, str(problem))
     # The newest first, so that it has its say on a branch that older runs of the same change had.
     for summary in store.plans():
         if summary.published:

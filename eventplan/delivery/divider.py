@@ -86,23 +86,48 @@ class Divider:
     def _lasting(self, paths: list[str]) -> str:
         return next((path for path in paths if self._diff[path][1]), paths[0])
 
+    def _with_pins(self) -> tuple[list[Piece], dict[str, str]]:
+        """Two pieces on which people have changed one file become one, or a push to one would undo the other's."""
+        split = self._plan.split
+        closed = {path: piece.name for piece in splits.having(split, PieceState.CLOSED) for path in piece.paths}
+        kept = {name: one for name, one in split.pieces.items() if one.keys or name in closed.values()}
+        pinned = []
+        for name, change in split.pins:
+            for path in self._trees.diff(*change) if name in kept else ():
+                # The file would bring along what its owners have refused.
+                if closed.get(path, name) != name:
+                    kept[name] = replace(kept[name], touches=sorted({*kept[name].touches, closed[path]}))
+                else:
+                    pinned.append((name, path))
+        theirs = [one for one in splits.having(split, PieceState.OPEN) if split.deliveries[one.name].grows]
+        holders = defaultdict(
+            list, {path: [piece.name] for piece in theirs if piece.name in kept for path in piece.paths}
+        )
+        for name, path in pinned:
+            holders[path].append(name)
+        groups = connected(kept, holders.values())
+        keepers = {name: group[0] for group in groups for name in group}
+        pieces = [_joined([kept[name] for name in group]) for group in groups]
+        return pieces, {path: keepers[name] for name, path in pinned}
+
     def divide(self, forge: ForgeKind) -> list[Piece]:
         split = self._plan.split
         codeowners = self._codeowners(forge) if self._diff else None
         owners = {path: codeowners.of(path) if codeowners else [] for path in self._diff}
-        pins = {path: name for name, change in split.pins for path in self._trees.diff(*change)}
+        earlier, pins = self._with_pins()
         closed = {piece.name for piece in splits.having(split, PieceState.CLOSED)}
         limit = self._plan.settings.pull_request.max_files
-        cuts = cut(self._units(owners), list(split.pieces.values()), pins, closed, limit, split.names)
+        cuts = cut(self._units(owners), earlier, pins, closed, limit, split.names)
         if len(cuts) > MAX_PIECES:
             hint = "nothing was pushed. Raise max_files, or split in another way, and fork."
             raise ValidationError(f"that makes {len(cuts):,} pieces, past the limit of {MAX_PIECES:,}", hint)
         names = {one.name for one in cuts if one.paths}
+        touches = {piece.name: piece.touches for piece in earlier}
         pieces = []
         for one in cuts:
             needs = [need for need in split.pieces[one.name].needs if need in names] if one.name in split.pieces else []
             piece = Piece(name=one.name, keys=one.keys, paths=sorted(one.paths), owners=_all_of(owners, one.paths))
-            pieces.append(self._with_its_tree(replace(piece, needs=needs)))
+            pieces.append(self._with_its_tree(replace(piece, needs=needs, touches=touches.get(one.name, []))))
         return pieces
 
     def _with_its_tree(self, piece: Piece) -> Piece:
@@ -113,13 +138,7 @@ class Divider:
     def compose(self, pieces: list[Piece]) -> Piece:
         if len(pieces) == 1:
             return pieces[0]
-        joined = Piece(
-            name=pieces[0].name if pieces else "",
-            keys=list(dict.fromkeys(key for piece in pieces for key in piece.keys)),
-            paths=sorted(path for piece in pieces for path in piece.paths),
-            owners=sorted({owner for piece in pieces for owner in piece.owners}),
-        )
-        return self._with_its_tree(joined)
+        return self._with_its_tree(_joined(pieces))
 
     def view(self, name: str) -> PlanState:
         """The plan as if it had made only that piece, for its commits and its description."""
@@ -143,6 +162,16 @@ class Divider:
     @cached_property
     def _approvals(self) -> list[Subplan]:
         return [sub for sub in self._plan.in_merge_order() if sub.spec.approve is not None]
+
+
+def _joined(pieces: list[Piece]) -> Piece:
+    return Piece(
+        name=pieces[0].name if pieces else "",
+        keys=list(dict.fromkeys(key for piece in pieces for key in piece.keys)),
+        paths=sorted(path for piece in pieces for path in piece.paths),
+        owners=sorted({owner for piece in pieces for owner in piece.owners}),
+        touches=sorted({name for piece in pieces for name in piece.touches} - {piece.name for piece in pieces}),
+    )
 
 
 def _all_of(owners: dict[str, list[str]], paths: Collection[str]) -> list[str]:

@@ -25,6 +25,7 @@ from eventplan.domain.pulls import PullRequestState, PullRequestTarget, needless
 from eventplan.domain.requests import Publish, Pushing
 from eventplan.domain.state import PlanState
 from eventplan.domain.work import ForgeKind
+from eventplan.store.shares import ElsewhereError
 from eventplan.store.store import Store, short_hash
 from eventplan.vcs.commits import (
     checked_out,
@@ -59,6 +60,19 @@ def connect(plan: PlanState, site: Site) -> "Forge":
     forge = site.connect(paced=bool(plan.created.repository))
     forge.client.has_a_timer = True
     return forge
+
+
+def remote_of(store: Store, plan: PlanState, name: str | None) -> Remote:
+    """A colleague's clone may have the plan's repository under another name, and a fork under this one."""
+    targets = [one.target.repository for one in plan.deliveries if one.journal and one.journal.pull_request]
+    if not targets or plan.created.repository or not store.shares.get(plan.id) or store.was_started_here(plan.id):
+        return Remote.named(store.root, name)
+    known = [*targets, *filter(None, (one.seen.repository for one in plan.deliveries))]
+    endings = tuple(f"/{repository}".lower() for repository in known)
+    for remote in (Remote.named(store.root, one) for one in git(store.root, "remote").decode().split()):
+        if any(f"/{Address.of(url).path}".lower().endswith(endings) for url in remote.urls):
+            return remote
+    raise ElsewhereError(f"plan {plan.id} is for {known[-1]}, which is no remote here", "add it with `git remote add`.")
 
 
 def equip(plan: PlanState, site: Site, remote: Remote) -> None:
@@ -100,7 +114,7 @@ class Publisher:
         self._only_updates = request.pushing is not Pushing.AS_ASKED
         self._wanted = plan.settings.pull_request
         self._asked_for_a_draft = request.draft
-        self.remote = Remote.named(self._root, request.remote)
+        self.remote = remote_of(store, plan, request.remote)
         addresses = list(map(Address.of, self.remote.urls))
         self._site = Site.choose(request.forge, request.forge_url, addresses)
         self._forge = connect(plan, self._site)

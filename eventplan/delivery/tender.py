@@ -12,7 +12,7 @@ from eventplan.delivery.forges.records import Comment, ForgeError, PullRequest
 from eventplan.delivery.lineage import Maker
 from eventplan.delivery.messages import OUR_COMMENT, comment_mark, with_links
 from eventplan.delivery.ownership import commits_on
-from eventplan.delivery.pull_request import add_extras, equip
+from eventplan.delivery.pull_request import add_extras, equip, remote_of
 from eventplan.delivery.remote import Remote, pushed_meanwhile
 from eventplan.domain.candidates import Origin, Revision
 from eventplan.domain.deliveries import Delivery
@@ -194,7 +194,7 @@ class Tender:
     @cached_property
     def _remote(self) -> Remote:
         journal = self._delivery.journal
-        remote = Remote.named(self._root, journal.remote if journal else None)
+        remote = remote_of(self._store, self._plan, journal.remote if journal else None)
         equip(self._plan, self._site, remote)
         return remote
 

@@ -83,6 +83,8 @@ class RepositorySkipped(ev.Fact, frozen=True, kw_only=True):
 
     type = "repository_skipped"
     reason: str
+    # Who dropped it.
+    user: str | None = None
 
 
 class CampaignRevised(ev.Fact, frozen=True, kw_only=True):
@@ -289,7 +291,7 @@ def published_to(plan: PlanState) -> PullRequestTarget | None:
 
 def has_open_pull_request(plan: PlanState) -> bool:
     """As last seen."""
-    return any(one.is_open for one in plan.deliveries) or bool(splits.yet_to_open(plan))
+    return any(one.is_open for one in plan.deliveries) or bool(splits.yet_to_open(plan)) or splits.has_leftovers(plan)
 
 
 def _failing_as_merged(plan: PlanState) -> list[str]:

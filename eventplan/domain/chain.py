@@ -1,7 +1,7 @@
 """The event envelope and its hash. docs/events.md specifies this encoding for other programs."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any
 
@@ -25,6 +25,8 @@ class Event:
     cause: int | None
     data: dict[str, Any]
     hash: str
+    # Who caused it. Only a plan's own stream of events knows.
+    user: str | None = field(default=None, compare=False)
 
     def to_json(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__slots__}

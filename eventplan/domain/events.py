@@ -207,6 +207,13 @@ class PlanCreated(Fact, frozen=True, kw_only=True, tag_field=VERSION, tag=2):
     division: Division | None = None
 
 
+class TurnBegan(Fact, frozen=True, kw_only=True):
+    """Another person has taken the plan up. The events from here on are this `user`'s."""
+
+    type = "turn_began"
+    user: str
+
+
 class StrategizeStarted(Fact, frozen=True):
     """The strategist began."""
 
@@ -473,6 +480,8 @@ class CandidateOpened(Fact, frozen=True, kw_only=True):
     commit: str | None
     committed: TreeId | None
     ref: str | None
+    # The commit came from the forge, so it is no one's unpushed work.
+    public: bool = False
 
 
 class PlanExpanded(Fact, frozen=True, kw_only=True):
@@ -696,11 +705,12 @@ class PiecesLanded(Fact, frozen=True, kw_only=True):
 
 
 class PiecesWithdrawn(Fact, frozen=True, kw_only=True):
-    """These were closed before they had a pull request, and get none."""
+    """These were closed before they had a pull request, and get none; or are left to a `successor`."""
 
     type = "pieces_withdrawn"
     names: list[str]
     user: str
+    successor: str | None = None
 
 
 class ApplyErrored(Fact, frozen=True, kw_only=True):

@@ -58,6 +58,7 @@ _NEWS = (
 
 PLAN_TABLE: list[Row[Stage]] = [
     Row(ev.PlanCreated, [P.NEW], P.STRATEGIZE_QUEUED),
+    Row(ev.TurnBegan, _CREATED, SAME, [c.not_collected]),
     Row(ev.StrategizeStarted, [P.STRATEGIZE_QUEUED], P.STRATEGIZING, _IDLE),
     Row(ev.StrategizeComplete, [P.STRATEGIZING], P.STRATEGIZED),
     Row(ev.StrategizeErrored, [P.STRATEGIZING], P.STRATEGIZE_ERRORED),

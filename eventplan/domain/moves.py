@@ -148,6 +148,8 @@ def next_command(plan: PlanState, live: bool) -> str | None:
             if file and (broken_check or is_capped or plan.notices.file_edited)
             else command(Move.RETRY, plan)
         )
+    if plan.is_split and not plan.is_published and Move.APPLY in possible and plan.tree != plan.base:
+        return command("publish", plan)
     if plan.is_split and plan.is_published:
         step = next_step(plan)
         return command("merge" if step == READY_TO_MERGE else "sync", plan) if step else None

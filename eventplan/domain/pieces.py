@@ -19,6 +19,8 @@ class Piece(Value, frozen=True, kw_only=True):
     change: str = ""
     # The pieces without which the checks fail on it.
     needs: list[str] = []
+    # The closed pieces whose files someone has changed on this one's branch.
+    touches: list[str] = []
 
 
 class Division(Value, frozen=True, kw_only=True):
@@ -26,6 +28,9 @@ class Division(Value, frozen=True, kw_only=True):
 
     pieces: list[Piece]
     landed: list[Piece]
+    landed_by: list[str]
+    withdrawn: list[str]
+    addenda: dict[str, str]
     # Every name that has been used, as each has had a branch.
     names: list[str]
 

@@ -98,6 +98,8 @@ class Rebase(Request, frozen=True):
     rerun: bool = False
     # An agent costs money, and would not make what was reviewed again.
     spares_agents: bool = False
+    # `onto` is the forge's own commit.
+    public: bool = False
 
 
 class Cancel(Request, frozen=True):

@@ -41,7 +41,9 @@ def state_of(split: Split, name: str) -> PieceState:
         return PieceState.MERGED
     if delivery and delivery.url:
         return _ENDINGS.get(delivery.state, PieceState.OPEN)
-    return PieceState.CLOSED if name in split.withdrawn else PieceState.WAITING
+    if name in split.withdrawn:
+        return PieceState.CLOSED
+    return PieceState.REPLACED if split.successor else PieceState.WAITING
 
 
 def having(split: Split, *states: PieceState) -> list[Piece]:
@@ -60,7 +62,11 @@ def unlanded(split: Split) -> list[str]:
 
 
 def unmet_needs(split: Split, piece: Piece) -> list[str]:
-    return [need for need in piece.needs if need in split.pieces and state_of(split, need) is not PieceState.MERGED]
+    return [
+        need
+        for need in (*piece.needs, *piece.touches)
+        if need in split.pieces and state_of(split, need) is not PieceState.MERGED
+    ]
 
 
 def blockers(split: Split, piece: Piece) -> list[str]:
@@ -83,7 +89,7 @@ def wait_for_others(split: Split, piece: Piece) -> Wait | None:
 
 def is_given_away(split: Split) -> bool:
     """A later run of the same change has its pull requests."""
-    return any(one.state is DeliveryState.REPLACED for one in split.deliveries.values())
+    return bool(split.successor) or any(one.state is DeliveryState.REPLACED for one in split.deliveries.values())
 
 
 def yet_to_open(plan: PlanState) -> list[Piece]:
@@ -92,6 +98,15 @@ def yet_to_open(plan: PlanState) -> list[Piece]:
     if split.made is None or is_given_away(split):
         return []
     return [piece for piece in having(split, PieceState.WAITING) if not blockers(split, piece)]
+
+
+def has_leftovers(plan: PlanState) -> bool:
+    """It was amended after the last push of a piece that has merged, or since it was last divided."""
+    split = plan.split
+    if split.made is None or is_given_away(split) or not plan.has_passed:
+        return False
+    merged = ((piece, split.deliveries[piece.name].shipped) for piece in having(split, PieceState.MERGED))
+    return not plan.is_divided or any(one and one.held and one.held.change != piece.change for piece, one in merged)
 
 
 def branch_of(split: Split, name: str, stem: str | None = None) -> str:
@@ -157,5 +172,17 @@ def division_of(split: Split, keeps_its_pieces: bool) -> Division | None:
     def bare(pieces: dict[str, Piece]) -> list[Piece]:
         return [replace(piece, base=EMPTY, tree=EMPTY, change="") for piece in pieces.values()]
 
-    pieces = bare(split.pieces) if keeps_its_pieces else []
-    return Division(pieces=pieces, landed=bare(split.landed), names=sorted(split.names)) if split.names else None
+    # With no keys, a piece stays only if it proves to be closed.
+    pieces = [piece if keeps_its_pieces else replace(piece, keys=[]) for piece in bare(split.pieces)]
+    return (
+        Division(
+            pieces=pieces,
+            landed=bare(split.landed),
+            landed_by=sorted(split.landed_by),
+            withdrawn=sorted(split.withdrawn),
+            addenda=dict(split.addenda),
+            names=sorted(split.names),
+        )
+        if split.names
+        else None
+    )

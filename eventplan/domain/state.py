@@ -76,6 +76,8 @@ class Runner:
 
     user: str = ""
     pid: int | None = None
+    # Who caused the last event.
+    actor: str = ""
     # The running jobs that are no attempts, and how often a runner died in each such job.
     jobs: list[ev.JobStarted] = field(default_factory=list)
     job_crashes: Counter[str] = field(default_factory=Counter)
@@ -142,8 +144,13 @@ class Split:
     pieces: dict[str, Piece] = field(default_factory=dict)
     landed: dict[str, Piece] = field(default_factory=dict)
     landed_paths: frozenset[str] = frozenset()
+    # The subplans that wrote those, and for each addendum the piece that it came from.
+    landed_by: set[str] = field(default_factory=set)
+    addenda: dict[str, str] = field(default_factory=dict)
     names: set[str] = field(default_factory=set)
     withdrawn: set[str] = field(default_factory=set)
+    # The plan that opens the rest.
+    successor: str | None = None
     deliveries: dict[str, Delivery] = field(default_factory=dict)
     # What was done on a piece's pull request since the last division. Those files go to that piece.
     pins: list[tuple[str, Revision]] = field(default_factory=list)
@@ -261,10 +268,10 @@ class PlanState:
             found.append(ev.Waiting(subplan=None, kind=ev.WaitKind.BUDGET, text=self.dialogue.budget))
         return found
 
-    def unproven_on(self, tree: TreeId) -> list[str]:
-        """The checks that have not passed on exactly this tree."""
-        verdicts = self.verdicts.get(tree, {})
-        return [check for check in self.settings.checks if check not in verdicts or not verdicts[check].passed]
+    def unproven_on(self, tree: TreeId, since: int = 0) -> list[str]:
+        """The checks that have not passed on exactly this tree, after the event `since`."""
+        passed = {check for check, one in self.verdicts.get(tree, {}).items() if one.passed and one.version > since}
+        return [check for check in self.settings.checks if check not in passed]
 
     def verdict_stands(self, command: str) -> bool:
         """A check may read the base, and a failure may have had a cause that the user has mended since."""

@@ -120,6 +120,8 @@ def _moves_of_pieces(plan: PlanState) -> Iterator[tuple[str, Wait]]:
                 yield delivery.piece or delivery.branch or "", wait
     for piece in splits.yet_to_open(plan):
         yield piece.name, wait_of_the_unopened(plan, piece)
+    if splits.has_leftovers(plan):
+        yield "the result", Wait("it has changed since it was split", SYNC)
 
 
 def _first_move(plan: PlanState) -> Wait | None:

@@ -49,6 +49,14 @@ def _has_landed(plan: PlanState) -> bool:
     return report_on(plan).state in _OVER if plan.created.repository else plan.shown == Landing.APPLIED
 
 
+def _why_the_team_keeps(store: Store, plan: PlanState, shared: bool) -> str | None:
+    if store.shares.get(plan.id) is None:
+        return None
+    if not _has_landed(plan) or has_open_pull_request(plan):
+        return "it is shared, and has not ended"
+    return None if shared else "it is shared; --shared frees it for everyone"
+
+
 def _why_kept(store: Store, plan: PlanState, unapplied: bool, last_copies: bool) -> str | None:
     if has_open_pull_request(plan) and not unapplied:
         return "its pull request was open when it was last seen; --unapplied frees it"
@@ -65,6 +73,8 @@ def _last_copy(store: Store, plan: PlanState) -> str | None:
     committed = plan.origin.committed or EMPTY
     for journal in (one.started for one in plan.landed(ev.DeliveryKind.FILES)):
         stays = {hash_of(entry) for entry in journal.after.values() if entry}
+        if store.shares.lacks_files(plan.id):
+            break
         lost = {
             path: old
             for path, old in journal.before.items()
@@ -99,7 +109,9 @@ def _unreachable(store: Store, going: list[str]) -> dict[str, int]:
     return {name: size for name, size in store.trees.objects.sizes().items() if name not in kept}
 
 
-def collect(store: Store, older_than_days: float, unapplied: bool, last_copies: bool, dry_run: bool) -> Collection:
+def collect(
+    store: Store, older_than_days: float, unapplied: bool, last_copies: bool, shared: bool, dry_run: bool
+) -> Collection:
     # What is kept is worked out from the list of plans, so that list must not be a damaged one.
     store.log.rebuild()
     cutoff = datetime.now(UTC) - timedelta(days=older_than_days)
@@ -117,7 +129,7 @@ def collect(store: Store, older_than_days: float, unapplied: bool, last_copies: 
             continue
         if not (unapplied or _has_landed(plan)):
             continue
-        if reason := _why_kept(store, plan, unapplied, last_copies):
+        if reason := _why_the_team_keeps(store, plan, shared) or _why_kept(store, plan, unapplied, last_copies):
             kept[plan.id] = reason
         else:
             due[plan.id] = plan.version
@@ -150,7 +162,7 @@ def _free(store: Store, going: list[str]) -> Collection:
     for root in (store.root, *clones):
         remove(twin_folder(root))
     trim(cache_folder(), drain={store.root, *clones})
-    for name in ("snapshots", "live"):
+    for name in ("snapshots", "live", "shared"):
         remove(store.path(name))
     store.trees.objects.remove(doomed)
     return Collection(going, len(doomed), sum(doomed.values()), freed=True)

@@ -22,7 +22,8 @@ from eventplan.domain.decide.run import Flow, Run
 from eventplan.domain.effects import PreviewDelivery
 from eventplan.domain.errors import ValidationError, missing_extra
 from eventplan.domain.ids import EMPTY
-from eventplan.domain.requests import Amend, CarryOn, Create, Drop, Pursue, Rebase, Request, Respond, SetCaps
+from eventplan.domain.moves import objection
+from eventplan.domain.requests import Amend, CarryOn, Create, Drop, Pursue, Rebase, Request, Respond, Retry, SetCaps
 from eventplan.domain.secrets import secrets_of
 from eventplan.domain.splits import division_of
 from eventplan.domain.state import PlanState
@@ -30,7 +31,7 @@ from eventplan.domain.subplans import is_within
 from eventplan.domain.texts import filled
 from eventplan.domain.work import REPAIR, Definition, MergeStrategy, Network, Spec
 from eventplan.engine.assets import Assets, find_assets
-from eventplan.engine.loop import current_user, drive, new_plan_id, pursue, try_out
+from eventplan.engine.loop import current_user, drive, lacks_its_base, new_plan_id, pursue, try_out
 from eventplan.engine.performing.performers import Means
 from eventplan.plan.agents import command_and_tools, is_installed
 from eventplan.plan.expansion import Expander, settings_of
@@ -41,11 +42,11 @@ from eventplan.sandbox.running.confinement import require_confined, strictest, w
 from eventplan.sandbox.sandboxes import Sandboxes, check_overlays
 from eventplan.store.store import Store
 from eventplan.store.subscribers import OnEvent
-from eventplan.vcs.commits import files_of, require_commit
+from eventplan.vcs.commits import commit_named, files_of, require_commit
 from eventplan.vcs.git import run_git
 from eventplan.vcs.merge.drivers import require_syntax
 from eventplan.vcs.snapshot import list_files
-from eventplan.vcs.trees import Files, hash_of
+from eventplan.vcs.trees import Files
 
 if TYPE_CHECKING:
     from eventplan.delivery.pull_request import Describe, Preview
@@ -215,7 +216,9 @@ def as_a_fork(new: Draft, old: PlanState, from_subplan: str | None) -> Draft:
 
 def _stays_dropped(old: PlanState, name: str, spec: Spec) -> bool:
     """What `on_failure` dropped gets another chance."""
-    return name in old.left_out and spec == old.subplans[name].as_queued and not old.subplans[name].trouble.guilt
+    if name not in old.left_out or spec != old.subplans[name].as_queued:
+        return False
+    return spec.addendum or not old.subplans[name].trouble.guilt
 
 
 def start(
@@ -255,7 +258,8 @@ def carry_on(
         means.describe = describe
         catching_up = _onto_files_that_are_here(store, plan_id) if any(map(_needs_the_base, first)) else []
         is_the_same_run = all(isinstance(request, Respond | SetCaps) for request in first)
-        going_on = CarryOn(lands=is_the_same_run and _was_started_here(store, plan_id))
+        # `run --apply` meant the files of the checkout that it was typed in.
+        going_on = CarryOn(lands=is_the_same_run and _may_finish_its_goal(store, plan_id))
         return drive(store, plan_id, [*catching_up, *first, going_on], means, on_event)
 
 
@@ -273,28 +277,27 @@ def look_after(
         return pursue(store, plan_id, request, means, on_event), means.notes
 
 
-def _was_started_here(store: Store, plan_id: str) -> bool:
-    """`run --apply` meant the files of the checkout that it was typed in."""
-    first = store.first_event(plan_id)
-    if first is None or store.checkout is None or store.is_foreign(plan_id):
-        return False
-    return store.checkout.is_(first.data.get("checkout"), first.data.get("folder"))
+def _may_finish_its_goal(store: Store, plan_id: str) -> bool:
+    if store.was_started_here(plan_id):
+        return True
+    goal = store.load(plan_id).goal if store.shares.get(plan_id) else None
+    return goal is not None and goal.aim is not ev.Aim.LAND
 
 
 def _needs_the_base(request: Request) -> bool:
-    return isinstance(request, Amend | Drop)
+    return isinstance(request, Amend | Drop | Respond | Retry)
 
 
 def _onto_files_that_are_here(store: Store, plan_id: str) -> list[Request]:
     """No sandbox can hold an imported plan's base if its export left some of that out."""
-    objects = store.trees.objects
-    if not objects.withheld:
+    if not store.trees.objects.withheld:
         return []
-    base = store.load_with_files(plan_id).base
-    if not any(objects.is_withheld(hash_of(entry)) for _, entry in store.trees.files(base)):
+    if not lacks_its_base(store, plan := store.load_with_files(plan_id)) or objection(plan, ev.CandidateOpened):
         return []
     logging.getLogger("eventplan").warning("Only its author has some of the plan's files, so it is rebased first.")
-    return [Rebase(), CarryOn()]
+    # A colleague's own edits are no part of the team's plan.
+    commit = plan.origin.commit if store.shares.get(plan_id) else None
+    return [Rebase(commit and (commit_named(store.root, commit) or "HEAD")), CarryOn()]
 
 
 def resolver(plan: PlanState, name: str) -> Spec:

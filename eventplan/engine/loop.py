@@ -13,13 +13,16 @@ from eventplan.domain.decide import goals
 from eventplan.domain.decide.control import require_cancellable, to_cancel
 from eventplan.domain.decide.decider import decide
 from eventplan.domain.decide.run import Flow, Run
-from eventplan.domain.effects import Effect
+from eventplan.domain.effects import Effect, Write
 from eventplan.domain.errors import EventplanError
+from eventplan.domain.events import Aim
+from eventplan.domain.forge_questions import ClosePull, MergePull, Relate, Say
 from eventplan.domain.recorder import Batch
-from eventplan.domain.requests import Amend, Cancel, Deliver, Pursue, Rebase, Request, Respond
+from eventplan.domain.requests import Amend, Cancel, Collect, Deliver, Pursue, Rebase, Recover, Request, Respond
 from eventplan.domain.secrets import AN_ANSWER
 from eventplan.domain.state import PlanState
 from eventplan.engine.inbox import Inbox
+from eventplan.engine.losing import doing_again
 from eventplan.engine.performing.performers import Means, Performers
 from eventplan.store.database import store_error
 from eventplan.store.secrets import in_the_environment, note_typed
@@ -27,13 +30,19 @@ from eventplan.store.spending import spent_elsewhere
 from eventplan.store.store import Store
 from eventplan.store.subscribers import OnEvent, subscribed
 from eventplan.vcs.disk import remove
+from eventplan.vcs.trees import hash_of
 from eventplan.workers.sandboxed import LocalWorkers
 
 T = TypeVar("T")
+_WRITES = Write, MergePull, ClosePull, Say, Relate
+
+
+def current_user() -> str:
+    return os.environ.get("EVENTPLAN_USER", "").strip() or _login()
 
 
 @cache
-def current_user() -> str:
+def _login() -> str:
     try:
         name = pwd.getpwuid(os.getuid()).pw_name
     except KeyError:  # a container's user often has no entry
@@ -61,20 +70,10 @@ def drive(
     store: Store, plan_id: str, requests: Sequence[Request], means: Means | None = None, on_event: OnEvent | None = None
 ) -> PlanState:
     """Carry out requests as the plan's only writer, and return its state then. A new id starts from an empty state."""
+    means = means or Means()
     try:
-        with subscribed(store.log.committed, plan_id, on_event), store.driving(plan_id):
-            run = Run(plan_id, store.load_to_drive(plan_id), current_user(), os.getpid())
-            inbox = Inbox(store, plan_id)
-            _refuse_secrets(store, run.plan, requests)
-            means = means or Means()
-            run.notes = means.notes
-            run.places = means.places
-            run.elsewhere = partial(spent_elsewhere, store, run.plan)
-            performers = Performers(store, run.plan, means, inbox, run.user)
-            with closing(performers), inbox.hearing_signals(), means.stopper.telling(lambda: inbox.put(Interrupt())):
-                _loop(store.commit, run, requests, performers, inbox)
-            if folder := store.live_folder(plan_id):
-                remove(folder)
+        with subscribed(store.log.committed, plan_id, on_event):
+            run = doing_again(store, plan_id, requests, partial(_drive_once, store, plan_id, means))
         if run.outcome:
             raise run.outcome
     except OSError as error:
@@ -85,24 +84,60 @@ def drive(
     return run.plan
 
 
+def _drive_once(store: Store, plan_id: str, means: Means, requests: Sequence[Request]) -> Run:
+    only_looks = all(isinstance(one, Pursue) and one.goal.aim is Aim.SYNC for one in requests)
+    only_ends = all(isinstance(one, Collect | Cancel) for one in requests)
+    with store.driving(plan_id, lazily=only_looks, files=not only_ends):
+        run = _run_of(store, plan_id, store.load_to_drive(plan_id), means)
+        inbox = Inbox(store, plan_id)
+        _refuse_secrets(store, run.plan, requests)
+        run.elsewhere = partial(spent_elsewhere, store, run.plan)
+        # A colleague's runner died in the middle of it.
+        if run.plan.shipment and store.shares.get(plan_id):
+            requests = [Recover(), *requests]
+        performers = Performers(store, run.plan, means, inbox, run.user)
+        fence = partial(store.team.fence, plan_id) if store.team else bool
+        with closing(performers), inbox.hearing_signals(), means.stopper.telling(lambda: inbox.put(Interrupt())):
+            _loop(store.commit, fence, run, requests, performers, inbox)
+        if folder := store.live_folder(plan_id):
+            remove(folder)
+    return run
+
+
+def _run_of(store: Store, plan_id: str, plan: PlanState, means: Means) -> Run:
+    run = Run(plan_id, plan, current_user(), os.getpid())
+    run.notes = means.notes
+    run.places = means.places
+    run.foreign_until = store.foreign_until(plan_id)
+    has_files = not (plan.collected or store.shares.lacks_files(plan_id))
+    if run.foreign_until and has_files and lacks_its_base(store, plan):
+        run.incomplete_base = plan.base
+    return run
+
+
+def lacks_its_base(store: Store, plan: PlanState) -> bool:
+    """Some files of it stayed with its author."""
+    objects = store.trees.objects
+    entries = (entry for _, entry in store.trees.files(plan.base)) if objects.withheld else ()
+    return any(objects.is_withheld(hash_of(entry)) for entry in entries)
+
+
 def try_out(store: Store, plan_id: str, flow: Callable[[Run], Flow[T]], means: Means) -> T:
     """Carry out a flow on a copy of a plan, and log nothing. The plan's own runner may be at work meanwhile."""
-    run = Run(plan_id, store.load(plan_id), current_user(), os.getpid())
+    run = _run_of(store, plan_id, store.load(plan_id), means)
     results = []
 
     def whole() -> Flow[None]:
         yield
         results.append((yield from flow(run)))
 
-    run.notes = means.notes
-    run.places = means.places
     run.flow = whole()
     next(run.flow)
     means.workers = lambda boundaries: LocalWorkers(boundaries(), aside=True)
     inbox = Inbox(store, None)
     performers = Performers(store, run.plan, means, inbox, run.user)
     with store.using_objects(), closing(performers), means.stopper.telling(lambda: inbox.put(Interrupt())):
-        _loop(len, run, [], performers, inbox)
+        _loop(len, bool, run, [], performers, inbox)
     if run.outcome:
         raise run.outcome
     return results[0]
@@ -128,7 +163,12 @@ def _refuse_secrets(store: Store, plan: PlanState, requests: Sequence[Request]) 
 
 
 def _loop(
-    commit: Callable[[Batch], object], run: Run, commands: Sequence[Command], performers: Performers, inbox: Inbox
+    commit: Callable[[Batch], object],
+    fence: Callable[[], object],
+    run: Run,
+    commands: Sequence[Command],
+    performers: Performers,
+    inbox: Inbox,
 ) -> None:
     while True:
         batch: Batch = []
@@ -143,6 +183,9 @@ def _loop(
         commit(batch)
         if run.finished:
             return
+        # A commit is itself the proof that no colleague has taken the plan over.
+        if not batch and any(isinstance(effect, _WRITES) for effect in later):
+            fence()
         for effect in later:
             performers.start(effect)
         commands = performers.with_outcomes(inbox.wait(run.wake_at))

@@ -2,17 +2,24 @@
 
 import logging
 import os
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from eventplan.domain.campaigns import CampaignCreated
 from eventplan.domain.errors import EventplanError, PlanError, ValidationError
 from eventplan.domain.state import PlanState
+from eventplan.store.campaigns import load_campaign
 from eventplan.store.log import Log
+from eventplan.store.shares import Team
 from eventplan.store.store import NewerHistoryError, Store, no_plans
 
 
 class ProjectStore:
-    def __init__(self, root: Path, folder: Path) -> None:
+    def __init__(self, root: Path, folder: Path, find_team: Callable[[float], Team | None]) -> None:
+        self._find_team = find_team
+        # How long a look at the team's repository is good for reading.
+        self.fresh_seconds = 0.0
         self._root = root
         self._folder = folder
         self._opened: Store | None = None
@@ -22,7 +29,36 @@ class ProjectStore:
             self._opened.log.close()
             self._opened = None
 
+    @property
+    def team(self) -> Team | None:
+        return self._find_team(self.fresh_seconds)
+
+    def take_in(self, prefix: str = "", campaigns_only: bool = False) -> Store:
+        """The store, with what is new in the team's repository."""
+        store = self.open()
+        if store.team:
+            store.team.take_in(store, prefix.upper(), campaigns_only)
+        return store
+
+    def _resolve(self, store: Store, name: str | None) -> str:
+        if store.team is None:
+            return store.resolve(name)
+        if name is None:
+            # A fresh store has nothing yet by which to choose.
+            with suppress(PlanError):
+                name = store.resolve(None)
+        self.take_in(name or "")
+        try:
+            return store.resolve(name)
+        except ValidationError:
+            refused = (why for stream, why in store.team.problems.items() if stream.startswith((name or "").upper()))
+            if problem := next(refused, None):
+                raise problem from None
+            raise
+
     def exists(self) -> bool:
+        if self.team:
+            return True
         try:
             return any(name in ("log.db", "trees") for name in os.listdir(self._folder))
         except OSError as error:  # opening an unreadable store says what is wrong with it
@@ -34,6 +70,7 @@ class ProjectStore:
             if not create and not self.exists():
                 raise no_plans()
             self._opened = Store(Log(self._folder), self._root)
+        self._opened.team = self.team
         for plan_id in self._opened.cut_short():
             try:
                 outcome = _settle(self._opened, plan_id)
@@ -47,31 +84,53 @@ class ProjectStore:
                 logging.getLogger("eventplan").warning("%s", outcome)
         return self._opened
 
-    def find(self, plan_id: str | None, *, writing: bool = False) -> tuple[Store, str]:
+    def find(self, plan_id: str | None, *, writing: bool = False, files: bool = True) -> tuple[Store, str]:
         """A plan's id, and the store as used from its project: for a campaign's plan, that is a clone."""
         store = self.open(writing=writing)
-        first = store.first_event(plan_id := store.resolve(plan_id))
+        first = store.first_event(plan_id := self._resolve(store, plan_id))
         if first and first.type == CampaignCreated.type:
             raise ValidationError(f"{plan_id} is a campaign", f"run `eventplan campaign status {plan_id}`.")
+        return self._of_its_project(store, plan_id, writing, files), plan_id
+
+    def _of_its_project(self, store: Store, plan_id: str, writing: bool, files: bool) -> Store:
+        first = store.first_event(plan_id)
+        files = files and store.shares.lacks_files(plan_id)
         if not (first and first.data.get("repository")):
-            return store, plan_id
+            if files:
+                store.fill(plan_id)
+            return store
         from eventplan.engine.clones import Clone
 
         plan = store.load(plan_id)
         assert plan.created.repository is not None
         clone = Clone(plan.created.repository)
-        if writing and not store.is_live(plan_id):
+        store = store.used_from(clone.root)
+        if files or (writing and not store.is_live(plan_id)):
             with clone.held():
                 clone.ensure(plan.origin.commit)
-        return store.used_from(clone.root), plan_id
+                store.fill(plan_id)
+        return store
+
+    def with_its_plans(self, campaign_id: str, files: bool) -> Store:
+        """The store, with a shared campaign's plans as they are now."""
+        store = self.open()
+        if store.shares.get(campaign_id):
+            self.take_in()
+            if store.team or files:
+                store.fill(campaign_id)
+            for member in load_campaign(store, campaign_id).members.values() if files else ():
+                self._of_its_project(store, member.plan_id, writing=False, files=True)
+        return store
 
     def campaign_named(self, name: str | None) -> str | None:
         """The campaign that an id means; for None, the latest, if this checkout has no plan of its own."""
-        known = (store := self.open()).campaigns()
+        store = self.open()
         try:
-            return found if (found := store.resolve(name)) in known else None
+            return found if (found := self._resolve(store, name)) in store.campaigns() else None
         except PlanError:
-            return next(iter(known), None)
+            if name is not None and store.team:
+                raise
+            return next(iter(store.campaigns()), None)
 
     def with_files(self, plan_id: str | None, at: int | None = None, writing: bool = False) -> tuple[Store, PlanState]:
         store, plan_id = self.find(plan_id, writing=writing)

@@ -67,13 +67,13 @@ def _rows(archive: zipfile.ZipFile) -> Iterator[Row]:
             yield (0, *json.loads(line))
 
 
-def _count_files(trees: Trees, tree: TreeId, known: dict[TreeId, int]) -> int:
+def count_files(trees: Trees, tree: TreeId, known: dict[TreeId, int]) -> int:
     """A few folders that each hold the next one twice make billions of files."""
     if tree not in known:
         if trees.objects.size(tree) > MAX_PIECE_BYTES:
             raise StoreError("a folder's listing is past the limit of 64 MiB")
         entries = trees.entries(tree).values()
-        known[tree] = sum(_count_files(trees, tree_of(e), known) + 1 if is_folder(e) else 1 for e in entries)
+        known[tree] = sum(count_files(trees, tree_of(e), known) + 1 if is_folder(e) else 1 for e in entries)
     if known[tree] > MAX_FILES:
         raise StoreError(f"a tree is past the limit of {MAX_FILES:,} files")
     return known[tree]
@@ -102,7 +102,7 @@ def _unpack(archive: zipfile.ZipFile, store: Store, streams: set[str]) -> None:
             if not re.fullmatch("[0-9a-f]{40}", name):
                 raise StoreError(f"event {event.version} names an object wrongly")
             if is_tree and name in store.trees.objects:  # `verify` names one that is missing
-                _count_files(store.trees, TreeId(name), counts)
+                count_files(store.trees, TreeId(name), counts)
         if (size := size + len(row[7]) + 200) > CHUNK_BYTES:
             store.log.append(batch)
             batch = []

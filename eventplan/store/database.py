@@ -14,7 +14,18 @@ from eventplan.store.locks import Lock
 FORMAT_VERSION = 3
 BUSY_SECONDS = 30.0
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO
-_OWN_NAMES = {".gitignore", "log.db", "log.db-wal", "log.db-shm", "trees", "live", "locks", "snapshots"}
+_OWN_NAMES = {
+    ".gitignore",
+    "log.db",
+    "log.db-wal",
+    "log.db-shm",
+    "trees",
+    "live",
+    "locks",
+    "snapshots",
+    "shared",
+    "edits",
+}
 
 
 def store_error(where: object, error: Exception) -> StoreError:

@@ -73,7 +73,7 @@ class Plans(BuiltIn):
 
     name = "plans"
     columns = "position INTEGER PRIMARY KEY, id TEXT UNIQUE, name TEXT, state TEXT, created_at TEXT, version INTEGER"
-    columns += ", checkout TEXT, folder TEXT, delivering INTEGER, published INTEGER"
+    columns += ", checkout TEXT, folder TEXT, delivering INTEGER, published INTEGER, user TEXT"
     types = PLAN.types
 
     def create(self, db: sqlite3.Connection) -> None:
@@ -87,7 +87,8 @@ class Plans(BuiltIn):
             name = _name_in(event)
             row = (event.position, event.plan_id, name, str(Stage.STRATEGIZE_QUEUED), event.at, event.version)
             origin = event.data.get("checkout"), as_column(event.data.get("folder"))
-            db.execute("INSERT OR REPLACE INTO plans VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0, 0)", (*row, *origin))
+            user = str(event.data.get("user")).encode(errors="replace").decode()
+            db.execute("INSERT OR REPLACE INTO plans VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0, 0, ?)", (*row, *origin, user))
             return
         found = db.execute("SELECT state FROM plans WHERE id = ?", (event.plan_id,)).fetchone()
         shown = found[0] if found else Stage.NEW.value

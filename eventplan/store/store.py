@@ -25,6 +25,7 @@ from eventplan.domain.upgrades import UnknownFactError, fact_of
 from eventplan.store.checkouts import Checkout
 from eventplan.store.locks import Lock, is_held
 from eventplan.store.log import Log, fact_in, to_event
+from eventplan.store.shares import Shares, Team
 from eventplan.vcs.disk import replace_file
 
 if TYPE_CHECKING:
@@ -49,9 +50,13 @@ class PlanSummary:
     whose_move: str | None = None
     # What it waits for a person to see to: each with its `subplan`, `kind` and `text`.
     waiting: list[Record] = field(default_factory=list)
+    # Who started it, and whether the team has it.
+    user: str | None = None
+    shared: bool = False
 
 
 _ORIGINS = "coalesce(i.checkout, p.checkout), coalesce(i.folder, p.folder)"
+_WHOSE = "p.user, EXISTS (SELECT 1 FROM shares WHERE stream = p.id)"
 _PLANS = "plans p LEFT JOIN imports i ON i.plan_id = p.id"
 
 
@@ -75,6 +80,11 @@ def no_plans() -> PlanError:
     return PlanError("no plans yet", "start one with `eventplan run`.")
 
 
+def _no_team(stream: str) -> PlanError:
+    hint = "set EVENTPLAN_SHARED, or git's config eventplan.shared, to the team's repository."
+    return PlanError(f"{stream} is shared, so this needs the shared repository", hint)
+
+
 def _require_version(plan_id: str, seen: int, version: int) -> None:
     if seen != version:
         message = f"plan {plan_id} has changed since you saw it: it is at event {version}, not {seen}"
@@ -93,6 +103,8 @@ class Store:
         self.checkout = Checkout(root, self.folder) if root and self.folder else None
         # The versions at which the caller saw some plans, until each is first driven.
         self.seen: dict[str, int] = {}
+        self.shares = Shares(log)
+        self.team: Team | None = None
 
     @cached_property
     def trees(self) -> "Trees":
@@ -114,6 +126,7 @@ class Store:
         other = Store(self.log, root)
         other.trees = self.trees
         other.seen = self.seen
+        other.team = self.team
         return other
 
     def act_only_on(self, versions: dict[str, int]) -> None:
@@ -141,19 +154,26 @@ class Store:
     def cut_short(self) -> list[str]:
         """The plans whose delivery has no process."""
         rows = self.log.projected("SELECT id FROM plans WHERE delivering = 1")
-        return [plan_id for (plan_id,) in rows if not self.is_live(plan_id)]
+        return [plan_id for (plan_id,) in rows if not (self.is_live(plan_id) or self._was_left_elsewhere(plan_id))]
+
+    def _was_left_elsewhere(self, plan_id: str) -> bool:
+        """Whoever next takes its lease settles that."""
+        share = self.shares.get(plan_id)
+        return share is not None and share.machine != self.shares.machine
 
     def plans(self, limit: int | None = None, outside: Path | None = None) -> list[PlanSummary]:
         """The newest first. `outside` leaves out those whose checkout lies in that folder."""
         where = "WHERE instr(p.folder, ?) IS NOT 1 ORDER BY position DESC LIMIT ?"
-        sql = f"SELECT id, name, state, created_at, published, {_ORIGINS} FROM {_PLANS} {where}"
+        sql = f"SELECT id, name, state, created_at, published, {_ORIGINS}, {_WHOSE} FROM {_PLANS} {where}"
         values = [outside and bytes(outside), limit or -1]
         summaries = []
         is_here = cache(self._is_here)
-        for plan_id, name, both, created_at, published, token, folder in self.log.projected(sql, values):
+        for plan_id, name, both, created_at, published, token, folder, user, shared in self.log.projected(sql, values):
             phase, _, state = str(both).partition(".")
-            live = self.is_live(plan_id)
+            live = self.is_live(plan_id) or bool(shared and self.shares.holder(plan_id))
             summaries.append(PlanSummary(plan_id, name, phase, state, created_at, live, published=bool(published)))
+            summaries[-1].user = user
+            summaries[-1].shared = bool(shared)
             if folder:
                 moved = self.checkout and is_here(token, folder) and self.checkout.root
                 summaries[-1].checkout = os.fsdecode(moved or folder)
@@ -188,8 +208,34 @@ class Store:
     def note_foreign(self, plan_id: str, version: int) -> None:
         self.log.query("INSERT OR REPLACE INTO foreign_events VALUES (?, ?)", (plan_id, version))
 
+    def foreign_until(self, plan_id: str) -> int:
+        """The last of its events that was made elsewhere."""
+        return self.log.query("SELECT max(version) FROM foreign_events WHERE plan_id = ?", (plan_id,))[0][0] or 0
+
     def is_foreign(self, plan_id: str) -> bool:
-        return bool(self.log.query("SELECT 1 FROM foreign_events WHERE plan_id = ?", (plan_id,)))
+        """It was imported, and so may go on elsewhere. A shared plan is as much this store's as anyone's."""
+        return bool(self.foreign_until(plan_id)) and self.shares.get(plan_id) is None
+
+    def was_started_here(self, plan_id: str) -> bool:
+        first = self.first_event(plan_id)
+        if first is None or self.checkout is None or self.is_foreign(plan_id):
+            return False
+        return self.checkout.is_(first.data.get("checkout"), first.data.get("folder"))
+
+    def user_at(self, stream: str, position: int) -> str | None:
+        """Who was acting then."""
+        named = "CASE WHEN json_valid(data) THEN json_extract(data, '$.user') END"
+        sql = f"SELECT {named} FROM events WHERE plan_id = ? AND +position <= ? AND {named} IS NOT NULL"
+        rows = self.log.query(f"{sql} ORDER BY version DESC LIMIT 1", (stream, position))
+        return rows[0][0] if rows else None
+
+    def fill(self, stream: str) -> None:
+        """Have the files of a shared plan, whose events come without them."""
+        if not self.shares.lacks_files(stream):
+            return
+        if self.team is None:
+            raise _no_team(stream)
+        self.team.fill(self, stream)
 
     def version_of(self, plan_id: str, head: str) -> int | None:
         rows = self.log.query("SELECT version FROM events WHERE plan_id = ? AND hash = ?", (plan_id, head))
@@ -346,7 +392,8 @@ class Store:
 
     def objects_kept_by(self, stream: str, seen: set[str]) -> None:
         """Add to `seen` all that a stream needs. In a newer release's event, anything that looks like a name counts."""
-        for event in self.chained(stream, 0, ""):
+        share = self.shares.get(stream)
+        for event in self.chained(stream, 0, "", share.filled if share and self.shares.lacks_files(stream) else None):
             try:
                 names = list(objects_in(fact_in(event)))
             except UnknownFactError:
@@ -366,7 +413,10 @@ class Store:
         if batch:
             # Trees and output first: an event must never name what a crash could lose.
             self.trees.objects.flush()
-            self.log.append(batch)
+            if self.team:
+                self.team.commit(self, batch)
+            else:
+                self.log.append(batch)
 
     # Who is driving
 
@@ -385,8 +435,16 @@ class Store:
         return is_held(self.folder / "locks" / short_hash(plan_id))
 
     @contextmanager
-    def driving(self, plan_id: str, noun: str = "plan") -> Iterator[None]:
-        """Be the plan's only writer."""
+    def driving(self, plan_id: str, noun: str = "plan", lazily: bool = False, files: bool = True) -> Iterator[None]:
+        """Be the plan's only writer. With `lazily`, a shared one's lease is taken only once there is a step to take."""
+        if self.team is None and self.shares.get(plan_id):
+            raise _no_team(plan_id)
+        with self.locking(plan_id, noun), self.team.turn(self, plan_id, lazily, files) if self.team else nullcontext():
+            yield
+
+    @contextmanager
+    def locking(self, plan_id: str, noun: str = "plan") -> Iterator[None]:
+        """Be its only writer in this store."""
         cancel = "cancel" if noun == "plan" else f"{noun} cancel {plan_id}"
         busy = PlanError(f"{noun} {plan_id} is being run by another process", f"wait, or run `eventplan {cancel}`.")
         if self.folder is None:

@@ -12,6 +12,7 @@ from eventplan.vcs.watch import Watcher
 _SHORTEST_SECONDS = 0.001
 _LONGEST_SECONDS = 0.25
 _POLL_SECONDS = 0.012
+_Item = Event | Callable[[], None]
 
 
 class _LogWatcher:
@@ -39,9 +40,17 @@ class EventStream:
         self._store = store
         self._plan_id = plan_id
         self._after = after
-        self._items = self._following() if follow else store.log.events(plan_id, after)
+        self._items = self._with_users(self._following() if follow else store.log.events(plan_id, after))
 
-    def _following(self) -> Iterator[Event | Callable[[], None]]:
+    def _with_users(self, items: Iterator[_Item]) -> Iterator[_Item]:
+        user = self._store.user_at(self._plan_id, self._after)
+        for item in items:
+            if isinstance(item, Event):
+                user = item.data.get("user") or user if isinstance(item.data, dict) else user
+                item.user = user
+            yield item
+
+    def _following(self) -> Iterator[_Item]:
         """Events until no one is driving the plan, and between them a call that waits for more."""
         store = self._store
         version = 0

@@ -1,6 +1,6 @@
 """What only the user's checkout has, among the files that a plan's record names. It stays out of what is passed on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -25,7 +25,7 @@ _ONLY_YOURS = "lines that only your checkout has"
 class Privacy:
     """A file may be passed on only if it is known to be the project's, or the plan's own work."""
 
-    def __init__(self, store: Store, plan: PlanState) -> None:
+    def __init__(self, store: Store, plan: PlanState, facts: Iterable[ev.Fact] | None = None) -> None:
         self._store = store
         self._trees = store.trees
         self._plan = plan
@@ -41,11 +41,26 @@ class Privacy:
         self._gone: set[str] = set()
         self._last = EMPTY
         self._named: set[str] = set()
-        seen: set[str] = set()
-        for fact in store.facts(plan.id):
-            self._read(fact)
-            for name, is_tree in objects_in(fact):
-                self._named.update(_blobs(self._trees, TreeId(name), seen) if is_tree else [name])
+        self._seen: set[str] = set()
+        # The paths that are private in the present base, and the plan's files that hold lines of theirs.
+        self._at_home: set[str] = set()
+        self._heirs: set[str] = set()
+        self._tainted: set[str] = set()
+        # Commits that the project's repository has. The last is that of the latest base.
+        self._published = [one.started.commit or "" for one in plan.landed(ev.DeliveryKind.PULL_REQUEST)]
+        self.public_commit: str | None = None
+        # A path at which an event itself quotes private lines.
+        self.quoted: str | None = None
+        for fact in store.facts(plan.id) if facts is None else facts:
+            self.read(fact)
+
+    def read(self, fact: ev.Fact) -> None:
+        self._read(fact)
+        for name, is_tree in objects_in(fact):
+            self._named.update(_blobs(self._trees, TreeId(name), self._seen) if is_tree else [name])
+
+    def may_travel(self, blob: str) -> bool:
+        return blob in self._shared and blob not in self._tainted
 
     @cached_property
     def withheld(self) -> set[str]:
@@ -57,6 +72,7 @@ class Privacy:
                 self._start_from(Origin(fact.base, fact.commit, fact.committed))
                 self._inherit(fact)
             case ev.CandidateOpened():
+                self._published += [fact.commit] if fact.public and fact.commit else []
                 self._start_from(Origin(fact.base, fact.commit, fact.committed))
             case ev.CheckComplete():
                 self._shared.update(filter(None, [fact.output]))
@@ -75,12 +91,15 @@ class Privacy:
         self._shared.update(list(_blobs(self._trees, tree, self._shared)))
 
     def _start_from(self, origin: Origin) -> None:
+        self.public_commit = origin.commit
+        self._at_home = set()
         self._share(public := self._public_part(origin))
         for path, (old, new) in self._trees.diff(public, origin.base).items():
             if new and hash_of(new) not in self._shared and not self._is_empty(new):
                 self._private.add(hash_of(new))
                 self._versions.setdefault(path, {None}).update((old, new))
                 self._pairs[path] = old, new
+                self._at_home.add(path)
             elif new:
                 self._shared.add(hash_of(new))
         self._last = origin.base
@@ -96,8 +115,7 @@ class Privacy:
         root = self._store.root
         tree = origin.committed or origin.base
         if origin.committed and origin.commit and commit_named(root, origin.commit):
-            published = [one.started.commit or "" for one in self._plan.landed(ev.DeliveryKind.PULL_REQUEST)]
-            pushed = last_pushed(root, origin.commit, published)
+            self.public_commit = pushed = last_pushed(root, origin.commit, self._published)
             if pushed != origin.commit:
                 tree = moved_to(self._trees, root, origin.commit, tree, pushed, strict=False) if pushed else EMPTY
         elif not origin.committed and (origin.commit or self._plan.created.checkout is None) and head_of(root):
@@ -147,6 +165,8 @@ class Privacy:
             for collision in collisions:
                 if collision.hunks and collision.path in self._versions:
                     self.mixed[collision.path] = _ONLY_YOURS
+                if collision.hunks and collision.path in self._at_home:
+                    self.quoted = collision.path
 
     def _changed(self, diff: Diff) -> None:
         for path, (_, new) in diff.items():
@@ -155,7 +175,10 @@ class Privacy:
             if path in self._versions or hash_of(new) in self._private:
                 self.mixed[path] = _ONLY_YOURS
         fresh = {path: pair for path, pair in diff.items() if pair[1] and not self._is_known(hash_of(pair[1]))}
-        self.mixed |= dict.fromkeys(heirs(self._trees, map(self._pairs.__getitem__, self._gone), fresh), _ONLY_YOURS)
+        self._heirs.update(heirs(self._trees, map(self._pairs.__getitem__, self._gone), fresh))
+        self.mixed |= dict.fromkeys(self._heirs, _ONLY_YOURS)
+        private = (new for path, (_, new) in fresh.items() if path in self._at_home or path in self._heirs)
+        self._tainted.update(hash_of(new) for new in private if new)
         for path, sighting in added_secrets(self._trees, self.secrets, fresh):
             self.mixed[path] = f"the value of {sighting.name}"
         self._shared.update(hash_of(new) for _, new in fresh.values() if new)

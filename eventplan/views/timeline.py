@@ -139,11 +139,13 @@ def _words(fact: ev.Fact) -> str:
             return f"the pull request has {count(len(fact.seen.remarks), 'comment')}, and {waits}"
         case ev.PullRequestPushed():
             return f"{some(fact.authors)} pushed {fact.head[:12]} to the pull request"
+        case ev.TurnBegan():
+            return f"{fact.user} takes it up"
         case ev.ResultSplit():
             return f"the result is split into {some([piece.name for piece in fact.pieces]) or 'nothing'}"
         case ev.PiecesLanded():
             return f"the base has the pieces {some(fact.names)}"
-        case ev.PiecesWithdrawn():
+        case ev.PiecesWithdrawn(successor=None):
             return f"{fact.user} closed the unopened pieces {some(fact.names)}"
         case ev.PullRequestEnded(piece=str()):
             return f"the piece {fact.piece} is {fact.state}"

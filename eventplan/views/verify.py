@@ -3,12 +3,10 @@
 import re
 from dataclasses import dataclass, field, replace
 from functools import cache
-from pathlib import Path
 
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Candidate, Side
 from eventplan.domain.decide.scheduling.merge_line import starting_candidate
-from eventplan.domain.deliveries import Progress
 from eventplan.domain.errors import EventplanError, StoreError, ValidationError
 from eventplan.domain.fold import fold
 from eventplan.domain.state import PlanState
@@ -16,12 +14,9 @@ from eventplan.domain.work import MergeStrategy
 from eventplan.store.campaigns import load_campaign
 from eventplan.store.projections import Plans
 from eventplan.store.store import BrokenHistoryError, Store
-from eventplan.vcs.commits import object_named, require_commit
-from eventplan.vcs.git import git
 from eventplan.vcs.merge.drivers import Drivers
 from eventplan.vcs.merge.merger import Merger
-
-_NOT_RECORDED = "an older release ran it, and did not record what it borrowed"
+from eventplan.vcs.trees import hash_of
 
 
 @dataclass(frozen=True)
@@ -42,6 +37,9 @@ class Verification:
     left_out: int = 0
     # For each of those checks: "clean", or what it borrowed.
     saw: dict[str, str] = field(default_factory=dict)
+    # For a commit that is not exactly what was checked: the plan's files that are, and all files that are not.
+    as_checked: list[str] = field(default_factory=list)
+    not_as_checked: list[str] = field(default_factory=list)
 
 
 def read_head(pasted: str) -> str:
@@ -52,6 +50,18 @@ def read_head(pasted: str) -> str:
 
 
 def verify(store: Store, plan_id: str, head: str | None = None) -> Verification:
+    if refusal := _refused_by_the_team(store, plan_id):
+        return refusal
+    return verify_record(store, plan_id, head)
+
+
+def _refused_by_the_team(store: Store, stream: str) -> Verification | None:
+    problem = store.team.problems.get(stream) if store.team else None
+    return Verification(stream, False, store.last_version(stream), "", str(problem)) if problem else None
+
+
+def verify_record(store: Store, plan_id: str, head: str | None = None) -> Verification:
+    """What this store has of it."""
     # Read first: in a live run the log may pass this row, but can never fall behind it.
     projected = store.projected_plan(plan_id)
     plan = PlanState()
@@ -98,6 +108,8 @@ def verify(store: Store, plan_id: str, head: str | None = None) -> Verification:
 
 def verify_campaign(store: Store, campaign_id: str, head: str | None) -> Verification:
     """Its own chain, and each of its plans through the last hash that the campaign saw of it."""
+    if refusal := _refused_by_the_team(store, campaign_id):
+        return refusal
     try:
         campaign = load_campaign(store, campaign_id)
         _check_objects(store, campaign.created, set())
@@ -115,37 +127,6 @@ def verify_campaign(store: Store, campaign_id: str, head: str | None) -> Verific
     return whole
 
 
-def verify_commit(store: Store | None, root: Path, name: str, plan_id: str | None) -> Verification:
-    """Whether a commit's tree is one that a plan delivered, checked, and that plan's log is sound."""
-    commit = require_commit(root, name)
-    tree = object_named(root, f"{commit}^{{tree}}") or ""
-    text = git(root, "cat-file", "commit", commit)
-    heads = [head.decode() for head in re.findall(rb"(?m)^Eventplan-Head: *(\S+)", text)[-1:]]
-    results = []
-    if store:
-        found = [one for one in store.delivering_tree(tree) if plan_id in (None, one)]
-        results = [_verify_delivery(store, one, tree, heads[0] if heads else None) for one in found]
-    unknown = Verification("", False, 0, "", f"no plan in this store delivered the files of commit {commit[:12]}")
-    return replace(max(results, key=lambda result: result.ok, default=unknown), commit=commit)
-
-
-def _verify_delivery(store: Store, plan_id: str, tree: str, head: str | None) -> Verification:
-    if not (result := verify(store, plan_id, head)).ok:
-        return result
-    plan = store.load(plan_id)
-    made = [one for one in plan.shipments if one.journal and tree in (one.started.git_tree, one.landed)]
-    if not (made := [one for one in made if one.is_complete or one.state is Progress.UNDONE]):
-        return replace(result, ok=False, problem=f"plan {plan_id} did not finish delivering these files")
-    # A plan with no checks has none to pass, but it must have completed.
-    for one in reversed(made):
-        then = store.load(plan_id, one.version)
-        if one.started.checked or (not plan.settings.checks and then.has_passed):
-            checks = [verdict.check for verdict in then.verdicts.get(one.landed or then.tree, {}).values()]
-            saw = {check.command: check.saw.describe() if check.saw else _NOT_RECORDED for check in checks}
-            return replace(result, checks=list(plan.settings.checks), saw=saw)
-    return replace(result, ok=False, problem=f"plan {plan_id} delivered these files unchecked")
-
-
 def _check_objects(store: Store, fact: ev.Fact, seen: set[str]) -> None:
     for name in store.objects_named(fact, seen):
         if not store.trees.objects.is_withheld(name):
@@ -157,11 +138,23 @@ def _check_merge(store: Store, merger: Merger, plan: PlanState, name: str, fact:
     """Do again, from the state just before an event, the merge that it records."""
     if _gives_the_same(merger, plan, name, fact):
         return
+    if _needs_what_stayed_at_home(store, plan):
+        return
     if plan.created.merges_any_size:
         unlimited = Merger(store.trees, plan.settings.merge, limited=False)
         if _gives_the_same(unlimited, plan, name, fact):
             return
     raise StoreError("doing its merge again gives another result")
+
+
+def _needs_what_stayed_at_home(store: Store, plan: PlanState) -> bool:
+    """A shared plan's result travels without a file that holds its author's private lines."""
+    trees = store.trees
+    if not (trees.objects.withheld and store.shares.get(plan.id)):
+        return False
+    changes = (trees.diff(*sub.revision) for sub in plan.subplans.values() if sub.revision)
+    entries = (entry for diff in changes for pair in diff.values() for entry in pair if entry)
+    return any(trees.objects.is_withheld(hash_of(entry)) for entry in entries)
 
 
 def _gives_the_same(merger: Merger, plan: PlanState, name: str, fact: ev.Fact) -> bool:

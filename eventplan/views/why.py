@@ -1,6 +1,7 @@
 """Who wrote a line: follow it back from the user's file through each applied plan's merges."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,9 +18,12 @@ from eventplan.domain.subplans import Subplan
 from eventplan.domain.upgrades import fact_of
 from eventplan.domain.work import describe_work
 from eventplan.sandbox.boundaries import Boundaries
+from eventplan.store.shares import ElsewhereError
 from eventplan.store.store import NewerHistoryError, Store
+from eventplan.vcs.objects import hash_object
 from eventplan.vcs.patches import renamed_from, trace_line
-from eventplan.vcs.trees import MAX_TEXT_BYTES, Trees
+from eventplan.vcs.trees import MAX_TEXT_BYTES, Trees, hash_of
+from eventplan.views.commits import plans_behind
 from eventplan.views.status import agent_record
 
 
@@ -53,6 +57,8 @@ class Provenance:
     tokens: int | None = None
     # For each of `checks`: its `command`, and the `tree` that it passed on.
     checked: list[Record] = field(default_factory=list)
+    # Whether the whole file is now as the plan had it then.
+    as_checked: bool = False
 
 
 def read_line_file(file: Path, line: int) -> bytes:
@@ -72,9 +78,31 @@ def read_line_file(file: Path, line: int) -> bytes:
 
 
 def why(store: Store, root: Path, file: Path, content: bytes, line: int) -> Provenance | None:
+    """A plan that the line's commit names is asked first, so that a team's other plans need not be fetched."""
+    if store.team:
+        for plan_id in (named := plans_behind(root, file, line)):
+            store.team.take_in(store, plan_id)
+        if found := _among(store, list(filter(store.has, named)), root, file, content, line):
+            return found
+        store.team.take_in(store)
+    return _among(store, store.delivered(), root, file, content, line)
+
+
+def _has_its_files(store: Store, plan: PlanState, path: str) -> bool:
+    """A shared plan's are fetched only if it may have written there. It may be another project's."""
+    if not store.shares.lacks_files(plan.id):
+        return True
+    merged = (event.data["changes"] for event in store.log.events(plan.id) if event.type == ev.SubplanMerged.type)
+    if any(path in changes for changes in merged):
+        with suppress(ElsewhereError):
+            store.fill(plan.id)
+    return not store.shares.lacks_files(plan.id)
+
+
+def _among(store: Store, plan_ids: list[str], root: Path, file: Path, content: bytes, line: int) -> Provenance | None:
     unknowable = None
     newer = None
-    for plan_id in store.delivered():
+    for plan_id in plan_ids:
         try:
             plan = store.load(plan_id)
         except NewerHistoryError as error:
@@ -92,9 +120,12 @@ def why(store: Store, root: Path, file: Path, content: bytes, line: int) -> Prov
             wrote = [sub.changes or {} for sub in plan.in_merge_order()] + [one.started.after for one in plan.landed()]
             unknowable = unknowable or (plan.id if any(path in changes for changes in wrote) else None)
             continue
+        if not _has_its_files(store, plan, path):
+            continue
         # Each candidate as it was when it landed, the latest first: more may have merged since.
         for version in sorted({one.started.tree: one.version for one in plan.landed()}.values(), reverse=True):
             if found := _in_plan(store, store.load(plan_id, version), boundaries, path, content, line):
+                _compare_with_the_checked(found, store, plan, version, path, content)
                 return found
     if newer:
         raise newer
@@ -102,6 +133,15 @@ def why(store: Store, root: Path, file: Path, content: bytes, line: int) -> Prov
         message = f"cannot tell: plan {unknowable} changed {file}, and `gc` has freed its files"
         raise PlanError(message, f"`eventplan replay {unknowable}` still shows what ran.")
     return None
+
+
+def _compare_with_the_checked(
+    found: Provenance, store: Store, plan: PlanState, version: int, path: str, content: bytes
+) -> None:
+    passed = [tree for tree in plan.verdicts if not plan.unproven_on(tree)]
+    shipped = [one.landed for one in plan.landed() if one.landed and one.version == version]
+    entries = (store.trees.file(tree, path) for tree in (*shipped, *passed))
+    found.as_checked = hash_object("blob", content) in (hash_of(entry) for entry in entries if entry)
 
 
 def _in_plan(

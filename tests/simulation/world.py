@@ -88,7 +88,8 @@ class World:
     def request(self, *requests):
         """A new process. Like every command, it first settles a delivery that was cut short."""
         assert self.run is None
-        self.run = Run(self.id, folded(self.log), "u", 1)
+        # Colleagues take turns.
+        self.run = Run(self.id, folded(self.log), "v" if len(self.log) % 5 == 1 else "u", 1)
         self.run.elsewhere = self.elsewhere
         self.outcome = None
         self.step(*[req.Recover()] * bool(self.run.plan.shipment), *requests)

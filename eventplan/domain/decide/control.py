@@ -164,7 +164,7 @@ def give_way(run: Run, successor: str) -> None:
     if run.plan.goal:
         run.emit(ev.GoalAbandoned(error=f"plan {successor} took its place"))
     if names := [piece.name for piece in having(run.plan.split, PieceState.WAITING)]:
-        run.emit(ev.PiecesWithdrawn(names=names, user=run.user))
+        run.emit(ev.PiecesWithdrawn(names=names, user=run.user, successor=successor))
     for delivery in deliveries:
         if delivery.is_open:
             run.emit(ev.PullRequestReplaced(delivery=delivery.id, by=successor))

@@ -27,8 +27,10 @@ from eventplan.domain.work import Mode, OnConflict
 DROPPED = SubplanState.DROPPED
 
 
-def open_candidate(run: Run, why: ev.Reopening, subplan: str | None, origin: Origin, ref: str | None) -> None:
-    run.emit(ev.CandidateOpened(why=why, subplan=subplan, user=run.user, ref=ref, **origin._asdict()))
+def open_candidate(
+    run: Run, why: ev.Reopening, subplan: str | None, origin: Origin, ref: str | None, public: bool = False
+) -> None:
+    run.emit(ev.CandidateOpened(why=why, subplan=subplan, user=run.user, ref=ref, public=public, **origin._asdict()))
     # That ends the goal of any earlier command, but not this one's own.
     run.log_goal()
     for sub in run.plan.having(SubplanState.MERGED, SubplanState.CONFLICTED):
@@ -127,7 +129,7 @@ def rebase(run: Run, request: Rebase, landed: Sequence[tuple[ev.Fact, str | None
     origin = yield from run.ask(TakeSnapshot(request.onto))
     if request.rerun or (origin, request.onto) != (plan.origin, plan.ref):
         definitions = (yield from run.ask(ExpandAgain(origin.base))) if plan.created.sources else None
-        open_candidate(run, ev.Reopening.REBASE, None, origin, request.onto)
+        open_candidate(run, ev.Reopening.REBASE, None, origin, request.onto, request.public)
         for fact, name in landed:
             run.emit(fact, name)
         if definitions is not None:

@@ -10,9 +10,9 @@ from typing import NoReturn, TypeVar, cast
 from eventplan.domain.commands import Answer, Command
 from eventplan.domain.decide.jobs import RunningJobs
 from eventplan.domain.effects import Effect, Question
-from eventplan.domain.events import Goal, GoalSet
+from eventplan.domain.events import Fact, Goal, GoalSet, TurnBegan
 from eventplan.domain.forge_questions import ForgeQuestion
-from eventplan.domain.ids import JobKey
+from eventplan.domain.ids import JobKey, TreeId
 from eventplan.domain.news import Ended
 from eventplan.domain.recorder import Recorder
 from eventplan.domain.requests import Request
@@ -41,7 +41,8 @@ class Run:
         self.user = user
         self.pid = pid
         self.recorder = Recorder(plan_id, plan)
-        self.emit = self.recorder.emit
+        is_anothers = plan.creation is not None and plan.runner.actor != user
+        self.emit = self._begin_a_turn if is_anothers else self.recorder.emit
         self.effects: list[Effect] = []
         self.requests: deque[Request] = deque()
         self.jobs = RunningJobs(self.effects)
@@ -71,10 +72,18 @@ class Run:
         # What the present request is for. It is logged before anything is done for it, and not if nothing is.
         self.goal: Goal | None = None
         self.dry_run = False
+        # The last event that another machine made, and a base of which only its author has all the files.
+        self.foreign_until = 0
+        self.incomplete_base: TreeId | None = None
         # What was left undone and why, or what a dry run would do.
         self.notes: list[str] = []
         # What the caller is to be given once the run has ended.
         self.outcome: BaseException | None = None
+
+    def _begin_a_turn(self, fact: Fact, subplan: str | None = None, cause: int | None = None) -> None:
+        self.emit = self.recorder.emit
+        self.emit(TurnBegan(user=self.user))
+        self.emit(fact, subplan, cause)
 
     @property
     def finished(self) -> bool:

@@ -21,6 +21,7 @@ def fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
             plan.creation = fact
             plan.created_at = event.at
             plan.runner.user = fact.user
+            plan.runner.actor = fact.user
             plan.origin = Origin(fact.base, fact.commit, fact.committed)
             plan.tree = fact.base
             plan.settling.resolutions = {resolution.key: resolution for resolution in fact.resolutions}
@@ -33,6 +34,8 @@ def fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
                 inherit(plan.split, fact.division)
             if fact.proposal:
                 plan.ledger.spent = Spent(fact.proposal.get("cost"), fact.proposal.get("tokens"))
+        case ev.TurnBegan():
+            plan.runner.actor = fact.user
         case ev.AgentStarted():
             plan.ledger.begin(event.version, fact)
         case ev.AgentSpent():

@@ -16,6 +16,8 @@ def fold_split(plan: PlanState, fact: ev.ResultSplit | ev.PiecesLanded | ev.Piec
             split.pins = []
         case ev.PiecesLanded():
             _land(split, [as_merged(split, name) for name in fact.names])
+        case ev.PiecesWithdrawn(successor=str()):
+            split.successor = fact.successor
         case ev.PiecesWithdrawn():
             split.withdrawn.update(fact.names)
 
@@ -36,4 +38,7 @@ def _land(split: Split, pieces: list[Piece]) -> None:
 def inherit(split: Split, division: Division) -> None:
     split.pieces = {piece.name: piece for piece in division.pieces}
     split.names = set(division.names)
+    split.withdrawn = set(division.withdrawn)
+    split.landed_by = set(division.landed_by)
+    split.addenda = dict(division.addenda)
     _land(split, division.landed)

@@ -42,6 +42,7 @@ def _queued(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanQueu
             ev.SubplanAmended(amendment=fact.amendment, base=fact.amendment.before, output=None, reports=[]),
         )
         if fact.piece:
+            plan.split.addenda[sub.name] = fact.piece
             plan.split.pins.append((fact.piece, fact.amendment.revision))
     plan.has_values = plan.has_values or bool(fact.spec.outputs)
     if fact.spec.secrets:
@@ -344,6 +345,7 @@ def _amendment_carried(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.
 @_folds(ev.SubplanNarrowed)
 def _narrowed(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanNarrowed) -> None:
     sub.has_landed = True
+    plan.split.landed_by.add(sub.name)
     if sub.revision and fact.tree:
         sub.revision = Revision(sub.revision.base, fact.tree)
     if fact.amendments:

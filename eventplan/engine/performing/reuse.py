@@ -49,7 +49,8 @@ def _unscheduled(spec: Spec) -> Spec:
 
 def leave_landed_files(trees: Trees, plan: PlanState, start: TreeId, ended: Ended) -> bool:
     """Or a command that adds a line would add it again after each merge. True if the result had changed any."""
-    if not (plan.split.landed_paths and ended.tree) or plan.subplans[ended.key.subplan].is_added:
+    name = ended.key.subplan
+    if not (name in plan.split.landed_by and ended.tree) or plan.subplans[name].is_added:
         return False
     whole = ended.tree
     ended.tree = without(trees, Revision(start, whole), plan.split.landed_paths)

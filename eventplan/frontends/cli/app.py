@@ -14,6 +14,7 @@ from eventplan.domain.errors import ValidationError
 from eventplan.frontends.cli.arguments import require_clear
 from eventplan.frontends.cli.terminal import say
 from eventplan.frontends.project import Project
+from eventplan.project import plans_of
 
 if TYPE_CHECKING:
     from eventplan.plan.planfile import Plan
@@ -26,6 +27,7 @@ _TASKS = {
     "Land it": "apply publish undo",
     "Look after its pull request": "sync merge close",
     "Many repositories": "campaign",
+    "Work as a team": "share",
     "Audit": "why verify replay export import",
     "Set up and tidy": "doctor gc mcp",
 }
@@ -129,6 +131,8 @@ def project() -> Project:
     here = Project(".", store=_chosen.get("--store"))
     # Closing folds the WAL into log.db, so that the file is whole by itself.
     atexit.register(here.close)
+    # One command names its plan many times.
+    plans_of(here).fresh_seconds = 5
     return here
 
 

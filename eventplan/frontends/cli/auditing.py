@@ -73,14 +73,21 @@ def verify(
     elif result.ok:
         noun = "Campaign" if result.plan_id in plans_of(here).open().campaigns() else "Plan"
         say(f"{noun} {result.plan_id} verifies: {result.events} events, head {result.head}", "green")
+    for title, paths in (
+        () if as_json else (("As checked", result.as_checked), ("Not as checked", result.not_as_checked))
+    ):
+        if paths:
+            say("\n".join([f"{title}:", *(f"  {one_line(path, 500)}" for path in paths)]))
     if result.left_out:
-        say(f"The export left out {count(result.left_out, 'file')}, which could not be checked.", err=as_json)
+        say(f"Its author left out {count(result.left_out, 'file')}, which could not be checked.", err=as_json)
     if result.projections_rebuilt:
         say("The projections were damaged, and have been rebuilt from the log.", err=True)
     if result.problem:
         hint = "restore the store from a copy, or import an export into a new one."
         if commit and result.version is None:
             hint = "name the last commit of the branch. If another machine made it, import that plan's export first."
+        if result.not_as_checked:
+            hint = "its base had moved, or it was changed afterwards. Run the checks on it to know more."
         complain(result.problem, hint)
         raise typer.Exit(1)
 
@@ -133,6 +140,8 @@ def why(
     say("\n".join(columns(rows)))
     if found.prompt:
         say(f"\nThe prompt that was sent:\n{textwrap.indent(found.prompt, '  ')}")
+    if found.checked and not found.as_checked:
+        say("Other lines of the file are not as they were checked.")
     if found.resolved_by_hand:
         say("Its merge was resolved in an editor, so the line may have been typed there.")
 
@@ -159,6 +168,14 @@ def import_plan(
 
 
 @app.command()
+def share(plan_id: PlanId = None, as_json: Json = False) -> None:
+    """Put a plan or a campaign in the team's repository."""
+    status = project().share(plan_id)
+    noun = "Plan" if isinstance(status, PlanStatus) else "Campaign"
+    return say_json(status) if as_json else say(f"{noun} {status.id} is shared.")
+
+
+@app.command()
 def gc(
     older_than_days: Annotated[
         float, typer.Option(metavar="N", min=0, max=36500, help="Only plans idle for this long.")
@@ -169,11 +186,14 @@ def gc(
     last_copies: Annotated[
         bool, typer.Option("--last-copies", help="Also plans that hold the last copy of a file of yours.")
     ] = False,
+    shared: Annotated[bool, typer.Option("--shared", help="Also shared plans that have ended, for everyone.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do it. Without this, only say what would go.")] = False,
     as_json: Json = False,
 ) -> None:
     """Free the trees and output of old plans, and idle sandboxes."""
-    collect = partial(project().gc, older_than_days=older_than_days, unapplied=unapplied, last_copies=last_copies)
+    collect = partial(
+        project().gc, older_than_days=older_than_days, unapplied=unapplied, last_copies=last_copies, shared=shared
+    )
     result = collect(dry_run=True)
     say(f"To go: {result.bytes:,} bytes, the idle sandboxes, and the files and output of these plans:", err=as_json)
     say("\n".join(f"  {plan_id}" for plan_id in result.plans) or "  (none)", err=as_json)

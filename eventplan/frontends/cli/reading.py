@@ -31,7 +31,7 @@ def list_plans(
     waiting: Annotated[bool, typer.Option("--waiting", help="Only those that wait for an answer or a cap.")] = False,
     as_json: Json = False,
 ) -> None:
-    """List the plans, newest first, and the checkout that each is from."""
+    """List the plans, newest first, and the checkout or the colleague that each is from."""
     found = project().list(limit=limit and limit + 1, waiting=waiting)
     plans = found[: limit or None]
     if as_json:
@@ -43,7 +43,7 @@ def list_plans(
                 p.created_at[:19] + "Z",
                 _standing(p),
                 one_line(p.name, 60),
-                one_line(p.checkout or "", 500),
+                one_line((p.user if p.shared else p.checkout) or "", 500),
             ]
             for p in plans
         ]

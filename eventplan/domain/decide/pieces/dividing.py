@@ -5,14 +5,20 @@ from msgspec.structs import replace
 from eventplan.domain import events as ev
 from eventplan.domain import splits
 from eventplan.domain.decide.delivering import publishable
+from eventplan.domain.decide.finishing import finish_its_work
 from eventplan.domain.decide.pieces.ordering import in_order, is_known_to_fail, passing
 from eventplan.domain.decide.pulls.syncing import request_for
+from eventplan.domain.decide.revising import drop, go_on, open_candidate
 from eventplan.domain.decide.run import Flow, Run
 from eventplan.domain.effects import Divide, Narrow
 from eventplan.domain.errors import ValidationError
 from eventplan.domain.pieces import Piece
+from eventplan.domain.requests import Drop
 from eventplan.domain.splits import PieceState
-from eventplan.domain.state import PlanState
+from eventplan.domain.state import PlanState, Stage
+from eventplan.domain.subplans import SubplanState
+
+_CLOSED = "its piece was closed"
 
 
 def way_to_publish(plan: PlanState, goal: ev.Goal | None) -> tuple[ev.Goal, bool]:
@@ -73,3 +79,22 @@ def landing(run: Run) -> Flow[list[tuple[ev.Fact, str | None]]]:
         return []
     narrowed = yield from run.ask(Narrow(names))
     return [*((fact, name) for name, fact in narrowed.items()), (ev.PiecesLanded(names=names), None)]
+
+
+def follow_the_closed(run: Run) -> Flow[None]:
+    """A push that breaks the plan holds up no other piece once its own is closed. It is back if that is reopened."""
+    plan = run.plan
+    split = plan.split
+    addenda = [(plan.subplans[name], piece) for name, piece in split.addenda.items() if name in plan.subplans]
+    states = [(sub, splits.state_of(split, piece)) for sub, piece in addenda]
+    reopened = [sub.name for sub, state in states if state is PieceState.OPEN and sub.trouble.guilt == _CLOSED]
+    closed = [sub for sub, state in states if state is PieceState.CLOSED and sub.state is not SubplanState.DROPPED]
+    if reopened:
+        drop(run, Drop(tuple(reopened), restore=True))
+        yield from finish_its_work(run)
+    if closed and plan.stage in (Stage.ERRORED, Stage.CONFLICTED):
+        open_candidate(run, ev.Reopening.DROP, ", ".join(sub.name for sub in closed), plan.origin, plan.ref)
+        for sub in closed:
+            run.emit(ev.SubplanDropped(guilt=_CLOSED), sub.name)
+        go_on(run, [], rerun=False)
+        yield from finish_its_work(run)

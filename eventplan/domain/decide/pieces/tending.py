@@ -8,7 +8,7 @@ from eventplan.domain import events as ev
 from eventplan.domain import splits
 from eventplan.domain.decide.delivering import deliver
 from eventplan.domain.decide.finishing import finish_its_work
-from eventplan.domain.decide.pieces.dividing import divide, landing, way_to_publish
+from eventplan.domain.decide.pieces.dividing import divide, follow_the_closed, landing, way_to_publish
 from eventplan.domain.decide.pieces.ordering import is_known_to_fail, passing
 from eventplan.domain.decide.pulls import addenda, closing, merging, syncing
 from eventplan.domain.decide.pulls.following import NEVER_OPENED, follow, give_way
@@ -42,6 +42,7 @@ class _Round:
         self._failures = 0
 
     def each(self, name: str | None, flow: Flow[object]) -> Flow[None]:
+        name = name or "the earlier pull request"
         notes = self._run.notes
         earlier = len(notes)
         try:
@@ -101,6 +102,8 @@ class _Round:
         is_cancelled = plan.stage in (Stage.CANCELLED, Stage.STRATEGIZE_CANCELLED)
         if splits.is_given_away(self._split) or is_cancelled:
             return False
+        if not run.dry_run:
+            yield from follow_the_closed(run)
         if not fetched:
             return plan.has_passed
         # The last one has the newest tip.
@@ -133,7 +136,7 @@ class _Round:
             is_stale = follows_the_base and syncing.has_moved(run, delivery, pull.tip)
             if is_stale or syncing.is_strange(delivery, pull.head):
                 yield from self.each(delivery.piece, fetch(delivery, pull))
-        if not (self._open or splits.yet_to_open(self._plan)):
+        if not (self._open or splits.yet_to_open(self._plan) or splits.has_leftovers(self._plan)):
             return []
         is_blind = follows_the_base and not self._open
         if (last := self._plan.pull_request) and not fetched and (is_blind or splits.unlanded(self._split)):

@@ -55,8 +55,8 @@ def note_ending(run: Run, delivery: Delivery, pull: Sighting, state: PullRequest
     )
     if pull.gone:
         run.notes.append("its repository is gone, or the token can no longer see it")
-    elif otherwise := merged_otherwise(plan):
-        run.notes.append(otherwise)
+    elif plan.merging and plan.merging.url == pull.url and (otherwise := merged_otherwise(plan)):
+        run.notes.append(otherwise.removesuffix("."))
 
 
 def check_merge(run: Run, pull: Sighting, merge: Trial, merged: bool) -> Flow[None]:
@@ -64,7 +64,7 @@ def check_merge(run: Run, pull: Sighting, merge: Trial, merged: bool) -> Flow[No
     yield from run.ask(OpenWorkers(merge.origin))
     run.log_goal()
     run.emit(ev.PullRequestChecking(url=pull.url, tree=merge.tree, commit=merge.commit, merged=merged))
-    for check in run.plan.unproven_on(merge.tree):
+    for check in run.plan.unproven_on(merge.tree, since=run.foreign_until):
         yield from judge(run, check, merge.tree)
 
 

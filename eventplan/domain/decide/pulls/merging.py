@@ -67,7 +67,8 @@ def _try(run: Run, delivery: Delivery) -> Flow[Wait | None]:
             return Wait(f"it conflicts with {pull.base}; sync it", YOU)
         if run.dry_run:
             return _prospect(run, pull, trial)
-        if plan.unproven_on(trial.tree):
+        # Another machine's word is not taken for it.
+        if plan.unproven_on(trial.tree, since=run.foreign_until):
             yield from check_merge(run, pull, trial, merged=False)
             if failing := plan.unproven_on(trial.tree):
                 return _failing(pull, failing)

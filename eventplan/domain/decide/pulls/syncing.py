@@ -105,7 +105,7 @@ def note_seen(run: Run, delivery: Delivery, pull: Sighting) -> None:
 
 def has_moved(run: Run, delivery: Delivery, tip: str | None) -> bool:
     start = delivery.shipped.started.start if delivery.shipped else None
-    return tip is None or tip not in (run.plan.origin.commit, start)
+    return tip is None or tip not in (run.plan.origin.commit, start) or run.plan.base == run.incomplete_base
 
 
 def is_strange(delivery: Delivery, head: str | None) -> bool:
@@ -144,7 +144,7 @@ def follow_the_base(
     run: Run, delivery: Delivery, branches: Branches, landed: Sequence[tuple[ev.Fact, str | None]] = ()
 ) -> Flow[None]:
     try:
-        yield from rebase(run, Rebase(branches.onto, rerun=True, spares_agents=True), landed)
+        yield from rebase(run, Rebase(branches.onto, rerun=True, spares_agents=True, public=True), landed)
     except EventplanError as error:
         # Or `status` would say that the next sync is all that it needs.
         if (wait := Wait(str(error), YOU)) not in waits_of(run.plan, delivery) and delivery.is_open:
