@@ -365,7 +365,7 @@ class Project:
         """Stop a plan, a subplan, an amendment or a landing, whichever process runs it, and wait for that."""
         from eventplan.engine.loop import cancel
 
-        store, plan_id = self._plans.find(plan_id)
+        store, plan_id = self._plans.find(plan_id, files=False)
         cancel(store, plan_id, subplan)
         return self.status(plan_id)
 

@@ -61,4 +61,5 @@ def m003_privacy(db: Database) -> None:
         "seen": float,
     }
     db.create_table("shares", {"stream": str, **columns}, pk="stream")
+    db.execute("CREATE TABLE machine AS SELECT hex(randomblob(8)) AS token")
     db.execute("PRAGMA user_version = 3")

@@ -67,8 +67,8 @@ def test_a_structured_merge_serves_every_merge_and_is_shown(repo, monkeypatch):
     assert repo.run(IMPORTS).conflicts
     status = repo.run(IMPORTS | {"then": {"run": "cp m.py seen", "needs": list(IMPORTS)}}, merge="structured")
     assert status.ok and status.auto_resolved == ["m.py"]
-    assert "by syntax, so worth a closer look\n  m.py" in repo.cli("status").stdout
-    assert "closer look\n\n- `m.py`" in repo.project.report(format="markdown")
+    assert "by syntax\n  m.py" in repo.cli("status").stdout
+    assert "by syntax\n\n- `m.py`" in repo.project.report(format="markdown")
     repo.commit({"m.py": repo.read("m.py").replace("os\n", "os\nimport pathlib\n", 1)})
     assert repo.project.rebase().ok
     repo.write({"m.py": repo.read("m.py").replace("pathlib\n", "pathlib\nimport queue\n")})

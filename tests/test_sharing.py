@@ -234,6 +234,7 @@ def test_without_the_repository_a_plan_can_only_be_read(shared, repo, monkeypatc
     shared.root.rename(shared.root.with_name("gone"))
     assert "may be out of date" in repo.cli("diff").stderr
     assert "cannot reach" in repo.cli("amend", "--subplan", "a", "-c", "true", code=1).stderr
+    assert "cannot reach" in repo.cli("sync", "--all", code=1).stderr
     assert repo.run({"a": "touch unshared"}).ok
     monkeypatch.delenv("EVENTPLAN_SHARED")
     first = repo.project.list()[-1].id
@@ -266,7 +267,13 @@ def test_a_file_with_private_lines_or_a_secret_stays_at_home(shared, repo, tmp_p
     plan = repo.project.share().id
     assert b"pr1vate" not in shared.everything()
     assert other.project.verify(plan).left_out == 3
-    assert other.project.rebase(plan, rerun=True).ok
+    monkeypatch.delenv("KEY")
+    assert other.project.amend(plan, subplan="a", command="touch theirs").ok
+    monkeypatch.setenv("KEY", "pr1vate-key")
+    assert repo.project.verify().ok
+    repo.project.amend(subplan="b", command='echo "$KEY" > key.again')
+    with pytest.raises(PlanError, match="has stayed with its author"):
+        other.project.rebase(plan, rerun=True)
 
 
 def test_an_import_carries_on_a_history(repo, tmp_path):
@@ -336,3 +343,36 @@ def test_three_stores_race(gitea, repo, tmp_path, monkeypatch, seed):
     assert shop.read("said", "main") == ["say please"]
     assert len(gitea.said_by_us(1)) == 1
     assert len(done) == len(set(done)) > 1
+
+
+def test_private_lines_of_an_earlier_base_leave_neither_in_a_conflict_nor_in_a_fork(shared, repo):
+    repo.write({"b.txt": "pr1vate\n", "a.txt": repo.read("a.txt") + "pr1vate\n"})
+    amended = repo.run({"a": edit(1, "one")}).id
+    repo.project.amend(subplan="a", command=edit(5, "five"))
+    conflicted = repo.project.share(repo.run({"a": "echo more >> b.txt"}).id).id
+    repo.git("checkout", ".")
+    assert "eventplan cancel" in repo.cli("rebase", conflicted, code=1).stderr
+    repo.project.cancel(conflicted)
+    assert repo.project.gc(older_than_days=0, unapplied=True, shared=True, dry_run=True).kept == {}
+    repo.project.rebase(amended)
+    repo.project.share(repo.project.fork(amended).id)
+    assert b"pr1vate" not in shared.everything()
+
+
+def test_a_file_travels_once_its_lines_are_pushed(shared, repo, tmp_path):
+    repo.git("init", "-q", "--bare", "-b", "main", origin := tmp_path / "origin.git")
+    repo.git("remote", "add", "origin", origin)
+    repo.git("push", "-q", "origin", "main")
+    repo.commit({"b.txt": "unpushed\n"})
+    plan = repo.project.share(repo.run({"a": "echo more >> b.txt"}).id).id
+    assert b"unpushed" not in shared.everything()
+    repo.git("push", "-q", "origin", "main")
+    repo.project.amend(subplan="a", command="touch new")
+    assert b"+more" in clone_of(origin, tmp_path / "other").project.diff(plan)
+
+
+def test_an_edit_that_cannot_be_pushed_is_kept(shared, repo):
+    repo.project.share(repo.run({"a": edit(1, "one")}).id)
+    editor = f"mv {shared.root} {shared.root}.gone; {edit(9, 'typed')}; :"
+    assert "is kept in" in repo.cli("amend", "--subplan", "a", "--edit", env={"VISUAL": editor}, code=1).stderr
+    assert ["+typed" in patch.read_text() for patch in repo.project.store.glob("edits/*")] == [True]

@@ -238,3 +238,13 @@ def test_a_fork_splits_a_pull_request_and_a_late_amendment_is_a_piece(shop):
         shop.forge.merge(number)
     assert shop.project.sync_all(watch=0.1).ok
     assert shop.read("top", "main") == ["old", "new", "late"]
+
+
+@only_github
+def test_an_approval_stands_while_its_pieces_land(shop):
+    wanted = {"split": "folder", "max_open": 1, "auto_merge": True}
+    shop.repo.run(APPEND | {"gate": {"needs": ["edit"], "approve": "Go?"}}, name="Edit", pull_request=wanted)
+    shop.project.answer(approve=True)
+    shop.project.publish()
+    assert (shop.sync().waiting, shop.sync().files_landed) == ([], 4)
+    assert shop.project.amend(subplan="edit", command="echo more >> top").waiting

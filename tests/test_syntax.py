@@ -4,8 +4,10 @@ import json
 import random
 import tomllib
 from contextlib import suppress
+from functools import partial
 
 import pytest
+import yaml
 from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
@@ -89,7 +91,6 @@ BOTH = [
     ("a.rst", ".. toctree::\n   :maxdepth: 2\n\n@   v1.0\n\nText.\n", "   v2.0\n", "   v1.1\n", None),
     ("a.d.ts", "declare const a: 1;\n@", "declare class B {}\n", 'declare module "c" {}\n', None),
     ("a.py", 'def f():\n    """A.\n@    """\n', "    B.\n", "    B.\n    C.\n", "    B.\n    C.\n"),
-    ("a.rs", "#![feature(a)]\n@\nfn f() {}\n", "#![allow(b)]\n", "#![feature(c)]\n", None),
     ("requirements.txt", "-r base.txt\na==1\n@z\n", "d[x]>=2\n", "b_c\n", "b_c\nd[x]>=2\n"),
     ("requirements/dev.in", "\ufeffa\r\n@", "# Why.\r\nb\r\n", "c ; os_name == 'nt'\r\n", None),
     ("requirements-dev.txt", "a@", "\nb", "\nc", None),
@@ -132,6 +133,33 @@ CLASHES = [
     ("requirements.txt", "a==1\n    # via z\n@", "b==1\n", "c==1\n"),
     ("go.mod", "module m\n\nrequire (\n@)\n", "\ta.io/b v1.2.0\n", "\ta.io/b v1.3.0\n"),
     (".gitignore", "*.pyc\n@", "*.log\n", "!kept.log\n"),
+    ("a.py", '"""Doc."""\n@\nx = 1\n', "import os\n", "from __future__ import annotations\n"),
+    ("a.py", "@x = 1\n", "import os\n", '"""Doc."""\n'),
+    ("a.py", "@import z\n", "import os\n", "#!/usr/bin/env python\nimport re\n"),
+    ("a.py", "@import z\n", "import os\n", "# coding: latin-1\nimport re\n"),
+    ("a.js", "@run();\n", "import a from 'a';\n", "'use client';\n"),
+    ("a.ts", "@export const z = 1;\n", "import a from 'a';\n", '/// <reference types="b" />\nimport c from "c";\n'),
+    ("a.rs", "@fn f() {}\n", "use a::b;\n", "#![no_std]\n"),
+    ("a.rs", "@fn f() {}\n", "use a::b;\n", "//! Doc.\nuse c::d;\n"),
+    ("a.md", "@# Z\n", "# A\n\n", "---\ntitle: b\n---\n\n"),
+    ("Cargo.toml", "[dependencies]\na = '1'\n@", 'serde = "1"\n', "serde.workspace = true\n"),
+    ("Cargo.toml", "[dependencies]\na = '1'\n@", 'serde-json = "1"\n', 'serde_json = "2"\n'),
+    ("a.toml", '[project]\ndependencies = ["a"@]\n', ', "b-c>=1"', ', "B_c<1"'),
+    ("a.json", '{"a": 1@}', ', "b": 2', ', "\\u0062": 3'),
+    ("package.json", '{"exports": {"a": 1@}}', ', "default": 2', ', "node": 3'),
+    ("a.js", "run();\n@", 'const { join } = require("path");\n', 'const { join, map } = require("lodash");\n'),
+    ("a.js", "run();\n@", "const a = 1, b = 2;\n", "function b() {}\n"),
+    ("a.js", "import z from 'z';\n@", "import 'a.css';\n", "import 'b.css';\n"),
+    ("a.js", "x = { ...a@ };\n", ", b: 1", ", c: 2"),
+    ("a.go", "package p\n@", "\nvar a, b int\n", "\nfunc b() {}\n"),
+    ("a.go", "package p\n\ntype T struct {\n\ta int\n@}\n", "\tb int\n", "\tc int\n"),
+    ("A.java", "class A {\n@}\n", "  int a, b;\n", "  int b;\n"),
+    ("a.py", "x = 1\n@", "a = b = 1\n", "b = 2\n"),
+    ("a.py", "class E(Enum):\n    A = 1\n@", "    B = 2\n", "    C = 2\n"),
+    ("a.py", "class D(NamedTuple):\n    a: int\n@", "    b: int\n", "    c: int\n"),
+    ("a.py", "import z\n@", "from a import *\n", "from b import *\n"),
+    ("pylock.toml", "a = 1\n@", "b = 2\n", "c = 3\n"),
+    ("x/packages.lock.json", '{"a": 1@}', ', "b": 2', ', "c": 3'),
     ("big.py", "#" * (1 << 20) + "\nimport a\n@", "import b\n", "import c\n"),
 ]
 
@@ -176,10 +204,23 @@ def test_an_edit_that_holds_the_other_does_not_undo_its_removal():
     assert merged("a.py", base, ours, theirs) is merged("a.py", base, theirs, ours) is None
 
 
-def test_a_statement_that_was_edited_is_known_by_its_words():
-    base = "def f():\n    first()\n    sort(app.categories)\n"
-    ours = "def f():\n    sort(app.categories.all)\n"
-    assert merged("a.py", base, ours, base + "    last()\n") == ours + "    last()\n"
+@pytest.mark.parametrize(("path", "write"), [("a.yml", yaml.safe_dump), ("a.json", partial(json.dumps, indent=1))])
+def test_an_item_is_not_taken_for_one_that_looks_like_it(path, write):
+    alice = {"name": "alice", "role": "user", "team": "web"}
+    sides = [alice], [alice | {"name": "bob"}, alice | {"team": "ops"}], [alice | {"role": "admin"}]
+    assert merged(path, *map(write, sides)) is None
+
+
+@pytest.mark.parametrize("end", ["", "print 'old'\n"])
+def test_a_member_is_not_added_to_a_class_that_was_indented_anew(end):
+    base = "class A:\n    def f(self): ...\n"
+    sides = base, base.replace("    ", "  "), base + "    def g(self): ...\n"
+    assert merged("a.py", *(side + end for side in sides)) is None
+
+
+def test_routes_keep_their_order():
+    route = "@app.get('/{0}')\ndef {0}(): ...\n".format
+    assert merged("a.py", route("a"), route("a") + route("b"), route("a") + route("c")) is None
 
 
 def test_an_import_may_stand_where_another_was_removed_unless_both_replaced_it():
@@ -193,7 +234,6 @@ def test_an_import_may_stand_where_another_was_removed_unless_both_replaced_it()
     ("path", "frame", "added"),
     [
         ("a.py", "def f():\n    a(x, {})\n{}    b()\n{}", "    charge(card)\n"),
-        ("a.yml", "repos:\n  - a x {}\n{}  - b\n{}", "  - repo: spelling\n"),
         ("CHANGES.md", "## 2.0\n\n- a x {}\n{}\n## 1.0\n\n- b\n{}", "- Mended it.\n"),
     ],
 )

@@ -3,7 +3,8 @@
     python tools/merge_study.py [--merges N] [--keep FOLDER] REPOSITORY...
 
 A file counts if git's merge of the two parents has a conflict in its content, whatever its language. Two files are the
-same if they have the same lines, in any order, but for blank lines and trailing commas. `--keep` writes out
+same if they have the same lines, in any order, but for blank lines and trailing commas. A file in which people wrote
+a line that neither side had is rewritten, and says nothing of whether a merge of it is right. `--keep` writes out
 the versions of each file that was settled another way than people did.
 """
 
@@ -52,8 +53,10 @@ def study(files, keep):
         counts["files"] += 1
         if (result := merge_by_syntax(path, *sides)) is not None:
             counts["settled"] += 1
+            is_rewritten = bool(lines_of(committed).keys() - lines_of(b"\n".join([*sides[1:], result])).keys())
+            counts["judged"] += not is_rewritten
             counts["same"] += (same := lines_of(result) == lines_of(committed))
-            if keep and not same:
+            if keep and not (same or is_rewritten):
                 (folder := keep / f"{merge[:10]}-{path.replace('/', '-')}").mkdir(parents=True, exist_ok=True)
                 for name, text in zip(
                     ("base", "ours", "theirs", "committed", "result"), (*sides, committed, result), strict=True
@@ -63,8 +66,9 @@ def study(files, keep):
 
 
 def row(name, counts):
-    files, settled, same = (counts[key] for key in ("files", "settled", "same"))
-    return f"| {name} | {files:,} | {settled:,} | {same:,} | {same / (files or 1):.0%} | {same / (settled or 1):.0%} |"
+    files, settled, judged, same = (counts[key] for key in ("files", "settled", "judged", "same"))
+    shares = f"{same / (judged or 1):.0%} | {same / (files or 1):.0%}"
+    return f"| {name} | {files:,} | {settled:,} | {judged:,} | {same:,} | {shares} |"
 
 
 def main():
@@ -73,7 +77,8 @@ def main():
     parser.add_argument("--merges", type=int, default=100_000, help="the latest so many of each")
     parser.add_argument("--keep", type=Path)
     options, total = parser.parse_args(), Counter()
-    print("| Project | Conflicting files | Settled | As committed | Of all | Of the settled |\n" + "|---" * 6 + "|")
+    print("| Project | Files in conflict | Settled | Not rewritten | As committed | Of those | Of all |")
+    print("|---" * 7 + "|")
     for repository in options.repositories:
         total += (counts := study(conflicted_files(repository, options.merges), options.keep))
         print(row(repository, counts), flush=True)

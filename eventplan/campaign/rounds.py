@@ -60,9 +60,12 @@ class Round:
             self.skip(stream, str(error))
             self.open = True
         except EventplanError as error:
-            self.errors.append({"id": stream, "message": str(error), "hint": error.hint})
-            self.ok = False
-            self.open = True
+            self.fail(stream, error)
+
+    def fail(self, stream: str, error: EventplanError) -> None:
+        self.errors.append({"id": stream, "message": str(error), "hint": error.hint})
+        self.ok = False
+        self.open = True
 
     def skip(self, stream: str, reason: str) -> None:
         self.skipped.append({"id": stream, "reason": reason})
@@ -127,6 +130,9 @@ def sync_all(
         if _is_published(store, campaign_id) and not _is_left_alone(store, campaign_id, done):
             done.add_campaign(sync_campaign(campaign_id))
 
+    # Or a job with no state of its own would pass, having seen nothing.
+    if outage := store.team and store.team.outage:
+        done.fail("the team", outage)
     for stream, problem in store.team.problems.items() if store.team else ():
         if not store.has(stream):
             done.skip(stream, str(problem))

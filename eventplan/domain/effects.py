@@ -229,6 +229,8 @@ class Start(NamedTuple):
     reused: Ended | None = None
     # For an approval: a hash of the lines that the tree adds to the base, and removes.
     lines: str = ""
+    # The same for each file, if the plan is split.
+    parts: tuple[str, ...] = ()
 
 
 class PrepareStart(Question[Start]):

@@ -135,6 +135,8 @@ class Approval(Value, frozen=True, kw_only=True):
     change: str
     base: TreeId | None = None
     tree: TreeId | None = None
+    # For a split: a hash of each file's lines, and of each value.
+    parts: list[str] = []
     user: str
     at: str
 
@@ -789,6 +791,7 @@ class SubplanAsked(Fact, frozen=True, kw_only=True):
     text: str
     change: str | None = None
     tree: TreeId | None = None
+    parts: list[str] = []
 
 
 class SubplanAnswered(Fact, frozen=True, kw_only=True):

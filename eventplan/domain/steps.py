@@ -88,7 +88,7 @@ def waits_of(plan: PlanState, delivery: Delivery) -> list[Wait]:
         waits.append(Wait("its repair has not answered a comment; see to that, and merge it yourself", YOU))
     if delivery.deferred and delivery.deferred.wait:
         waits.append(delivery.deferred.wait)
-    return waits
+    return list(dict.fromkeys(waits))
 
 
 def _has_comments_past_its_repairs(plan: PlanState, delivery: Delivery) -> bool:

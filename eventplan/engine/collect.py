@@ -15,7 +15,7 @@ from eventplan.domain.ids import EMPTY
 from eventplan.domain.moves import objection
 from eventplan.domain.requests import Collect
 from eventplan.domain.showing import Landing
-from eventplan.domain.state import PlanState
+from eventplan.domain.state import PlanState, Stage
 from eventplan.engine.clones import folder_of, sweep_clones
 from eventplan.engine.loop import drive
 from eventplan.sandbox.environments.prepared import trim
@@ -52,7 +52,7 @@ def _has_landed(plan: PlanState) -> bool:
 def _why_the_team_keeps(store: Store, plan: PlanState, shared: bool) -> str | None:
     if store.shares.get(plan.id) is None:
         return None
-    if not _has_landed(plan) or has_open_pull_request(plan):
+    if not (_has_landed(plan) or plan.stage is Stage.CANCELLED) or has_open_pull_request(plan):
         return "it is shared, and has not ended"
     return None if shared else "it is shared; --shared frees it for everyone"
 

@@ -8,6 +8,7 @@ from contextlib import closing
 from functools import cache, lru_cache, partial
 from typing import TypeVar
 
+from eventplan.domain.candidates import Revision
 from eventplan.domain.commands import Command, Interrupt
 from eventplan.domain.decide import goals
 from eventplan.domain.decide.control import require_cancellable, to_cancel
@@ -112,7 +113,14 @@ def _run_of(store: Store, plan_id: str, plan: PlanState, means: Means) -> Run:
     has_files = not (plan.collected or store.shares.lacks_files(plan_id))
     if run.foreign_until and has_files and lacks_its_base(store, plan):
         run.incomplete_base = plan.base
+    if run.foreign_until and has_files and store.trees.objects.withheld:
+        run.is_incomplete = partial(_is_incomplete, store)
     return run
+
+
+def _is_incomplete(store: Store, change: Revision) -> bool:
+    entries = (entry for pair in store.trees.diff(*change).values() for entry in pair if entry)
+    return any(store.trees.objects.is_withheld(hash_of(entry)) for entry in entries)
 
 
 def lacks_its_base(store: Store, plan: PlanState) -> bool:

@@ -32,7 +32,7 @@ def _require_commits(store: Store, stream: str, commits: Iterable[str]) -> None:
             run_git(root, *token, "fetch", *options, *depth, "--", name, commit, env=UNATTENDED)
         if not commit_named(root, commit):
             why = f"plan {stream} starts from the commit {commit[:12]}, which this checkout cannot get"
-            raise ElsewhereError(why, "run this in a clone of the plan's project.")
+            raise ElsewhereError(why, "run this in a clone of the plan's project. If it is one, ask for that commit.")
 
 
 class _Gatherer:

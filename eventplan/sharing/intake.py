@@ -23,7 +23,8 @@ DAMAGE = ValueError, LookupError, TypeError, AttributeError, AssertionError, Run
 
 
 class RefusedRefError(PlanError):
-    pass
+    # The commit that was refused.
+    tip: str | None = None
 
 
 class RewoundError(RefusedRefError):

@@ -11,14 +11,15 @@ from typing import NamedTuple
 
 from eventplan.delivery.forges.choosing import Site
 from eventplan.delivery.remote import UNATTENDED, Address, said, token_options
-from eventplan.domain.errors import EventplanError, PlanError
+from eventplan.domain.errors import EventplanError
+from eventplan.store.shares import UnsharedError
 from eventplan.vcs.git import git_environment, make_repository, run_git
 
 _PUSH_TRIES = 3
 _AT_ONCE = 200
 
 
-class UnreachableError(PlanError):
+class UnreachableError(UnsharedError):
     pass
 
 

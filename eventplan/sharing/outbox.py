@@ -6,6 +6,7 @@ from eventplan.domain import events as ev
 from eventplan.domain.candidates import display_path
 from eventplan.domain.errors import PlanError
 from eventplan.domain.ids import EMPTY, TreeId, objects_in
+from eventplan.domain.moves import command
 from eventplan.domain.secrets import Secrets
 from eventplan.domain.state import PlanState
 from eventplan.sharing.parcels import Contents
@@ -32,11 +33,11 @@ class Outbox:
         self._commits: set[str] = set()
         self._contents = Contents()
 
-    def pass_over(self, facts: Iterable[ev.Fact]) -> None:
-        """These have travelled already."""
+    def pass_over(self, facts: Iterable[ev.Fact], sent: set[str]) -> None:
+        """These have travelled already. A file that was private then may not be now."""
         for fact in facts:
             self._read(fact, is_new=False)
-        self._contents = Contents()
+        self._contents = Contents(files=[name for name in self._contents.files if name not in sent])
 
     def contents_of(self, facts: Iterable[ev.Fact]) -> Contents:
         if self._privacy:
@@ -47,7 +48,10 @@ class Outbox:
         self._contents = Contents()
         if self._plan and self._privacy and (path := self._privacy.quoted):
             why = f"its conflict in {display_path(path)} quotes lines that only your checkout has"
-            raise PlanError(f"cannot share plan {self._plan.id}: {why}", "commit and push those, and run it anew.")
+            hint = f"run `{command('fork', self._plan)}` once it has passed, and share that."
+            if self._store.shares.get(self._plan.id):
+                hint = f"run `{command('cancel', self._plan)}`, and then rebase it --onto a commit that is pushed."
+            raise PlanError(f"cannot share plan {self._plan.id}: {why}", hint)
         secrets = known_secrets(self._store, self._plan) if self._plan and contents.files else Secrets()
         contents.files = [name for name in contents.files if self._is_fit(name, secrets)]
         return contents

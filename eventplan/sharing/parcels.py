@@ -149,6 +149,10 @@ class Unpacker:
         for name, blob in _ROW.findall(listing):
             yield name.decode(), self._read(blob.hex(), "blob", limit)
 
+    def files_under(self, tip: str) -> set[str]:
+        listings = (self._reader.read(f"{one.commit}:files", "tree", MAX_PIECE_BYTES) for one in self.parcels(tip, 0))
+        return {name.decode() for listing in listings for name, _ in _ROW.findall(listing or b"")}
+
     def rows(self, parcel: Parcel) -> Iterator[Row]:
         for _, text in self._listed(parcel, "events", MAX_PIECE_BYTES):
             yield from ((0, *json.loads(line)) for line in text.splitlines())

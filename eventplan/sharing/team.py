@@ -49,6 +49,7 @@ class GitTeam:
         self._unborn: set[str] = set()
         self._said: set[str] = set()
         self.problems: dict[str, PlanError] = {}
+        self.outage: PlanError | None = None
 
     def _mirror(self, store: Store) -> Mirror:
         return Mirror(self._url, self._root, store.path("shared"))
@@ -73,8 +74,10 @@ class GitTeam:
             try:
                 self._take_in(store, prefix, "campaigns" if campaigns_only else "*")
                 self._looked[key] = time.monotonic(), True
+                self.outage = None
             except UnreachableError as error:
                 self._looked[key] = time.monotonic(), False
+                self.outage = error
                 self._warn(f"{error} This is what the store has, and may be out of date.")
         for stream, problem in list(self.problems.items()):
             if stream.startswith(prefix):
@@ -103,8 +106,10 @@ class GitTeam:
         with reading(mirror.folder) as reader:
             for stream, (ref, tip) in due.items():
                 # One that cannot be fetched spoils no other.
-                if failure and mirror.fetch([ref], have):
+                if failure and (why := mirror.fetch([ref], have)):
                     mirror.tips([ref])
+                    self.problems[stream] = PlanError(f"cannot fetch the shared ref of {stream}: {why}", "try again.")
+                    continue
                 with ExitStack() as stack:
                     if not is_locked and not _lock(stack, store, stream):
                         continue
@@ -115,6 +120,7 @@ class GitTeam:
         try:
             take_in_stream(store, unpacker, stream, ref == ref_of(stream, is_a_campaign=True), tip)
         except RefusedRefError as problem:
+            problem.tip = tip
             self.problems[stream] = problem
 
     def _have_the_tip(self, store: Store, share: Share) -> None:
@@ -154,8 +160,10 @@ class GitTeam:
         mirror = self._mirror(store)
         with ExitStack() as locks:
             self._take_in(store, "" if len(streams) > 1 else stream, "*")
-            due = [one for one in streams if self._lacks_events(store, one)]
-            locks.enter_context(store.locking(stream) if due else ExitStack())
+            due = [one for one in streams if self._lacks_events(store, one, may_skip=one != stream)]
+            # A campaign's lock keeps out all but a runner of one of its plans alone.
+            for one in [stream, *(one for one in due if one != stream and store.is_live(one))] if due else ():
+                locks.enter_context(store.locking(one))
             parcels = [self._whole(streams[one], mirror, one).packed([], holds=False) for one in due]
             lost = mirror.push([move for move, _ in parcels])
             for move, share in parcels:
@@ -165,8 +173,10 @@ class GitTeam:
         if lost:
             raise PlanError(f"someone else has just shared {stream}", "run the command again.")
 
-    def _lacks_events(self, store: Store, stream: str) -> bool:
+    def _lacks_events(self, store: Store, stream: str, may_skip: bool) -> bool:
         if (problem := self.problems.get(stream)) and not isinstance(problem, RewoundError):
+            if may_skip:
+                return False
             raise problem
         share = store.shares.get(stream)
         return bool(problem) or share is None or share.version < store.last_version(stream)
@@ -174,10 +184,11 @@ class GitTeam:
     def _whole(self, store: Store, mirror: Mirror, stream: str) -> Turn:
         is_a_campaign = _is_a_campaign(store, stream)
         turn = Turn(store, mirror, stream, is_a_campaign)
-        if stream in self.problems:
+        if isinstance(problem := self.problems.get(stream), RewoundError):
             store.fill(stream)
-            ref = ref_of(stream, is_a_campaign)
-            turn.start_afresh(mirror.tips([ref]).get(ref))
+            turn.start_afresh(problem.tip)
+        elif turn.share.tip:
+            self._have_the_tip(store, turn.share)
         return turn
 
     @contextmanager

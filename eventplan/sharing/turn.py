@@ -14,11 +14,11 @@ from eventplan.domain.recorder import Batch
 from eventplan.domain.state import PlanState
 from eventplan.domain.upgrades import fact_of
 from eventplan.engine.loop import current_user
-from eventplan.sharing.mirror import Mirror, Move
+from eventplan.sharing.mirror import Mirror, Move, reading
 from eventplan.sharing.outbox import Outbox
-from eventplan.sharing.parcels import MAX_LEASE_SECONDS, Contents, Lease, Manifest, pack, ref_of
+from eventplan.sharing.parcels import MAX_LEASE_SECONDS, Contents, Lease, Manifest, Unpacker, pack, ref_of
 from eventplan.store.log import Row, to_event
-from eventplan.store.shares import OvertakenRunnerError, Share
+from eventplan.store.shares import OvertakenRunnerError, Share, UnsharedError
 from eventplan.store.store import Store
 
 LEASE_SECONDS = 60
@@ -75,8 +75,12 @@ class Turn:
             return Contents()
         if self._outbox is None:
             self._outbox = Outbox(self._store, self._plan)
-            self._outbox.pass_over(earlier)
+            self._outbox.pass_over(earlier, self._files_sent() if earlier else set())
         return self._outbox.contents_of(facts)
+
+    def _files_sent(self) -> set[str]:
+        with reading(self._mirror.folder) as reader:
+            return Unpacker(reader).files_under(self.share.tip)
 
     def _rows(self, after: int = 0) -> list[Row]:
         return list(self._store.log.rows(self._stream, after_version=after))
@@ -109,7 +113,6 @@ class Turn:
                     "nothing more was done here. Whoever has it goes on from what was recorded; see `eventplan status`."
                 )
                 lost = OvertakenRunnerError(f"someone else has taken {self._stream} over", hint)
-                lost.batch = batch
                 lost.is_the_first = not self._has_recorded
                 raise lost
             self.share = after
@@ -122,7 +125,11 @@ class Turn:
             self._heart.start()
 
     def commit(self, batch: Batch) -> None:
-        self._push(batch)
+        try:
+            self._push(batch)
+        except UnsharedError as error:
+            error.batch = batch
+            raise
 
     def renew(self) -> None:
         self._push([])

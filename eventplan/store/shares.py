@@ -17,10 +17,15 @@ if TYPE_CHECKING:
     from eventplan.store.store import Store
 
 
-class OvertakenRunnerError(PlanError):
-    """Someone else has moved the stream's ref, so this `batch` is in no history."""
+class UnsharedError(PlanError):
+    """This `batch` did not reach the shared repository, and so is in no history."""
 
     batch: Sequence[tuple[Event, str]] = ()
+
+
+class OvertakenRunnerError(UnsharedError):
+    """Someone else has moved the stream's ref."""
+
     # No event of this runner's had been recorded.
     is_the_first = False
 
@@ -57,6 +62,8 @@ class Team(Protocol):
 
     # Why each stream's ref was refused when it was last looked at.
     problems: dict[str, PlanError]
+    # Why the last look failed.
+    outage: PlanError | None
 
     def take_in(self, store: "Store", prefix: str = "", campaigns_only: bool = False) -> None: ...
 
@@ -79,7 +86,7 @@ class Shares:
     def machine(self) -> str:
         """Tells this store from all others, its copies too."""
         folder = self._log.folder
-        place = os.uname().nodename, folder, folder and folder.stat().st_ino
+        place = self._log.query("SELECT token FROM machine"), os.uname().nodename, folder
         return sha256(os.fsencode(str(place))).hexdigest()[:16]
 
     def get(self, stream: str) -> Share | None:

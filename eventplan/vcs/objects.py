@@ -254,7 +254,7 @@ class Objects:
         except OSError as error:
             if name in self.withheld:
                 hint = "run `eventplan rebase` to carry the plan onto your own files, or ask for `export --private`."
-                raise StoreError("this needs a file that its author's export left out", hint) from None
+                raise StoreError("this needs a file that only the plan's author has", hint) from None
             hint = "`eventplan verify` names what is lost. `eventplan gc` frees the files of old plans."
             raise StoreError(f"the store has lost object {name}: {error.strerror}", hint) from None
 

@@ -133,7 +133,7 @@ def markdown(
         sections = {
             "Warnings": [code(text) for text in status.warnings if not any(text in c.warnings for c in status.checks)],
             "What changed": [_change(plan, sub, limit) for sub in plan.in_merge_order() if sub.changes],
-            "Merged by syntax, so worth a closer look": list(map(code, status.auto_resolved)),
+            "Merged by syntax": list(map(code, status.auto_resolved)),
             "Regenerated": list(map(code, status.regenerated)),
             "Changed nothing": [
                 code(sub.name) for sub in subs if sub.turn.merged and not (sub.changes or sub.spec.is_a_formality)

@@ -5,8 +5,11 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from msgspec import to_builtins
+
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Origin
+from eventplan.domain.chain import encode
 from eventplan.domain.errors import EventplanError
 from eventplan.domain.ids import EMPTY, Diff, TreeId, objects_in
 from eventplan.domain.pulls import PullRequestTarget
@@ -45,6 +48,8 @@ class Privacy:
         # The paths that are private in the present base, and the plan's files that hold lines of theirs.
         self._at_home: set[str] = set()
         self._heirs: set[str] = set()
+        # Of every base so far, until a public one has them.
+        self._private_lines: dict[str, set[bytes]] = {}
         self._tainted: set[str] = set()
         # Commits that the project's repository has. The last is that of the latest base.
         self._published = [one.started.commit or "" for one in plan.landed(ev.DeliveryKind.PULL_REQUEST)]
@@ -100,10 +105,23 @@ class Privacy:
                 self._versions.setdefault(path, {None}).update((old, new))
                 self._pairs[path] = old, new
                 self._at_home.add(path)
+                self._private_lines.setdefault(path, set()).update(self._lines_of(new))
             elif new:
                 self._shared.add(hash_of(new))
+        for path, lines in self._private_lines.items():
+            lines -= self._lines_of(self._trees.file(public, path))
         self._last = origin.base
         self._gone = set()
+
+    def _lines_of(self, entry: str | None) -> set[bytes]:
+        if entry is None or self._trees.is_huge(entry):
+            return set()
+        return set(map(bytes.strip, self._trees.read(entry).splitlines())) - {b""}
+
+    def _has_private_lines(self, path: str, entry: str) -> bool:
+        if path in self._at_home or path in self._heirs:
+            return True
+        return bool(lines := self._private_lines.get(path)) and not self._lines_of(entry).isdisjoint(lines or ())
 
     def _is_empty(self, entry: str) -> bool:
         return not self._trees.is_huge(entry) and not self._trees.objects.size(hash_of(entry))
@@ -140,12 +158,24 @@ class Privacy:
     def _inherit(self, created: ev.PlanCreated) -> None:
         """A fork's amendments were made on other bases, of which only the changed files count."""
         self._share(created.assets or EMPTY)
+        if created.fork and (created.amendments or created.resolutions):
+            self._learn_from(created.fork.plan)
         for amendment in (one for amendments in created.amendments.values() for one in amendments):
             self._changed(self._trees.diff(amendment.tree, amendment.before))
             self._changed(self._trees.diff(amendment.before, amendment.tree))
         for resolution in created.resolutions:
             self._changed({path: (None, entry) for path, entry in resolution.before.items()})
             self._changed({path: (None, entry) for path, entry in resolution.after.items()})
+
+    def _learn_from(self, forebear: str) -> None:
+        """What was private in the bases that it was amended on."""
+        store = self._store
+        if store.has(forebear) and not (store.is_collected(forebear) or store.shares.lacks_files(forebear)):
+            earlier = Privacy(store, store.load(forebear))
+            self._private |= earlier._private - self._shared
+            self._tainted |= earlier._tainted - self._shared
+            for path, versions in earlier._versions.items():
+                self._versions.setdefault(path, {None}).update(versions)
 
     def _work(self, fact: ev.Fact) -> None:
         if isinstance(fact, ev.SubplanMerged):
@@ -165,7 +195,11 @@ class Privacy:
             for collision in collisions:
                 if collision.hunks and collision.path in self._versions:
                     self.mixed[collision.path] = _ONLY_YOURS
-                if collision.hunks and collision.path in self._at_home:
+                quoted = encode(to_builtins(collision.hunks))
+                lines = (
+                    encode(line.decode(errors="replace"))[1:-1] for line in self._private_lines.get(collision.path, ())
+                )
+                if collision.hunks and any(line in quoted for line in lines):
                     self.quoted = collision.path
 
     def _changed(self, diff: Diff) -> None:
@@ -177,8 +211,9 @@ class Privacy:
         fresh = {path: pair for path, pair in diff.items() if pair[1] and not self._is_known(hash_of(pair[1]))}
         self._heirs.update(heirs(self._trees, map(self._pairs.__getitem__, self._gone), fresh))
         self.mixed |= dict.fromkeys(self._heirs, _ONLY_YOURS)
-        private = (new for path, (_, new) in fresh.items() if path in self._at_home or path in self._heirs)
-        self._tainted.update(hash_of(new) for new in private if new)
+        self._tainted.update(
+            hash_of(new) for path, (_, new) in fresh.items() if new and self._has_private_lines(path, new)
+        )
         for path, sighting in added_secrets(self._trees, self.secrets, fresh):
             self.mixed[path] = f"the value of {sighting.name}"
         self._shared.update(hash_of(new) for _, new in fresh.values() if new)

@@ -470,6 +470,10 @@ def _deliveries(plan: PlanState, changed: list[str]) -> list[Delivery]:
     return shown
 
 
+def _paths_of(pieces: list[PieceStatus]) -> set[str]:
+    return {path for piece in pieces for path in piece.paths}
+
+
 def _unopened(plan: PlanState, pieces: list[PieceStatus]) -> Iterator[Delivery]:
     for piece in pieces:
         if piece.state == "waiting" and piece.name not in plan.split.deliveries:
@@ -625,6 +629,6 @@ def plan_status(
         max_tokens=None if plan.created.repository else plan.settings.max_tokens,
         waiting=[Waiting(one.subplan, str(one.kind), one.text) for one in plan.waiting()],
         pieces=pieces,
-        files_landed=len({path for one in pieces if one.state == "merged" for path in one.paths}),
-        files_in_pieces=len({path for one in pieces for path in one.paths}),
+        files_landed=len(_paths_of(pieces) - _paths_of([one for one in pieces if one.state != "merged"])),
+        files_in_pieces=len(_paths_of(pieces)),
     )

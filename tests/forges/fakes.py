@@ -6,6 +6,8 @@ import os
 import re
 import subprocess
 import threading
+from contextlib import suppress
+from pathlib import Path
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from tests.forges.front import Front, Pull, answer
@@ -73,12 +75,9 @@ class Fake(Front):
             subprocess.run(["git", "clone", "-q", "--bare", self.side_door(name), self.fork_of(name)], check=True)
 
     def tip(self, branch, name="shop"):
-        found = subprocess.run(
-            ["git", "-C", self.side_door(name), "rev-parse", "-q", "--verify", f"refs/heads/{branch}"],
-            capture_output=True,
-            text=True,
-        )
-        return found.stdout.strip() or None
+        """Nothing packs the refs here, and starting git for each would be most of a test's time."""
+        with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
+            return Path(self.side_door(name), "refs/heads", branch).read_text().strip()
 
     def _head(self, name, branch, fork):
         if not fork:
@@ -124,11 +123,8 @@ class Fake(Front):
         self.repositories[name]["archived"] = True
 
     def pulls(self, name="shop"):
-        unmerged = [pull for pull in self.repositories[name]["pulls"] if pull.state == "open"]
-        listed = self._git(name, "for-each-ref", "--format=%(refname:strip=2) %(objectname)") if unmerged else ""
-        tips = dict(map(str.split, listed.splitlines()))
-        for pull in unmerged:
-            pull.head = self._head(name, pull.branch, pull.fork) if pull.fork else tips.get(pull.branch)
+        for pull in self.repositories[name]["pulls"]:
+            pull.head = self._head(name, pull.branch, pull.fork) if pull.state == "open" else pull.head
         return self.repositories[name]["pulls"]
 
     def edit(self, number, name="shop", **fields):

@@ -6,8 +6,7 @@ from functools import partial
 
 from eventplan import Plan, Project
 from tools.bench.harness import EVENTPLAN, Samples, measured
-from tools.bench.real import django
-from tools.bench.sandboxes import generated
+from tools.bench.sandboxes import django, generated
 
 
 def _team(bench):

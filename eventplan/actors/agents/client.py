@@ -4,10 +4,9 @@ import asyncio
 from pathlib import Path
 from typing import Any
 
-import acp
-
 from eventplan.actors.agents import questions
 from eventplan.actors.agents.meter import Meter
+from eventplan.actors.agents.sdk import RequestError
 from eventplan.actors.agents.wire import field, note, tables, text
 
 _INVALID_PARAMETERS = -32602
@@ -51,7 +50,7 @@ class Client:
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(params["content"].encode())
                 return {}
-        raise acp.RequestError.method_not_found(method)
+        raise RequestError.method_not_found(method)
 
     def _reply_to(self, question: str) -> str | None:
         """None if a person must be asked, which ends the turn."""
@@ -103,7 +102,7 @@ class Client:
         refusal = self._refusal(tool, [path])
         note("permission", tool=tool, title=path, allowed=refusal is None, reason=refusal)
         if refusal:
-            raise acp.RequestError(_INVALID_PARAMETERS, refusal)
+            raise RequestError(_INVALID_PARAMETERS, refusal)
         return Path(path)
 
     def _read(self, path: str, line: int | None, limit: int | None) -> str:
@@ -113,7 +112,7 @@ class Client:
             # It reads a file before it writes it, and takes any error for fatal, so it could never make a new one.
             if self.agent == "gemini-cli":
                 return ""
-            raise acp.RequestError.resource_not_found(path) from None
+            raise RequestError.resource_not_found(path) from None
         return b"".join(lines[max(line or 1, 1) - 1 :][:limit]).decode()
 
     def hear(self, update: object) -> None:

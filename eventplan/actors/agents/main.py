@@ -14,11 +14,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import acp
-from acp.connection import Connection
-
 from eventplan.actors.agents.client import Client
 from eventplan.actors.agents.meter import Meter
+from eventplan.actors.agents.sdk import Connection, RequestError
 from eventplan.actors.agents.session import open_session
 from eventplan.actors.agents.wire import NOTES, AgentError, field, misconfigured, note, text
 from eventplan.domain.failure import FailureKind
@@ -89,7 +87,7 @@ def _environment(request: dict[str, Any]) -> dict[str, str]:
     return {"OPENCODE_PERMISSION": json.dumps(denied), **os.environ}
 
 
-def _explained(error: acp.RequestError, name: str) -> AgentError:
+def _explained(error: RequestError, name: str) -> AgentError:
     said = f"{error} {error.data or ''}".strip()
     # Claude keeps to the budget that it was told in this way.
     if "Reached maximum budget" in said:
@@ -134,7 +132,7 @@ async def _run(request: dict[str, Any], client: Client, meter: Meter) -> None:
             return turn.result()
     except asyncio.CancelledError:
         raise AgentError("the agent did not answer a cancellation") from None
-    except acp.RequestError as error:
+    except RequestError as error:
         raise _explained(error, name) from None
     finally:
         await _let_it_save(process)

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
-import acp
-from acp.connection import Connection
-
+from eventplan.actors.agents.sdk import PROTOCOL_VERSION, Connection, RequestError
 from eventplan.actors.agents.wire import field, misconfigured, tables, text
 
 # The modes in which Claude and Gemini, and Codex, ask before they edit. In any other, `allow` would not be applied.
@@ -45,7 +43,7 @@ async def _greet(connection: Connection, request: dict[str, Any]) -> Any:
     able: dict[str, object] = {"fs": {"readTextFile": True, "writeTextFile": True}}
     if request["may_ask"]:
         able["elicitation"] = {"form": {}}
-    ours = acp.PROTOCOL_VERSION
+    ours = PROTOCOL_VERSION
     hello = await connection.send_request("initialize", {"protocolVersion": ours, "clientCapabilities": able})
     if (theirs := field(hello, "protocolVersion")) != ours:
         why = f"the agent speaks version {theirs} of the protocol, and eventplan speaks version {ours}"
@@ -74,7 +72,7 @@ async def open_session(connection: Connection, request: dict[str, Any]) -> Sessi
     earlier = request["earlier"]
     opened = None
     if method and earlier and earlier["place"] == session.place:
-        with suppress(acp.RequestError):  # the agent has forgotten it
+        with suppress(RequestError):  # the agent has forgotten it
             opened = await connection.send_request(method, parameters | {"sessionId": earlier["session"]})
             session.id = earlier["session"]
             session.resumed = True
@@ -101,7 +99,7 @@ async def _choose_the_model(
             await connection.send_request("session/set_model", {"sessionId": session, "modelId": wanted})
         else:
             raise misconfigured("the agent offers no choice of model", "leave `model` out, and set it in its own way.")
-    except acp.RequestError as error:
+    except RequestError as error:
         offered = _values(option) or [str(one.get("modelId")) for one in tables(opened, "models", "availableModels")]
         why = f'the agent does not take the model "{wanted}": {error}'
         raise misconfigured(why, f"it offers {', '.join(offered[:20])}.") from None

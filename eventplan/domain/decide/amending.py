@@ -9,7 +9,7 @@ from eventplan.domain.decide.control import (
     failed_needs,
 )
 from eventplan.domain.decide.examining import with_a_command
-from eventplan.domain.decide.revising import DROPPED, downstream, go_on, open_candidate
+from eventplan.domain.decide.revising import DROPPED, downstream, go_on, incomplete_results, open_candidate
 from eventplan.domain.decide.run import CancelledError, Flow, Run
 from eventplan.domain.decide.single import run_logged
 from eventplan.domain.effects import (
@@ -22,7 +22,7 @@ from eventplan.domain.effects import (
 from eventplan.domain.errors import PlanError, ValidationError
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import JobKind, Values
-from eventplan.domain.moves import command, require, way_on
+from eventplan.domain.moves import command, rebase_command, require, way_on
 from eventplan.domain.news import Ended, Reported
 from eventplan.domain.requests import Amend
 from eventplan.domain.state import PlanState, Stage
@@ -35,6 +35,10 @@ def amend(run: Run, request: Amend) -> Flow[None]:
     """The result is left as it is until there is a new revision, so a mistyped command costs nothing."""
     plan = run.plan
     subs = _amendable(plan, request)
+    if names := incomplete_results(run):
+        raise PlanError(
+            f"only the plan's author has all that {some(names)} wrote", f"run `{rebase_command(plan)}` first."
+        )
     if request.how is Amending.PROMPT:
         require_budget(run, subs[0] if len(subs) == 1 else None)
     wanted = []

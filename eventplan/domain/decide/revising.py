@@ -27,9 +27,25 @@ from eventplan.domain.work import Mode, OnConflict
 DROPPED = SubplanState.DROPPED
 
 
+def incomplete_results(run: Run) -> list[str]:
+    """Those of which only the plan's author has some files. A command can make its own again, and nothing else can."""
+    if run.is_incomplete is None:
+        return []
+    names = []
+    for sub in (sub for sub in run.plan.in_plan_order() if sub.state is not DROPPED):
+        is_amended = any(run.is_incomplete(one.revision) for one in run.plan.amendments.get(sub.name, ()))
+        if sub.revision and run.is_incomplete(sub.revision):
+            names.append(sub.name)
+        if is_amended or (sub.name in names and sub.spec.uses_an_agent):
+            why = f'"{sub.name}" wrote a file that holds a secret or private lines, and has stayed with its author'
+            raise PlanError(f"plan {run.plan.id} cannot be merged again here: {why}", "ask them to run this.")
+    return names
+
+
 def open_candidate(
     run: Run, why: ev.Reopening, subplan: str | None, origin: Origin, ref: str | None, public: bool = False
 ) -> None:
+    incomplete_results(run)
     run.emit(ev.CandidateOpened(why=why, subplan=subplan, user=run.user, ref=ref, public=public, **origin._asdict()))
     # That ends the goal of any earlier command, but not this one's own.
     run.log_goal()
@@ -45,6 +61,7 @@ def go_on(run: Run, affected: list[Subplan], rerun: bool, spares_agents: bool = 
     if spares_agents:
         names -= {sub.name for sub in plan.in_plan_order() if _is_an_agents(sub)}
     names |= {sub.name for sub in plan.subplans.values() if sub.spec.is_a_formality and sub.carried}
+    names |= set(incomplete_results(run))
     names -= plan.amending.keys()
     names -= {sub.name for sub in plan.subplans.values() if _is_done_with(sub)}
     for sub in plan.in_plan_order():
@@ -127,7 +144,7 @@ def rebase(run: Run, request: Rebase, landed: Sequence[tuple[ev.Fact, str | None
     plan = run.plan
     require(plan, ev.CandidateOpened, "rebase")
     origin = yield from run.ask(TakeSnapshot(request.onto))
-    if request.rerun or (origin, request.onto) != (plan.origin, plan.ref):
+    if request.rerun or (origin, request.onto) != (plan.origin, plan.ref) or incomplete_results(run):
         definitions = (yield from run.ask(ExpandAgain(origin.base))) if plan.created.sources else None
         open_candidate(run, ev.Reopening.REBASE, None, origin, request.onto, request.public)
         for fact, name in landed:

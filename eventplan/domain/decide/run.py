@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from typing import NoReturn, TypeVar, cast
 
+from eventplan.domain.candidates import Revision
 from eventplan.domain.commands import Answer, Command
 from eventplan.domain.decide.jobs import RunningJobs
 from eventplan.domain.effects import Effect, Question
@@ -75,6 +76,8 @@ class Run:
         # The last event that another machine made, and a base of which only its author has all the files.
         self.foreign_until = 0
         self.incomplete_base: TreeId | None = None
+        # Whether a change has a file of which that is true. None if no change can have.
+        self.is_incomplete: Callable[[Revision], bool] | None = None
         # What was left undone and why, or what a dry run would do.
         self.notes: list[str] = []
         # What the caller is to be given once the run has ended.

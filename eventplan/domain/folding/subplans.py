@@ -99,6 +99,7 @@ def _answered(plan: PlanState, sub: Subplan, event: Envelope, fact: ev.SubplanAn
             change=asked.change,
             base=plan.base,
             tree=asked.tree,
+            parts=asked.parts,
             user=fact.user,
             at=event.at,
         )

@@ -28,7 +28,7 @@ from eventplan.engine.performing.interactive import edit_revision, run_editor
 from eventplan.engine.performing.jobs import Jobs
 from eventplan.engine.performing.markers import edit_conflicts, mark_conflicts
 from eventplan.engine.performing.merge_host import MergeHost
-from eventplan.engine.performing.summary import edited_plan_file, lines_changed, summarise
+from eventplan.engine.performing.summary import edited_plan_file, lines_by_file, lines_changed, summarise
 from eventplan.plan.expansion import expanded_again
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.sandbox.running.processes import Stopper, end_marked
@@ -291,7 +291,9 @@ class Performers:
     def _prepare_start(self, question: fx.PrepareStart, merger: Merger) -> fx.Start:
         tree = merger.clean_tree(question.candidate)
         if tree and question.spec.approve is not None:
-            return fx.Start(tree, lines=lines_changed(self._store.trees, self._plan.base, tree))
+            change = self._store.trees, self._plan.base, tree
+            parts = lines_by_file(*change) if self._plan.is_split else ()
+            return fx.Start(tree, lines=lines_changed(*change), parts=parts)
         if tree is None or not question.look_up:
             return fx.Start(tree)
         return fx.Start(tree, self._jobs.reuser.find(question.subplan, question.spec, tree, question.kept))

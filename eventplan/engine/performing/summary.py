@@ -1,6 +1,7 @@
 """A merged result as a whole, and what a user should be told about it although nothing failed."""
 
 import os
+import re
 from hashlib import sha256
 from itertools import islice
 from pathlib import Path
@@ -28,6 +29,12 @@ def lines_changed(trees: Trees, base: TreeId, tree: TreeId) -> str:
     # A patch only names a file that is too large to show.
     huge = [(path, new) for path, (_, new) in trees.diff(base, tree).items() if trees.is_huge(new)]
     return sha256(substance(patch(trees, base, tree)) + ascii(huge).encode()).hexdigest()
+
+
+def lines_by_file(trees: Trees, base: TreeId, tree: TreeId) -> tuple[str, ...]:
+    parts = re.split(rb"(?m)^diff --git ", substance(patch(trees, base, tree)))[1:]
+    parts += [ascii(pair).encode() for pair in trees.diff(base, tree).items() if trees.is_huge(pair[1][1])]
+    return tuple(sha256(part).hexdigest()[:16] for part in parts)
 
 
 def _mass_deletion(trees: Trees, base: TreeId, diff: Diff) -> str | None:

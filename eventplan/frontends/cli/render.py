@@ -121,7 +121,7 @@ def show_conflicts(title: str, conflicts: list[Conflict], err: bool = False) -> 
 
 def show_settled(status: PlanStatus) -> None:
     for title, paths in (
-        ("Merged by syntax, so worth a closer look", status.auto_resolved),
+        ("Merged by syntax", status.auto_resolved),
         ("Regenerated", status.regenerated),
     ):
         if paths:

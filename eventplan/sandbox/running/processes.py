@@ -21,6 +21,10 @@ from eventplan.sandbox.running.supervisor import MARKER
 
 # A kind, a target, then its sources: see `supervisor._mount_all`.
 Mount = tuple[str, ...]
+# Python would compile a script afresh at each start.
+_FROM_BYTECODE = """import sys
+from importlib.machinery import SourceFileLoader
+exec(SourceFileLoader("supervisor", sys.argv.pop(1)).get_code("supervisor"))"""
 
 
 class Stopper:
@@ -117,7 +121,7 @@ class Supervisor:
         quiet = None if interactive else subprocess.DEVNULL
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", *arguments],
+                [sys.executable, "-I", "-S", "-B", "-c", _FROM_BYTECODE, *arguments],
                 pass_fds=(requests, replies),
                 stdin=quiet,
                 stdout=quiet,

@@ -50,7 +50,7 @@ class Host(Protocol):
 
 
 def require_syntax() -> None:
-    if not find_spec("tree_sitter"):
+    if not (find_spec("tree_sitter") and find_spec("yaml")):
         raise missing_extra("merge", 'merge = "structured"')
 
 

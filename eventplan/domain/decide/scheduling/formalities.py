@@ -9,12 +9,17 @@ from eventplan.domain.decide.run import Run
 from eventplan.domain.decide.scheduling.board import WITHDRAWN, Board, Part
 from eventplan.domain.decide.scheduling.ending import Endings
 from eventplan.domain.decide.scheduling.stopping import Canceller
+from eventplan.domain.effects import Start
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import JobKey, TreeId
 from eventplan.domain.news import Ended
 from eventplan.domain.subplans import Subplan
 from eventplan.domain.values import items_of, values_for
 from eventplan.domain.work import MAX_SUBPLANS
+
+
+def _digest(value: object) -> str:
+    return sha256(encode(value).encode()).hexdigest()[:40]
 
 
 class Formalities(Part):
@@ -28,15 +33,30 @@ class Formalities(Part):
         self._board.emit(sub, ev.SubplanStarted(attempt=number, tree=tree, approval=approval))
         self._endings.complete(sub, Ended(JobKey.of_attempt(sub.name, number)), number)
 
-    def pass_or_ask(self, sub: Subplan, tree: TreeId, lines: str) -> None:
+    def pass_or_ask(self, sub: Subplan, tree: TreeId, start: Start) -> None:
+        plan = self._plan
         text = sub.spec.approve or ""
-        change = sha256(encode([text, lines, values_for(self._plan, sub)]).encode()).hexdigest()[:40]
-        approval = self._plan.dialogue.approvals.get((sub.name, change))
+        values = values_for(plan, sub)
+        change = _digest([text, start.lines, values])
+        approval = plan.dialogue.approvals.get((sub.name, change))
         # Only a new base excuses the same lines in another place.
-        if approval and (approval.base != self._plan.base or approval.tree == tree):
+        if approval and approval.base == plan.base and approval.tree != tree:
+            approval = None
+        parts = []
+        if plan.is_split:
+            each = (_digest([name, item]) for name, items in values.items() for item in items)
+            parts = [_digest(sub.as_queued.approve), *start.parts, *each]
+        if approval := approval or self._covering(sub, parts):
             self._pass(sub, tree, approval)
         else:
-            self._board.emit(sub, ev.SubplanAsked(kind=ev.WaitKind.APPROVAL, text=text, change=change, tree=tree))
+            asked = ev.SubplanAsked(kind=ev.WaitKind.APPROVAL, text=text, change=change, tree=tree, parts=parts)
+            self._board.emit(sub, asked)
+
+    def _covering(self, sub: Subplan, parts: list[str]) -> ev.Approval | None:
+        """What is left of a change once some of its pieces have landed was approved with them."""
+        plan = self._plan
+        given = (one for one in plan.dialogue.approvals.values() if one.subplan == sub.name and one.base != plan.base)
+        return next((one for one in given if plan.split.landed and parts and set(parts) <= set(one.parts)), None)
 
     def fan_out(self, fan: Subplan, tree: TreeId) -> None:
         """An item that it had before keeps its result."""

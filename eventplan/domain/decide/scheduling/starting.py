@@ -135,7 +135,7 @@ class Starts(Part):
         elif start.tree is None:
             self._board.emit(sub, ev.SubplanDeferred())
         elif sub.spec.approve is not None and sub.spec.each is None:
-            self._formalities.pass_or_ask(sub, start.tree, start.lines)
+            self._formalities.pass_or_ask(sub, start.tree, start)
         elif start.reused and self._endings.may_spawn(sub, start.reused):
             self._endings.complete(sub, start.reused, None)
         else:

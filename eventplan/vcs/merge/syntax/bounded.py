@@ -1,10 +1,13 @@
-"""A merge by syntax in a process of its own, since a parser or a pattern cannot be stopped part of the way."""
+"""Merges by syntax in a process of their own, since a parser or a pattern cannot be stopped part of the way."""
 
+import atexit
 import marshal
 import os
 import signal
 import subprocess
 import sys
+import threading
+from contextlib import suppress
 
 from eventplan.vcs.merge.syntax.merging import has_syntax, merge_by_syntax
 
@@ -15,31 +18,92 @@ class UnsettledError(Exception):
     """Says why, for the user."""
 
 
+class _Worker:
+    """It merges one file after another, and is started again if one ends it."""
+
+    def __init__(self) -> None:
+        self.forget()
+        atexit.register(self._end)
+        os.register_at_fork(after_in_child=self.forget)
+
+    def forget(self) -> None:
+        self._mutex = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def _end(self) -> int | None:
+        if (process := self._process) is None:
+            return None
+        self._process = None
+        with suppress(BrokenPipeError), process:
+            process.kill()
+        return process.wait()
+
+    def _started(self) -> "subprocess.Popen[bytes]":
+        if self._process is None or self._process.poll() is not None:
+            self._end()
+            self._process = subprocess.Popen(
+                [sys.executable, "-B", "-P", "-m", __name__],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+                # Ctrl-C must not turn a merge into a conflict.
+                start_new_session=True,
+            )
+        return self._process
+
+    def merge(self, path: str, texts: list[bytes]) -> bytes | str:
+        with self._mutex:
+            process = self._started()
+            assert process.stdin is not None
+            assert process.stdout is not None
+            try:
+                process.stdin.write(marshal.dumps((MAX_SECONDS, path, texts)))
+                process.stdin.flush()
+                answer: bytes | str = marshal.load(process.stdout)
+            except (EOFError, BrokenPipeError):
+                process.wait()
+                if (code := self._end()) == -signal.SIGALRM:
+                    return f"it is past the limit of {MAX_SECONDS:g} s for a merge by syntax"
+                return f"the merge by syntax failed: exit {code}"
+            except BaseException:
+                self._end()  # or its answer would pass for the next file's
+                raise
+            return answer
+
+
+_WORKER = _Worker()
+_UNSETTLED = "its syntax does not settle it"
+
+
 def merge_in_time(path: str, texts: list[bytes]) -> bytes:
-    if not has_syntax(path):
-        raise UnsettledError("its syntax does not settle it")
-    done = subprocess.run(
-        [sys.executable, "-B", "-P", "-m", __name__, str(MAX_SECONDS)],
-        input=marshal.dumps((path, *texts)),
-        capture_output=True,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-        # Ctrl-C must not turn a merge into a conflict.
-        start_new_session=True,
-        check=False,
-    )
-    if done.returncode == -signal.SIGALRM:
-        raise UnsettledError(f"it is past the limit of {MAX_SECONDS:g} s for a merge by syntax")
-    if done.returncode:
-        cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise UnsettledError(f"the merge by syntax failed: {cause or f'exit {done.returncode}'}")
-    merged: bytes | None = marshal.loads(done.stdout)
-    if merged is None:
-        raise UnsettledError("its syntax does not settle it")
-    return merged
+    answer = _WORKER.merge(path, texts) if has_syntax(path) else _UNSETTLED
+    if isinstance(answer, str):
+        raise UnsettledError(answer)
+    return answer
+
+
+def _answer(path: str, texts: list[bytes]) -> bytes | str:
+    try:
+        merged = merge_by_syntax(path, *texts)
+    except Exception as error:
+        return f"the merge by syntax failed: {type(error).__name__}: {error}"
+    return _UNSETTLED if merged is None else merged
+
+
+def _serve() -> None:
+    """It keeps its own time, so that it also ends when the runner was killed."""
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    while True:
+        seconds, path, texts = marshal.load(sys.stdin.buffer)
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+        answer = _answer(path, texts)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        sys.stdout.buffer.write(marshal.dumps(answer))
+        sys.stdout.buffer.flush()
 
 
 if __name__ == "__main__":
-    # It keeps its own time, so that it also ends when the runner was killed.
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    signal.setitimer(signal.ITIMER_REAL, float(sys.argv[1]))
-    sys.stdout.buffer.write(marshal.dumps(merge_by_syntax(*marshal.loads(sys.stdin.buffer.read()))))
+    with suppress(EOFError):
+        _serve()

@@ -3,7 +3,7 @@
 import pkgutil
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -13,6 +13,10 @@ from tree_sitter import Node
 from eventplan.vcs.merge.syntax import layout
 from eventplan.vcs.merge.syntax.languages import Language, Members, Naming
 from eventplan.vcs.merge.syntax.sequences import ClashError, Item, RivalsError, Row, align, merge_text
+
+# Their grammars name no fields, and yet each child has a part of its own to play.
+_WRAPPERS = "expression_statement", "import_declaration", "type_declaration", "struct_type", "pair", "block_node"
+_CALLBACKS = "arrow_function", "function_expression"
 
 
 @cache
@@ -33,6 +37,22 @@ def _name_of(node: Node, naming: Naming | None) -> bytes | None:
     for step in filter(None, naming.split("/")):
         part = part and (part.named_child(int(step)) if step.isdigit() else part.child_by_field_name(step))
     return b"".join(part.text.split()).strip(b"\"'") if part and part.text else None
+
+
+def _label_of(node: Node) -> str:
+    """A string that stands alone is a docstring or a directive."""
+    only = node.named_children[0] if node.type == "expression_statement" and node.named_child_count == 1 else node
+    return only.type
+
+
+def _role_of(parent: Node, node: Node, field: str | None, body: bytes) -> Hashable:
+    """Its field, or its type if its parent is no list, or else the first of its several lines."""
+    if field or (parent.named_child_count == parent.child_count == 1):
+        return field or "only"
+    if parent.type in _WRAPPERS or node.type in _CALLBACKS:
+        return node.type
+    first, more, _ = body.partition(b"\n")
+    return (node.type, first.rstrip()) if more and re.search(rb"\w", first) else None
 
 
 class _File:
@@ -65,6 +85,7 @@ class _File:
         members = self.members(node)
         done, last = self.span(node)
         items = list[Item]()
+        fields = {child.id: node.field_name_for_child(number) for number, child in enumerate(node.children)}
         children = [(child, *span) for child in node.children if (span := self.span(child))[0] < span[1]]
         for number, (child, start, end) in enumerate(children):
             lead = text[done:start]
@@ -83,7 +104,13 @@ class _File:
                 continue
             else:
                 items.append(self._item(child, members, lead, text[start:end]))
+                items[-1].role = _role_of(node, child, fields.get(child.id), items[-1].body)
             done = end
+        roles = Counter(item.role for item in items)
+        is_ordered = any(item.kind in language.overriding for item in items)
+        for item in items:
+            item.role = item.role if roles[item.role] == 1 else None
+            item.ordered |= is_ordered
         return items, text[done:last]
 
     def _item(self, node: Node, members: Members | None, lead: bytes, body: bytes) -> Item:
@@ -93,8 +120,32 @@ class _File:
             members and members.commas and node.parent and node.parent.child_by_field_name("module_name") == node
         )
         item.name = _name_of(node, members.names.get(node.type)) if members and not is_module else None
-        item.repeatable = node.type in self._language.imports
+        item.repeatable = node.type in (*self._language.imports, "import_declaration")
+        ordered = members.ordered.get(node.type) if members else None
+        item.ordered = bool(ordered and ordered.search(comments + body))
         return item
+
+    def _declared_by(self, node: Node, parent: Node) -> Iterator[bytes]:
+        """One statement may declare many names, in a group or by a pattern."""
+        language = self._language
+        stack = [node] if re.fullmatch(language.scopes, parent.type) else []
+        while stack:
+            one = stack.pop()
+            if one.type.endswith(("identifier", "identifier_pattern")) and one != node:
+                yield (one.text or b"").removeprefix(b"r#")
+            for field in language.declaring.get(one.type, ()):
+                parts = one.children_by_field_name(field) if field else one.named_children
+                # What an assignment assigns declares something only if it is another.
+                stack += [part for part in parts if field != "right" or part.type == one.type]
+
+    def preamble(self) -> list[bytes]:
+        """Its comments, directives and declarations before any code. Many count only there."""
+        found = []
+        for child in self.root.named_children:
+            if not (_is_comment(child) or re.fullmatch(self._language.preamble, _label_of(child))):
+                break
+            found.append((child.text or b"").strip())
+        return found
 
     def definitions(self, intact: set[bytes]) -> Counter[tuple[bytes, ...]]:
         """How often each name is defined in one place, at most; and how often each comment occurs."""
@@ -112,8 +163,7 @@ class _File:
                     comments[b"#", child.text or b""] += 1
                 else:
                     name = _name_of(child, members.names.get(child.type)) if members else None
-                    if name:
-                        here.append(name)
+                    here += {*filter(None, [name]), *self._declared_by(child, node)}
                     if child.named_child_count and (child.text or b"").strip() not in intact:
                         stack.append((child, (*scope, name) if name else scope))
             if len(here) > 1:
@@ -136,6 +186,11 @@ def _rival_edits(versions: Sequence[list[Item]], rows: list[Row]) -> bool:
     fixed = [tuple(item.body for item in items if not item.name) for items in versions]
     edited = [row for row in rows if all(row) and len({item.body for item in row if item}) > 1]
     return len(set(fixed)) == 3 and (len(edited) != 1 or len(set(map(len, fixed))) > 1)
+
+
+def _is_certain(row: Row) -> bool:
+    marks = {item and (item.name or item.role) for item in row}
+    return len(marks) == 1 and None not in marks
 
 
 class _Merge:
@@ -190,7 +245,10 @@ class _Merge:
         self.text += space + merge_text(base.comments, ours.comments, theirs.comments)
         start = len(self.text)
         nodes = [side.node for side in (base, ours, theirs) if side.node]
-        if len(nodes) == 3:
+        if len(nodes) == 3 and not _is_certain(row):
+            # Which of one side's is which of the other's is only a guess, so git's own rule holds.
+            self.text += merge_text(base.body, ours.body, theirs.body)
+        elif len(nodes) == 3:
             self.node(nodes, [base.body, ours.body, theirs.body], depth)
         elif ours.body == theirs.body:
             self.text += ours.body
@@ -217,12 +275,28 @@ def _places(file: _File, piece: _Piece) -> Iterator[_Piece]:
     )
 
 
+def _is_ragged(file: _File) -> bool:
+    """The grammar for Python takes statements of one block that are indented differently."""
+    stack = [file.root]
+    while stack:
+        children = [child for child in stack.pop().named_children if not _is_comment(child)]
+        stack += [child for child in children if child.start_point.row < child.end_point.row]
+        if children and children[0].parent and children[0].parent.type in ("block", "module"):
+            starts = {child.start_point.row: child.start_point.column for child in reversed(children)}
+            if len({column for row, column in starts.items() if row}) > 1:
+                return True
+    return False
+
+
 def merge_code(language: Language, texts: list[bytes]) -> bytes:
     files = [_File(language, text) for text in texts]
     merge = _Merge(language, files)
     merge.node([file.root for file in files], texts, 0)
     result = _File(language, bytes(merge.text))
-    if not all(piece in _places(result, piece) for piece in merge.pieces):
+    if not all(piece in _places(result, piece) for piece in merge.pieces) or (language.indents and _is_ragged(result)):
+        raise ClashError
+    before, one, other = (file.preamble() for file in files)
+    if (before not in (one, other) and one != other) or result.preamble() != (other if one == before else one):
         raise ClashError
     doubled = {name: times for name, times in result.definitions(merge.intact).items() if times > 1}
     base, ours, theirs = (file.definitions(merge.intact) if doubled else Counter() for file in files)

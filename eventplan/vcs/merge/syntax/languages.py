@@ -1,12 +1,13 @@
-"""Each language as data: which nodes' children may come in any order, and what names such a child.
+"""Each language as data: what names a child, and which children are known to be safe in any order.
 
-A child that has no name here keeps its place, so two that are inserted at one place conflict. That is why the variants
-of an enum, the items of a YAML sequence and the statements of a function are left out.
+A child that has no name here, or is `ordered`, keeps its place, so two that are inserted at one place conflict.
 """
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+
+from eventplan.vcs.merge.syntax.guards import SET_KEYS
 
 # A path of fields, or of positions among the named children, that leads to the name; "" for the whole text. Or a
 # pattern whose first group is the name.
@@ -19,6 +20,8 @@ class Members:
     commas: bool = False
     # If given, it holds only where the type and the name of the parent, with a space between, match this.
     within: str = ""
+    # A child of such a type keeps its place if its text has the pattern.
+    ordered: Mapping[str, re.Pattern[bytes]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,21 @@ class Language:
     attached: tuple[str, ...] = ()
     # These are merged as text, whatever the grammar sees in them.
     atoms: tuple[str, ...] = ("string", "template_string", "string_literal")
+    # Beside one of these, such as a spread, the last of two equal keys wins.
+    overriding: tuple[str, ...] = ()
+    # The types that stand before all code.
+    preamble: str = ""
+    # The types whose children declare names, and the fields that lead from a node to those. "" is every child.
+    scopes: str = ""
+    declaring: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    indents: bool = False
+
+
+_ALWAYS = re.compile(rb"")
+
+
+def _through(*types: str, by: str = "") -> dict[str, tuple[str, ...]]:
+    return dict.fromkeys(types, tuple(by.split(" ")))
 
 
 def _named(*types: str, by: Naming = "name") -> dict[str, Naming]:
@@ -47,13 +65,27 @@ _PYTHON_DEFINITIONS: dict[str, Naming] = _named("function_definition", "class_de
     "decorated_definition": "definition/name",
     "expression_statement": re.compile(rb"^(\w+)\s*(?::|=[^=])"),
 }
+# Any other decorator may register what it wraps, as a route does, and the first may win.
+_INERT_DECORATORS = (
+    rb"pytest|unittest|mock|patch|skip|parameterized|override_settings|property|cached_property|staticmethod"
+    rb"|classmethod|abc|abstractmethod|typing|override|functools|cache|lru_cache|contextlib|contextmanager|dataclass"
+)
+_PYTHON_ORDERED = {
+    "decorated_definition": re.compile(rb"(?m)^\s*@(?!%s)" % _INERT_DECORATORS),
+    "import_from_statement": re.compile(rb"import\s*\*"),
+}
 _PYTHON_IMPORTS: dict[str, Naming] = {"import_statement": "", "import_from_statement": "module_name"}
 PYTHON = Language(
     "tree_sitter_python:language",
     (".py", ".pyi"),
     {
-        "module": Members(_PYTHON_DEFINITIONS | _PYTHON_IMPORTS),
-        "block": Members(_PYTHON_DEFINITIONS, within="class_definition .*"),
+        "module": Members(_PYTHON_DEFINITIONS | _PYTHON_IMPORTS, ordered=_PYTHON_ORDERED),
+        # A class's attributes may be the members of an enum, or the arguments of a dataclass.
+        "block": Members(
+            _PYTHON_DEFINITIONS,
+            within="class_definition .*",
+            ordered=_PYTHON_ORDERED | {"expression_statement": _ALWAYS},
+        ),
         "import_from_statement": Members(_named("dotted_name", "aliased_import", by=""), commas=True),
         "dictionary": Members({"pair": "key"}, commas=True),
         "argument_list": Members({"keyword_argument": "name"}, commas=True),
@@ -62,6 +94,14 @@ PYTHON = Language(
         "tuple": Members({"string": ""}, commas=True, within="assignment __all__"),
     },
     imports=tuple(_PYTHON_IMPORTS),
+    overriding=("dictionary_splat",),
+    preamble="string|future_import_statement",
+    scopes="module",
+    declaring=_through("expression_statement", "pattern_list", "tuple_pattern", "list_pattern", "list_splat_pattern")
+    | _through("assignment", by="left right")
+    | _through("type_alias_statement", by="left")
+    | _through("type"),
+    indents=True,
 )
 
 _TESTS = {"expression_statement": re.compile(rb"""^(?:it|test|describe|context)[.\w]*\(\s*(["'`].+?["'`])\s*,""")}
@@ -83,11 +123,14 @@ JAVASCRIPT = Language(
             | _named("import_statement", by="source")
             | _named("expression_statement", by=re.compile(_ASSIGNED))
             | {"export_statement": re.compile(_EXPORT + rb"""|^export[^;]*?from\s*(["'].+["'])""")}
-            | {"ambient_declaration": re.compile(rb"""^declare\s+(?:abstract\s+)?\w+\s+([\w$]+|["'].+?["'])""")}
+            | {"ambient_declaration": re.compile(rb"""^declare\s+(?:abstract\s+)?\w+\s+([\w$]+|["'].+?["'])""")},
+            # An import that names nothing is there for what it does, as a style sheet is.
+            ordered={"import_statement": re.compile(rb"""import\s*["']""")},
         ),
         "statement_block": Members(_TESTS),
         "class_body": Members(
-            _named("method_definition", "public_field_definition") | {"field_definition": "property"}
+            _named("method_definition", "public_field_definition") | {"field_definition": "property"},
+            ordered={"method_definition": re.compile(rb"(?m)^\s*@")},
         ),
         "object": Members(
             {"pair": "key", "shorthand_property_identifier": "", "method_definition": "name"}, commas=True
@@ -98,6 +141,14 @@ JAVASCRIPT = Language(
     },
     imports=("import_statement",),
     attached=("decorator",),
+    overriding=("spread_element",),
+    preamble="string|hash_bang_line",
+    scopes="program|statement_block",
+    declaring=_through("lexical_declaration", "variable_declaration", "object_pattern", "array_pattern", "rest_pattern")
+    | _through("variable_declarator", *_DECLARATIONS, by="name")
+    | _through("export_statement", by="declaration")
+    | _through("pair_pattern", by="value")
+    | _through("assignment_pattern", "object_assignment_pattern", by="left"),
 )
 TYPESCRIPT = replace(JAVASCRIPT, grammar="tree_sitter_typescript:language_typescript", suffixes=(".ts", ".mts", ".cts"))
 TSX = replace(JAVASCRIPT, grammar="tree_sitter_typescript:language_tsx", suffixes=(".tsx",))
@@ -113,7 +164,7 @@ GO = Language(
             | _named("type_declaration", "var_declaration", "const_declaration", by=re.compile(rb"^\w+ (\w+)"))
         ),
         "import_spec_list": Members({"import_spec": "path"}),
-        "field_declaration_list": Members(_named("field_declaration")),
+        "field_declaration_list": Members(_named("field_declaration"), ordered={"field_declaration": _ALWAYS}),
         "interface_type": Members(_named("method_elem")),
         "literal_value": Members({"keyed_element": "0"}, commas=True),
     },
@@ -121,13 +172,19 @@ GO = Language(
     # The alias, or else the end of the path without its major version.
     imported=re.compile(rb'^(?:"(?:.*?/)??(?=[\w-]+(?:[./]v\d+)?"$))?([A-Za-z][\w-]*)'),
     atoms=("interpreted_string_literal", "raw_string_literal"),
+    preamble="package_clause",
+    scopes="source_file|field_declaration_list",
+    declaring=_through("var_declaration", "var_spec_list", "const_declaration", "type_declaration")
+    | _through("var_spec", "const_spec", "type_spec", "type_alias", "field_declaration", by="name"),
 )
 
 _RUST_ITEMS = Members(
     _named("function_item", "function_signature_item", "struct_item", "enum_item", "trait_item", "mod_item")
     | _named("const_item", "static_item", "type_item", "macro_definition", "extern_crate_declaration")
-    | {"impl_item": re.compile(rb"^([^{]+)"), "use_declaration": re.compile(rb"use ([\w:]*::(?=\{)|[^;]+)")}
-    | _named("inner_attribute_item", by="")
+    | {"impl_item": re.compile(rb"^([^{]+)"), "use_declaration": re.compile(rb"use ([\w:]*::(?=\{)|[^;]+)")},
+    # A macro is known only below its definition.
+    ordered={"macro_definition": _ALWAYS}
+    | dict.fromkeys(("mod_item", "extern_crate_declaration"), re.compile(rb"macro_use")),
 )
 RUST = Language(
     "tree_sitter_rust:language",
@@ -135,7 +192,9 @@ RUST = Language(
     {
         **dict.fromkeys(("source_file", "declaration_list"), _RUST_ITEMS),
         "use_list": Members(_named("identifier", "self", "scoped_identifier", "use_as_clause", by=""), commas=True),
-        "field_declaration_list": Members(_named("field_declaration"), commas=True),
+        "field_declaration_list": Members(
+            _named("field_declaration"), commas=True, ordered={"field_declaration": _ALWAYS}
+        ),
         "field_initializer_list": Members(
             {"field_initializer": "field", "shorthand_field_initializer": ""}, commas=True
         ),
@@ -143,6 +202,9 @@ RUST = Language(
     imports=("use_declaration",),
     attached=("attribute_item",),
     atoms=("string_literal", "raw_string_literal", "line_comment", "block_comment"),
+    preamble="inner_attribute_item|shebang",
+    scopes="source_file|declaration_list",
+    declaring=_through("function_item", "struct_item", "const_item", "static_item", "union_item", by="name"),
 )
 
 _JAVA_TYPES = _named("class_declaration", "interface_declaration", "enum_declaration", "record_declaration")
@@ -160,9 +222,13 @@ JAVA = Language(
         "element_value_array_initializer": Members({"class_literal": ""}, commas=True),
     },
     imports=("import_declaration",),
+    preamble="package_declaration",
+    scopes="class_body|interface_body|enum_body_declarations",
+    declaring=_through("field_declaration", "constant_declaration", by="declarator")
+    | _through("variable_declarator", by="name"),
 )
 
-JSON = Language("tree_sitter_json:language", (".json", ".jsonc"), {"object": Members({"pair": "key"}, commas=True)})
+JSON = Language("tree_sitter_json:language", (".json",), {"object": Members({"pair": "key"}, commas=True)})
 
 TOML = Language(
     "tree_sitter_toml:language",
@@ -174,7 +240,7 @@ TOML = Language(
         "array": Members(
             {"string": _REQUIREMENT},
             commas=True,
-            within="pair (.*dependencies|requires|features|members|dev|tests?|docs|lint)",
+            within=f"pair ({SET_KEYS})",
         ),
     },
 )

@@ -11,10 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-# How alike two children must be for one to count as the other, edited.
-_ALIKE = 0.6
 _WORD = re.compile(rb"[\w\x80-\xff]+")
-_MAX_COMPARED = 400
 _MAX_PAIRS = 100_000
 
 
@@ -36,14 +33,21 @@ class Item:
     body: bytes
     comma: bool = False
     tail: bytes = b""
-    # Only one that may stand anywhere among its siblings has a name.
     name: bytes | None = None
+    # It has a name, and yet its place among its siblings has a meaning.
+    ordered: bool = False
+    # For one with no name: what tells it from its siblings, such as its role in its parent.
+    role: Hashable = None
     # It does nothing, so it may stand beside whatever the other side inserts.
     inert: bool = False
     repeatable: bool = False
     # Where two that have one are added at one place, the lower comes first.
     rank: tuple[int, ...] | None = None
     node: "Node | None" = None
+
+    @property
+    def is_free(self) -> bool:
+        return self.inert or (self.name is not None and not self.ordered)
 
 
 class Row(NamedTuple):
@@ -75,26 +79,17 @@ def _opcodes(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[tuple[str
     return [("equal", 0, head, 0, head), *shifted, ("equal", len(old) - tail, len(old), len(new) - tail, len(new))]
 
 
-def _likeness(one: Item, other: Item) -> float:
-    old, new = (_WORD.findall(item.body[:2000]) for item in (one, other))
-    return SequenceMatcher(None, old, new, autojunk=False).ratio()
-
-
 def _edited(old: list[Item], new: list[Item]) -> Iterator[tuple[int, int]]:
-    """Pairs from a run that was replaced, in order."""
-    if len(old) == len(new) == 1 and old[0].kind == new[0].kind and old[0].name is None:
+    """Pairs from a run that was replaced, in order. How alike two look counts for nothing."""
+    if len(old) == len(new) == 1 and old[0].kind == new[0].kind and old[0].name is new[0].name is None:
         yield 0, 0
-    elif len(old) * len(new) <= _MAX_COMPARED:
-        start = 0
-        for index, item in enumerate(old):
-            scores = [(_likeness(item, new[n]), -n) for n in range(start, len(new)) if new[n].kind == item.kind]
-            if not scores:
-                continue
-            likeness, negated_place = max(scores)
-            if likeness >= _ALIKE:
-                place = -negated_place
-                start = place + 1
-                yield index, place
+        return
+    places = {item.role: number for number, item in enumerate(new) if item.role and item.name is None}
+    last = -1
+    for number, item in enumerate(old):
+        if item.name is None and places.get(item.role, -1) > last:
+            last = places[item.role]
+            yield number, last
 
 
 def _matched(base: Sequence[Item], items: Sequence[Item], repeated: set[bytes]) -> _Side:
@@ -127,19 +122,12 @@ def _matched(base: Sequence[Item], items: Sequence[Item], repeated: set[bytes]) 
     return side
 
 
-def _is_edited_and_renamed(old: Item, edited: Item, renamed: Item) -> bool:
-    """What has a new name may be another that only looks alike, so an edit is not carried over to it."""
-    return renamed.name not in (old.name, edited.name) and edited.body != old.body
-
-
 def _require_apart(base: Sequence[Item], side: _Side, other: _Side) -> None:
     """What one side did must not rest on something that the other removed."""
     theirs = dict(zip(other.ids, other.items, strict=True))
     refilled = {place for added in other.replaces.keys() - side.replaces.keys() for place in other.replaces[added]}
     for identity, item in zip(side.ids, side.items, strict=True):
         if identity in theirs:
-            if isinstance(identity, int) and _is_edited_and_renamed(base[identity], theirs[identity], item):
-                raise ClashError
             continue
         if isinstance(identity, int):
             old = base[identity]
@@ -149,7 +137,7 @@ def _require_apart(base: Sequence[Item], side: _Side, other: _Side) -> None:
         gone = side.replaces[identity]
         if item.repeatable and refilled.isdisjoint(gone):
             continue
-        near = gone if item.name or item.inert else range(max(gone.start - 1, 0), min(gone.stop + 1, len(base)))
+        near = gone if item.is_free else range(max(gone.start - 1, 0), min(gone.stop + 1, len(base)))
         if any(place not in theirs for place in near):
             raise ClashError
 
@@ -177,12 +165,8 @@ def _interleaved(ours: list[Item], theirs: list[Item]) -> list[Row]:
     both = [*ours, *theirs]
     first = rows[: len(ours)]
     second = rows[len(ours) :]
-    free = [any(item.name for item in run) and all(item.name or item.inert for item in run) for run in (ours, theirs)]
-    if not all(free):
-        # An import needs nothing that the other side added, and can stand before any of it.
-        if not any(imports := [all(item.repeatable for item in run) for run in (ours, theirs)]):
-            raise ClashError
-        return rows if imports[0] else [*second, *first]
+    if not all(any(item.name for item in run) and all(item.is_free for item in run) for run in (ours, theirs)):
+        raise ClashError
     if ours[0].rank and theirs[0].rank:
         return [row for _, row in sorted(zip(both, rows, strict=True), key=lambda pair: pair[0].rank or (1,))]
     # Imports come before what uses them. Short entries are most often kept sorted.
@@ -215,9 +199,7 @@ def align(base: Sequence[Item], ours: Sequence[Item], theirs: Sequence[Item]) ->
     if added[0] & added[1]:
         raise ClashError
     # A statement that one side added cannot be placed among what the other has moved about.
-    if orders[0] != orders[1] and not all(
-        i.name or i.inert for run in runs[0 if moved[1] else 1].values() for i in run
-    ):
+    if orders[0] != orders[1] and not all(i.is_free for run in runs[0 if moved[1] else 1].values() for i in run):
         raise ClashError
     rows = _interleaved(runs[0].get(None, []), runs[1].get(None, []))
     for identity in orders[moved[1]]:
