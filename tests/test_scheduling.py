@@ -253,3 +253,16 @@ def test_the_clock_jumping_back_changes_nothing(monkeypatch):
 
     result = execute(executor, "abc", mode="sequential", timeout_seconds=0.5, plan_id="p")
     assert [(s.subplan_id, s.state) for s in result.statuses] == [("a", "merged"), ("b", "errored"), ("c", "merged")]
+
+
+def test_checks_run_side_by_side_and_one_that_fails_there_runs_again_alone(repo, out):
+    meets = 'touch "$OUT/{0}"; until test -e "$OUT/{1}"; do sleep 0.01; done'
+    port = (
+        'mkdir "$OUT/port" || {{ touch "$OUT/taken"; exit 1; }}; '
+        + meets.format("{0}", "taken")
+        + '; rmdir "$OUT/port"'
+    )
+    checks = [meets.format("a", "b"), meets.format("b", "a"), port.format("c"), port.format("d")]
+    status = repo.run({"a": "touch a"}, checks=checks, max_parallel=4, timeout_seconds=30)
+    assert [(one.command, one.passed) for one in status.checks] == [(check, True) for check in checks]
+    assert repo.types().count("job_started") == 5

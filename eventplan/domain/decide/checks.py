@@ -16,20 +16,19 @@ from eventplan.domain.subplans import Subplan
 from eventplan.domain.work import CallFunction, RunCommand, Spec, describe_work
 
 
-def judge(run: Run, command: str, tree: TreeId) -> Flow[None]:
-    """Run a check, and record its verdict."""
-    yield from _judge(run, command, tree, is_alone=True)
-
-
 def judge_all(run: Run, cases: list[tuple[str, TreeId]]) -> Flow[None]:
     """Side by side. They may share a port or a database, so one that fails runs again alone before that counts."""
+    cases = list(dict.fromkeys(cases))
     # After a crash, the next one is to show whose fault it is.
     is_safe = not (run.plan.runner.job_crashes or (run.plan.runner.jobs and not run.logged_jobs))
+    # Each would build again what the subplans keep.
+    if is_safe and run.plan.keeps and cases:
+        yield from _judge(run, *cases.pop(0), is_alone=True)
     if is_safe and (width := min(len(cases), run.plan.settings.max_parallel)) > 1:
         passed = yield from side_by_side([_judge(run, *case, is_alone=False) for case in cases], width)
         cases = [case for case, has_passed in zip(cases, passed, strict=True) if not has_passed]
     for case in cases:
-        yield from judge(run, *case)
+        yield from _judge(run, *case, is_alone=True)
 
 
 def _judge(run: Run, command: str, tree: TreeId, is_alone: bool) -> Flow[bool]:

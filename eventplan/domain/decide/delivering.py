@@ -7,7 +7,7 @@ from typing import NoReturn
 from msgspec.structs import replace
 
 from eventplan.domain import events as ev
-from eventplan.domain.decide.checks import judge
+from eventplan.domain.decide.checks import judge_all
 from eventplan.domain.decide.control import ON_REQUEST
 from eventplan.domain.decide.run import CancelledError, Flow, HaltError, Run
 from eventplan.domain.deliveries import Progress
@@ -156,8 +156,7 @@ def _checked_journal(
                     kind=request.kind, branch=request.branch, tree=landing.tree, user=run.user, piece=piece
                 )
             )
-            for check in plan.unproven_on(landing.tree):
-                yield from judge(run, check, landing.tree)
+            yield from judge_all(run, [(check, landing.tree) for check in plan.unproven_on(landing.tree)])
             if broken := plan.unproven_on(landing.tree):
                 where = "without your uncommitted edits" if request.branch else "on your files as they are now"
                 if verb == "publish":

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from eventplan.domain import events as ev
-from eventplan.domain.decide.checks import judge
+from eventplan.domain.decide.checks import judge_all
 from eventplan.domain.decide.control import close_cancelled, leave_out, record
 from eventplan.domain.decide.culprits import find_culprits
 from eventplan.domain.decide.dropping import drop_guilty, find_guilty
@@ -167,9 +167,8 @@ def _subplans_error(plan: PlanState) -> str | None:
 
 def _checked_ending(run: Run, summary: Summary) -> Flow[ev.Fact]:
     plan = run.plan
+    yield from judge_all(run, [(check, plan.tree) for check in plan.settings.checks if not plan.verdict_stands(check)])
     for command in plan.settings.checks:
-        if not plan.verdict_stands(command):
-            yield from judge(run, command, plan.tree)
         verdict = plan.checks[command]
         # A search would only run into the same crash.
         if not verdict.passed and verdict.culprits is None and verdict.check.kind is not FailureKind.CRASH:

@@ -82,7 +82,11 @@ def fold_plan(plan: PlanState, event: Envelope, fact: ev.Fact) -> None:
         case ev.ResolverRan():
             plan.settling.resolvers.append(fact)
         case ev.CheckComplete():
-            plan.verdicts.setdefault(fact.tree, {})[fact.command] = Verdict(fact, event.version)
+            verdicts = plan.verdicts.get(fact.tree, {}) | {fact.command: Verdict(fact, event.version)}
+            # In the plan's order, whichever ended first.
+            plan.verdicts[fact.tree] = {
+                one: verdicts[one] for one in plan.settings.checks if one in verdicts
+            } | verdicts
         case ev.CulpritsFound():
             plan.checks[fact.command].culprits = fact
         case ev.ExecuteComplete():

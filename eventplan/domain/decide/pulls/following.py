@@ -3,7 +3,7 @@
 from eventplan.domain import events as ev
 from eventplan.domain.campaigns import merged_otherwise
 from eventplan.domain.decide.cancelling import cancel_unattended
-from eventplan.domain.decide.checks import judge
+from eventplan.domain.decide.checks import judge_all
 from eventplan.domain.decide.run import Flow, Run
 from eventplan.domain.deliveries import Delivery, DeliveryState
 from eventplan.domain.effects import OpenWorkers
@@ -64,8 +64,8 @@ def check_merge(run: Run, pull: Sighting, merge: Trial, merged: bool) -> Flow[No
     yield from run.ask(OpenWorkers(merge.origin))
     run.log_goal()
     run.emit(ev.PullRequestChecking(url=pull.url, tree=merge.tree, commit=merge.commit, merged=merged))
-    for check in run.plan.unproven_on(merge.tree, since=run.foreign_until):
-        yield from judge(run, check, merge.tree)
+    due = run.plan.unproven_on(merge.tree, since=run.foreign_until)
+    yield from judge_all(run, [(check, merge.tree) for check in due])
 
 
 def earlier_pull_requests(run: Run) -> list[Delivery]:
