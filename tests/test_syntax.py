@@ -92,7 +92,8 @@ BOTH = [
     ("a.d.ts", "declare const a: 1;\n@", "declare class B {}\n", 'declare module "c" {}\n', None),
     ("a.py", 'def f():\n    """A.\n@    """\n', "    B.\n", "    B.\n    C.\n", "    B.\n    C.\n"),
     ("requirements.txt", "-r base.txt\na==1\n@z\n", "d[x]>=2\n", "b_c\n", "b_c\nd[x]>=2\n"),
-    ("requirements/dev.in", "\ufeffa\r\n@", "# Why.\r\nb\r\n", "c ; os_name == 'nt'\r\n", None),
+    ("requirements/dev.in", "\ufeffa\r\n@", "# Why.\r\nb\r\n", "c ; d\r\n", "c ; d\r\n# Why.\r\nb\r\n"),
+    ("a.py", "A = 1\n@", "# Old.\nB = 1\n", "C = 1\n", "C = 1\n# Old.\nB = 1\n"),
     ("requirements-dev.txt", "a@", "\nb", "\nc", None),
     (
         "go.mod",
@@ -158,9 +159,53 @@ CLASHES = [
     ("a.py", "class E(Enum):\n    A = 1\n@", "    B = 2\n", "    C = 2\n"),
     ("a.py", "class D(NamedTuple):\n    a: int\n@", "    b: int\n", "    c: int\n"),
     ("a.py", "import z\n@", "from a import *\n", "from b import *\n"),
+    ("a.toml", "[scripts]\ntest = ['pytest'@]\n", ", '-k', 'fast'", ", '-m', 'slow'"),
+    ("a.js", "run();\n@", "export { x } from 'b';\n", "export { x } from 'c';\n"),
+    ("a.js", "run();\n@", "export { default } from 'b';\n", "export { x as default } from 'c';\n"),
+    ("a.js", "run();\n@", "exports.a = 1;\n", "module.exports.a = 2;\n"),
+    ("a.js", "x = {\n  a: 1,\n@};\n", "  ['k']: 1,\n", "  k: 2,\n"),
+    ("a.js", "class A {\n@}\n", "  b = next();\n", "  c = next();\n"),
+    ("A.java", "class A {\n@}\n", "  int b = next();\n", "  int c = next();\n"),
+    ("A.java", "class A {\n@}\n", "  void f(int a) {}\n", "  void f(int b) {}\n"),
+    ("a.go", "package p\n@", "\nfunc (t T[A]) M() {}\n", "\nfunc (t T[B]) M() {}\n"),
+    ("a.rs", "use a::b;\n@", "use std::fmt::{self, Debug};\n", "use core::fmt;\n"),
+    ("a.rs", "const A: T = T {\n    a: 1,\n@};\n", "    b: s,\n", "    c: s.len(),\n"),
+    ("a.py", "import z\n@", "import a.b\n", "from c import a\n"),
+    ("a.py", "x = {\n    0: 0,\n@}\n", "    16: 1,\n", "    0x10: 2,\n"),
+    ("a.py", "x = 1\n@", "@patch('/u/{id}')\ndef b(): ...\n", "@patch('/u/me')\ndef c(): ...\n"),
+    ("a.yml", "a: 1\n@", "yes: 1\n", "true: 2\n"),
+    ("a.md", "~~~sh\n# a\nx\n@~~~\n", "# b\ny\n", "# c\nz\n"),
+    ("a.js", "run();\n@", "export { parse } from 'b';\n", "export function parse() {}\n"),
+    ("a.rs", "struct A;\n@", "impl fmt::Debug for A {}\n", "impl std::fmt::Debug for A {}\n"),
+    ("a.go", 'package p\n\nvar m = T{\n\t"a": 1,\n@}\n', '\t"b": 2,\n', "\t`b`: 3,\n"),
+    ("a.py", "import os\n@", "from gzip import open\n", "def f(p): return open(p)\n"),
+    ("package.json", '{"moduleNameMapper": {"a": 1@}}', ', "^b": 2', ', "^b/c": 3'),
+    ("a.rst", "A\n===\n\nText.\n@", "\nB\n^^^\n", "\nC\n~~~\n"),
     ("pylock.toml", "a = 1\n@", "b = 2\n", "c = 3\n"),
     ("x/packages.lock.json", '{"a": 1@}', ', "b": 2', ', "c": 3'),
     ("big.py", "#" * (1 << 20) + "\nimport a\n@", "import b\n", "import c\n"),
+]
+
+
+# Whole files: the base, and each side.
+AT_ODDS = [
+    ("a.js", *("".join(f"let {one};\n" for one in side.split()) for side in ("a=1 b=2", "b=2 a=1", "a=1 b=a"))),
+    ("a.py", "x = n + 1 < m\n", "x = n + 2 < m\n", "x = n + 1 < m - 1\n"),
+    ("a.py", "x = a if c else b\n", "x = a if not c else b\n", "x = a if c else d\n"),
+    ("a.py", "f(time=1, unit='s')\n", "f(time=3, unit='s')\n", "f(time=1, unit='ms')\n"),
+    ("a.rs", "use a::{b, d};\n", "#[cfg(test)]\nuse a::{b, d};\n", "use a::{b, c, d};\n"),
+    ("a.py", "a = 1\nb = 2\n", "b = 2\na = 1\n", "a = 1\nb = 2\nc = a\n"),
+    ("a.py", "a = 1\nb = 2\nc = 3\n", "b = 2\nc = 3\na = 1\n", "a = 1\nb = a\nc = 3\n"),
+    ("a.py", *(f"add(\n    name={n!r},\n    role={r!r},\n)\n" for n, r in ("au", "bu", "ar"))),
+    ("a.py", "a = 1\n", "if x:\n    def f(): ...\na = 1\n", "a = 1\ndef f(): ...\n"),
+    ("a.py", *(f"class E(Enum):\n{b}    A = 1\n{c}" for b, c in (("", ""), ("    B = 2\n", ""), ("", "    C = 2\n")))),
+    (
+        "A.java",
+        "class A {\n  void f(int a) {\n    x(a);\n  }\n}\n",
+        "class A {\n  void g(int a) {\n    x(a);\n  }\n  void f(String s) {\n    x(a);\n  }\n}\n",
+        "class A {\n  void f(int a) {\n    y(a);\n  }\n}\n",
+    ),
+    ("package.json", *(json.dumps({"exports": dict.fromkeys(keys, 1)}, indent=1) for keys in ("dn", "nd", "dbn"))),
 ]
 
 
@@ -183,6 +228,11 @@ def test_both_additions_are_kept_byte_for_byte(path, frame, ours, theirs, both):
 @pytest.mark.parametrize(("path", "frame", "ours", "theirs"), CLASHES, ids=numbered(CLASHES))
 def test_what_has_no_one_answer_stays_a_conflict(path, frame, ours, theirs):
     base, one, other = (frame.replace("@", part) for part in ("", ours, theirs))
+    assert merged(path, base, one, other) is merged(path, base, other, one) is None
+
+
+@pytest.mark.parametrize(("path", "base", "one", "other"), AT_ODDS, ids=numbered(AT_ODDS))
+def test_edits_that_are_at_odds_are_a_conflict_whichever_comes_first(path, base, one, other):
     assert merged(path, base, one, other) is merged(path, base, other, one) is None
 
 

@@ -152,6 +152,46 @@ def test_merged_code_passes_its_compiler(suffix, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def program(chance, lines):
+    """Assignments that read each other, after a few edits, moves, additions and removals."""
+    lines = list(lines)
+    for _ in range(chance.randint(1, 2)):
+        place = chance.randrange(len(lines))
+        name = chance.choice([lines[place][0], *"efg"])
+        moved = lines.pop(place) if chance.random() < 0.6 else None
+        made = f"{name} = {chance.choice('abce12')}\n"
+        lines.insert(chance.choice([place, len(lines), 0]), chance.choice([made, moved or made]))
+    return "".join(lines).encode()
+
+
+def runs(text):
+    try:
+        exec(text, {})
+    except NameError:
+        return False
+    return True
+
+
+def test_where_both_sides_run_no_name_is_read_before_it_is_defined():
+    base = [f"{name} = 0\n" for name in "abcd"]
+    settled = 0
+    for seed in range(600 * LONG):
+        sides = [program(chance, base) for chance in [random.Random(seed)] * 2]
+        if all(map(runs, sides)) and (result := merge_by_syntax("a.py", "".join(base).encode(), *sides)):
+            settled += 1
+            # That one side reads what the other removed is for the plan's checks to find.
+            defined = b"".join(line[:1] + b" = 0\n" for line in result.splitlines())
+            assert runs(result) or not runs(defined + result), seed
+    assert settled > 40 * LONG
+
+
+def test_what_python_prints_as_it_starts_is_no_answer(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('hello', flush=True)")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(bounded, "_WORKER", bounded._Worker())
+    assert bounded.merge_in_time("a.py", [b"import a\n", b"import a, b\n", b"import a\n"]) == b"import a, b\n"
+
+
 def test_one_process_merges_many_files_and_outlasts_none_of_their_limits(monkeypatch):
     texts = [b"import a\n", b"import a\nimport b\n", b"import a\nimport c\n"]
     bounded.merge_in_time("a.py", texts)

@@ -4,8 +4,9 @@
 
 A file counts if git's merge of the two parents has a conflict in its content, whatever its language. Two files are the
 same if they have the same lines, in any order, but for blank lines and trailing commas. A file in which people wrote
-a line that neither side had is rewritten, and says nothing of whether a merge of it is right. `--keep` writes out
-the versions of each file that was settled another way than people did.
+a line that neither side had is rewritten, and says nothing of whether a merge of it is right. Of those that are as
+committed, some also have the same order. Of the others, people took one side's file whole for some. `--keep` writes
+out the versions of each file that was settled another way than people did.
 """
 
 import argparse
@@ -44,7 +45,11 @@ def conflicted_files(repository, limit):
 
 
 def lines_of(text):
-    return Counter(filter(None, (line.rstrip().removesuffix(b",") for line in text.splitlines())))
+    return Counter(in_order(text))
+
+
+def in_order(text):
+    return list(filter(None, (line.rstrip().removesuffix(b",") for line in text.splitlines())))
 
 
 def study(files, keep):
@@ -53,9 +58,14 @@ def study(files, keep):
         counts["files"] += 1
         if (result := merge_by_syntax(path, *sides)) is not None:
             counts["settled"] += 1
-            is_rewritten = bool(lines_of(committed).keys() - lines_of(b"\n".join([*sides[1:], result])).keys())
-            counts["judged"] += not is_rewritten
-            counts["same"] += (same := lines_of(result) == lines_of(committed))
+            is_rewritten = bool(lines_of(committed).keys() - lines_of(b"\n".join(sides[1:])).keys())
+            same = lines_of(result) == lines_of(committed)
+            counts["right"] += same
+            if not is_rewritten:
+                counts["judged"] += 1
+                counts["same"] += same
+                counts["in order"] += in_order(result) == in_order(committed)
+                counts["one side"] += not same and committed in sides[1:]
             if keep and not (same or is_rewritten):
                 (folder := keep / f"{merge[:10]}-{path.replace('/', '-')}").mkdir(parents=True, exist_ok=True)
                 for name, text in zip(
@@ -67,8 +77,8 @@ def study(files, keep):
 
 def row(name, counts):
     files, settled, judged, same = (counts[key] for key in ("files", "settled", "judged", "same"))
-    shares = f"{same / (judged or 1):.0%} | {same / (files or 1):.0%}"
-    return f"| {name} | {files:,} | {settled:,} | {judged:,} | {same:,} | {shares} |"
+    shares = f"{same / (judged or 1):.0%} | {counts['right'] / (files or 1):.0%}"
+    return f"| {name} | {files:,} | {settled:,} | {judged:,} | {same:,} | {shares} | {counts['in order']:,} | {counts['one side']:,} |"
 
 
 def main():
@@ -77,8 +87,10 @@ def main():
     parser.add_argument("--merges", type=int, default=100_000, help="the latest so many of each")
     parser.add_argument("--keep", type=Path)
     options, total = parser.parse_args(), Counter()
-    print("| Project | Files in conflict | Settled | Not rewritten | As committed | Of those | Of all |")
-    print("|---" * 7 + "|")
+    print(
+        "| Project | Files in conflict | Settled | Not rewritten | As committed | Of those | Of all | In order | One side |"
+    )
+    print("|---" * 9 + "|")
     for repository in options.repositories:
         total += (counts := study(conflicted_files(repository, options.merges), options.keep))
         print(row(repository, counts), flush=True)

@@ -12,6 +12,7 @@ from contextlib import suppress
 from eventplan.vcs.merge.syntax.merging import has_syntax, merge_by_syntax
 
 MAX_SECONDS = 10.0
+_ANSWERS = 3
 
 
 class UnsettledError(Exception):
@@ -41,8 +42,10 @@ class _Worker:
     def _started(self) -> "subprocess.Popen[bytes]":
         if self._process is None or self._process.poll() is not None:
             self._end()
+            command = sys.executable, "-B", "-P", "-m", __name__
             self._process = subprocess.Popen(
-                [sys.executable, "-B", "-P", "-m", __name__],
+                # Its answers go by a descriptor of their own, as anything that Python loads may print.
+                ["/bin/sh", "-c", f'exec "$@" {_ANSWERS}>&1 >/dev/null', "sh", *command],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
@@ -95,13 +98,15 @@ def _answer(path: str, texts: list[bytes]) -> bytes | str:
 def _serve() -> None:
     """It keeps its own time, so that it also ends when the runner was killed."""
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+    answers = os.fdopen(_ANSWERS, "wb")
     while True:
         seconds, path, texts = marshal.load(sys.stdin.buffer)
         signal.setitimer(signal.ITIMER_REAL, seconds)
         answer = _answer(path, texts)
         signal.setitimer(signal.ITIMER_REAL, 0)
-        sys.stdout.buffer.write(marshal.dumps(answer))
-        sys.stdout.buffer.flush()
+        answers.write(marshal.dumps(answer))
+        answers.flush()
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from eventplan.vcs.merge.syntax.sequences import ClashError, Item, RivalsError, 
 
 # Their grammars name no fields, and yet each child has a part of its own to play.
 _WRAPPERS = "expression_statement", "import_declaration", "type_declaration", "struct_type", "pair", "block_node"
+_CONDITION = re.compile(rb"#\[cfg\(.*")
 _CALLBACKS = "arrow_function", "function_expression"
 
 
@@ -32,17 +33,25 @@ def _name_of(node: Node, naming: Naming | None) -> bytes | None:
     if naming is None:
         return None
     if not isinstance(naming, str):
-        return found[found.lastindex or 0] if (found := naming.search(node.text or b"")) else None
+        found = naming.search(node.text or b"")
+        return (b" ".join(filter(None, found.groups())) or found[0]) if found else None
+    if "+" in naming:
+        return b" ".join(_name_of(node, part) or b"" for part in naming.split("+"))
     part: Node | None = node
     for step in filter(None, naming.split("/")):
         part = part and (part.named_child(int(step)) if step.isdigit() else part.child_by_field_name(step))
-    return b"".join(part.text.split()).strip(b"\"'") if part and part.text else None
+    return b"".join(part.text.split()).strip(b"\"'`") if part and part.text else None
 
 
 def _label_of(node: Node) -> str:
     """A string that stands alone is a docstring or a directive."""
     only = node.named_children[0] if node.type == "expression_statement" and node.named_child_count == 1 else node
     return only.type
+
+
+def _is_given(parent: Node, child: Node) -> bool:
+    """A name that is given to something, and is not looked up."""
+    return child in (parent.child_by_field_name("name"), parent.child_by_field_name("attribute"))
 
 
 def _role_of(parent: Node, node: Node, field: str | None, body: bytes) -> Hashable:
@@ -129,6 +138,8 @@ class _File:
         """One statement may declare many names, in a group or by a pattern."""
         language = self._language
         stack = [node] if re.fullmatch(language.scopes, parent.type) else []
+        if stack and language.exported and (found := language.exported.match(node.text or b"")):
+            yield found[found.lastindex or 0]
         while stack:
             one = stack.pop()
             if one.type.endswith(("identifier", "identifier_pattern")) and one != node:
@@ -137,6 +148,29 @@ class _File:
                 parts = one.children_by_field_name(field) if field else one.named_children
                 # What an assignment assigns declares something only if it is another.
                 stack += [part for part in parts if field != "right" or part.type == one.type]
+
+    def used_too_soon(self) -> set[bytes]:
+        """The names of the module that it reads, as it runs, before it has defined them."""
+        language = self._language
+        members = self.members(self.root)
+        used = set[bytes]()
+        defined = set[bytes]()
+        early = set[bytes]()
+        for child in self.root.named_children if language.deferring and members else ():
+            assert members is not None
+            is_import = child.type in language.imports
+            names = {*language.imported.findall(child.text or b"")} if is_import else set()
+            names |= {_name_of(child, members.names.get(child.type)) or b"", *self._declared_by(child, self.root)}
+            early |= (names - defined) & used
+            defined |= names
+            stack = [] if is_import else [child]
+            while stack:
+                node = stack.pop()
+                later = node.child_by_field_name("body") if node.type in language.deferring else None
+                stack += [inner for inner in node.named_children if inner != later and not _is_given(node, inner)]
+                if node.type == "identifier":
+                    used.add(node.text or b"")
+        return early
 
     def preamble(self) -> list[bytes]:
         """Its comments, directives and declarations before any code. Many count only there."""
@@ -181,11 +215,20 @@ class _Piece(NamedTuple):
     depth: int
 
 
-def _rival_edits(versions: Sequence[list[Item]], rows: list[Row]) -> bool:
+def _rival_edits(versions: Sequence[list[Item]], rows: list[Row], is_code: bool) -> bool:
     """Whether the sides edited different parts of one expression. Each edit was made for the whole of it."""
-    fixed = [tuple(item.body for item in items if not item.name) for items in versions]
-    edited = [row for row in rows if all(row) and len({item.body for item in row if item}) > 1]
-    return len(set(fixed)) == 3 and (len(edited) != 1 or len(set(map(len, fixed))) > 1)
+    fixed = {tuple(item.body for item in items if not item.name) for items in versions}
+    changed = [row for row in rows if len({item and item.body for item in row}) > 1]
+    edited = [row for row in changed if all(row)]
+    if len(fixed) == 3:
+        return len(changed) != 1 or not edited
+    return is_code and len(edited) > 1
+
+
+def _is_renamed(rows: list[Row]) -> bool:
+    """A call or a table with another `name` is of another thing, for which the other side's edit was not meant."""
+    names = (row for row in rows if all(row) and layout.present(row).name in (b"name", b"id"))
+    return any(ours and theirs and ours.body != theirs.body for _, ours, theirs in names)
 
 
 def _is_certain(row: Row) -> bool:
@@ -222,9 +265,12 @@ class _Merge:
         )
         rows = align(*versions)
         members = self._files[1].members(nodes[1])
-        if nodes[0].start_point.row == nodes[0].end_point.row and _rival_edits(versions, rows):
+        is_one_line = nodes[0].start_point.row == nodes[0].end_point.row
+        if is_one_line and _rival_edits(versions, rows, is_code=bool(self._language.scopes)):
             raise ClashError
         with_commas = bool(members and members.commas)
+        if with_commas and _is_renamed(rows):
+            raise ClashError
         commas = layout.commas(rows, versions) if with_commas else [False] * len(rows)
         spaces = layout.spaces(rows, versions, b" " if with_commas else self._new_line(nodes[1]))
         for row, space, comma in zip(rows, spaces, commas, strict=True):
@@ -242,6 +288,9 @@ class _Merge:
         blank = Item("", b"", b"", b"")
         sides = [row.base or blank, row.ours, row.theirs] if row.ours and row.theirs else [item] * 3
         base, ours, theirs = (side or blank for side in sides)
+        # What one side added to an item was not meant only for the other's condition.
+        if ours.body != theirs.body and _CONDITION.findall(ours.comments) != _CONDITION.findall(theirs.comments):
+            raise RivalsError
         self.text += space + merge_text(base.comments, ours.comments, theirs.comments)
         start = len(self.text)
         nodes = [side.node for side in (base, ours, theirs) if side.node]
@@ -297,6 +346,8 @@ def merge_code(language: Language, texts: list[bytes]) -> bytes:
         raise ClashError
     before, one, other = (file.preamble() for file in files)
     if (before not in (one, other) and one != other) or result.preamble() != (other if one == before else one):
+        raise ClashError
+    if (early := result.used_too_soon()) and early - files[1].used_too_soon() - files[2].used_too_soon():
         raise ClashError
     doubled = {name: times for name, times in result.definitions(merge.intact).items() if times > 1}
     base, ours, theirs = (file.definitions(merge.intact) if doubled else Counter() for file in files)

@@ -7,10 +7,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from eventplan.vcs.merge.syntax.guards import SET_KEYS
-
-# A path of fields, or of positions among the named children, that leads to the name; "" for the whole text. Or a
-# pattern whose first group is the name.
+# A path of fields, or of positions among the named children, that leads to the name; "" for the whole text. Several
+# are joined by "+". Or a pattern whose groups are the name.
 Naming = str | re.Pattern[bytes]
 
 
@@ -45,10 +43,16 @@ class Language:
     # The types whose children declare names, and the fields that lead from a node to those. "" is every child.
     scopes: str = ""
     declaring: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # Further names that a child of a scope defines, in any group.
+    exported: re.Pattern[bytes] | None = None
+    # Where a file runs from its top down: the types whose `body` runs only later.
+    deferring: tuple[str, ...] = ()
     indents: bool = False
 
 
 _ALWAYS = re.compile(rb"")
+# Fields get their values in order.
+_CALLS = re.compile(rb"=(?![^=;{]*=>)[^;]*\(")
 
 
 def _through(*types: str, by: str = "") -> dict[str, tuple[str, ...]]:
@@ -67,11 +71,11 @@ _PYTHON_DEFINITIONS: dict[str, Naming] = _named("function_definition", "class_de
 }
 # Any other decorator may register what it wraps, as a route does, and the first may win.
 _INERT_DECORATORS = (
-    rb"pytest|unittest|mock|patch|skip|parameterized|override_settings|property|cached_property|staticmethod"
+    rb"pytest|unittest|mock|patch(?!\(./)|skip\w*|parameterized|override_settings|property|cached_property|staticmethod"
     rb"|classmethod|abc|abstractmethod|typing|override|functools|cache|lru_cache|contextlib|contextmanager|dataclass"
 )
 _PYTHON_ORDERED = {
-    "decorated_definition": re.compile(rb"(?m)^\s*@(?!%s)" % _INERT_DECORATORS),
+    "decorated_definition": re.compile(rb"(?m)^\s*@(?!(?:%s)\b)" % _INERT_DECORATORS),
     "import_from_statement": re.compile(rb"import\s*\*"),
 }
 _PYTHON_IMPORTS: dict[str, Naming] = {"import_statement": "", "import_from_statement": "module_name"}
@@ -101,6 +105,7 @@ PYTHON = Language(
     | _through("assignment", by="left right")
     | _through("type_alias_statement", by="left")
     | _through("type"),
+    deferring=("function_definition", "lambda"),
     indents=True,
 )
 
@@ -130,10 +135,14 @@ JAVASCRIPT = Language(
         "statement_block": Members(_TESTS),
         "class_body": Members(
             _named("method_definition", "public_field_definition") | {"field_definition": "property"},
-            ordered={"method_definition": re.compile(rb"(?m)^\s*@")},
+            ordered={"method_definition": re.compile(rb"(?m)^\s*@")}
+            | dict.fromkeys(("field_definition", "public_field_definition"), _CALLS),
         ),
         "object": Members(
-            {"pair": "key", "shorthand_property_identifier": "", "method_definition": "name"}, commas=True
+            {"pair": "key", "shorthand_property_identifier": "", "method_definition": "name"},
+            commas=True,
+            # A computed key may be any other.
+            ordered={"pair": re.compile(rb"(?m)^\[")},
         ),
         "named_imports": Members({"import_specifier": ""}, commas=True),
         "export_clause": Members({"export_specifier": ""}, commas=True),
@@ -146,9 +155,11 @@ JAVASCRIPT = Language(
     scopes="program|statement_block",
     declaring=_through("lexical_declaration", "variable_declaration", "object_pattern", "array_pattern", "rest_pattern")
     | _through("variable_declarator", *_DECLARATIONS, by="name")
-    | _through("export_statement", by="declaration")
+    | _through("export_statement", "export_clause", "export_specifier")
     | _through("pair_pattern", by="value")
     | _through("assignment_pattern", "object_assignment_pattern", by="left"),
+    exported=re.compile(rb"export\s*(?:\{[^}]*\b)?(default)\b(?!\s+as\b)|(?:module\.)?(exports\.[\w$]+)\s*=[^=]"),
+    deferring=("function_declaration", "function_expression", "arrow_function", "method_definition"),
 )
 TYPESCRIPT = replace(JAVASCRIPT, grammar="tree_sitter_typescript:language_typescript", suffixes=(".ts", ".mts", ".cts"))
 TSX = replace(JAVASCRIPT, grammar="tree_sitter_typescript:language_tsx", suffixes=(".tsx",))
@@ -160,7 +171,7 @@ GO = Language(
         "source_file": Members(
             _named("function_declaration")
             | {"import_declaration": re.compile(rb"^import\s*(?:\(|.*)")}
-            | {"method_declaration": re.compile(rb"^func \((?:\w+ )?\*?(\w+(?:\[.*?\])?\) \w+)")}
+            | {"method_declaration": re.compile(rb"^func \((?:\w+ )?\*?(\w+)(?:\[.*?\])?\) (\w+)")}
             | _named("type_declaration", "var_declaration", "const_declaration", by=re.compile(rb"^\w+ (\w+)"))
         ),
         "import_spec_list": Members({"import_spec": "path"}),
@@ -196,22 +207,28 @@ RUST = Language(
             _named("field_declaration"), commas=True, ordered={"field_declaration": _ALWAYS}
         ),
         "field_initializer_list": Members(
-            {"field_initializer": "field", "shorthand_field_initializer": ""}, commas=True
+            {"field_initializer": "field", "shorthand_field_initializer": ""},
+            commas=True,
+            # It may borrow what another field moves.
+            ordered={"field_initializer": re.compile(rb"&|\.\w+\(")},
         ),
     },
     imports=("use_declaration",),
+    imported=re.compile(rb"\b(?!self\b)(\w+)\s*(?=[,};]|::\{[^}]*\bself\b)"),
     attached=("attribute_item",),
     atoms=("string_literal", "raw_string_literal", "line_comment", "block_comment"),
     preamble="inner_attribute_item|shebang",
     scopes="source_file|declaration_list",
     declaring=_through("function_item", "struct_item", "const_item", "static_item", "union_item", by="name"),
+    exported=re.compile(rb"impl(?:<[^{]*?>)?\s+(?:\w+::)*(\w[^{]*?\sfor\s[^{]*?)\s*\{"),
 )
 
 _JAVA_TYPES = _named("class_declaration", "interface_declaration", "enum_declaration", "record_declaration")
 _JAVA_BODY = Members(
     _JAVA_TYPES
-    | _named("method_declaration")
-    | _named("field_declaration", "constant_declaration", by="declarator/name")
+    | _named("method_declaration", by="name+parameters")
+    | _named("field_declaration", "constant_declaration", by="declarator/name"),
+    ordered={"field_declaration": _CALLS},
 )
 JAVA = Language(
     "tree_sitter_java:language",
@@ -225,7 +242,7 @@ JAVA = Language(
     preamble="package_declaration",
     scopes="class_body|interface_body|enum_body_declarations",
     declaring=_through("field_declaration", "constant_declaration", by="declarator")
-    | _through("variable_declarator", by="name"),
+    | _through("variable_declarator", "method_declaration", by="name"),
 )
 
 JSON = Language("tree_sitter_json:language", (".json",), {"object": Members({"pair": "key"}, commas=True)})
@@ -237,11 +254,8 @@ TOML = Language(
         "document": Members(_named("pair", "table", by="0")),
         **dict.fromkeys(("table", "table_array_element"), Members({"pair": "0"})),
         "inline_table": Members({"pair": "0"}, commas=True),
-        "array": Members(
-            {"string": _REQUIREMENT},
-            commas=True,
-            within=f"pair ({SET_KEYS})",
-        ),
+        # The guard knows which of them are sets.
+        "array": Members({"string": _REQUIREMENT}, commas=True),
     },
 )
 

@@ -4,7 +4,7 @@ import re
 from itertools import pairwise
 
 from eventplan.vcs.merge.syntax import layout
-from eventplan.vcs.merge.syntax.sequences import Item, align, merge_text, require_nothing_doubled
+from eventplan.vcs.merge.syntax.sequences import ClashError, Item, align, merge_text, require_nothing_doubled
 
 _BULLET = re.compile(rb"(?<![ \t])[ \t]*[-*+][ \t]+(?=\S)")
 _FENCE = re.compile(rb"[ \t]*(```|~~~)")
@@ -108,6 +108,10 @@ def _merged(kind: str, texts: list[bytes]) -> bytes:
 def merge_lists(texts: list[bytes]) -> bytes:
     if len(set(texts)) < 3:
         return merge_text(*texts)
+    old, *new = ({style for style, _, _ in _headings(text) if style.endswith(b"_")} for text in texts)
+    # In reStructuredText, the order in which two styles first come makes one the other's child.
+    if new[0] - old - new[1] and new[1] - old - new[0]:
+        raise ClashError
     style = next((style for text in texts for style, _, _ in _headings(text)), None)
     versions, rests = zip(*(_sections(text, style) if style else _items(text) for text in texts), strict=True)
     rows = align(*versions)

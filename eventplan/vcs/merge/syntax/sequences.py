@@ -158,6 +158,11 @@ def _is_statement(item: Item) -> bool:
     return not (item.name or item.inert) and bool(_WORD.search(item.body))
 
 
+def _has_a_heading(run: list[Item]) -> bool:
+    is_short = not any(b"\n" in item.body or b"{" in item.body for item in run)
+    return is_short and any(item.inert or item.comments for item in run)
+
+
 def _interleaved(ours: list[Item], theirs: list[Item]) -> list[Row]:
     rows = [*(Row(None, item, None) for item in ours), *(Row(None, None, item) for item in theirs)]
     if not (ours and theirs):
@@ -169,6 +174,9 @@ def _interleaved(ours: list[Item], theirs: list[Item]) -> list[Row]:
         raise ClashError
     if ours[0].rank and theirs[0].rank:
         return [row for _, row in sorted(zip(both, rows, strict=True), key=lambda pair: pair[0].rank or (1,))]
+    # A comment above a short entry may head a group, which the other side's entries are not to join.
+    if _has_a_heading(ours) != _has_a_heading(theirs) and len({item.repeatable for item in both}) == 1:
+        return rows if _has_a_heading(theirs) else [*second, *first]
     # Imports come before what uses them. Short entries are most often kept sorted.
     if all(item.name and b"\n" not in item.body and item.kind == both[0].kind for item in both) and all(
         [item.body.lower() for item in run] == sorted(item.body.lower() for item in run) for run in (ours, theirs)
