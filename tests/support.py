@@ -22,7 +22,8 @@ EVENTPLAN = [sys.executable, "-m", "eventplan"]
 LINES = "".join(f"line {number}\n" for number in range(1, 21))
 LONG = int(os.environ.get("EVENTPLAN_TEST_SCALE", "1"))
 # What a command imports as it goes.
-_MODULES = """frontends.cli.dispatch engine.launch plan.planfile views.verify views.changeset views.markdown
+_MODULES = """frontends.cli.dispatch frontends.cli.driving frontends.cli.reading frontends.cli.campaigns
+engine.launch plan.planfile views.verify views.changeset views.markdown
     delivery.deliverer delivery.tender delivery.forges.github delivery.forges.gitlab delivery.forges.gitea
     campaign.calls campaign.working campaign.rounds"""
 PRELOADED = (*(f"eventplan.{name}" for name in _MODULES.split()), "sqlite_utils", "requests", "ulid")

@@ -9,21 +9,19 @@ import sys
 
 import mcp
 import pytest
-import typer
 
 from eventplan import Campaign, Project, ValidationError
 from eventplan.frontends.cli.dispatch import app
 from tests.browser import api, serve
 from tests.support import EVENTPLAN, Repo, edit, make_plan, states, wait_for
 
-ROOT_COMMAND = typer.main.get_command(app)
 THREE = {"a": "touch a", "b": "touch b", "c": "touch c"}
 only_github = pytest.mark.parametrize("forge", ["github"], indirect=True)
 
 
-def commands(command=ROOT_COMMAND, words=()):
+def commands(command=app, words=()):
     yield pytest.param(list(words), command, id=" ".join(words) or "eventplan")
-    for name, inner in getattr(command, "commands", {}).items():
+    for name, inner in getattr(command, "all", dict)().items():
         yield from commands(inner, (*words, name))
 
 
@@ -33,7 +31,7 @@ def options_with_values(command):
 
 def parse(*words):
     """As the command line does, but nothing is run."""
-    return ROOT_COMMAND.make_context("eventplan", list(words))
+    return app.make_context("eventplan", list(words))
 
 
 def campaign_of_two(repo, tmp_path):
@@ -172,7 +170,7 @@ def test_an_export_holds_private_files_only_on_request_and_verify_says_so(repo, 
         repo.cli("export", "-o", tmp_path / "export", *flags)
         repo.cli("--store", store, "import", tmp_path / "export")
         printed = repo.cli("--store", store, "verify").stdout
-        assert ("The export left out" in printed) == is_partial
+        assert ("Its author left out" in printed) == is_partial
 
 
 def test_a_report_shows_private_lines_only_on_request(repo):

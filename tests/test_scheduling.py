@@ -266,3 +266,17 @@ def test_checks_run_side_by_side_and_one_that_fails_there_runs_again_alone(repo,
     status = repo.run({"a": "touch a"}, checks=checks, max_parallel=4, timeout_seconds=30)
     assert [(one.command, one.passed) for one in status.checks] == [(check, True) for check in checks]
     assert repo.types().count("job_started") == 5
+
+
+@pytest.mark.parametrize("guilty", [0, 6, 15])
+def test_one_culprit_among_sixteen_is_found_in_three_rounds(repo, guilty):
+    status = repo.run({f"s{n}": f"touch {n}" for n in range(16)}, checks=[f"test ! -e {guilty}"], max_parallel=4)
+    assert status.checks[0].culprits == [f"s{guilty}"]
+    starts = [event.data["beside"] for event in repo.project.events() if event.type == "job_started"]
+    assert starts[1:].count(False) == 3
+
+
+def test_checks_that_fail_only_beside_each_other_blame_no_one_else(repo):
+    check = 'mkdir "$OUT/port" || exit 1; sleep 0.1; rmdir "$OUT/port"; test ! -e 5'
+    status = repo.run({f"s{n}": f"touch {n}" for n in range(8)}, checks=[check], max_parallel=4)
+    assert (status.checks[0].culprits, status.checks[0].failed_on_base) == (["s5"], False)

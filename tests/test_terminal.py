@@ -71,7 +71,7 @@ def test_a_refusal_is_json_on_request(repo, arguments, code, kind):
     assert (error["type"], bool(error["message"]), bool(error["hint"])) == (kind, True, True)
 
 
-@pytest.mark.parametrize("module", ["typer", "sqlite3", "pydantic", "eventplan.project"])
+@pytest.mark.parametrize("module", ["click", "sqlite3", "pydantic", "eventplan.project"])
 def test_ctrl_c_while_modules_load_prints_no_traceback(repo, module):
     script = f"""if True:
         import os, runpy, signal, sys
@@ -97,16 +97,36 @@ def test_a_diff_is_coloured_and_paged_on_a_terminal_alone(repo, out, monkeypatch
 
 
 def test_help_groups_every_command_by_task(repo):
-    import typer
-
     from eventplan.frontends.cli.dispatch import app
 
     text = repo.cli("--help").stdout
     listed = re.findall(r"(?m)^  ([a-z]+)  ", text[text.index("Write a plan:") :])
-    assert sorted(listed) == sorted(typer.main.get_command(app).commands)
+    assert sorted(listed) == sorted(app.all())
 
 
-def test_the_shell_completes_commands_and_options(repo):
-    ask = {"_EVENTPLAN_COMPLETE": "complete_bash"}
-    assert repo.cli(env=ask | {"COMP_WORDS": "eventplan pub", "COMP_CWORD": "1"}).stdout.split() == ["publish"]
-    assert repo.cli(env=ask | {"COMP_WORDS": "eventplan apply --sq", "COMP_CWORD": "2"}).stdout.split() == ["--squash"]
+def test_bash_completes_commands_and_options_once_that_is_installed(repo, tmp_path):
+    env = {"SHELL": "/bin/bash", "HOME": str(tmp_path), "PATH": f"{os.path.dirname(sys.executable)}:/usr/bin:/bin"}
+    for _ in range(2):
+        repo.cli("--install-completion", env=env)
+    assert (tmp_path / ".bashrc").read_text().count("source") == 1
+    for typed, wanted in ("pub", "publish"), ("apply --sq", "--squash"), ("campaign me", "merge"):
+        ask = f"COMP_WORDS=(eventplan {typed}); COMP_CWORD={len(typed.split())}; _eventplan_completion eventplan"
+        done = subprocess.run(["bash", "-c", f". ~/.bashrc; {ask}; echo $COMPREPLY"], env=env, capture_output=True)
+        assert done.stdout.decode().strip() == wanted
+
+
+def test_each_shell_has_a_script_or_is_refused_by_name(repo):
+    assert "#compdef eventplan" in repo.cli("--show-completion", env={"SHELL": "/bin/zsh"}).stdout
+    assert '"csh"' in repo.cli("--show-completion", env={"SHELL": "/bin/csh"}, code=2).stderr
+
+
+def test_a_mistyped_command_gets_a_suggestion(repo):
+    assert "status" in repo.cli("statsu", code=2).stderr
+
+
+def test_reading_a_plan_loads_neither_pydantic_nor_the_engine(repo):
+    repo.run({"a": "true"})
+    command = [sys.executable, "-X", "importtime", "-m", "eventplan", "status"]
+    loaded = subprocess.run(command, cwd=repo.root, capture_output=True, text=True, check=True).stderr
+    assert "eventplan.views.status" in loaded
+    assert not re.search(r"pydantic|eventplan.engine.loop", loaded)

@@ -15,10 +15,26 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from tools.bench import borrowing, campaigns, cluster, engine, page, reading, real, sandboxes, sharing, splitting
+from tools.bench import (
+    borrowing,
+    campaigns,
+    checks,
+    cluster,
+    engine,
+    page,
+    reading,
+    real,
+    sandboxes,
+    sharing,
+    splitting,
+    syncing,
+)
 from tools.bench.harness import Bench, draw_chart
 
 SUITES = {
+    "checks": checks.checks,
+    "culprit": checks.culprit,
+    "cargo": checks.cargo,
     "codemods": real.codemods,
     "chain": real.chain,
     "worktrees": sandboxes.worktrees,
@@ -28,6 +44,8 @@ SUITES = {
     "ignored": real.ignored,
     "borrowing": borrowing.borrowing,
     "campaign": campaigns.campaign,
+    "fleet": campaigns.fleet,
+    "sync": syncing.sync,
     "splitting": splitting.splitting,
     "sharing": sharing.sharing,
     "page": page.page,
@@ -52,7 +70,7 @@ def main():
         parser.error(f"no such suite: {', '.join(unknown)}")
     versions = f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
     print(f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, {versions}\n")
-    print("| Work | Median (least to most) | Result | Target | Met |\n|---|---|---|---|---|")
+    print("| Work | Median (least to most) | Ratio |\n|---|---|---|")
     with Bench(options.work, options.repeats) as bench:
         for name in options.suites or SUITES:
             SUITES[name](bench)

@@ -6,7 +6,6 @@ import re
 from pathlib import Path
 
 import msgspec
-import typer
 
 import eventplan
 from eventplan.domain.campaigns import CAMPAIGN_TABLE
@@ -29,18 +28,17 @@ def _option(parameter):
     if parameter.param_type_name == "argument":
         return [f"`{parameter.metavar}`", parameter.help]
     names = ", ".join([*parameter.opts, *parameter.secondary_opts])
-    default = f" Default: {parameter.default}." if parameter.default and not parameter.is_flag else ""
+    default = f" Default: {parameter.default}." if parameter.show_default else ""
     return [f"`{names}{'' if parameter.is_flag else ' ' + parameter.metavar}`", parameter.help + default]
 
 
 def commands():
     from eventplan.frontends.cli.dispatch import app
 
-    group = typer.main.get_command(app)
-    own = [item for item in group.params if not item.name.endswith("_completion")]
-    parts = [_table(["Before any command", "Meaning"], map(_option, own))]
-    nested = {f"campaign {name}": command for name, command in group.commands.pop("campaign").commands.items()}
-    for name, command in (group.commands | nested).items():
+    parts = [_table(["Before any command", "Meaning"], map(_option, app.params))]
+    plain = app.all()
+    nested = {f"campaign {name}": command for name, command in plain.pop("campaign").all().items()}
+    for name, command in (plain | nested).items():
         arguments = [item for item in command.params if item.param_type_name == "argument"]
         arguments = [item.metavar if item.required else f"[{item.metavar}]" for item in arguments]
         options = [_option(item) for item in command.params if item.name not in ("plan_id", "campaign_id", "as_json")]

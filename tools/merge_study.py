@@ -78,7 +78,8 @@ def study(files, keep):
 def row(name, counts):
     files, settled, judged, same = (counts[key] for key in ("files", "settled", "judged", "same"))
     shares = f"{same / (judged or 1):.0%} | {counts['right'] / (files or 1):.0%}"
-    return f"| {name} | {files:,} | {settled:,} | {judged:,} | {same:,} | {shares} | {counts['in order']:,} | {counts['one side']:,} |"
+    more = f"{counts['in order']:,} | {counts['one side']:,}"
+    return f"| {name} | {files:,} | {settled:,} | {judged:,} | {same:,} | {shares} | {more} |"
 
 
 def main():
@@ -87,9 +88,7 @@ def main():
     parser.add_argument("--merges", type=int, default=100_000, help="the latest so many of each")
     parser.add_argument("--keep", type=Path)
     options, total = parser.parse_args(), Counter()
-    print(
-        "| Project | Files in conflict | Settled | Not rewritten | As committed | Of those | Of all | In order | One side |"
-    )
+    print("| Project | Conflicts | Settled | Not rewritten | As committed | Of those | Of all | In order | One side |")
     print("|---" * 9 + "|")
     for repository in options.repositories:
         total += (counts := study(conflicted_files(repository, options.merges), options.keep))

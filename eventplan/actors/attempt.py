@@ -117,7 +117,8 @@ class AttemptRun:
     def _has_nothing_to_tune(self, room: Room) -> bool:
         """Its checks can then run where it did, which spares taking another sandbox."""
         given = (
-            one.folders or one.loose or one.installs or one.setup or one.caveats for one in self._sandboxes.blueprints
+            one.folders or one.loose or one.installs or one.setup or one.caveats or one.tooling.crates
+            for one in self._sandboxes.blueprints
         )
         return not (room.layers or self._job.clean or self._job.spec.keep or any(given))
 

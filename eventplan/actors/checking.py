@@ -7,6 +7,7 @@ from contextlib import suppress
 from eventplan.actors.rooms import Room, Rooms, bringing
 from eventplan.actors.running import how_it_ended, shell
 from eventplan.actors.sight import View
+from eventplan.actors.warming import WarmBuild, build_name
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.domain.ids import TreeId
 from eventplan.domain.news import Ended
@@ -45,14 +46,16 @@ class Checker:
         ended.failure = None
         kept = [*self._job.kept, *filter(None, [ended.kept])]
         view.hide_around([path for one in kept for path in one.paths])
-        with self._rooms.within(view, outputs, kept) as room:
+        with self._rooms.within(view, outputs, kept, build_name(self._job, view.project)) as room:
             ended.sight = room.sight(view)
             if room.failure:
                 ended.failure = _as_a_verdict(room.failure)
                 return []
             if self._tree == self._job.start or room.inferred:
                 self._commands.begin()
-            self.run_in(room)
+            build = WarmBuild(self._job, self._rooms.sandboxes.trees, self._tree, room.held.project, room.layers)
+            with build.lent(room.env, self._commands.stopper):
+                self.run_in(room)
         if ended.failure and ended.failure.kind is FailureKind.CHECK:
             ended.failure = room.explained(view, ended.failure)
         if self._commands.stopper.requested:

@@ -64,11 +64,11 @@ class Rooms:
         return self.holds.enter_context(self.sandboxes.ports.lend())
 
     @contextmanager
-    def within(self, view: View, outputs: Sequence[Layer], kept: Sequence[Kept]) -> Iterator[Room]:
+    def within(self, view: View, outputs: Sequence[Layer], kept: Sequence[Kept], build: str = "") -> Iterator[Room]:
         """With no more than the view allows. `outputs` are the ignored files that the subplan made."""
         installed, inferred, failure = self._install(view)
         head = self.job.start if view.tree != self.job.start else None
-        with view.sandboxes.take(view.tree, self.commands.set_up, head) as held:
+        with view.sandboxes.take(view.tree, self.commands.set_up, head, build) as held:
             layers = [*outputs, *view.prepared, *installed]
             room = self.furnish(held, view.tree, layers, kept, Purpose.CHECK, view.hidden)
             room.failure = failure

@@ -16,6 +16,13 @@ IDLE_DAYS = 14
 _CANARY_NAMES = 200
 # It lies in a sandbox while an agent is at work there.
 UNFINISHED = "unfinished"
+# Beside a sandbox's files: what checks have built there.
+BUILDS = "builds"
+
+
+def suits(entry: Path, build: str) -> bool:
+    """Whether it keeps that build. With no name, whether it keeps none, and so no check wants it."""
+    return (entry / BUILDS / build).exists() == bool(build)
 
 
 class PoolEntry:
@@ -70,7 +77,10 @@ class Pool:
         self.folder = home / "sandboxes" / short_hash((owner, boundary))
         self._owner = owner
 
-    def claim(self, reuse: bool, set_up: bool = False) -> tuple[PoolEntry, Manifest]:
+    def has_built(self, build: str) -> bool:
+        return any(suits(path.parent, build) for path in self.folder.glob("*/manifest"))
+
+    def claim(self, reuse: bool, set_up: bool = False, build: str = "") -> tuple[PoolEntry, Manifest]:
         """An idle sandbox, by preference one in which `setup` has run or has not, as asked; else a new one."""
         self.folder.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         # A new entry has no lock and no manifest for an instant, like a dead one.
@@ -78,7 +88,10 @@ class Pool:
             self.folder.mkdir(exist_ok=True)
             (self.folder / "owner").write_bytes(os.fsencode(self._owner))
             idle = self.folder.glob("*/manifest") if reuse else ()
-            for path in sorted(idle, key=lambda path: path.with_name("set-up").exists() != set_up):
+            ranks = {
+                path: (path.with_name("set-up").exists() != set_up, not suits(path.parent, build)) for path in idle
+            }
+            for path in sorted(ranks, key=ranks.__getitem__):
                 with suppress(BlockingIOError, FileNotFoundError):
                     pooled = PoolEntry(path.parent)
                     if manifest := pooled.take_manifest():
@@ -109,7 +122,7 @@ def sweep(home: Path, drain: Path | None = None) -> None:
                 old = (pool / "owner").stat().st_mtime < time.time() - IDLE_DAYS * 86400
                 is_wanted = not old and owner != drain and owner.exists()
                 room = IDLE_SANDBOXES if is_wanted else 0
-                entries = [path for path in pool.iterdir() if path.is_dir()]
+                entries = sorted(filter(Path.is_dir, pool.iterdir()), key=lambda path: suits(path, ""))
                 if not entries:
                     remove(pool)
                 for path in entries:

@@ -119,11 +119,12 @@ class Sandboxes:
 
     @contextmanager
     def take(
-        self, tree: TreeId, run_setup: Callable[["SandboxSet", str], None], head: TreeId | None = None
+        self, tree: TreeId, run_setup: Callable[["SandboxSet", str], None], head: TreeId | None = None, build: str = ""
     ) -> Iterator["SandboxSet"]:
         """Sandboxes that hold `tree`, for one user. One that fails is thrown away, not recycled.
 
-        With `head`, git has that tree as its last commit, and shows the rest as edits.
+        With `head`, git has that tree as its last commit, and shows the rest as edits. One that keeps the `build` of
+        that name is preferred.
         """
         held: dict[str, Sandbox] = {}
         broken = True
@@ -135,7 +136,7 @@ class Sandboxes:
         try:
             for name, supply in self._supplies.items():
                 try:
-                    held[name] = sandbox = supply.take()
+                    held[name] = sandbox = supply.take(build if name == PROJECT else "")
                     sandbox.prepare(self.trees.split(head or tree, sandbox.blueprint.name), set_up)
                     if head:
                         sandbox.move_to(self.trees.split(tree, sandbox.blueprint.name), set_up)

@@ -21,13 +21,17 @@ class Tooling:
     shared: Sequence[str] = ()
     # The files by whose time of change a tool tells whether its cached build is still right.
     dated: Sequence[str] = field(default_factory=list)
+    # The outermost folders that hold a Cargo project.
+    crates: Sequence[str] = ()
 
     @classmethod
     def of(cls, root: Path, paths: Sequence[str]) -> "Tooling":
         signs = [path for path in paths if path.endswith(_ENDINGS)]
         found = [one for one in TOOLCHAINS if any(True for path in signs for _ in signed(one, path))]
         dated = tuple(f"/{name}" for one in found for name in one.dated)
+        crates = {path.removesuffix("Cargo.toml") for path in signs if f"/{path}".endswith("/Cargo.toml")}
         return cls(
+            crates=sorted(one for one in crates if not any(one.startswith(other) for other in crates - {one})),
             names=[one.name for one in found],
             has_python_files=any(path.endswith(".py") for path in paths),
             shared=[name for one in found for name in one.shares(root)],

@@ -40,6 +40,8 @@ class Objects:
         # Compressed objects that are not on disk yet; all of them, where there is no folder.
         self._held = {} if memory is None else memory
         self._held_bytes = 0
+        # Whether the folders above objects/ are known to be durable.
+        self._is_anchored = False
         self._flushing = threading.Lock()
         # As last listed. Another process may have added or removed some since.
         self._packs: dict[str, Pack] | None = None
@@ -228,11 +230,14 @@ class Objects:
         for folder in list(folders):
             if not os.path.isdir(folder):
                 os.makedirs(folder, exist_ok=True)
-                folders |= {self._folder, str(self.repository), os.path.dirname(str(self.repository))}
+                folders.add(self._folder)
+        if self._folder in folders and not self._is_anchored:
+            folders |= {str(self.repository), os.path.dirname(str(self.repository))}
         for path, draft in drafts.items():
             os.replace(draft, path)
         if self._durable:
             sync_all(folders)
+        self._is_anchored |= str(self.repository) in folders
 
     def packed(self, name: str) -> bytes:
         return b"".join(self.packed_chunks(name))

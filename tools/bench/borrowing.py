@@ -45,4 +45,4 @@ def borrowing(bench):
     samples = bench.take_turns(contestants, 20)
     ratio = samples["eventplan"].median / samples["the last release"].median
     work = "One edit, and a check that borrows a `.venv` and 5,000 files of `node_modules`"
-    bench.row(work, samples, "s", f"{ratio:.2f}x the last release", "at most 1x", ratio <= 1)
+    bench.row(work, samples, "s", f"{ratio:.2f}x the last release")

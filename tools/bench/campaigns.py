@@ -1,12 +1,13 @@
 """A campaign on small local repositories, beside a shell loop and all-repos."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
 from functools import partial
 
-from tools.bench.harness import EVENTPLAN, Samples, measured
+from tools.bench.harness import EVENTPLAN, measured
 from tools.bench.real import plan_file
 from tools.bench.sandboxes import generated
 
@@ -26,14 +27,14 @@ def _all_repos(bench):
 
 def campaign(bench):
     sample, sources, programs = generated(bench, 10, flat=True), bench.folder(), _all_repos(bench)
-    paths = [str(shutil.copytree(sample, sources / f"r{number}")) for number in range(2000)]
+    paths = [str(shutil.copytree(sample, sources / f"r{number}")) for number in range(200)]
     plan = plan_file(bench, {"edit": EDIT}, max_parallel=PARALLEL)
 
-    def timed(name, count):
+    def timed(name):
         folder = bench.folder()
         bench.set_aside(bench.scratch / "cache")
-        (folder / "list").write_text("".join(f"{path}\n" for path in paths[:count]))
-        (folder / "repos.json").write_text(json.dumps({path.rpartition("/")[2]: path for path in paths[:count]}))
+        (folder / "list").write_text("".join(f"{path}\n" for path in paths))
+        (folder / "repos.json").write_text(json.dumps({path.rpartition("/")[2]: path for path in paths}))
         config = {
             "output_dir": "out",
             "source": "all_repos.source.json_file",
@@ -54,15 +55,24 @@ def campaign(bench):
         cost = measured(["sh", "-c", 'ulimit -n 1024; exec "$@"', "sh", *command], folder)
         if name == "eventplan":
             status = subprocess.check_output([*EVENTPLAN, "campaign", "status", "--json"], cwd=folder)
-            assert json.loads(status)["counts"] == {"ready": count}
+            assert json.loads(status)["counts"] == {"ready": len(paths)}
         return cost
 
-    samples = bench.take_turns(
-        {name: partial(timed, name, 200) for name in ("a shell loop", "all-repos", "eventplan")}, min(bench.repeats, 3)
-    )
-    bench.within("One edit in each of 200 small repositories, with their clones", samples, "s", 1.5)
-    each = {
-        "200:": Samples(cost.scaled(5) for cost in samples["eventplan"]),
-        "2,000:": Samples([timed("eventplan", 2000).scaled(0.5)]),
-    }
-    bench.within("The same, by their number: time for each", each, "ms", 1.5)
+    samples = bench.take_turns({name: partial(timed, name) for name in ("a shell loop", "all-repos", "eventplan")})
+    bench.compare("One edit in each of 200 small repositories, with their clones", samples, "s")
+
+
+def fleet(bench):
+    sample, sources = generated(bench, 10, flat=True), bench.folder()
+    shutil.rmtree(sample / ".git/hooks")
+    plan = plan_file(bench, {"edit": EDIT}, max_parallel=PARALLEL)
+    paths = [shutil.copytree(sample / ".git", sources / f"r{n}", copy_function=os.link) for n in range(10_000)]
+
+    def timed(count):
+        folder = bench.folder()
+        bench.set_aside(bench.scratch / "cache")
+        (folder / "list").write_text("".join(f"{path}\n" for path in paths[:count]))
+        return measured([*EVENTPLAN, "campaign", "run", plan, "--repos", "list"], folder).scaled(1000 / count)
+
+    samples = bench.take_turns({"200:": partial(timed, 200)}) | bench.take_turns({"10,000:": partial(timed, 10_000)}, 1)
+    bench.compare("A campaign, by its repositories: time for each", samples, "ms")

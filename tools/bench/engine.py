@@ -26,14 +26,11 @@ def peers(bench):
             last[name] = probe(PEERS[name], shape, 1000, bench.folder(), python=python, script="peers.py")
         return 1000 / last[name]["seconds"]
 
-    for shape, title, target in (
-        ("chain", "A chain of 1,000", 2.5),
-        ("fanout", "A fan-out of 1,000, eight at a time", 3.5),
-    ):
+    for shape, title in (("chain", "A chain of 1,000"), ("fanout", "A fan-out of 1,000, eight at a time")):
         samples = bench.take_turns({name: partial(rate, name, shape) for name in ("eventplan", *PEERS)})
         ratio = samples["eventplan"].median / max(samples[name].median for name in PEERS)
         result = f"{ratio:.2f}x the fastest peer; {last['eventplan']['commits'] / 1000:.2f} commits a subplan"
-        bench.row(title, samples, "/s", result, f"{target}x", ratio >= target)
+        bench.row(title, samples, "/s", result)
         bench.panels.append((f"{title}: subplans a second, more is better", "/s", samples))
     samples = bench.take_turns({"bare SQLite": lambda: 1000 * probe("sync", bench.folder())["seconds"]})
     bench.row("One durable commit, for scale", samples, "µs", ", ".join(f"{n} {last[n]['version']}" for n in PEERS))

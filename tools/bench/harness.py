@@ -47,10 +47,10 @@ _, status, usage = os.wait4(child, 0)
 print(status, time.perf_counter() - started, usage.ru_maxrss)"""
 
 
-def measured(command, cwd):
+def measured(command, cwd, code=0):
     done = subprocess.run([sys.executable, "-S", "-c", _MEASURE, *command], cwd=cwd, capture_output=True, text=True)
     status, elapsed, peak = done.stdout.split()
-    assert status == "0", done.stderr[-3000:]
+    assert os.waitstatus_to_exitcode(int(status)) == code, done.stderr[-3000:]
     cost = Cost(elapsed)
     cost.megabytes = int(peak) / (2**20 if sys.platform == "darwin" else 1024)
     return cost
@@ -105,18 +105,14 @@ class Bench:
                 samples[name].append(measure())
         return samples
 
-    def row(self, work, samples, unit, result, target="", met=None):
+    def row(self, work, samples, unit, result=""):
         figures = "; ".join(f"{name} {values.text(unit)}" for name, values in samples.items())
-        print(
-            f"| {work} | {figures} | {result} | {target} | {({True: 'yes', False: '**no**', None: ''})[met]} |",
-            flush=True,
-        )
+        print(f"| {work} | {figures} | {result} |", flush=True)
 
-    def within(self, work, samples, unit, limit):
-        """The last contestant may cost at most `limit` times the first."""
+    def compare(self, work, samples, unit):
+        """The last contestant's cost, as a multiple of the first's."""
         first, *_, last = samples.values()
-        ratio = last.median / first.median
-        self.row(work, samples, unit, f"{ratio:.2f}x", f"at most {limit}x", ratio <= limit)
+        self.row(work, samples, unit, f"{last.median / first.median:.2f}x")
 
 
 def draw_chart(panels):

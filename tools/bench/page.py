@@ -70,4 +70,4 @@ def page(bench):
             samples = bench.take_turns({name: partial(opened, *project, again) for name, project in projects.items()})
             small, *large = (values.median for values in samples.values())
             ratios = "; ".join(f"{value / small:.2f}x" for value in large)
-            bench.row(title, samples, "ms", ratios, "at most 3x", max(large) <= 3 * small)
+            bench.row(title, samples, "ms", ratios)

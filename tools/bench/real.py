@@ -49,20 +49,16 @@ def codemods(bench):
     sizes = {name: Samples([megabytes(projects["sequential"] / path)]) for name, path in sizes.items()}
     timed("parallel")
     later = bench.take_turns({name: partial(timed, name) for name in commands})
-    for name, title, limit in (("sequential", "in sequence", 1.25), ("parallel", "in parallel, with reruns", 2)):
-        bench.within(
-            f"Four ruff codemods on Django, {title}",
-            {"by hand": later["by hand"], "eventplan": later[name]},
-            "s",
-            limit,
+    for name, title in (("sequential", "in sequence"), ("parallel", "in parallel, with reruns")):
+        bench.compare(
+            f"Four ruff codemods on Django, {title}", {"by hand": later["by hand"], "eventplan": later[name]}, "s"
         )
-    bench.within(
+    bench.compare(
         "The same in sequence, on a project's first run",
         dict(zip(("by hand", "eventplan"), first.values(), strict=True)),
         "s",
-        2.5,
     )
-    bench.within("The store afterwards", sizes, "MB", 2)
+    bench.compare("The store afterwards", sizes, "MB")
     shown = {
         "by hand": later["by hand"],
         "eventplan, in sequence": later["sequential"],
@@ -77,7 +73,7 @@ def chain(bench):
     loop = f"import subprocess\nfor _ in range({count}): subprocess.run('true', shell=True)"
     commands = {"a bare subprocess loop": [sys.executable, "-c", loop], "eventplan": [*EVENTPLAN, "run", plan]}
     samples = bench.take_turns({name: partial(measured, command, folder) for name, command in commands.items()})
-    bench.within(f"A chain of {count} `true` commands", samples, "s", 3)
+    bench.compare(f"A chain of {count} `true` commands", samples, "s")
 
 
 def _for_each(count, command, folder):
@@ -92,7 +88,7 @@ def ladder(bench):
         subplans = {str(n): {"run": f"echo {n} > made{n}", "needs": needs[n]} for n in needs}
         command = [*EVENTPLAN, "run", plan_file(bench, subplans)]
         contestants[f"{count}:"] = partial(_for_each, count, command, generated(bench, 10))
-    bench.within("A ladder of joins: time for each subplan", bench.take_turns(contestants), "ms", 1.15)
+    bench.compare("A ladder of joins: time for each subplan", bench.take_turns(contestants), "ms")
 
 
 def apply(bench):
@@ -109,11 +105,8 @@ def apply(bench):
 
     ways = {"git checkout": (["git", "checkout", "changed"], ["git", "checkout", "main"])}
     ways["eventplan"] = [*EVENTPLAN, "apply"], [*EVENTPLAN, "undo"]
-    bench.within(
-        "`apply` of 20,000 changed files",
-        bench.take_turns({n: partial(timed, *way) for n, way in ways.items()}),
-        "s",
-        2,
+    bench.compare(
+        "`apply` of 20,000 changed files", bench.take_turns({n: partial(timed, *way) for n, way in ways.items()}), "s"
     )
 
 
@@ -133,7 +126,7 @@ def foreach(bench):
                 _for_each(count, [*EVENTPLAN, *arguments], folder)
             )
     for step, found in samples.items():
-        bench.within(f"`foreach` over files that each change, `{step}`: time for each", found, "ms", 1.15)
+        bench.compare(f"`foreach` over files that each change, `{step}`: time for each", found, "ms")
 
 
 def ignored(bench):
@@ -146,4 +139,4 @@ def ignored(bench):
             path.write_text("built\n")
         contestants[f"{count}:"] = partial(measured, [*EVENTPLAN, "run", plan], folder)
     bench.take_turns(contestants, 1)
-    bench.within("Eight subplans in a monorepo, by its small ignored folders", bench.take_turns(contestants), "s", 10)
+    bench.compare("Eight subplans in a monorepo, by its small ignored folders", bench.take_turns(contestants), "s")

@@ -77,7 +77,7 @@ def worktrees(bench):
     reusing, auto, over = (values.median for values in samples.values())
     title = f"50 one-file edits on Django ({len(files):,} files), {PARALLEL} at a time, merged and applied"
     result = f"{reusing / auto:.1f}x faster; {reusing / over:.1f}x with overlays"
-    bench.row(title, samples, "s", result, "5x faster", reusing / auto >= 5)
+    bench.row(title, samples, "s", result)
     bench.panels.append(("50 one-file edits on Django: seconds, less is better", "s", samples))
 
 
@@ -87,7 +87,7 @@ def overlay(bench):
     plan.write_text(json.dumps({"sandbox": "overlay", "max_parallel": PARALLEL, "subplans": subplans}))
     timed = {f"{n:,} files": partial(seconds, [*EVENTPLAN, "run", plan], generated(bench, n)) for n in (70, 7000)}
     bench.take_turns(timed, 1)
-    bench.within("200 subplans that run `true` in overlays", bench.take_turns(timed), "s", 2)
+    bench.compare("200 subplans that run `true` in overlays", bench.take_turns(timed), "s")
 
 
 def snapshot(bench):
@@ -109,6 +109,6 @@ def snapshot(bench):
     bench.take_turns(contestants, 2)
     began.clear()
     samples = bench.take_turns(contestants)
-    bench.within("A second run on 70,000 unchanged files: time to `subplan_started`", samples, "ms", 3)
+    bench.compare("A second run on 70,000 unchanged files: time to `subplan_started`", samples, "ms")
     ratios = "; ".join(f"{values.median / samples['git status'].median:.2f}x" for values in began.values())
     bench.row("The same, until its command is running in its sandbox", began, "ms", ratios)

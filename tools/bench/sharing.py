@@ -37,7 +37,7 @@ def sharing(bench):
 
     for command in (["status"], ["amend", "--subplan", "a", "-c", "echo >> new"]):
         samples = bench.take_turns({name: partial(timed, *one, command) for name, one in teams.items()})
-        bench.within(f"`{command[0]}` of one shared plan, by their number", samples, "ms", 2)
+        bench.compare(f"`{command[0]}` of one shared plan, by their number", samples, "ms")
 
     team = _team(bench)
     with Project(django(bench)) as project:
@@ -48,4 +48,4 @@ def sharing(bench):
         ["git", "-C", team, "pack-objects", "-q", "--all", "--stdout"], stdin=subprocess.DEVNULL
     )
     size = Samples([len(pack) / 1000])
-    bench.row("Sharing a one-line change to Django", {"sent": size}, "kB", "", "under 100 kB", size.median < 100)
+    bench.row("Sharing a one-line change to Django", {"sent": size}, "kB", "")

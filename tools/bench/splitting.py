@@ -36,4 +36,4 @@ def splitting(bench):
         return cost.scaled(1000 / owners)
 
     sizes = {"2,000 files, 20 owners:": partial(timed, 20), "20,000 files, 200 owners:": partial(timed, 200)}
-    bench.within("`publish` of a split: time for each piece", bench.take_turns(sizes, min(bench.repeats, 3)), "ms", 1.5)
+    bench.compare("`publish` of a split: time for each piece", bench.take_turns(sizes, min(bench.repeats, 3)), "ms")

@@ -16,11 +16,15 @@ from eventplan.domain.subplans import Subplan
 from eventplan.domain.work import CallFunction, RunCommand, Spec, describe_work
 
 
+def may_go_abreast(run: Run) -> bool:
+    """After a crash, the next one is to show whose fault it is."""
+    return not (run.plan.runner.job_crashes or (run.plan.runner.jobs and not run.logged_jobs))
+
+
 def judge_all(run: Run, cases: list[tuple[str, TreeId]]) -> Flow[None]:
     """Side by side. They may share a port or a database, so one that fails runs again alone before that counts."""
     cases = list(dict.fromkeys(cases))
-    # After a crash, the next one is to show whose fault it is.
-    is_safe = not (run.plan.runner.job_crashes or (run.plan.runner.jobs and not run.logged_jobs))
+    is_safe = may_go_abreast(run)
     # Each would build again what the subplans keep.
     if is_safe and run.plan.keeps and cases:
         yield from _judge(run, *cases.pop(0), is_alone=True)

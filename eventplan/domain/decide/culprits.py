@@ -1,10 +1,12 @@
 """Find each smallest set of subplans that breaks a check, by bisecting the merge order."""
 
+from contextlib import suppress
 from operator import attrgetter
 
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Candidate
-from eventplan.domain.decide.checks import run_check
+from eventplan.domain.decide.abreast import side_by_side
+from eventplan.domain.decide.checks import may_go_abreast, run_check
 from eventplan.domain.decide.run import Flow, Run
 from eventplan.domain.effects import Evaluate
 from eventplan.domain.ids import TreeId
@@ -13,6 +15,8 @@ from eventplan.domain.subplans import Subplan
 # The most runs of the check, for one set of culprits and for all.
 BUDGET_RUNS = 24
 TOTAL_RUNS = 240
+_MAX_ABREAST = 17
+_WORTH_A_SHORT_CUT = 4
 
 
 class _UnknownError(Exception):
@@ -71,6 +75,59 @@ class _Search:
             self._fails[files] = failure is not None
         return self._fails[files]
 
+    def _passing(self, trees: list[TreeId]) -> Flow[list[bool]]:
+        """Side by side. A pass counts. A failure is only a hint, as they may share a port."""
+        unknown = [tree for tree in dict.fromkeys(trees) if (tree,) not in self._fails]
+        self.runs += len(unknown)
+        checks = [run_check(self._run, self._command, tree, []) for tree in unknown]
+        for tree, ended in zip(unknown, (yield from side_by_side(checks, len(checks))), strict=True):
+            if ended.failure is None:
+                self._fails[tree,] = False
+        return [self._fails.get((tree,)) is False for tree in trees]
+
+    def _tree_without(self, sub: Subplan) -> Flow[TreeId]:
+        try:
+            self._leave_out([sub])
+            return (yield from self._tree_of([one for one in self.suspects if one.name not in self._set_aside]))
+        finally:
+            self._set_aside = set()
+
+    def _likeliest(self, width: int) -> Flow[Subplan | None]:
+        """One without which the check passes. Each round tries `width` prefixes, and the last leaves each one out."""
+        window = self.suspects
+        base = [self._plan.base]
+        while len(window) + len(base) > width:
+            parts = width + 1 - len(base)
+            cuts = [len(window) * number // parts for number in range(1, parts)]
+            prefixes = []
+            for cut in cuts:
+                prefixes.append((yield from self._tree_of(self.suspects[: self.suspects.index(window[cut])])))
+            passes = yield from self._passing([*prefixes, *base])
+            if base and not passes.pop():
+                return None
+            base = []
+            start = max((cut for cut, has_passed in zip(cuts, passes, strict=True) if has_passed), default=0)
+            window = window[start : next((cut for cut in cuts if cut > start), len(window))]
+        rests = []
+        for sub in window:
+            rests.append((yield from self._tree_without(sub)))
+        passes = yield from self._passing([*rests, *base])
+        if base and not passes.pop():
+            return None
+        return next((sub for sub in reversed(window) if passes[window.index(sub)]), None)
+
+    def take_a_short_cut(self) -> Flow[None]:
+        """Most often one subplan is guilty, and a few rounds of checks side by side show that."""
+        width = min(self._plan.settings.max_parallel, _MAX_ABREAST)
+        if len(self.suspects) < _WORTH_A_SHORT_CUT or width < 2 or self._plan.keeps or not may_go_abreast(self._run):
+            return
+        with suppress(_UnknownError):
+            suspect = yield from self._likeliest(width)
+            self._budget = self.runs + BUDGET_RUNS
+            if suspect and (yield from self.fails([suspect])):
+                self.suspects = [suspect]
+        self._budget = self.runs + BUDGET_RUNS
+
     def fails_on_base(self) -> Flow[bool]:
         """A check may need what a subplan builds. Every subset then gets that, built from its own files."""
         if not (yield from self.fails([])):
@@ -109,6 +166,7 @@ def find_culprits(run: Run, command: str) -> Flow[ev.CulpritsFound]:
     culprits: list[Subplan] = []
     last: list[str] = []
     try:
+        yield from search.take_a_short_cut()
         on_base = yield from search.fails_on_base()
         while not on_base:
             yield from search.narrow()

@@ -18,7 +18,7 @@ class _Given(NamedTuple):
 
 
 def require_clear(command: Any, words: Sequence[str]) -> None:
-    """`command` is typer's command or group, and `words` are all that follow its name."""
+    """`command` is click's command or group, and `words` are all that follow its name."""
     earlier: dict[object, _Given] = {}
     for given in _read(command, deque(words)):
         if given.value == "":
@@ -38,7 +38,7 @@ def _read(command: Any, words: deque[str]) -> Iterator[_Given]:
     options = [one for one in command.params if one.param_type_name == "option"]
     flags = {name: one for one in options for name in (*one.opts, *one.secondary_opts)}
     arguments = deque(one for one in command.params if one.param_type_name == "argument")
-    commands = getattr(command, "commands", {})
+    commands = command.list_commands(None) if hasattr(command, "commands") else ()
     flags_ended = False
     while words:
         word = words.popleft()
@@ -47,7 +47,7 @@ def _read(command: Any, words: deque[str]) -> Iterator[_Given]:
         elif word.startswith("-") and word != "-" and not flags_ended:
             yield from _read_flag(flags, word, words)
         elif word in commands:
-            yield from _read(commands[word], words)
+            yield from _read(command.get_command(None, word), words)
         elif arguments:
             argument = arguments.popleft()
             yield _Given(argument, argument.metavar, word)

@@ -4,19 +4,18 @@ import sys
 from contextlib import suppress
 from typing import Annotated, Any
 
-import typer
-
 from eventplan.domain.errors import EventplanError, ValidationError
 from eventplan.engine.opening import ProjectStore
-from eventplan.frontends.cli.app import as_typed, option
+from eventplan.frontends.cli.app import as_typed
 from eventplan.frontends.cli.render import waiting_words
+from eventplan.frontends.cli.signatures import argument, flag, option
 from eventplan.frontends.cli.terminal import say
 from eventplan.project import Project, plans_of
 from eventplan.views.status import PlanStatus
 
-Text = Annotated[str | None, typer.Argument(metavar="TEXT", help="The answer to an agent's question.")]
+Text = Annotated[str | None, argument("TEXT", "The answer to an agent's question.")]
 Asker = Annotated[str | None, option("NAME", "The subplan that waits, if several do.")]
-Approve = Annotated[bool, typer.Option("--approve", help="Let it go on.")]
+Approve = Annotated[bool, flag("Let it go on.")]
 Reject = Annotated[str | None, option("TEXT", "Fail it, for this reason.")]
 # A shorter start of an id, such as "0", may well be an answer.
 _LEAST_ID_CHARS = 6

@@ -5,13 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from eventplan.domain.errors import ValidationError
 from eventplan.domain.ids import Record
 from eventplan.domain.wording import count, spending
-from eventplan.frontends.cli.app import At, Json, PlanId, Private, app, option, project
+from eventplan.frontends.cli.app import At, Json, PlanId, Private, project
 from eventplan.frontends.cli.reading import show_event
+from eventplan.frontends.cli.signatures import argument, flag, option
 from eventplan.frontends.cli.terminal import columns, complain, one_line, say, say_json
 from eventplan.project import plans_of
 from eventplan.views.status import PlanStatus
@@ -21,12 +20,11 @@ if TYPE_CHECKING:
     from eventplan.views.why import Provenance
 
 
-@app.command()
 def replay(
     plan_id: PlanId = None,
     at: At = None,
-    checkout: Annotated[Path | None, typer.Option(metavar="DIR", help="Write that moment's merged files here.")] = None,
-    rerun: Annotated[bool, typer.Option("--rerun", help="Run the recorded commands again, and compare.")] = False,
+    checkout: Annotated[Path | None, option("DIR", "Write that moment's merged files here.")] = None,
+    rerun: Annotated[bool, flag("Run the recorded commands again, and compare.")] = False,
     as_json: Json = False,
 ) -> None:
     """Walk a run as a timeline, checking every transition."""
@@ -47,15 +45,12 @@ def replay(
                 columns([[r.subplan, words[r.same], one_line(r.note or ", ".join(r.differences))] for r in results])
             )
         )
-    raise typer.Exit(int(any(result.same is False for result in results)))
+    raise SystemExit(int(any(result.same is False for result in results)))
 
 
-@app.command()
 def verify(
     plan_id: PlanId = None,
-    head: Annotated[
-        str | None, typer.Option(metavar="HASH", help="A hash, kept elsewhere, that the chain must hold.")
-    ] = None,
+    head: Annotated[str | None, option("HASH", "A hash, kept elsewhere, that the chain must hold.")] = None,
     commit: Annotated[str | None, option("REV", "Prove that this commit is what a plan checked and delivered.")] = None,
     as_json: Json = False,
 ) -> None:
@@ -89,7 +84,7 @@ def verify(
         if result.not_as_checked:
             hint = "its base had moved, or it was changed afterwards. Run the checks on it to know more."
         complain(result.problem, hint)
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
 def _described(agent: Record) -> str:
@@ -107,9 +102,8 @@ def _agent_rows(found: "Provenance") -> list[list[str]]:
     return rows
 
 
-@app.command()
 def why(
-    place: Annotated[str, typer.Argument(metavar="FILE:LINE", help="A line of a file as it is now.")],
+    place: Annotated[str, argument("FILE:LINE", "A line of a file as it is now.")],
     as_json: Json = False,
 ) -> None:
     """Say which plan and subplan wrote a line."""
@@ -146,9 +140,8 @@ def why(
         say("Its merge was resolved in an editor, so the line may have been typed there.")
 
 
-@app.command()
 def export(
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")],
+    output: Annotated[Path, option("FILE", "The file to write.", "--output", "-o")],
     plan_id: PlanId = None,
     private: Private = False,
 ) -> None:
@@ -157,17 +150,13 @@ def export(
     say(f"Wrote {output}", err=True)
 
 
-@app.command("import")
-def import_plan(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="An export.")], as_json: Json = False
-) -> None:
+def import_(file: Annotated[Path, argument("FILE", "An export.")], as_json: Json = False) -> None:
     """Verify an export and add it to the store. Runs nothing."""
     status = project().import_(file)
     noun = "Plan" if isinstance(status, PlanStatus) else "Campaign"
     return say_json(status) if as_json else say(f"{noun} {status.id} verifies, and is in the store.")
 
 
-@app.command()
 def share(plan_id: PlanId = None, as_json: Json = False) -> None:
     """Put a plan or a campaign in the team's repository."""
     status = project().share(plan_id)
@@ -175,19 +164,12 @@ def share(plan_id: PlanId = None, as_json: Json = False) -> None:
     return say_json(status) if as_json else say(f"{noun} {status.id} is shared.")
 
 
-@app.command()
 def gc(
-    older_than_days: Annotated[
-        float, typer.Option(metavar="N", min=0, max=36500, help="Only plans idle for this long.")
-    ] = 30,
-    unapplied: Annotated[
-        bool, typer.Option("--unapplied", help="Also plans that were never applied, or have an open pull request.")
-    ] = False,
-    last_copies: Annotated[
-        bool, typer.Option("--last-copies", help="Also plans that hold the last copy of a file of yours.")
-    ] = False,
-    shared: Annotated[bool, typer.Option("--shared", help="Also shared plans that have ended, for everyone.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do it. Without this, only say what would go.")] = False,
+    older_than_days: Annotated[float, option("N", "Only plans idle for this long.", within=(0, 36500))] = 30,
+    unapplied: Annotated[bool, flag("Also plans that were never applied, or have an open pull request.")] = False,
+    last_copies: Annotated[bool, flag("Also plans that hold the last copy of a file of yours.")] = False,
+    shared: Annotated[bool, flag("Also shared plans that have ended, for everyone.")] = False,
+    yes: Annotated[bool, flag("Do it. Without this, only say what would go.", "--yes", "-y")] = False,
     as_json: Json = False,
 ) -> None:
     """Free the trees and output of old plans, and idle sandboxes."""

@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from eventplan.domain.wording import count, some
 from eventplan.frontends.cli.app import (
     Forge,
@@ -18,15 +16,14 @@ from eventplan.frontends.cli.app import (
     Params,
     PlanFile,
     Workers,
-    app,
     load_plan,
-    option,
     project,
     read_params,
 )
 from eventplan.frontends.cli.asking import Approve, Asker, Reject, Text, id_and_text
 from eventplan.frontends.cli.driving import cap_flags
 from eventplan.frontends.cli.render import WAITING
+from eventplan.frontends.cli.signatures import Commands, argument, flag, option
 from eventplan.frontends.cli.tending import DryRun
 from eventplan.frontends.cli.terminal import one_line, pour, say, say_json
 from eventplan.project import plans_of
@@ -35,18 +32,16 @@ if TYPE_CHECKING:
     from eventplan.campaign.calls import Campaign
     from eventplan.views.campaigns import CampaignStatus
 
-group = typer.Typer(
+_NAMES = "run status diff resume answer retry fork drop cancel publish sync merge close"
+campaign = Commands(
+    "campaign",
+    [f"campaigns:{name}" for name in _NAMES.split()],
     help="Run one plan on many repositories, through to merged pull requests.",
-    no_args_is_help=True,
-    rich_markup_mode=None,
 )
-app.add_typer(group, name="campaign")
 
-Id = Annotated[
-    str | None, typer.Argument(metavar="ID", help="A campaign's id or a unique prefix. Default: the latest.")
-]
+Id = Annotated[str | None, argument("ID", "A campaign's id or a unique prefix. Default: the latest.")]
 Repo = Annotated[list[str] | None, option("NAME", "Only this repository. Repeat it.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+Yes = Annotated[bool, flag("Do not ask first.", "--yes", "-y")]
 _RUNNING = "run", "resume", "retry", "fork", "answer"
 
 
@@ -67,11 +62,10 @@ def work(command: str, as_json: bool, *arguments: object, **options: object) -> 
         status = method(*arguments, on_event=on_event, **options)
     say_json(status) if as_json else show_campaign(status)
     if status.waiting and status.ok and command in _RUNNING:
-        raise typer.Exit(WAITING)
-    raise typer.Exit(0 if status.ok else 1)
+        raise SystemExit(WAITING)
+    raise SystemExit(0 if status.ok else 1)
 
 
-@group.command()
 def run(
     plan: PlanFile = None,
     repo: Annotated[list[str] | None, option("URL_OR_PATH", "A repository. Repeat it.")] = None,
@@ -86,9 +80,7 @@ def run(
     depth: Annotated[int, option("N", "How many commits of history to clone; 0 for all.")] = 1,
     forge: Forge = None,
     forge_url: ForgeUrl = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only check the plan and the flags, and list the repositories.")
-    ] = False,
+    dry_run: Annotated[bool, flag("Only check the plan and the flags, and list the repositories.")] = False,
     workers: Workers = None,
     as_json: Json = False,
 ) -> None:
@@ -103,7 +95,6 @@ def run(
     work("run", as_json, loaded, dry_run=dry_run, **which, **how)
 
 
-@group.command()
 def status(campaign_id: Id = None, repo: Repo = None, as_json: Json = False) -> None:
     """Show how each repository stands, with failures grouped by cause."""
     from eventplan.frontends.cli.campaign_render import show_campaign
@@ -112,7 +103,6 @@ def status(campaign_id: Id = None, repo: Repo = None, as_json: Json = False) -> 
     say_json(found) if as_json else show_campaign(found, whole=True)
 
 
-@group.command()
 def diff(campaign_id: Id = None, repo: Repo = None, as_json: Json = False) -> None:
     """Show each distinct change once, with the repositories that have it."""
     from eventplan.frontends.cli.pager import page_diff
@@ -131,7 +121,6 @@ def diff(campaign_id: Id = None, repo: Repo = None, as_json: Json = False) -> No
     page_diff(text, here.root) if sys.stdout.isatty() else pour([text])
 
 
-@group.command()
 def resume(
     campaign_id: Id = None,
     repo: Repo = None,
@@ -144,7 +133,6 @@ def resume(
     work("resume", as_json, campaign_id, repo=repo or (), max_cost=max_cost, max_tokens=max_tokens, workers=workers)
 
 
-@group.command()
 def answer(
     campaign_id: Id = None,
     text: Text = None,
@@ -161,13 +149,11 @@ def answer(
     work("answer", as_json, campaign_id, text, repo=repo or (), **how)
 
 
-@group.command()
 def retry(campaign_id: Id = None, repo: Repo = None, workers: Workers = None, as_json: Json = False) -> None:
     """Try again in the repositories that failed."""
     work("retry", as_json, campaign_id, repo=repo or (), workers=workers)
 
 
-@group.command()
 def fork(
     campaign_id: Id = None,
     plan: Annotated[Path | None, option("FILE", "The corrected plan. Default: the campaign's own file.")] = None,
@@ -179,7 +165,6 @@ def fork(
     work("fork", as_json, campaign_id, plan=plan, params=read_params(param), workers=workers)
 
 
-@group.command()
 def drop(campaign_id: Id = None, repo: Repo = None, as_json: Json = False) -> None:
     """Take repositories out of a campaign."""
     from eventplan.frontends.cli.campaign_render import show_campaign
@@ -188,7 +173,6 @@ def drop(campaign_id: Id = None, repo: Repo = None, as_json: Json = False) -> No
     say_json(found) if as_json else show_campaign(found)
 
 
-@group.command()
 def cancel(campaign_id: Id = None, repo: Repo = None, as_json: Json = False) -> None:
     """Stop a campaign, or some of its repositories, from any terminal."""
     from eventplan.frontends.cli.campaign_render import show_campaign
@@ -197,12 +181,11 @@ def cancel(campaign_id: Id = None, repo: Repo = None, as_json: Json = False) -> 
     say_json(found) if as_json else show_campaign(found)
 
 
-@group.command()
 def publish(
     campaign_id: Id = None,
     repo: Repo = None,
-    draft: Annotated[bool, typer.Option("--draft", help="Open them as drafts.")] = False,
-    ready: Annotated[bool, typer.Option("--ready", help="Mark drafts as ready for review.")] = False,
+    draft: Annotated[bool, flag("Open them as drafts.")] = False,
+    ready: Annotated[bool, flag("Mark drafts as ready for review.")] = False,
     forge: Forge = None,
     forge_url: ForgeUrl = None,
     dry_run: DryRun = False,
@@ -213,7 +196,6 @@ def publish(
     work("publish", as_json, campaign_id, repo=repo or (), dry_run=dry_run, **how)
 
 
-@group.command()
 def sync(
     campaign_id: Id = None, repo: Repo = None, dry_run: DryRun = False, workers: Workers = None, as_json: Json = False
 ) -> None:
@@ -230,14 +212,13 @@ def _after_asking(
             say(f"{command.title()} {count(len(names), 'pull request')}, in {some(names)}? [y/N]", "bold", err=True)
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
                 say("Nothing was changed.", err=True)
-                raise typer.Exit(1)
+                raise SystemExit(1)
             # Only what was agreed to, although another's checks may have ended meanwhile.
             campaign_id = planned.id
             repo = names
     work(command, as_json, campaign_id, repo=repo, dry_run=dry_run)
 
 
-@group.command()
 def merge(
     campaign_id: Id = None, repo: Repo = None, dry_run: DryRun = False, yes: Yes = False, as_json: Json = False
 ) -> None:
@@ -245,7 +226,6 @@ def merge(
     _after_asking("merge", campaign_id, repo or (), dry_run, yes, as_json)
 
 
-@group.command()
 def close(
     campaign_id: Id = None, repo: Repo = None, dry_run: DryRun = False, yes: Yes = False, as_json: Json = False
 ) -> None:

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from eventplan.domain.errors import ValidationError
 from eventplan.frontends.cli.app import (
     Apply,
@@ -19,9 +17,7 @@ from eventplan.frontends.cli.app import (
     PlanId,
     Subplan,
     Workers,
-    app,
     load_plan,
-    option,
     project,
     read_params,
 )
@@ -31,6 +27,7 @@ from eventplan.frontends.cli.render import (
     show_next,
     show_status,
 )
+from eventplan.frontends.cli.signatures import flag, option
 from eventplan.frontends.cli.terminal import say, say_json
 from eventplan.frontends.project import Project
 from eventplan.project import plans_of
@@ -78,15 +75,14 @@ def _confirm(plan: "Plan", save: Path | None, yes: bool) -> None:
         say("Run it? [y/N]", "bold", err=True)
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             say("Nothing ran. --yes runs a plan without asking.", err=True)
-            raise typer.Exit(1)
+            raise SystemExit(1)
 
 
-@app.command()
 def run(
     plan: PlanFile = None,
     commands: Annotated[
         list[str] | None,
-        typer.Option("--command", "-c", metavar="CMD", help="A subplan, in place of a file. Repeat it."),
+        option("CMD", "A subplan, in place of a file. Repeat it.", "--command", "-c"),
     ] = None,
     check: Annotated[list[str] | None, option("CMD", "A further check on the merged result. Repeat it.")] = None,
     apply: Apply = False,
@@ -100,7 +96,9 @@ def run(
     ] = None,
     on_conflict: Annotated[str | None, option("WHAT", "stop or rerun.")] = None,
     sandbox: Annotated[str | None, option("NAME", "auto, git_worktree, copy_on_write or overlay.")] = None,
-    fail_fast: Annotated[bool | None, typer.Option(help="Cancel the rest when one subplan fails.")] = None,
+    fail_fast: Annotated[
+        bool | None, flag("Cancel the rest when one subplan fails.", "--fail-fast/--no-fail-fast")
+    ] = None,
     max_retries: Annotated[int | None, option("N", "Further attempts after a failure.")] = None,
     timeout_seconds: Annotated[float | None, option("S", "The time that each attempt gets.")] = None,
     max_cost: MaxCost = None,
@@ -110,7 +108,7 @@ def run(
     goal: Annotated[str | None, option("TEXT", "Have a model write the plan for this goal.")] = None,
     model: Annotated[str | None, option("NAME", "The model for --goal, as PROVIDER:NAME.")] = None,
     save: Annotated[Path | None, option("FILE", "Save the model's plan as a plan file.")] = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Run the model's plan without asking.")] = False,
+    yes: Annotated[bool, flag("Run the model's plan without asking.", "--yes", "-y")] = False,
     workers: Workers = None,
     as_json: Json = False,
 ) -> None:
@@ -142,7 +140,6 @@ def run(
     )
 
 
-@app.command()
 def resume(
     plan_id: PlanId = None,
     max_cost: MaxCost = None,
@@ -154,7 +151,6 @@ def resume(
     drive(Project.resume, as_json, plan_id, max_cost=max_cost, max_tokens=max_tokens, workers=workers)
 
 
-@app.command()
 def answer(
     plan_id: PlanId = None,
     text: Text = None,
@@ -175,21 +171,19 @@ def answer(
     drive(Project.answer, as_json, plan_id, text, **how)
 
 
-@app.command()
 def retry(plan_id: PlanId = None, subplan: Subplan = None, workers: Workers = None, as_json: Json = False) -> None:
     """Run the failed and cancelled subplans again."""
     drive(Project.retry, as_json, plan_id, subplan=subplan, workers=workers)
 
 
-@app.command()
 def resolve(
     plan_id: PlanId = None,
-    rerun: Annotated[bool, typer.Option("--rerun", help="Run them again on top of what has merged.")] = False,
+    rerun: Annotated[bool, flag("Run them again on top of what has merged.")] = False,
     take: Annotated[str | None, option("SUBPLAN", "Keep this subplan's lines where they collide.")] = None,
     path: Annotated[
         list[str] | None, option("FILE", "With --take: only this file, as status shows it. Repeat it.")
     ] = None,
-    edit: Annotated[bool, typer.Option("--edit", help="Open the files in $VISUAL or $EDITOR, in a sandbox.")] = False,
+    edit: Annotated[bool, flag("Open the files in $VISUAL or $EDITOR, in a sandbox.")] = False,
     agent: Annotated[str | None, option("NAME", "Have this agent settle them.")] = None,
     workers: Workers = None,
     as_json: Json = False,
@@ -208,11 +202,10 @@ def resolve(
     )
 
 
-@app.command()
 def fork(
     plan_id: PlanId = None,
     plan: Annotated[Path | None, option("PLAN", "An edited plan file.")] = None,
-    from_subplan: Annotated[str | None, typer.Option("--from", metavar="SUBPLAN", help="Run this one again.")] = None,
+    from_subplan: Annotated[str | None, option("SUBPLAN", "Run this one again.", "--from")] = None,
     apply: Apply = False,
     workers: Workers = None,
     as_json: Json = False,
@@ -222,7 +215,6 @@ def fork(
     drive(Project.fork, as_json, plan_id, plan=loaded, from_subplan=from_subplan, apply=apply, workers=workers)
 
 
-@app.command()
 def cancel(plan_id: PlanId = None, subplan: Subplan = None, as_json: Json = False) -> None:
     """Stop a plan or a subplan, from any terminal."""
     status = project().cancel(plan_id, subplan=subplan)
@@ -232,14 +224,13 @@ def cancel(plan_id: PlanId = None, subplan: Subplan = None, as_json: Json = Fals
     show_next(status)
 
 
-@app.command()
 def shell(
     plan_id: PlanId = None,
     subplan: Annotated[str | None, option("NAME", "What this subplan left, even if it failed.")] = None,
-    command: Annotated[str | None, typer.Option("--command", "-c", metavar="CMD", help="Run this and leave.")] = None,
+    command: Annotated[str | None, option("CMD", "Run this and leave.", "--command", "-c")] = None,
 ) -> None:
     """Open a throwaway sandbox of the merged result."""
     if command is None:
         say("This is a sandbox. Whatever you change in it is thrown away when you exit.", err=True)
     code = project().shell(plan_id, subplan=subplan, command=["/bin/sh", "-c", command] if command else ())
-    raise typer.Exit(code if code >= 0 else 128 - code)
+    raise SystemExit(code if code >= 0 else 128 - code)

@@ -4,12 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated
 
-import typer
-
 from eventplan.domain.errors import PlanError
 from eventplan.domain.ids import Record
 from eventplan.domain.wording import count, some
-from eventplan.frontends.cli.app import Forge, ForgeUrl, Json, PlanId, app, option, project
+from eventplan.frontends.cli.app import Forge, ForgeUrl, Json, PlanId, project
 from eventplan.frontends.cli.render import (
     show_checks,
     show_failures,
@@ -19,6 +17,7 @@ from eventplan.frontends.cli.render import (
     show_settled,
     show_warnings,
 )
+from eventplan.frontends.cli.signatures import flag, option
 from eventplan.frontends.cli.terminal import one_line, say, say_json
 from eventplan.frontends.project import Project
 from eventplan.views.status import PlanStatus
@@ -34,15 +33,14 @@ def _showing_failed_checks(here: Project, before: PlanStatus) -> Iterator[None]:
         raise
 
 
-@app.command()
 def apply(
     plan_id: PlanId = None,
     branch: Annotated[str | None, option("NAME", "Leave the files alone; make a commit for each subplan.")] = None,
-    partial: Annotated[bool, typer.Option("--partial", help="Take what merged from a plan that failed.")] = False,
-    no_check: Annotated[bool, typer.Option("--no-check", help="Land it even if that tree has no verdict.")] = False,
-    squash: Annotated[bool, typer.Option("--squash", help="Give the branch one commit for the whole plan.")] = False,
-    update: Annotated[bool, typer.Option("--update", help="Replace the branch, if it is eventplan's own.")] = False,
-    signoff: Annotated[bool, typer.Option("--signoff", help="Add Signed-off-by to each commit.")] = False,
+    partial: Annotated[bool, flag("Take what merged from a plan that failed.")] = False,
+    no_check: Annotated[bool, flag("Land it even if that tree has no verdict.")] = False,
+    squash: Annotated[bool, flag("Give the branch one commit for the whole plan.")] = False,
+    update: Annotated[bool, flag("Replace the branch, if it is eventplan's own.")] = False,
+    signoff: Annotated[bool, flag("Add Signed-off-by to each commit.")] = False,
     as_json: Json = False,
 ) -> None:
     """Merge a plan's result onto your files, check that, and write it, all or nothing."""
@@ -70,14 +68,13 @@ def apply(
         show_next(status)
 
 
-@app.command()
 def publish(
     plan_id: PlanId = None,
     branch: Annotated[str | None, option("NAME", "Default: the plan's own, or one named after it.")] = None,
     remote: Annotated[str | None, option("NAME", "Default: where git would push.")] = None,
-    draft: Annotated[bool, typer.Option("--draft", help="Open it as a draft.")] = False,
-    ready: Annotated[bool, typer.Option("--ready", help="Mark a draft as ready for review.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would be published; write nothing.")] = False,
+    draft: Annotated[bool, flag("Open it as a draft.")] = False,
+    ready: Annotated[bool, flag("Mark a draft as ready for review.")] = False,
+    dry_run: Annotated[bool, flag("Show what would be published; write nothing.")] = False,
     forge: Forge = None,
     forge_url: ForgeUrl = None,
     as_json: Json = False,
@@ -140,7 +137,6 @@ def _published(before: PlanStatus, status: PlanStatus) -> str:
     return f"{'Already published' if status.version == before.version else 'Published'}: {last.url}"
 
 
-@app.command()
 def undo(plan_id: PlanId = None, as_json: Json = False) -> None:
     """Reverse an apply, keeping your later edits."""
     status = project().undo(plan_id)

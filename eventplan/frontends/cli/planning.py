@@ -3,14 +3,11 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from eventplan.domain.errors import ValidationError
 from eventplan.frontends.cli.app import (
     Json,
     Params,
     PlanFile,
-    app,
     as_typed,
     has_chosen_store,
     load_plan,
@@ -19,20 +16,16 @@ from eventplan.frontends.cli.app import (
     work_in,
 )
 from eventplan.frontends.cli.render import conclude
+from eventplan.frontends.cli.signatures import argument, flag
 from eventplan.frontends.cli.terminal import columns, one_line, say, say_json
 from eventplan.frontends.project import Project
 from eventplan.project import examined
 from eventplan.views.status import SubplanStatus
 
 
-@app.command()
 def demo(
-    folder: Annotated[
-        Path | None, typer.Argument(metavar="DIR", help="A new folder. Default: a temporary one.")
-    ] = None,
-    campaign: Annotated[
-        bool, typer.Option("--campaign", help="Make several repositories, and run a campaign.")
-    ] = False,
+    folder: Annotated[Path | None, argument("DIR", "A new folder. Default: a temporary one.")] = None,
+    campaign: Annotated[bool, flag("Make several repositories, and run a campaign.")] = False,
     as_json: Json = False,
 ) -> None:
     """Make a small sample project and run its plan."""
@@ -53,7 +46,6 @@ def demo(
     conclude(here, status, as_json)
 
 
-@app.command()
 def init() -> None:
     """Write a starter plan."""
     say(f"Wrote {project().init()}\nNext: {as_typed('eventplan run')}")
@@ -67,7 +59,6 @@ def show_graph(subplans: list[SubplanStatus]) -> list[str]:
     return [f"  {line}" for line in columns(rows)]
 
 
-@app.command()
 def validate(plan: PlanFile = None, param: Params = None, as_json: Json = False) -> None:
     """Check a plan and show its graph. Runs nothing."""
     loaded = load_plan(plan)
@@ -86,13 +77,11 @@ def validate(plan: PlanFile = None, param: Params = None, as_json: Json = False)
         )
 
 
-@app.command()
 def schema() -> None:
     """Print the JSON Schema of a plan file."""
     say_json(Project.schema(), indent=2)
 
 
-@app.command()
 def doctor(as_json: Json = False) -> None:
     """Say what this machine can do, and why."""
     findings = project().doctor()
@@ -100,4 +89,4 @@ def doctor(as_json: Json = False) -> None:
         say_json(findings)
     else:
         say("\n".join(columns([["✓" if item.ok else "✗", item.topic, item.detail] for item in findings])))
-    raise typer.Exit(0 if all(item.ok for item in findings) else 1)
+    raise SystemExit(0 if all(item.ok for item in findings) else 1)

@@ -3,12 +3,11 @@
 import sys
 from typing import Annotated, Any
 
-import typer
-
 from eventplan.domain.chain import Event
 from eventplan.domain.steps import NO_KNOWN_WAIT
-from eventplan.frontends.cli.app import At, Follow, Json, Piece, PlanId, Subplan, app, as_typed, option, project
+from eventplan.frontends.cli.app import At, Follow, Json, Piece, PlanId, Subplan, as_typed, project
 from eventplan.frontends.cli.render import show_conflicts, show_next, show_status, waiting_words
+from eventplan.frontends.cli.signatures import flag, option
 from eventplan.frontends.cli.terminal import columns, one_line, pour, say, say_json
 from eventplan.store.store import PlanSummary
 from eventplan.views.status import to_json
@@ -25,10 +24,9 @@ def _standing(plan: PlanSummary) -> str:
     return one_line(f"waits for {plan.whose_move}: {'; '.join(plan.waiting_for) or NO_KNOWN_WAIT}", 100)
 
 
-@app.command("list")
-def list_plans(
-    limit: Annotated[int, typer.Option(metavar="N", min=0, help="How many to show; 0 for all.")] = 50,
-    waiting: Annotated[bool, typer.Option("--waiting", help="Only those that wait for an answer or a cap.")] = False,
+def list_(
+    limit: Annotated[int, option("N", "How many to show; 0 for all.", within=(0, None))] = 50,
+    waiting: Annotated[bool, flag("Only those that wait for an answer or a cap.")] = False,
     as_json: Json = False,
 ) -> None:
     """List the plans, newest first, and the checkout or the colleague that each is from."""
@@ -56,7 +54,6 @@ def list_plans(
         say("There are older plans; --limit 0 shows all.", err=True)
 
 
-@app.command()
 def status(plan_id: PlanId = None, at: At = None, as_json: Json = False) -> None:
     """Show where a plan stands, and what to type next."""
     found = project().status(plan_id, at=at)
@@ -75,13 +72,10 @@ def show_event(event: Event, as_json: bool) -> None:
     say(f"{event.version:>5}  {event.at[11:23]}  {event.type:<20}  {one_line(narrate(event), 600)}")
 
 
-@app.command()
 def events(
     plan_id: PlanId = None,
     follow: Follow = False,
-    after: Annotated[
-        int, typer.Option(metavar="POSITION", min=0, max=2**62, help="Only events past this position.")
-    ] = 0,
+    after: Annotated[int, option("POSITION", "Only events past this position.", within=(0, 2**62))] = 0,
     as_json: Json = False,
 ) -> None:
     """Print a plan's events, one a line."""
@@ -89,12 +83,11 @@ def events(
         show_event(event, as_json)
 
 
-@app.command()
 def logs(
     plan_id: PlanId = None,
     subplan: Subplan = None,
     follow: Follow = False,
-    prompt: Annotated[bool, typer.Option("--prompt", help="Print what the agents were sent instead.")] = False,
+    prompt: Annotated[bool, flag("Print what the agents were sent instead.")] = False,
     as_json: Json = False,
 ) -> None:
     """Print what the subplans and checks printed."""
@@ -107,7 +100,6 @@ def logs(
         say_json({"text": text})
 
 
-@app.command()
 def diff(
     plan_id: PlanId = None,
     subplan: Subplan = None,
@@ -117,8 +109,8 @@ def diff(
     attempt: Annotated[int | None, option("N", "What that attempt of the subplan left, even if it failed.")] = None,
     rival: Annotated[str | None, option("NAME", "What that rival of the subplan left, even if it lost.")] = None,
     path: Annotated[list[str] | None, option("GLOB", "Only these paths, as in a .gitignore. Repeat it.")] = None,
-    stat: Annotated[bool, typer.Option("--stat", help="Only how many lines each file gains and loses.")] = False,
-    name_only: Annotated[bool, typer.Option("--name-only", help="Only the names of the files.")] = False,
+    stat: Annotated[bool, flag("Only how many lines each file gains and loses.")] = False,
+    name_only: Annotated[bool, flag("Only the names of the files.")] = False,
     as_json: Json = False,
 ) -> None:
     """Print the changes as a patch that `git apply` takes. A terminal gets colour, and git's pager."""

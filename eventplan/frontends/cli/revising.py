@@ -2,22 +2,20 @@
 
 from typing import Annotated
 
-import typer
-
 from eventplan.domain.errors import PlanError
-from eventplan.frontends.cli.app import Json, PlanId, Workers, app, option, project
+from eventplan.frontends.cli.app import Json, PlanId, Workers, project
 from eventplan.frontends.cli.driving import drive
 from eventplan.frontends.cli.render import show_output
+from eventplan.frontends.cli.signatures import flag, option
 from eventplan.frontends.project import Project
 
-Rerun = Annotated[bool, typer.Option("--rerun", help="Run the affected subplans again, and do not carry them over.")]
+Rerun = Annotated[bool, flag("Run the affected subplans again, and do not carry them over.")]
 
 
-@app.command()
 def drop(
     subplan: Annotated[list[str], option("NAME", "A subplan, a foreach or a nested plan. Repeat it.")],
     plan_id: PlanId = None,
-    restore: Annotated[bool, typer.Option("--restore", help="Bring them back.")] = False,
+    restore: Annotated[bool, flag("Bring them back.")] = False,
     rerun: Rerun = False,
     workers: Workers = None,
     as_json: Json = False,
@@ -26,12 +24,11 @@ def drop(
     drive(Project.drop, as_json, plan_id, subplan=subplan, restore=restore, rerun=rerun, workers=workers)
 
 
-@app.command()
 def amend(
     subplan: Annotated[str, option("NAME", "The subplan whose result is to be corrected.")],
     plan_id: PlanId = None,
-    command: Annotated[str | None, typer.Option("--command", "-c", metavar="CMD", help="Run this on it.")] = None,
-    edit: Annotated[bool, typer.Option("--edit", help="Open its files in $VISUAL or $EDITOR, in a sandbox.")] = False,
+    command: Annotated[str | None, option("CMD", "Run this on it.", "--command", "-c")] = None,
+    edit: Annotated[bool, flag("Open its files in $VISUAL or $EDITOR, in a sandbox.")] = False,
     prompt: Annotated[str | None, option("TEXT", "Give its agent this further prompt.")] = None,
     take: Annotated[str | None, option("RIVAL", "Take this rival's result instead.")] = None,
     rerun: Rerun = False,
@@ -51,7 +48,6 @@ def amend(
         raise
 
 
-@app.command()
 def rebase(
     plan_id: PlanId = None,
     onto: Annotated[str | None, option("REF", "A git revision. Default: the project as it is now.")] = None,

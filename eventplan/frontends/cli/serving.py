@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from eventplan.domain.errors import ValidationError
-from eventplan.frontends.cli.app import PlanId, Private, app, project
+from eventplan.frontends.cli.app import PlanId, Private, project
+from eventplan.frontends.cli.signatures import flag, option
 from eventplan.frontends.cli.terminal import say
 
 # How a report of each format begins, and what it holds near its beginning or its end.
@@ -14,11 +13,8 @@ _REPORT_MARKS = (b"<!doctype html>", b"<title>eventplan</title>"), (b"## ", b"\n
 _MARKS_WITHIN_BYTES = 4096
 
 
-@app.command()
 def serve(
-    port: Annotated[
-        int, typer.Option(metavar="N", min=0, max=65535, help="The port on loopback; 0 for any that is free.")
-    ] = 0,
+    port: Annotated[int, option("N", "The port on loopback; 0 for any that is free.", within=(0, 65535))] = 0,
 ) -> None:
     """Serve a live page of the store, and print its address."""
     project().serve(port=port, on_ready=say)
@@ -35,11 +31,10 @@ def _may_be_replaced(path: Path) -> bool:
     return any(beginning.startswith(first) and mark in beginning + end for first, mark in _REPORT_MARKS)
 
 
-@app.command()
 def report(
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write; - for stdout.")],
+    output: Annotated[Path, option("FILE", "The file to write; - for stdout.", "--output", "-o")],
     plan_id: PlanId = None,
-    format: Annotated[str, typer.Option(metavar="NAME", help="html or markdown.")] = "html",
+    format: Annotated[str, option("NAME", "html or markdown.")] = "html",
     private: Private = False,
 ) -> None:
     """Write a plan as one HTML file, or as a Markdown summary."""
@@ -55,10 +50,9 @@ def report(
     say(f"Wrote {output}", err=True)
 
 
-@app.command()
 def mcp(
-    allow_apply: Annotated[bool, typer.Option("--allow-apply", help="Also offer the apply tool.")] = False,
-    allow_publish: Annotated[bool, typer.Option("--allow-publish", help="Also offer the tools that push.")] = False,
+    allow_apply: Annotated[bool, flag("Also offer the apply tool.")] = False,
+    allow_publish: Annotated[bool, flag("Also offer the tools that push.")] = False,
 ) -> None:
     """Serve the Model Context Protocol on stdin and stdout."""
     project().mcp(allow_apply=allow_apply, allow_publish=allow_publish)

@@ -3,10 +3,8 @@
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from eventplan.domain.errors import ValidationError
-from eventplan.frontends.cli.app import Json, Piece, PlanId, Workers, app, as_typed, option, project
+from eventplan.frontends.cli.app import Json, Piece, PlanId, Workers, as_typed, project
 from eventplan.frontends.cli.render import (
     WAITING,
     exit_code,
@@ -17,6 +15,7 @@ from eventplan.frontends.cli.render import (
     show_waiting,
     show_waits,
 )
+from eventplan.frontends.cli.signatures import flag, option
 from eventplan.frontends.cli.terminal import complain, one_line, say, say_json
 from eventplan.frontends.project import Project
 from eventplan.project import piece_named, plans_of
@@ -26,7 +25,7 @@ from eventplan.views.words import plain_state
 if TYPE_CHECKING:
     from eventplan.campaign.rounds import Round
 
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done; change nothing.")]
+DryRun = Annotated[bool, flag("Say what would be done; change nothing.")]
 WATCH_SECONDS = 60
 
 
@@ -73,7 +72,7 @@ def _conclude(here: Project, status: PlanStatus, as_json: bool, code: int) -> No
     else:
         _show(here, status)
         show_next(status)
-    raise typer.Exit(code)
+    raise SystemExit(code)
 
 
 def _show_round(here: Project, as_json: bool, done: "Round") -> None:
@@ -93,11 +92,10 @@ def _show_round(here: Project, as_json: bool, done: "Round") -> None:
         say("Nothing is open.")
 
 
-@app.command()
 def sync(
     plan_id: PlanId = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every plan and campaign with something open.")] = False,
-    watch: Annotated[bool, typer.Option("--watch", help="Repeat until nothing is open.")] = False,
+    everything: Annotated[bool, flag("Every plan and campaign with something open.", "--all")] = False,
+    watch: Annotated[bool, flag("Repeat until nothing is open.")] = False,
     every: Annotated[float | None, option("SECONDS", f"The pause for --watch. Default: {WATCH_SECONDS}.")] = None,
     dry_run: DryRun = False,
     workers: Workers = None,
@@ -121,7 +119,7 @@ def sync(
     done = here.sync_all(one, watch=seconds, dry_run=dry_run, on_round=show, workers=workers)
     if not watch:
         show(done)
-    raise typer.Exit(0 if done.ok else 1)
+    raise SystemExit(0 if done.ok else 1)
 
 
 def _code_for_pieces(status: PlanStatus, name: str | None) -> int:
@@ -131,7 +129,6 @@ def _code_for_pieces(status: PlanStatus, name: str | None) -> int:
     return 0 if states & {"merged", "open"} else 1
 
 
-@app.command()
 def merge(plan_id: PlanId = None, piece: Piece = None, dry_run: DryRun = False, as_json: Json = False) -> None:
     """Merge a pull request, or exit with 4 and say what it waits for."""
     here = project()
@@ -147,7 +144,6 @@ def merge(plan_id: PlanId = None, piece: Piece = None, dry_run: DryRun = False, 
     _conclude(here, status, as_json, code)
 
 
-@app.command()
 def close(plan_id: PlanId = None, piece: Piece = None, dry_run: DryRun = False, as_json: Json = False) -> None:
     """Close a pull request. Its branch stays."""
     here = project()

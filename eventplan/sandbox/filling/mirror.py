@@ -4,7 +4,7 @@ import os
 import stat
 from collections.abc import Iterable, Mapping
 
-from eventplan.vcs.disk import lstat, remove
+from eventplan.vcs.disk import is_racy, lstat, remove, signature
 from eventplan.vcs.trees import parents_of
 
 
@@ -23,6 +23,30 @@ def _bring_to(path: str, size: int, content: bytes) -> None:
 
 def _is_open_folder(info: os.stat_result | None) -> bool:
     return info is not None and info.st_mode & 0o170700 == stat.S_IFDIR | 0o700
+
+
+class Seal:
+    """Tells that nothing in a small folder was touched, for one call of stat on each path."""
+
+    def __init__(self) -> None:
+        self._contents: object = None
+        self._signatures: dict[str, int] = {}
+
+    def holds(self, contents: object) -> bool:
+        if contents != self._contents:
+            return False
+        return all((info := lstat(path)) and signature(info) == old for path, old in self._signatures.items())
+
+    def set(self, root: str, contents: object) -> None:
+        """A file that is still new could be written again unseen. So it is set when the same is wanted once more."""
+        is_wanted_again = contents == self._contents
+        self._contents = contents
+        self._signatures = {root: 0}
+        if is_wanted_again:
+            inner = (f"{top}/{name}" for top, folders, files in os.walk(root) for name in (*folders, *files))
+            infos = {path: os.lstat(path) for path in (root, *inner)}
+            if not any(is_racy(info.st_ctime_ns) for info in infos.values()):
+                self._signatures = {path: signature(info) for path, info in infos.items()}
 
 
 def mirror(root: str, files: Mapping[str, bytes], folders: Iterable[str] = ()) -> None:

@@ -6,6 +6,7 @@ import shutil
 import stat
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
+from functools import cached_property
 from pathlib import Path
 
 from eventplan.domain.errors import SandboxError
@@ -14,10 +15,10 @@ from eventplan.sandbox.blueprint import Blueprint
 from eventplan.sandbox.environments.layers import Layer, copy_out, files_under
 from eventplan.sandbox.filling.files import MANY_SMALL_CALLS, Manifest, SandboxFiles
 from eventplan.sandbox.filling.index import Index
-from eventplan.sandbox.filling.mirror import mirror
+from eventplan.sandbox.filling.mirror import Seal, mirror
 from eventplan.sandbox.filling.newfiles import NewFiles
 from eventplan.sandbox.filling.repository import Repositories
-from eventplan.sandbox.pool import PoolEntry
+from eventplan.sandbox.pool import BUILDS, PoolEntry
 from eventplan.sandbox.running.processes import Mount
 from eventplan.vcs.disk import lstat, remove, signature, store_file, write_file
 from eventplan.vcs.trees import Trees, is_folder, parents_of, tree_of
@@ -41,12 +42,14 @@ class Sandbox(ABC):
         self._repositories = repositories
         self.path = pooled.folder / "files"
         self.scratch = pooled.folder / "scratch"
+        self.builds = pooled.folder / BUILDS
         self._tree = EMPTY
         self._mount_count = 0
         # What `setup` wrote into mounted ignored folders.
         self.setup_layer = pooled.folder / "layer"
         self._in_setup = False
         self._index_signature = 0
+        self._git_seal = Seal()
         self.base_commit: str | None = None
         self._shown: dict[str, Layer] = {}
         # Of the shown paths that are mounted: the folder that takes the writes, or a file's own copy.
@@ -152,6 +155,7 @@ class Sandbox(ABC):
         self.require_intact()
         return tree
 
+    @cached_property
     def _borrowed(self) -> dict[str, str]:
         """The object folders that the sandbox's git reads, by where it finds them."""
         sources = [f"{self._trees.objects.repository}/objects", self.blueprint.history.objects]
@@ -163,12 +167,16 @@ class Sandbox(ABC):
 
     def _start_repository(self, tree: TreeId) -> None:
         self._tree = tree
-        if self._repositories:
+        if not self._repositories:
+            return
+        folder = f"{self.path}/.git"
+        index = self._index()
+        contents = tree, index.encoded()
+        if not self._git_seal.holds(contents):
             self._trees.objects.flush()
-            self.base_commit = self._repositories.create(
-                f"{self.path}/.git", tree, self.blueprint.base, self._index(), list(self._borrowed())
-            )
-            self._index_signature = signature(os.lstat(f"{self.path}/.git/index"))
+            self.base_commit = self._repositories.create(folder, tree, self.blueprint.base, index, list(self._borrowed))
+            self._index_signature = signature(os.lstat(f"{folder}/index"))
+            self._git_seal.set(folder, contents)
 
     def _overlay(self, target: Path, upper: Path, *lowers: Path) -> Mount:
         # A volatile overlay cannot use a work folder twice.
@@ -184,7 +192,7 @@ class Sandbox(ABC):
             return [], []
         root = self.blueprint.root
         view = self.scratch / "ignored"
-        first: list[Mount] = [("read-only", target, source) for target, source in self._borrowed().items()]
+        first: list[Mount] = [("read-only", target, source) for target, source in self._borrowed.items()]
         if self.blueprint.mounted and self._in_setup:
             first.append(self._overlay(view, self.setup_layer, root))
         elif self.blueprint.mounted:

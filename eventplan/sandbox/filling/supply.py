@@ -12,7 +12,7 @@ from eventplan.domain.ids import EMPTY
 from eventplan.sandbox.blueprint import Blueprint
 from eventplan.sandbox.filling.repository import Repositories
 from eventplan.sandbox.filling.strategies import FolderSandbox, OverlaySandbox, RunSetup, Sandbox
-from eventplan.sandbox.pool import Pool
+from eventplan.sandbox.pool import Pool, suits
 from eventplan.vcs.disk import remove
 from eventplan.vcs.trees import Trees
 
@@ -33,23 +33,28 @@ class Supply:
         # The thread that is filling a folder for its first use.
         self._filler: int | None = None
 
-    def take(self) -> Sandbox:
+    def take(self, build: str = "") -> Sandbox:
         """Folders are filled one at a time: threads that each make many small calls only slow each other down.
 
         So for short attempts, one that is used already often comes free first.
         """
         with self._changed:
-            self._changed.wait_for(lambda: self._idle or self._filler is None)
-            idle = self._idle.pop() if self._idle else None
+            is_in_the_pool = bool(build) and not self._idle_with(build) and self._pool.has_built(build)
+            self._changed.wait_for(lambda: (self._idle and not is_in_the_pool) or self._filler is None)
+            fit = [] if is_in_the_pool else (build and self._idle_with(build)) or self._idle
+            idle = self._idle.pop(self._idle.index(fit[-1])) if fit else None
             if not idle and self.blueprint.strategy != "overlay":
                 self._filler = threading.get_ident()
         if idle and not idle.is_intact():
             idle.discard()
-            return self.take()
+            return self.take(build)
         if idle or self.blueprint.strategy != "overlay":
-            return idle or self._folder(self.blueprint, shared=False)
+            return idle or self._folder(self.blueprint, shared=False, build=build)
         pooled, _ = self._pool.claim(reuse=False)
         return OverlaySandbox(self.blueprint, self._trees, pooled, self._repositories, self._base_folder)
+
+    def _idle_with(self, build: str) -> list[Sandbox]:
+        return [one for one in self._idle if suits(one.builds.parent, build)]
 
     def filled(self) -> None:
         """Follows each `take`, however that ends."""
@@ -65,9 +70,9 @@ class Supply:
             self._idle.append(sandbox)
             self._changed.notify_all()
 
-    def _folder(self, blueprint: Blueprint, shared: bool) -> FolderSandbox:
+    def _folder(self, blueprint: Blueprint, shared: bool, build: str = "") -> FolderSandbox:
         while True:
-            pooled, manifest = self._pool.claim(reuse=True, set_up=bool(blueprint.setup))
+            pooled, manifest = self._pool.claim(reuse=True, set_up=bool(blueprint.setup), build=build)
             if manifest.tree == EMPTY or manifest.tree in self._trees.objects:
                 break
             pooled.discard()

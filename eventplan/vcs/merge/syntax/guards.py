@@ -177,6 +177,9 @@ def _markdown(texts: list[bytes], result: bytes) -> None:
         raise ClashError
 
 
+_COUNTS: list[Callable[[ast.Module], Counter[Any]]] = [_values_of_enums, _repeated_keys, _names_of_the_module]
+
+
 def _python(texts: list[bytes], result: bytes) -> None:
     """It has no say on code for a Python that is older or newer than this one."""
     ours, theirs = map(_compiled, texts[1:])
@@ -185,7 +188,7 @@ def _python(texts: list[bytes], result: bytes) -> None:
             raise ClashError
         if _hides_a_builtin(texts[0], ours, theirs) or _hides_a_builtin(texts[0], theirs, ours):
             raise ClashError
-        for count in (_values_of_enums, _repeated_keys, _names_of_the_module):
+        for count in _COUNTS:
             _require_nothing_doubled(*map(count, (merged, ours, theirs)))
 
 

@@ -1,0 +1,131 @@
+"""Keeping a check's Cargo build beside its sandbox, for the next run of that check. No other command sees it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+
+from eventplan.actors.job import Job
+from eventplan.domain.ids import TreeId
+from eventplan.sandbox.blueprint import Blueprint
+from eventplan.sandbox.environments.layers import Layer
+from eventplan.sandbox.environments.reads import Opened, Reads, mark_of, reads_of, watching
+from eventplan.sandbox.filling.strategies import Sandbox
+from eventplan.sandbox.running.processes import Stopper
+from eventplan.store.store import short_hash
+from eventplan.toolchains import cargo_builds
+from eventplan.vcs.disk import entry_at, remove
+from eventplan.vcs.trees import Trees, mode_of
+
+# For each sandbox: so many different checks.
+_KEPT = 3
+# That a build only asks whether a file is there cannot be watched. None asks that of these.
+_PROSE = ".md", ".rst", ".txt"
+
+
+class _Note(msgspec.Struct):
+    tree: TreeId
+    # All that the project's own crates were built from. None if that is not known.
+    mark: str | None
+    opened: list[bytes]
+    was_watched: bool
+    fetched: list[str]
+
+
+def build_name(job: Job, blueprint: Blueprint) -> str:
+    """Equal for jobs that share a build. Empty where none is kept."""
+    if not (blueprint.tooling.crates and job.spec.checks) or blueprint.strategy == "overlay":
+        return ""
+    return short_hash(ascii((job.spec.checks, job.spec.cwd, job.around.env)))
+
+
+class WarmBuild:
+    """What was fetched stays built. The project's own crates stay only while nothing that the check read differs."""
+
+    def __init__(self, job: Job, trees: Trees, tree: TreeId, sandbox: Sandbox, layers: Sequence[Layer]) -> None:
+        self._trees = trees
+        self._tree = trees.split(tree, None)
+        self._sandbox = sandbox
+        self._name = build_name(job, sandbox.blueprint)
+        self._home = sandbox.builds / self._name
+        makings = [layer.making or os.urandom(8) for layer in layers]
+        self._around = sandbox.blueprint.root, sandbox.blueprint.setup_identity, job.env, makings
+
+    def _places(self, env: dict[str, str]) -> dict[str, Path]:
+        """Where Cargo will build, by the name that is kept for each. None that has anything in it already."""
+        sandbox = self._sandbox
+        if named := next(filter(None, map(env.get, cargo_builds.PLACES)), None):
+            is_ours = Path(named).is_relative_to(sandbox.scratch) and not os.path.lexists(named)
+            return {"named": Path(named)} if is_ours else {}
+        paths = [os.path.join(folder, "target") for folder in sandbox.blueprint.tooling.crates]
+        places = {short_hash(path): sandbox.writable() / path for path in paths if not sandbox.holds(path)}
+        return {name: place for name, place in places.items() if place.parent.resolve(strict=False) == place.parent}
+
+    def _mark(self, opened: Opened) -> str:
+        carried = self._sandbox.blueprint.carried
+        is_known = opened.was_watched and opened.is_complete
+        reads = reads_of(opened, self._trees, self._tree, set(carried), ()) if is_known else Reads(everything=True)
+        files = mark_of(reads, self._trees, self._tree, lambda path: path in carried and entry_at(carried[path]))
+        return short_hash(ascii((self._around, reads, files)))
+
+    def _take_note(self) -> _Note | None:
+        """A build has one only while it is idle."""
+        with suppress(OSError, msgspec.DecodeError):
+            note = msgspec.msgpack.decode((self._home / "note").read_bytes(), type=_Note)
+            (self._home / "note").unlink()
+            return note
+        return None
+
+    def _read_before(self, note: _Note) -> Opened | None:
+        """None if the project's own crates must be built again."""
+        opened = Opened(map(os.fsdecode, note.opened))
+        opened.was_watched = note.was_watched
+        if note.tree not in self._trees.objects or note.mark != self._mark(opened):
+            return None
+        for path, (old, new) in self._trees.diff(note.tree, self._tree).items():
+            if not (path.endswith(_PROSE) or (old and new and mode_of(old) == mode_of(new))):
+                return None
+        return opened
+
+    def _fetched(self, opened: Opened) -> list[str]:
+        if not opened.was_watched:
+            opened = Opened(path for path, _ in self._trees.files(self._tree))
+        if any(path.endswith(cargo_builds.VENDORED) for path in opened):
+            return []
+        locks = (self._sandbox.path / folder / "Cargo.lock" for folder in self._sandbox.blueprint.tooling.crates)
+        found = [cargo_builds.fetched_packages(lock.read_bytes()) for lock in locks if lock.is_file()]
+        return sorted(set[str]().union(*found))
+
+    @contextmanager
+    def lent(self, env: dict[str, str], stopper: Stopper) -> Iterator[None]:
+        places = self._places(env) if self._name else {}
+        if not places:
+            yield
+            return
+        note = self._take_note()
+        before = note and self._read_before(note)
+        with watching(self._sandbox.path) as opened:
+            for name, place in places.items():
+                if note and (kept := self._home / name).is_dir() and place.parent.is_dir():
+                    for path in cargo_builds.to_remove(kept, note.fetched if before is None else None):
+                        remove(path)
+                    kept.rename(place)
+            remove(self._home)
+            yield
+        if built := {name: place for name, place in places.items() if place.is_dir() and not place.is_symlink()}:
+            opened.was_watched &= opened.is_complete and (before is None or before.was_watched)
+            opened.update(before or ())
+            self._keep(built, opened, was_stopped=stopper.requested)
+
+    def _keep(self, built: dict[str, Path], opened: Opened, was_stopped: bool) -> None:
+        self._home.mkdir(parents=True)
+        for name, place in built.items():
+            place.rename(self._home / name)
+        # What it built from a file that it had changed answers for no tree.
+        mark = None if was_stopped or set(self._sandbox.written()) else self._mark(opened)
+        note = _Note(self._tree, mark, list(map(os.fsencode, opened)), opened.was_watched, self._fetched(opened))
+        (self._home / "note").write_bytes(msgspec.msgpack.encode(note))
+        for old in sorted(self._sandbox.builds.iterdir(), key=os.path.getmtime)[:-_KEPT]:
+            remove(old)

@@ -1,0 +1,68 @@
+"""A check's Cargo build is used again, and never answers for other files than it was made from."""
+
+import pytest
+
+from tests.support import Repo
+from tests.toolchains import crate, program
+
+LIBRARY = """
+include!(concat!(env!("OUT_DIR"), "/made.rs"));
+pub fn one() -> u8 { 1 }
+#[test]
+fn test() { assert_eq!(one() + MADE + fetched::ZERO, 3); }
+"""
+# It does not tell Cargo that it reads `number`.
+SCRIPT = """
+fn main() {
+    println!("cargo:rerun-if-changed=build.rs");
+    if let Ok(number) = std::fs::read_to_string("number") {
+        let file = std::env::var("OUT_DIR").unwrap() + "/made.rs";
+        std::fs::write(file, format!("const MADE: u8 = {number};")).unwrap();
+    }
+}
+"""
+
+
+@pytest.fixture
+def rust(tmp_path, monkeypatch):
+    cargo = program("cargo")
+    monkeypatch.setenv("EVENTPLAN_NAMESPACES", "0")
+    monkeypatch.setenv("CARGO_HOME", str(tmp_path / "cargo"))
+    fetched = Repo.create(tmp_path / "fetched", crate("fetched", "pub const ZERO: u8 = 0;"))
+    files = crate("shop", LIBRARY) | {"build.rs": SCRIPT, "number": "2", "README.md": "", ".gitignore": "target/\n"}
+    files["Cargo.toml"] += f'[dependencies]\nfetched.git = "file://{fetched.root}"\n'
+    with Repo.create(tmp_path / "rust", files) as repo:
+        repo.sh(f"{cargo} generate-lockfile -q")
+        repo.commit()
+        yield repo
+
+
+def checked(repo, line, check="cargo test", **keys):
+    """Whether it passed, and which crates its first run compiled."""
+    status = repo.run({"a": line}, checks=[check], **keys)
+    rows = b"".join(repo.project.logs(status.id)).decode().splitlines()
+    return status.ok, {row.split()[1] for row in rows if row.strip().startswith("Compiling")}
+
+
+def test_only_what_may_differ_is_built_again(rust):
+    assert checked(rust, "echo a > README.md") == (True, {"fetched", "shop"})
+    assert checked(rust, "echo b > README.md; echo > NOTES.md") == (True, set())
+    assert checked(rust, "sed -i 's/{ 1 }/{ 2 }/' src/lib.rs") == (False, {"shop"})
+    assert checked(rust, "echo c > README.md")[0]
+    assert checked(rust, "echo 3 > number") == (False, {"shop"})
+    assert checked(rust, "rm number") == (False, {"shop"})
+
+
+def test_what_was_built_from_a_checks_own_edit_or_left_in_the_folder_is_gone(rust, out):
+    spoil = """test ! -e "$OUT/spoil" || sed -i 's/{ 1 }/{ 2 }/' src/lib.rs"""
+    check = f"test ! -e target/debug/left && {{ {spoil}; cargo test --no-run && touch target/debug/left; }}"
+    check += ' && { test -e "$OUT/spoil" || cargo test; }'
+    (out / "spoil").touch()
+    assert checked(rust, "true", check, prepare=[])[0]
+    (out / "spoil").unlink()
+    assert checked(rust, "true", check, prepare=[]) == (True, {"shop"})
+
+
+def test_a_subplan_sees_no_build_of_a_check(rust):
+    checked(rust, "true")
+    assert checked(rust, "test ! -e target") == (True, set())
