@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests import preloading
+from tests.browser import browser, page  # noqa: F401
 from tests.forges.fixtures import _gitea, forge, gitea, github_contract  # noqa: F401
 from tests.support import Repo
 

@@ -74,7 +74,7 @@ def _checked(method: FunctionType) -> Callable[..., Any]:
     return call
 
 
-def _refusing_empty_text(owner: _Class) -> _Class:
+def refusing_empty_text(owner: _Class) -> _Class:
     """For every public method. Else `subplan=""` could pass for None, and mean the whole plan."""
     for name, method in list(vars(owner).items()):
         if isinstance(method, FunctionType) and not name.startswith("_"):
@@ -82,7 +82,7 @@ def _refusing_empty_text(owner: _Class) -> _Class:
     return owner
 
 
-@_refusing_empty_text
+@refusing_empty_text
 class Project:
     """The git checkout around a folder, else that folder. A `plan_id` may be a unique prefix, or None for this
     checkout's latest plan.
@@ -98,7 +98,7 @@ class Project:
         self._plans = ProjectStore(self.root, self.store, TeamFinder(self.root))
 
     def close(self) -> None:
-        """Close the store. Leaving a `with` block does this too."""
+        """Interrupt its runs as Ctrl-C would, wait for them, and close the store. So does leaving a `with` block."""
         self._plans.close()
 
     def __enter__(self) -> Self:
@@ -550,11 +550,20 @@ class Project:
             status.warnings.append(f"{holder} is at work on it.")
         return status
 
-    def events(self, plan_id: str | None = None, *, after: int = 0, follow: bool = False) -> EventStream:
-        """A plan's events past a position, for `for` or `async for`. With `follow`, until its runner stops."""
+    def events(
+        self, plan_id: str | None = None, *, after: int = 0, follow: bool = False, all: bool = False
+    ) -> EventStream:
+        """A plan's events past a position, or with `all` the whole store's, for `for` or `async for`.
+
+        With `follow`, until the plan's runner stops; with `all` too, until the project is closed.
+        """
         from eventplan.views.following import EventStream
 
-        return EventStream(*self._plans.find(plan_id, files=False), after, follow)
+        if not all:
+            return EventStream(*self._plans.find(plan_id, files=False), after, follow)
+        if plan_id is not None:
+            raise ValidationError("--all and an id do not go together", "choose one.")
+        return EventStream(self._plans.open(create=follow), None, after, follow)
 
     def logs(
         self, plan_id: str | None = None, *, subplan: str | None = None, follow: bool = False, prompt: bool = False

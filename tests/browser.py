@@ -1,11 +1,15 @@
 """A server to point a browser at, and ways to use and inspect its page."""
 
 import os
+import shutil
 from urllib.parse import urlsplit
 
 import httpx
+import pytest
 from axe_playwright_python.sync_playwright import Axe
-from playwright.sync_api import expect
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support import need
 
 MARKUP = "<img src=x onerror=\"document.title='broken'\"></script><b>bold</b>"
 expect.set_options(timeout=30_000)
@@ -22,8 +26,13 @@ def api(url):
     return httpx.Client(base_url=f"http://{parts.netloc}/api/v1", headers=headers, timeout=60)
 
 
-def press(page, name):
+def press(page, *names):
     """By the keyboard."""
+    for name in names:
+        _press(page, name)
+
+
+def _press(page, name):
     target = (
         page.locator("dialog[open], body:not(:has(dialog[open]))").get_by_role("button", name=name, exact=True).first
     )
@@ -43,3 +52,41 @@ def inspect(page, name):
         if folder := os.environ.get("SCREENS"):
             page.screenshot(path=f"{folder}/{name}-{theme}.png")
         assert [(one["id"], one["nodes"][0]["html"], one["nodes"][0]["failureSummary"]) for one in serious] == []
+
+
+@pytest.fixture(scope="module")
+def browser():
+    need(chromium := shutil.which("chromium"), "chromium on PATH")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as launched:
+        yield launched
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context(viewport={"width": 1024, "height": 768}) as context:
+        opened, errors = context.new_page(), []
+        # A refusal is an answer, which the browser also logs.
+        opened.on("console", lambda m: m.type == "error" and "Failed to load" not in m.text and errors.append(m.text))
+        opened.on("pageerror", lambda error: errors.append(error.stack))
+        yield opened
+        assert errors == []
+
+
+def open_page(page, repo, source="server"):
+    if source == "report":
+        repo.cli("report", "-o", repo / "../report.html")
+    page.goto(serve(repo)[1] if source == "server" else (repo / "../report.html").resolve().as_uri())
+
+
+def state_is(page, words):
+    expect(page.locator("#state")).to_contain_text(words)
+
+
+def file_box(page, name):
+    page.locator("#tree").get_by_role("button", name=name).press("Enter")
+    return page.locator(".file", has=page.get_by_role("heading", name=name))
+
+
+def open_plan(page, repo):
+    """Its own screen, although it may need the user."""
+    page.goto(f"{serve(repo)[1]}#plan={repo.project.status().id}")

@@ -4,6 +4,7 @@ import errno
 import logging
 import multiprocessing
 import os
+import shutil
 import signal
 import sqlite3
 import sys
@@ -11,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from eventplan import EventplanError, Project
+from eventplan.vcs.disk import remove
 from eventplan.vcs.merge.merger import Merger
 from eventplan.workers.sandboxed import SandboxedWorkers
 from tests.stories import FILES, STORIES
@@ -77,13 +79,26 @@ def _child(environment, name, kind, number, root, sign, parallel):
         sys.exit(3)
 
 
+def _prepared(folder, story):
+    """Most stories are prepared once, and put back for each later sweep in that folder."""
+    root, kept = folder / "project", folder / "prepared"
+    for path in (root, folder / "forge", folder / "runs", *folder.glob("broke-*")):
+        remove(path)
+    if kept.exists():
+        return Repo(shutil.copytree(kept, root, symlinks=True))
+    repo = Repo.create(root, FILES)
+    story.prepare(repo)
+    repo.project.close()
+    if not hasattr(story, "forge"):
+        shutil.copytree(root, kept, symlinks=True)
+    return repo
+
+
 def sweep_once(folder, name, kind, steps, parallel=1):
     """Break a story at steps[0], its recovery at steps[1], and so on. Returns how many of the breaks were reached."""
     folder, reached, story = Path(folder), 0, STORIES[name]
     os.environ["RUNS"] = str(runs := folder / "runs")
-    with Repo.create(folder / "project", FILES) as repo:
-        story.prepare(repo)
-        repo.project.close()
+    with _prepared(folder, story) as repo:
         before = repo.files()
         for number in steps:
             sign = folder / f"broke-{reached}"

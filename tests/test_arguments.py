@@ -246,20 +246,23 @@ def client(used):
 
 def addresses(used, method):
     """Each route's address, with each `what` that it has, and the names that it takes."""
-    from eventplan.frontends.web.actions import _ACTIONS
+    from eventplan.frontends.web.actions import _ACTIONS, _CAMPAIGN_ACTIONS, Actions
     from eventplan.frontends.web.queries import QUERIES
     from eventplan.frontends.web.screens import Screens
     from eventplan.frontends.web.server import routes
 
-    for route in routes(used.project, Screens(used.project)):
+    for route in routes(used.project, Screens(used.project), Actions(used.project)):
         if method not in route.methods:
             continue
         if method == "GET":
             takes = {path: names for path, names in QUERIES.items() if route.path_regex.match(path)}
-        elif "{what}" in route.path:
+        elif "plans" in route.path:
             takes = {route.path.replace("{what}", action): {"version", *names} for action, names in _ACTIONS.items()}
         else:
-            takes = {route.path: {"repo", "versions", "draft", "dry_run"}}
+            takes = {
+                route.path.replace("{what}", action): {"repo", "versions", *names}
+                for action, names in _CAMPAIGN_ACTIONS.items()
+            }
         assert takes, f"{route.path} is not in QUERIES"
         for path, names in takes.items():
             yield path.format(id=used.campaign.id if "campaigns" in path else used.plan.id), names
@@ -287,6 +290,7 @@ def test_every_action_refuses_a_field_that_it_would_not_use(used, client):
     from eventplan.frontends.web.bodies import _Options
 
     samples = {"version": 1, "versions": {"x": 1}, "files": {"x": ""}, "repo": ["x"], "unknown": 1}
+    samples |= {"at": 1, "max_cost": "inf", "max_tokens": "inf"}
     for name, field in _Options.model_fields.items():
         samples.setdefault(name, True if field.annotation is bool else "x")
     for path, names in addresses(used, "POST"):
@@ -332,8 +336,8 @@ def test_the_route_drops_several_subplans(repo):
 # The MCP tools
 
 
-def with_mcp(repo, use):
-    arguments = [*EVENTPLAN[1:], "mcp", "--allow-apply", "--allow-publish"]
+def with_mcp(repo, use, flags=("--allow-apply", "--allow-publish")):
+    arguments = [*EVENTPLAN[1:], "mcp", *flags]
     server = mcp.StdioServerParameters(command=sys.executable, args=arguments, cwd=repo.root, env=dict(os.environ))
 
     async def drive():
@@ -365,7 +369,7 @@ def test_every_tool_refuses_an_unknown_or_empty_argument(used):
             required = required_arguments(tool.input_schema)
             assert "takes no `unknown`" in await tool_refusal(client, tool.name, required | {"unknown": 1})
             for name, shape in tool.input_schema["properties"].items():
-                kinds = {one.get("type") for one in shape.get("anyOf", [shape]) if "enum" not in one}
+                kinds = {one.get("type") for one in shape.get("anyOf", [shape]) if not {"enum", "const"} & set(one)}
                 for kind, empty in (("string", ""), ("array", []), ("array", [""])):
                     if kind in kinds:
                         assert f"`{name}` is empty" in await tool_refusal(client, tool.name, required | {name: empty})

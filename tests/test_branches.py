@@ -189,8 +189,8 @@ def test_verify_proves_a_commit_and_nothing_else(repo):
 
     assert repo.project.verify(commit=like("Squashed by a forge")).ok
     assert "cut short or rewritten" in repo.project.verify(commit=like(f"X\n\nEventplan-Head: {'0' * 64}")).problem
-    for other in ("b~", "main"):
-        assert "no plan" in repo.cli("verify", "--commit", other, code=1).stderr
+    for other, why in ("b~", "differs in 1 file"), ("main", "no plan"):
+        assert why in repo.cli("verify", "--commit", other, code=1).stderr
     repo.cli("verify", "--commit", "nowhere", code=2)
     repo.cli("--store", "../empty", "verify", "--commit", "b", code=1)
     repo.sh("touch uncommitted")

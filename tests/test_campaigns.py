@@ -74,6 +74,27 @@ def test_max_parallel_bounds_all_attempts_together(home, tmp_path, out):
     assert max(map(int, counts)) == 2
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Repository,Owner\nrepos/a,the first team\n,\nrepos/b b,\n",
+        '"name";"notes"\r\n"repos/a";"x"\r\n"repos/b b";"y"\r\n',
+        "repos/a\tIts description, at length\tpublic\t2024-01-01\nrepos/b b\t\tprivate\nrepos/a/.git\n",
+    ],
+)
+def test_only_the_first_column_of_a_list_counts(home, tmp_path, text):
+    make(tmp_path, "a", "b b")
+    (listed := tmp_path / "list").write_text(text)
+    plan = make_plan({"a": "true"})
+    found = home.campaigns.run(plan, repos=listed, dry_run=True).repositories
+    assert [one.name for one in found] == ["repos/a", "repos/b b"]
+    listed.write_text("repos/a\nsee the wiki\n")
+    with pytest.raises(ValidationError, match="line 2"):
+        home.campaigns.run(plan, repos=listed, dry_run=True)
+    with pytest.raises(ValidationError, match="path of a file"):
+        home.campaigns.run(plan, repos=["repos/a"])
+
+
 def test_a_list_as_people_save_it(home, tmp_path):
     make(tmp_path, "a", "b")
     (tmp_path / "list").write_bytes(b"\xef\xbb\xbf# ours\r\nrepos/a  # the first\r\n\r\n  repos/b \r\n./repos/a/\r\n")

@@ -32,7 +32,7 @@ def sweep(tmp_path, story, kind, first, stride):
     """Break the story at every `stride`th step from `first`. Returns the first of those that it does not have."""
     for number in itertools.count(first, stride):
         in_recovery = [number % 7] if kind == "crash" else []
-        if not sweep_once(tmp_path / str(number), story, kind, [number, *in_recovery]):
+        if not sweep_once(tmp_path, story, kind, [number, *in_recovery]):
             return number
 
 

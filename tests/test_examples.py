@@ -85,15 +85,16 @@ def test_the_tutorial(tmp_path, monkeypatch, gitea):
     page = ROOT / "docs/tutorial.md"
     subprocess.run(["git", "init", "-q", "-b", "main", tmp_path / "example/click"], check=True)
     with Repo(tmp_path / "example/click") as click:
-        click.commit({".gitignore": "__pycache__/\n.pytest_cache/\n", "eventplan.toml": code_blocks(page, "toml")[0]})
+        click.commit({".gitignore": "__pycache__/\n.pytest_cache/\n"})
         gitea.host(click, "click")
         click.git("config", "credential.helper", "!echo username=writer; echo password=$GITEA_TOKEN; :")
+        colleague = click.copy(tmp_path / "colleague")
+        click.write({"eventplan.toml": code_blocks(page, "toml")[0]})
         for line, code in console_lines(page):
             if line.startswith("git pull"):
                 for name in ("README.rst", "setup.py", "src/click/core.py"):
-                    click.commit({name: click.read(name) + "\n# Written meanwhile.\n"})
-                click.git("push", "-q", "origin", "main")
-                click.git("reset", "-q", "--hard", "HEAD~3")
+                    colleague.commit({name: click.read(name) + "\n# Written meanwhile.\n"})
+                colleague.git("push", "-q", "origin", "main")
             click.type(line, code)
         assert (click.types().count("subplan_started"), click.types().count("check_complete")) == (5, 4)
         (pull,) = gitea.pulls("click")

@@ -133,3 +133,12 @@ def test_the_hint_for_a_plan_that_is_running(repo, user, out):
     user.cli("run", "-c", "true")
     user.follow(user.cli("resume", plan_id, code=1))
     assert running.wait() == 1
+
+
+def test_next_drops_a_culprit_or_amends_the_only_subplan(repo, user):
+    check = ["ls bad fine 2>&-; test ! -e bad"]
+    printed = user.cli("run", repo.plan_file({"fine": "touch fine", ODD: "touch bad"}, checks=check), code=1)
+    assert "with its culprit alone\n  bad\n\n" in printed
+    user.follow(printed)
+    assert user.status()["changed"] == ["fine"]
+    assert repo.run({"only": "touch bad"}, checks=check).next.endswith("--subplan only --edit")

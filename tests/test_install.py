@@ -14,7 +14,7 @@ from tests.support import ROOT, Repo, readme_blocks
 @pytest.fixture
 def clone(tmp_path):
     source = tmp_path / "source"
-    skipped = shutil.ignore_patterns(".*", "__pycache__", "build", "*.egg-info")
+    skipped = shutil.ignore_patterns(".*", "__pycache__", "build", "*.egg-info", "node_modules")
     with Repo.create(source, {}, commit=False) as repo:
         shutil.copytree(ROOT, source, ignore=skipped, dirs_exist_ok=True)
         repo.commit()

@@ -1,53 +1,19 @@
 """The page, in a real browser 1,024 pixels wide."""
 
 import re
-import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from eventplan import Campaign
 from eventplan.delivery.forges.github import GitHub
-from tests.browser import MARKUP, inspect, press, serve
-from tests.support import Repo, after, edit, make_plan, need, wait_for
+from tests.browser import MARKUP, file_box, inspect, open_page, open_plan, press, serve, state_is
+from tests.support import Repo, after, edit, make_plan, wait_for
 from tests.test_agents import AGENTS, agent
 
 HOSTILE_NAME = "<img src=x onerror=alert(1)>\u202e'\".py"
 CODE = "".join(f'def f{n}():\n    return "{n}"  # note\n\n' for n in range(30))
 SOURCES = pytest.mark.parametrize("source", ["server", "report"])
-
-
-@pytest.fixture(scope="module")
-def browser():
-    need(chromium := shutil.which("chromium"), "chromium on PATH")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as launched:
-        yield launched
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_context(viewport={"width": 1024, "height": 768}) as context:
-        opened, errors = context.new_page(), []
-        # A refusal is an answer, which the browser also logs.
-        opened.on("console", lambda m: m.type == "error" and "Failed to load" not in m.text and errors.append(m.text))
-        opened.on("pageerror", lambda error: errors.append(error.stack))
-        yield opened
-        assert errors == []
-
-
-def open_page(page, repo, source="server"):
-    if source == "report":
-        repo.cli("report", "-o", repo / "../report.html")
-    page.goto(serve(repo)[1] if source == "server" else (repo / "../report.html").resolve().as_uri())
-
-
-def state_is(page, words):
-    expect(page.locator("#state")).to_contain_text(words)
-
-
-def file_box(page, name):
-    page.locator("#tree").get_by_role("button", name=name).press("Enter")
-    return page.locator(".file", has=page.get_by_role("heading", name=name))
 
 
 def test_follow_a_run_take_a_side_go_back_in_time_apply_and_undo(repo, out, page):
@@ -81,7 +47,7 @@ def test_follow_a_run_take_a_side_go_back_in_time_apply_and_undo(repo, out, page
     press(page, "Apply")
     state_is(page, "applied to your files")
     assert repo.line(1) == "from b"
-    press(page, "Undo")
+    press(page, "Undo…", "Undo it")
     state_is(page, "undone")
     assert repo.line(1) == "line 1"
 
@@ -96,7 +62,7 @@ def test_resume_and_rerun_conflicts(repo, out, page):
     open_page(page, repo)
     state_is(page, "its runner stopped")
     press(page, "Resume")
-    press(page, "Rerun conflicts")
+    press(page, "Rerun conflicts…", "Rerun")
     state_is(page, "ready to apply")
     assert b"+b" in repo.project.diff()
 
@@ -109,7 +75,7 @@ def test_cancel_retry_and_a_server_that_goes_away(repo, out, page):
     expect(page.get_by_role("heading")).to_have_text("The token is missing or wrong")
     inspect(page, "token")
     page.goto(url)
-    press(page, "Cancel")
+    press(page, "Cancel…", "Cancel it")
     assert running.wait() == 1
     server.kill()
     expect(page.locator("#offline")).to_contain_text("does not answer")
@@ -266,7 +232,7 @@ def test_a_result_that_was_not_seen_cannot_be_landed(repo, page):
     repo.project.amend(subplan="a", command=edit(1, "unseen"))
     press(page, "Make the branch")
     expect(page.locator("dialog")).to_contain_text("has changed since you saw it")
-    press(page, "Close")
+    press(page, "Not now")
     expect(page.get_by_role("button", name="Apply")).to_be_disabled()
     press(page, "See what changed")
     expect(page.locator("del")).to_have_text("aseen")
@@ -288,7 +254,7 @@ def test_amend_by_a_prompt(repo, out, page):
 
 def test_edit_a_conflict(repo, page):
     repo.run({"a": edit(3, "from a"), "b": edit(3, MARKUP.replace("/", "").replace("'", "").replace('"', ""))})
-    open_page(page, repo)
+    open_plan(page, repo)
     expect(page.locator(".sides .base")).to_have_text("line 3\n")
     expect(page.locator("pre.around").first).to_have_text("line 1\nline 2\n")
     inspect(page, "conflict")
@@ -305,7 +271,7 @@ def test_edit_a_conflict(repo, page):
 def test_take_settles_only_the_file_of_its_card(repo, page):
     repo.commit({"x": "old\n", "y": "old\n", "z": "old\n"})
     repo.run({"format": "echo formatted | tee x y z", **{name: f"echo own > {name}" for name in "xyz"}})
-    open_page(page, repo)
+    open_plan(page, repo)
     expect(page.get_by_role("button", name="Take format")).to_have_count(3)
     card = page.locator(".conflict", has=page.locator("code", has_text="y"))
     card.get_by_role("button", name="Take format").press("Enter")
@@ -324,7 +290,9 @@ def test_compare_rivals_and_take_one(repo, page):
     inspect(page, "rivals")
     page.locator("#rivals tr", has_text="short").get_by_role("link").press("Enter")
     expect(page.locator("ins")).to_have_text("1")
-    press(page, "Take short")
+    press(page, "Take short…")
+    expect(page.locator("dialog li")).to_have_text(["short: passed, score 1", "long: passed, score 22"])
+    press(page, "Take it")
     expect(page.get_by_role("button", name="Take short")).to_be_hidden()
     press(page, "Apply")
     state_is(page, "applied")
@@ -383,3 +351,12 @@ def test_publish_a_plan_and_part_of_a_campaign(repo, page, forge, tmp_path, monk
     press(page, "Publish")
     state_is(page, "pull request is open")
     assert len(forge.pulls("odd")) == 1
+    expect(page.locator("#name")).to_have_text("team/odd: Everywhere")
+
+    page.get_by_role("link", name="its campaign").press("Enter")
+    expect(page.locator("#progress")).to_contain_text("2 published")
+    page.get_by_label("Select team/one").press("Space")
+    press(page, "Close 1 selected…", "Close")
+    expect(page.locator("#progress")).to_contain_text("1 closed")
+    inspect(page, "campaign-published")
+    assert [forge.pulls(name)[0].state for name in ("one", "two")] == ["closed", "open"]

@@ -140,7 +140,7 @@ def test_a_fork_takes_the_pieces_over(shop):
     old = shop.sync()
     work = {"edit": APPEND["edit"].replace("new", "newer"), "more": "echo more > api/c; sed -i 1d api/b"}
     shop.project.fork(plan=make_plan(work, name="Edit", checks=["true"], pull_request={"split": "folder"}))
-    assert shop.project.publish().files_landed == 2
+    assert shop.project.publish().files_landed == 1, "api/b has a further change"
     assert len(shop.project.sync_all().plans) == 1
     shop.repo.cli("merge")
     assert [shop.read(path, "main")[1:] for path in ("api/a", "web/a")] == [["new"], ["newer"]]

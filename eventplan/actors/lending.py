@@ -93,9 +93,10 @@ class Lending:
 
     def variables(self, inherited: dict[str, str], own: dict[str, str]) -> dict[str, str]:
         """`own` are the plan's. Those may share a place on purpose."""
-        entries = {entry for value in (inherited | own).values() for entry in value.split(os.pathsep)}
-        move = mover(with_aliases(self._moves(), entries))
-        env = {name: move(value) for name, value in inherited.items()}
+        moves = self._moves()
+        values = (inherited | own).values() if moves else ()
+        move = mover(with_aliases(moves, {entry for value in values for entry in value.split(os.pathsep)}))
+        env = {name: move(value) for name, value in inherited.items()} if moves else dict(inherited)
         env["PATH"] = os.pathsep.join(self._programs(inherited.get("PATH", os.defpath), move))
         for name in _PLACES:
             place = inherited.get(name, "")

@@ -45,7 +45,7 @@ class Commands:
         self._on_output = on_output
         self._tell = tell
         self.stopper = stopper
-        self.inherited = inherited_by(sandboxes.environment, job.secrets)
+        self.inherited = inherited_by(sandboxes, tuple(job.secrets))
         # A token that it is not given may still reach it in another variable, or in a file.
         tokens = [os.environ[name].strip() for name in TOKEN_VARIABLES if name in os.environ]
         given = self.inherited | job.variables

@@ -4,7 +4,7 @@ from eventplan.actors.job import Job
 from eventplan.actors.prompt import with_files_named
 from eventplan.domain.secrets import TOKEN_VARIABLES
 from eventplan.sandbox.filling.strategies import CHANGED
-from eventplan.sandbox.sandboxes import SandboxSet
+from eventplan.sandbox.sandboxes import Sandboxes, SandboxSet
 from eventplan.vcs.credentials import without_credentials
 from eventplan.vcs.disk import write_tree
 from eventplan.vcs.patches import patch
@@ -17,7 +17,14 @@ _NOT_INHERITED = tuple(f"EVENTPLAN_{name}" for name in (*_OF_THE_JOB, "REDIRECT_
 _GIVEN = "EVENTPLAN_PARAM_", "EVENTPLAN_OUTPUT_"
 
 
-def inherited_by(environment: dict[str, str], secrets: list[str]) -> dict[str, str]:
+def inherited_by(sandboxes: Sandboxes, secrets: tuple[str, ...]) -> dict[str, str]:
+    """Worked out once for all the jobs of a run that have those secrets."""
+    if secrets not in sandboxes.inherited:
+        sandboxes.inherited[secrets] = _inherited(sandboxes.environment, list(secrets))
+    return sandboxes.inherited[secrets]
+
+
+def _inherited(environment: dict[str, str], secrets: list[str]) -> dict[str, str]:
     inherited = without_credentials(environment, secrets)
     for name in TOKEN_VARIABLES:
         if name not in secrets:

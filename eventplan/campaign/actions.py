@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -54,6 +55,12 @@ class Shared:
 
     def __post_init__(self) -> None:
         self._slots = threading.Semaphore(self.max_parallel)
+        self._folder_renames: str | None = None
+
+    def folder_renames(self, root: Path) -> str:
+        """A clone has no settings of its own, so one answers for all."""
+        self._folder_renames = self._folder_renames or launch.folder_renames(root)
+        return self._folder_renames
 
     def workers(self, boundaries: Callable[[], Boundaries]) -> SandboxedWorkers:
         if self.client:
@@ -178,7 +185,11 @@ class Child:
             self._have_the_files(old.id)
             inherited = self._take_over(old)
             launch.as_a_fork(draft, old, None)
-        create = replace(draft.request(self._store), snapshot=True, inherited=inherited)
+        create = replace(
+            draft.request(self._store, self._shared.folder_renames(self._clone.root)),
+            snapshot=True,
+            inherited=inherited,
+        )
         self._drive(create, req.CarryOn(), boundaries=draft.boundaries)
 
     def _take_over(self, old: PlanState) -> list[ev.PullRequestInherited]:

@@ -124,6 +124,8 @@ class Campaign:
         if [bool(names), repos is not None, org is not None].count(True) != 1 or ((topic or match) and org is None):
             hint = "use --repo, --repos FILE or --org NAME. Only --org takes --topic and --match."
             raise ValidationError("say in one way which repositories the campaign is for", hint)
+        if not isinstance(repos, str | os.PathLike | None):
+            raise ValidationError("`repos` is the path of a file that lists repositories", "pass a list as `repo`.")
         if depth < 0:
             raise ValidationError("--depth cannot be negative", "0 is all of the history.")
         clones.clone_seconds()
@@ -135,7 +137,7 @@ class Campaign:
             elif repos is not None:
                 found = finding.named(finding.read_list(file := self._beside(repos)), file.parent, forge, forge_url)
             else:
-                found = finding.named(names, Path(), forge, forge_url)
+                found = finding.named([(name, None) for name in names], Path(), forge, forge_url)
             skipped = [{"name": name, "reason": reason} for name, reason in found.skipped.items()]
             if dry_run:
                 rows = [RepositoryStatus(place.name, "queued") for place in found.places.values()]

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,10 @@ from eventplan.domain.errors import ConfigurationError, ValidationError
 from eventplan.domain.wording import some
 
 _MAX_LIST_BYTES = 16 << 20
+_MAX_COLUMNS = 20
+_HEADER = re.compile(
+    r"(?i)(full|clone|ssh|web|html|git)?[_-]?(repo|repos|repository|repositories|project|path|url|name)[a-z_]*"
+)
 
 
 class Place(NamedTuple):
@@ -39,7 +44,7 @@ class Found:
         key = (
             (address.host, address.path.lower())
             if address.host
-            else os.path.realpath(place.url.removeprefix("file://"))
+            else os.path.realpath(place.url.removeprefix("file://")).removesuffix("/.git")
         )
         if key not in self.places:
             self.places[key] = place = place._replace(name=place.url) if place.name in self._names else place
@@ -52,7 +57,8 @@ def _web_url(site: Site) -> str:
     return re.sub(r"/api/v\d$", "", site.url).replace("https://api.github.com", "https://github.com")
 
 
-def read_list(file: Path) -> Iterator[str]:
+def read_list(file: Path) -> Iterator[tuple[str, str]]:
+    """The first column of each row, with where that is."""
     try:
         with file.open(encoding="utf-8-sig") as reader:
             text = reader.read(_MAX_LIST_BYTES + 1)
@@ -62,7 +68,19 @@ def read_list(file: Path) -> Iterator[str]:
         raise ValidationError(f"{file} is not UTF-8", "save the file as UTF-8.") from None
     if len(text) > _MAX_LIST_BYTES:
         raise ValidationError(f"{file} is past the limit of 16 MiB", "list one repository a line.")
-    return filter(None, (re.sub(r"(^|\s)#.*", "", line).strip() for line in text.splitlines()))
+    rows = [(number, re.sub(r"(^|\s)#.*", "", line).strip()) for number, line in enumerate(text.splitlines(), 1)]
+    cells = [(number, _first_column(row, file.parent)) for number, row in rows if row.strip(",;")]
+    if cells and _HEADER.fullmatch(cells[0][1]) and not os.path.exists(file.parent / cells[0][1]):
+        del cells[0]
+    return ((cell, f"{file}, line {number}") for number, cell in cells)
+
+
+def _first_column(row: str, folder: Path) -> str:
+    """A folder's name may hold a space or a comma, so the longest start that is a folder counts."""
+    if quoted := re.match(r'"([^"]*)"', row):
+        return quoted[1]
+    starts = [row[: end.start()] for end in islice(re.finditer(r"\s*[,;]|\s+|$", row), _MAX_COLUMNS)]
+    return next((one for one in reversed(starts) if os.path.exists(folder / os.path.expanduser(one))), starts[0])
 
 
 def _place(given: str, folder: Path, forge: str | None, forge_url: str | None) -> Place:
@@ -88,11 +106,18 @@ def _place(given: str, folder: Path, forge: str | None, forge_url: str | None) -
     return Place(given, os.path.abspath(path), None)
 
 
-def named(given: Iterable[str], folder: Path, forge: str | None, forge_url: str | None) -> Found:
-    """Relative paths count from `folder`."""
+def named(given: Iterable[tuple[str, str | None]], folder: Path, forge: str | None, forge_url: str | None) -> Found:
+    """Each comes with its place in a list, if it is from one. Relative paths count from `folder`."""
     found = Found()
-    for one in given:
-        found.add(_place(one, folder, forge, forge_url))
+    for one, line in given:
+        try:
+            place = _place(one, folder, forge, forge_url)
+        except ValidationError as error:
+            raise ValidationError(f"{line}: {error}" if line else str(error), error.hint) from None
+        if line and place.url.startswith("/") and not os.path.exists(place.url):
+            hint = "give a folder or a URL. For OWNER/NAME, add --forge KIND, and --forge-url for one of your own."
+            raise ValidationError(f'{line}: "{one[:80]}" is no folder and no URL', hint)
+        found.add(place)
     if forge or forge_url:
         _require_forge_used(found, "--forge" if forge else "--forge-url")
     return found

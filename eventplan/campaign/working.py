@@ -117,7 +117,7 @@ class Work:
         # A sync that finds nothing new leaves no trace.
         if self._action is not Action.SYNC:
             self._emit_the_start()
-        with closing(self._shared.commons):
+        with self._store.runs.joined(lambda: self._ended.put(("", KeyboardInterrupt()))), closing(self._shared.commons):
             try:
                 while self._waiting or self._running:
                     self._start_more()
@@ -221,7 +221,7 @@ class Work:
             return
         with suppress(queue.Empty):
             name, outcome = self._ended.get(timeout=REQUEST_POLL_SECONDS)
-            del self._running[name]
+            self._running.pop(name, None)
             if isinstance(outcome, BaseException):
                 raise outcome
             if isinstance(outcome, RepositoryReported):

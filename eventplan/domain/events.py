@@ -398,6 +398,8 @@ class CulpritsFound(Fact, frozen=True, kw_only=True):
     runs: int
     # Of each smallest set that was found, the one that merged last.
     last: list[str] = []
+    # What the check printed for the first set alone, unless that is all there is.
+    output: BlobId | None = None
 
 
 class ExecuteComplete(Fact, frozen=True, kw_only=True):

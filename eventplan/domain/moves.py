@@ -114,6 +114,18 @@ def _for_the_wait(plan: PlanState) -> str:
     return raising_command(plan, plan.purse)
 
 
+def _for_the_culprit(plan: PlanState) -> str | None:
+    found = (verdict.culprits for verdict in plan.checks.values() if verdict.culprits and verdict.culprits.minimal)
+    if (name := next((name for one in found for name in one.last), None)) is None:
+        return None
+    culprit = plan.subplans[name]
+    going = {name, *(sub.name for sub in plan.descendants([culprit]))}
+    leaves_something = any(sub.changes and sub.name not in going for sub in plan.in_merge_order())
+    if leaves_something and not culprit.spec.addendum:
+        return command("drop", plan, "--subplan", name)
+    return command("amend", plan, "--subplan", name, "--edit")
+
+
 def way_on(plan: PlanState) -> str:
     """For a refusal's hint. Who asks to cancel or resolve a finished plan is not asking to change their files."""
     if plan.amending:
@@ -139,6 +151,8 @@ def next_command(plan: PlanState, live: bool) -> str | None:
         conflicted = plan.having(SubplanState.CONFLICTED)
         way = ["--rerun"] if any(sub.can_run_again for sub in conflicted) else ["--take", conflicted[0].name]
         return command(Move.RESOLVE, plan, *way)
+    if Move.RETRY in possible and not plan.notices.file_edited and (correction := _for_the_culprit(plan)):
+        return correction
     if Move.RETRY in possible:
         # A retry cannot mend a check that fails on what was written; an edited plan can.
         broken_check = not all(verdict.passed for verdict in plan.checks.values())

@@ -11,6 +11,7 @@ REVIEWERS = "reviewers"
 MAINTAINERS = "maintainers"
 FORGE = "the forge"
 SYNC = "the next sync"
+CHANGES_REQUESTED = "changes were requested by"
 
 
 class PullRequestState(StrEnum):

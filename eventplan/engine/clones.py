@@ -14,7 +14,7 @@ from eventplan.domain.errors import ConfigurationError, PlanError
 from eventplan.domain.events import Repository
 from eventplan.sandbox.pool import IDLE_DAYS
 from eventplan.sandbox.running.processes import Stopper
-from eventplan.store.location import cache_folder
+from eventplan.store.location import clones_folder
 from eventplan.store.locks import Lock
 from eventplan.store.store import short_hash
 from eventplan.vcs.commits import commit_named, head_of
@@ -29,10 +29,6 @@ def clone_seconds() -> int:
     if not (seconds := os.environ.get("EVENTPLAN_CLONE_SECONDS") or str(DEFAULT_SECONDS)).isdecimal():
         raise ConfigurationError(f"EVENTPLAN_CLONE_SECONDS is {seconds!r}", "give a whole number of seconds.")
     return int(seconds)
-
-
-def clones_folder() -> Path:
-    return cache_folder() / "clones"
 
 
 def folder_of(repository: Repository) -> Path:

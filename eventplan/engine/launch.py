@@ -65,16 +65,16 @@ class Draft:
     assets: Assets = field(default_factory=Assets)
     warnings: list[str] = field(default_factory=list)
 
-    def request(self, store: Store) -> Create:
+    def request(self, store: Store, renames: str | None = None) -> Create:
         assert store.checkout is not None
         created = replace(self.created, checkout=store.checkout.claim(), folder=str(store.checkout.root))
-        created = replace(created, folder_renames=_folder_renames(store.root))
+        created = replace(created, folder_renames=renames or folder_renames(store.root))
         if self.assets.files:
             created = replace(created, assets=self.assets.store(store.trees))
         return Create(created, self.definitions, snapshot=created.fork is None, dropped=self.dropped)
 
 
-def _folder_renames(root: Path) -> str:
+def folder_renames(root: Path) -> str:
     value = run_git(root, "config", "--type=bool-or-str", "merge.directoryRenames").stdout.decode().strip()
     return value if value in ("true", "false") else "conflict"
 

@@ -88,9 +88,12 @@ def drive(
 def _drive_once(store: Store, plan_id: str, means: Means, requests: Sequence[Request]) -> Run:
     only_looks = all(isinstance(one, Pursue) and one.goal.aim is Aim.SYNC for one in requests)
     only_ends = all(isinstance(one, Collect | Cancel) for one in requests)
-    with store.driving(plan_id, lazily=only_looks, files=not only_ends):
+    inbox = Inbox(store, plan_id)
+    with (
+        store.runs.joined(lambda: inbox.put(Interrupt())),
+        store.driving(plan_id, lazily=only_looks, files=not only_ends),
+    ):
         run = _run_of(store, plan_id, store.load_to_drive(plan_id), means)
-        inbox = Inbox(store, plan_id)
         _refuse_secrets(store, run.plan, requests)
         run.elsewhere = partial(spent_elsewhere, store, run.plan)
         # A colleague's runner died in the middle of it.

@@ -25,8 +25,9 @@ class ProjectStore:
         self._opened: Store | None = None
 
     def close(self) -> None:
-        if self._opened:
-            self._opened.log.close()
+        if store := self._opened:
+            store.runs.stop()
+            store.log.close()
             self._opened = None
 
     @property

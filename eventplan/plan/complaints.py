@@ -53,7 +53,7 @@ def complaint(
     keys = _keys_present(data, error["loc"])
     where = ".".join(map(str, keys))
     if error["type"] == "extra_forbidden":
-        known = list((_TABLES[keys[0]] if len(keys) > 1 else top).model_fields)
+        known = list((_TABLES.get(keys[0], WorkEntry) if len(keys) > 1 else top).model_fields)
         in_rival = keys[2:3] == ["rivals"] and len(keys) > 3
         known = list(WorkEntry.model_fields) if in_rival else known
         if keys[0] == "subplans" and len(keys) == 4 and keys[2] in _INNER_TABLES:

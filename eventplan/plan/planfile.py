@@ -4,9 +4,11 @@ import json
 import os
 import tomllib
 from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import (
@@ -28,6 +30,8 @@ from eventplan.plan.schema import (
     Filled,
     Inside,
     Invariant,
+    MergeStrategy,
+    Mode,
     Name,
     Network,
     ParamEntry,
@@ -46,6 +50,8 @@ from eventplan.plan.schema import (
     Variable,
     absolute,
 )
+
+_Table = Mapping[str, object]
 
 
 class Plan(SubplanConfig):
@@ -77,6 +83,44 @@ class Plan(SubplanConfig):
     subplans: dict[str, SubplanEntry] = {}
 
     _source: Source = PrivateAttr(default_factory=Source)
+
+    if TYPE_CHECKING:
+        # A table may be given as its class, or as a plain mapping.
+        def __init__(
+            self,
+            *,
+            mode: Mode = ...,
+            max_parallel: int = ...,
+            merge: MergeStrategy = ...,
+            on_conflict: Literal["stop", "rerun"] = ...,
+            fail_fast: bool = ...,
+            max_retries: int = ...,
+            timeout_seconds: float | None = ...,
+            name: str = ...,
+            definition_of_done: str = ...,
+            checks: Sequence[str] = ...,
+            on_failure: Literal["stop", "drop"] = ...,
+            max_cost: float | None = ...,
+            max_tokens: int | None = ...,
+            invariants: Sequence[Invariant | _Table | str] = ...,
+            sandbox: Strategy = ...,
+            env: Mapping[str, str] = ...,
+            secrets: Sequence[str] = ...,
+            include: Sequence[str] | None = ...,
+            setup: str | None = ...,
+            agents: Mapping[str, AgentEntry | _Table] = ...,
+            resources: Mapping[str, ResourceEntry | _Table] = ...,
+            params: Mapping[str, ParamEntry | _Table] = ...,
+            assets: Sequence[str] = ...,
+            prepare: Sequence[PrepareEntry | _Table] = ...,
+            regenerate: Sequence[RegenerateEntry | _Table] = ...,
+            repair: RepairEntry | _Table | None = ...,
+            network: Network = ...,
+            writable: Sequence[str] | None = ...,
+            message: str | None = ...,
+            pull_request: PullRequestEntry | _Table = ...,
+            subplans: Mapping[str, SubplanEntry | _Table] = ...,
+        ) -> None: ...
 
     @field_validator("invariants")
     @classmethod
@@ -119,8 +163,8 @@ def with_overrides(plan: Plan, overrides: dict[str, Any]) -> Plan:
     """The plan with other settings, and with further `checks`."""
     given = validate(overrides, "the command line")
     update = {key: getattr(given, key) for key in overrides} | {"checks": [*plan.checks, *given.checks]}
-    plan = plan.model_copy(update=update, deep=True)
-    source_of(plan).overrides = overrides
+    plan = plan.model_copy(update=update)
+    plan._source = replace(source_of(plan), overrides=overrides)  # noqa: SLF001
     return plan
 
 

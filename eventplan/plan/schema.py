@@ -13,6 +13,7 @@ from pydantic import (
     Field,
     StrictBool,
     StrictInt,
+    ValidationError,
     model_validator,
 )
 
@@ -84,6 +85,17 @@ ExitCodes = Annotated[list[Annotated[int, Field(strict=True, ge=0, le=255)]], Fi
 
 class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    def __init__(self, /, **keys: Any) -> None:
+        from eventplan.plan.complaints import complaint
+
+        try:
+            super().__init__(**keys)
+        except ValidationError as failure:
+            raise complaint(failure, keys, type(self).__name__, type(self)) from None
+
+    # So that pydantic does not call it for an inner table, whose faults the outermost one words.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
 
 
 class SubplanConfig(Model):

@@ -10,6 +10,7 @@ from eventplan.sandbox.environments import ignored
 from eventplan.sandbox.environments.installs import copied_in, find_installs
 from eventplan.sandbox.environments.pythons import find_pythons
 from eventplan.sandbox.filling.repository import History
+from eventplan.store.location import clones_folder
 from eventplan.store.store import Store, short_hash
 from eventplan.toolchains.table import PYTHON
 from eventplan.toolchains.tooling import Tooling
@@ -41,7 +42,8 @@ def draw_blueprints(
         blueprint.drawn_ns = time.time_ns()
         blueprint.times = file_times(store.trees, tree, now)
         blueprint.tooling = Tooling.of(root, now.paths)
-        paths = list_ignored(root, now.nested, boundary.excluded)
+        # A campaign's clone holds nothing but its commit.
+        paths = [] if root.parent == clones_folder() else list_ignored(root, now.nested, boundary.excluded)
         _sort(blueprint, paths, checks if has_namespace else None)
         if has_namespace:
             # Worked out now, while the trial of a namespace is awaited anyway.

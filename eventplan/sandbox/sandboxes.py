@@ -72,6 +72,7 @@ class Sandboxes:
         self._mutex = threading.Lock()
         # Read once: that is a tenth of a short job's time.
         self.environment = clean_environment()
+        self.inherited: dict[tuple[str, ...], dict[str, str]] = {}
 
     def without(
         self, hidden: Collection[str], but_included: bool = False, set_up: bool = True, whole: bool = False

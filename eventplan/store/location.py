@@ -32,3 +32,7 @@ def cache_folder() -> Path:
     import platformdirs
 
     return platformdirs.user_cache_path("eventplan").resolve()
+
+
+def clones_folder() -> Path:
+    return cache_folder() / "clones"

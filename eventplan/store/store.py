@@ -25,6 +25,7 @@ from eventplan.domain.upgrades import UnknownFactError, fact_of
 from eventplan.store.checkouts import Checkout
 from eventplan.store.locks import Lock, is_held
 from eventplan.store.log import Log, fact_in, to_event
+from eventplan.store.runs import Runs
 from eventplan.store.shares import Shares, Team
 from eventplan.vcs.disk import replace_file
 
@@ -104,6 +105,7 @@ class Store:
         # The versions at which the caller saw some plans, until each is first driven.
         self.seen: dict[str, int] = {}
         self.shares = Shares(log)
+        self.runs = Runs()
         self.team: Team | None = None
 
     @cached_property
@@ -127,6 +129,7 @@ class Store:
         other.trees = self.trees
         other.seen = self.seen
         other.team = self.team
+        other.runs = self.runs
         return other
 
     def act_only_on(self, versions: dict[str, int]) -> None:

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from eventplan.domain.errors import PlanError, ValidationError
@@ -29,7 +30,13 @@ def commit_named(root: Path, name: str) -> str | None:
 
 
 def head_of(root: Path) -> str | None:
-    return plain_head(root) or commit_named(root, "HEAD")
+    return plain[0] if (plain := plain_head(root)) else commit_named(root, "HEAD")
+
+
+@lru_cache(maxsize=64)
+def tree_of_head(root: Path, head: str) -> str:
+    """`head` is a commit's hash, so its tree never changes."""
+    return git(root, "rev-parse", f"{head}^{{tree}}").decode().strip()
 
 
 def require_commit(root: Path, name: str) -> str:
@@ -143,7 +150,7 @@ def without_edits(trees: Trees, root: Path, head: str, snapshot: TreeId, exclude
 
     That is not the commit's own tree: filters and line endings are applied, and submodules are filled in.
     """
-    if object_named(root, f"{head}^{{tree}}") == snapshot:
+    if tree_of_head(root, head) == snapshot:
         return snapshot
     options = "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=all"
     rows = split(git(root, "status", *options))

@@ -21,11 +21,11 @@ def common_git_folder(root: Path) -> Path | None:
     return folder and folder.resolve()
 
 
-def plain_head(root: Path) -> str | None:
-    """HEAD's commit, if it is on a branch that is a file of its own, as after a clone or a commit."""
+def plain_head(root: Path) -> tuple[str, str] | None:
+    """HEAD's commit and ref, if it is on a branch that is a file of its own, as after a clone or a commit."""
     with suppress(OSError), open(f"{root}/.git/HEAD", "rb") as head:
         if branch := re.fullmatch(rb"ref: (refs/heads/\S+)\n", head.read()):
             with open(f"{root}/.git/{os.fsdecode(branch[1])}", "rb") as ref:
                 if commit := re.fullmatch(rb"([0-9a-f]{40})\n", ref.read()):
-                    return commit[1].decode()
+                    return commit[1].decode(), os.fsdecode(branch[1])
     return None

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import closing
 
 from eventplan.domain.chain import Event
+from eventplan.domain.errors import StoreError
 from eventplan.store.log import to_event
 from eventplan.store.store import Store
 from eventplan.vcs.watch import Watcher
@@ -36,30 +37,47 @@ class _LogWatcher:
 class EventStream:
     """Events in order, for `for` or `async for`. Pass the last `position` as `after` to take it up again."""
 
-    def __init__(self, store: Store, plan_id: str, after: int, follow: bool) -> None:
+    def __init__(self, store: Store, plan_id: str | None, after: int, follow: bool) -> None:
+        """With no id, they are the whole store's."""
         self._store = store
-        self._plan_id = plan_id
         self._after = after
-        self._items = self._with_users(self._following() if follow else store.log.events(plan_id, after))
+        self._follows = follow
+        following = self._following(plan_id) if plan_id else self._following_all()
+        self._items = self._with_users(following if follow else store.log.events(plan_id, after))
 
     def _with_users(self, items: Iterator[_Item]) -> Iterator[_Item]:
-        user = self._store.user_at(self._plan_id, self._after)
-        for item in items:
-            if isinstance(item, Event):
-                user = item.data.get("user") or user if isinstance(item.data, dict) else user
-                item.user = user
-            yield item
+        users: dict[str, str | None] = {}
+        try:
+            for item in items:
+                if isinstance(item, Event):
+                    if item.plan_id not in users:
+                        users[item.plan_id] = self._store.user_at(item.plan_id, self._after)
+                    named = item.data.get("user") if isinstance(item.data, dict) else None
+                    item.user = users[item.plan_id] = named or users[item.plan_id]
+                yield item
+        except StoreError:
+            if not (self._follows and self._store.runs.is_closing):
+                raise
 
-    def _following(self) -> Iterator[_Item]:
+    def _following_all(self) -> Iterator[_Item]:
+        position = self._after
+        with closing(_LogWatcher(self._store)) as watcher:
+            while not self._store.runs.is_closing:
+                for event in self._store.log.events(None, position):
+                    position = event.position
+                    yield event
+                yield watcher.wait
+
+    def _following(self, plan_id: str) -> Iterator[_Item]:
         """Events until no one is driving the plan, and between them a call that waits for more."""
         store = self._store
         version = 0
         with closing(_LogWatcher(store)) as watcher:
             while True:
                 # Asked before reading, so that a runner's last events are never missed.
-                live = store.is_live(self._plan_id)
-                last = store.last_version(self._plan_id)
-                for event in map(to_event, store.log.rows(self._plan_id, self._after, version)):
+                live = store.is_live(plan_id)
+                last = store.last_version(plan_id)
+                for event in map(to_event, store.log.rows(plan_id, self._after, version)):
                     last = max(last, event.version)
                     yield event
                 if not live:

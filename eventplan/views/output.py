@@ -24,18 +24,26 @@ class Piece(NamedTuple):
     stored: str | None
     subplan: str | None = None
     key: JobKey | None = None
+    # What the page calls it, among its subplan's or its plan's.
+    choice: str | None = None
 
 
 def pieces(plan: PlanState, group: str | None) -> Iterator[Piece]:
     subs = plan.select(group) if group else plan.in_plan_order()
     for sub in subs:
         if sub.reused:
-            yield Piece(f"{sub.name} (reused)", sub.reused.output, sub.name)
+            yield Piece(f"{sub.name} (reused)", sub.reused.output, sub.name, choice="reused")
         for attempt in sub.attempts:
             title = f"{sub.name} (attempt {attempt.number}{f', {attempt.rival}' if attempt.rival else ''})"
-            yield Piece(title, attempt.output, sub.name, JobKey.of_attempt(sub.name, attempt.number))
+            yield Piece(
+                title,
+                attempt.output,
+                sub.name,
+                JobKey.of_attempt(sub.name, attempt.number),
+                f"attempt {attempt.number}",
+            )
         for number, amend in enumerate(sub.corrections.tries, 1):
-            yield Piece(f"{sub.name} (amendment {number})", amend.output, sub.name)
+            yield Piece(f"{sub.name} (amendment {number})", amend.output, sub.name, choice=f"amendment {number}")
         if sub.corrections.refusal:
             yield Piece(f"{sub.name} (refused with its amendments)", sub.corrections.refusal, sub.name)
     if group is not None:
@@ -47,14 +55,18 @@ def pieces(plan: PlanState, group: str | None) -> Iterator[Piece]:
     for number, repair in enumerate(plan.notices.repairs, 1):
         yield Piece(f"repair {number} for the pull request", repair.output)
     for command, verdict in plan.checks.items():
-        yield Piece(f"check: {command}", verdict.check.output)
+        yield Piece(f"check: {command}", verdict.check.output, choice=f"check {command}")
+        if verdict.culprits and verdict.culprits.output:
+            yield Piece(f"check, with its culprit alone: {command}", verdict.culprits.output, choice=f"check {command}")
     if plan.merging and plan.merging.tree != plan.tree:
         for command, verdict in plan.verdicts.get(plan.merging.tree, {}).items():
             yield Piece(f"check of the merged pull request: {command}", verdict.check.output)
     for number, delivery in enumerate(plan.shipments, 1):
         for command, verdict in plan.verdicts.get(delivery.landed or plan.tree, {}).items():
             if verdict.check.tree != plan.tree:
-                yield Piece(f"check before delivery {number}: {command}", verdict.check.output)
+                yield Piece(
+                    f"check before delivery {number}: {command}", verdict.check.output, choice=f"landing {command}"
+                )
 
 
 def search(store: Store, plan_id: str, among: list[Piece], words: str) -> Iterator[tuple[Piece, int, str]]:
@@ -80,7 +92,7 @@ def logs(store: Store, plan: PlanState, group: str | None, follow: bool) -> Iter
     while True:
         live = follow and store.is_live(plan.id)
         store.advance(plan.id, plan)
-        for title, stored, _, key in pieces(plan, group):
+        for title, stored, _, key, _ in pieces(plan, group):
             if title in finished:
                 continue
             for chunk in _read(store, plan.id, key, stored, sent.get(title, 0)):

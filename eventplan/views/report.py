@@ -7,14 +7,17 @@ from eventplan.domain import events as ev
 from eventplan.domain.candidates import display_path
 from eventplan.domain.ids import Record
 from eventplan.domain.state import PlanState
+from eventplan.domain.wording import some
 from eventplan.store.log import decoded
 from eventplan.store.store import Store
 from eventplan.vcs.trees import hash_of
 from eventplan.views.markdown import markdown
 from eventplan.views.output import pieces
-from eventplan.views.page.editing import marked_conflicts
+from eventplan.views.page.conflicts import conflict_files
+from eventplan.views.page.document import page
+from eventplan.views.page.progress import of_pieces
 from eventplan.views.page.review import Review, Reviewed, summary
-from eventplan.views.page.view import details, earlier_candidate, moment, output_text, overview, page, row, view
+from eventplan.views.page.view import details, earlier_candidate, moment, overview, row, view
 from eventplan.views.privacy import Privacy
 from eventplan.views.status import to_json
 from eventplan.views.verify import verify
@@ -29,6 +32,7 @@ _PRIVATE = "Left out: it holds a secret, or lines that only its author's checkou
 
 
 def render(store: Store, plan_id: str, format: str, private: bool) -> str:
+    live = store.is_live(plan_id)
     plan = store.load(plan_id)
     verification = verify(store, plan_id)
     if format == "markdown":
@@ -36,7 +40,7 @@ def render(store: Store, plan_id: str, format: str, private: bool) -> str:
     changes = _Changes(store)
     if not (private or plan.collected):
         changes.privacy = Privacy(store, plan)
-    data = {"verification": to_json(verification), **_embedded(store, plan, changes)}
+    data = {"verification": to_json(verification), **_embedded(store, plan, changes, live)}
     return page(changes.without_private_conflicts(data))
 
 
@@ -79,7 +83,7 @@ class _Changes:
                 if conflict["path"] in hidden:
                     conflict["hunks"] = []
         for _, files in data["conflicts"]:
-            files[:] = [(path, None if path in hidden else text) for path, text in files]
+            files[:] = [file | {"marked": None} if file["path"] in hidden else file for file in files]
         return data
 
     def _lines(self, file: Reviewed) -> Record:
@@ -91,9 +95,12 @@ class _Changes:
         self.budget -= len(json.dumps(lines))
         return lines
 
-    def kept(self, output: Record) -> Record:
-        self.budget -= len(output["text"])
-        return output if self.budget > 0 else {"text": "", "note": _LEFT_OUT}
+    def kept(self, stored: str) -> Record:
+        """Whole, so that a search reads all of it, and counts its lines rightly."""
+        if (size := self._trees.objects.size(stored)) > self.budget // 2:
+            return {"text": "", "note": f"{_LEFT_OUT} `eventplan logs` prints it."}
+        self.budget -= size
+        return {"text": self._trees.objects.get(stored).decode(errors="replace")}
 
 
 def _frames(store: Store, final: PlanState, changes: _Changes) -> Iterator[Record]:
@@ -109,7 +116,7 @@ def _frames(store: Store, final: PlanState, changes: _Changes) -> Iterator[Recor
         conflicted = conflicted or isinstance(fact, ev.SubplanConflicted)
         merge = fact if isinstance(fact, ev.SubplanMerged) else None
         if not event.subplan or (merge and merge.discarded) or (conflicted and not isinstance(fact, ev.AgentReported)):
-            frame["status"] = overview(plan)
+            frame["status"] = overview(plan) | {"pulls": []}
             conflicted = bool(frame["status"]["conflicts"])
         if not final.collected and (
             isinstance(fact, ev.MergeComplete | ev.CandidateOpened) or (merge and merge.changes)
@@ -135,19 +142,23 @@ def _scopes(store: Store, plan: PlanState, changes: _Changes) -> Iterator[tuple[
                 yield [sub.name, rival, False], changes.listed(review.of_subplan(plan, sub, attempt.number))
 
 
-def _embedded(store: Store, plan: PlanState, changes: _Changes) -> Record:
+def _embedded(store: Store, plan: PlanState, changes: _Changes, live: bool) -> Record:
     subs = plan.in_plan_order()
     scopes = [] if plan.collected else list(_scopes(store, plan, changes))
     stored = [piece for piece in pieces(plan, None) if piece.stored]
-    outputs = {name: changes.kept(output_text(store, plan.id, None, name)) for name in {one.stored for one in stored}}
+    freed = {"text": "", "note": "gc has freed this plan's output."}
+    outputs = {name: freed if plan.collected else changes.kept(name) for name in {one.stored or "" for one in stored}}
+    unsearched = [one.title for one in stored if "note" in outputs[one.stored or ""]]
     return {
-        "view": view(store, plan, False, True) | {"actions": []},
+        "view": view(store, plan, live, True) | {"actions": []},
         "frames": list(_frames(store, plan, changes)),
         "scopes": scopes,
         "lines": changes.lines,
         "conflicts": [
-            [sub.name, marked_conflicts(store.trees, plan, sub)] for sub in subs if sub.clash.conflicts and scopes
+            [sub.name, conflict_files(store.trees, plan, sub)] for sub in subs if sub.clash.conflicts and scopes
         ],
-        "pieces": [[one.title, one.subplan, one.stored] for one in stored],
+        "pieces": [[one.title, one.subplan, one.choice, one.stored] for one in stored],
         "outputs": outputs,
+        "unsearched": f"This report lacks the output of {some(unsearched)}." if unsearched else None,
+        "progress": of_pieces(store, plan.id, plan.version) if plan.is_split else [],
     }

@@ -152,6 +152,8 @@ class Check:
     borrowed: list[str] = field(default_factory=list)
     inferred: list[str] = field(default_factory=list)
     saw: str | None = None
+    # What it printed with only its first culprits.
+    culprit_output: str | None = None
 
 
 @dataclass(slots=True)
@@ -164,6 +166,7 @@ class Comment:
     line: int | None
     trusted: bool
     answered: bool
+    approves: bool = False
 
 
 @dataclass(slots=True)
@@ -185,6 +188,8 @@ class Delivery:
     whose_move: str | None = None
     comments: list[Comment] = field(default_factory=list)
     piece: str | None = None
+    ci_failing: list[str] = field(default_factory=list)
+    ci_passed: int = 0
 
 
 @dataclass(slots=True)
@@ -261,6 +266,21 @@ class PlanStatus:
     def to_json(self) -> Record:
         record: Record = to_json(self)
         return record
+
+
+def _last_output(sub: SubplanStatus) -> str | None:
+    blamed = [one.output for one in sub.attempts if one.error == sub.error]
+    return (blamed or [one.output for one in sub.amendments or sub.attempts] or [None])[-1]
+
+
+def failures_of(status: PlanStatus) -> list[tuple[str, str | None, str | None]]:
+    """Each subplan and check that failed, with its error and the name of its output."""
+    checks = status.deliveries[-1].checks if status.ok and status.deliveries else status.checks
+    failed = [(sub.name, sub.error, _last_output(sub)) for sub in status.subplans if sub.state == "errored"]
+    for check in (check for check in checks if not check.passed):
+        name = f"{check.command}, with its culprit alone" if check.culprit_output else check.command
+        failed.append((name, None, check.culprit_output or check.output))
+    return failed
 
 
 def to_json(value: Any) -> Any:
@@ -432,6 +452,7 @@ def _check(verdict: Verdict) -> Check:
     found = verdict.culprits
     blame = (list(found.culprits), found.failed_on_base, found.minimal) if found else ([], False, True)
     shown = Check(check.command, verdict.passed, *blame, check.error, check.output, list(check.warnings))
+    shown.culprit_output = found.output if found else None
     if saw := check.saw:
         shown.clean = saw.clean
         shown.borrowed = list(saw.borrowed)
@@ -464,9 +485,13 @@ def _deliveries(plan: PlanState, changed: list[str]) -> list[Delivery]:
         delivery = plan.delivery_numbered(one.id)
         one.waiting_for = [wait.text for wait in waits_of(plan, delivery)]
         one.whose_move = whose_move(plan, delivery)
+        one.ci_failing = list(delivery.seen.failing)
+        one.ci_passed = delivery.seen.passed
         for said in delivery.seen.remarks:
             answered = said.id in delivery.handled
-            one.comments.append(Comment(said.author, said.text, said.path, said.line, said.trusted, answered))
+            one.comments.append(
+                Comment(said.author, said.text, said.path, said.line, said.trusted, answered, not said.asks)
+            )
     return shown
 
 

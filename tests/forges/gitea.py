@@ -73,8 +73,10 @@ def fetch():
 def _write_hooks(folder, command):
     """Its own start the program a third time for each push, to no effect here, and through two shells."""
     folder.mkdir()
-    for name in ("pre-receive", "post-receive"):
-        (folder / name).write_text(f"#!/bin/sh\nexec {shlex.join(map(str, command))} hook {name}\n")
+    # It could only let an administrator push to an organisation that protects no branch.
+    idle = f'[ "$GITEA_PUSHER_NAME" = writer ] && [ ! -e {folder}/"$GITEA_REPO_USER_NAME" ] && exec cat >/dev/null\n'
+    for name, first in ("pre-receive", idle), ("post-receive", ""):
+        (folder / name).write_text(f"#!/bin/sh\n{first}exec {shlex.join(map(str, command))} hook {name}\n")
         (folder / name).chmod(0o755)
 
 
@@ -85,7 +87,8 @@ class Server:
         (folder / "app.ini").write_text(SETTINGS.format(folder=folder, port=port))
         env = {"PATH": os.environ["PATH"], "HOME": str(folder), "USER": "gitea", "GOGC": "800"}
         command, self.url = [program, "--config", folder / "app.ini"], f"http://127.0.0.1:{port}"
-        _write_hooks(folder / "hooks", command)
+        self._hooks = folder / "hooks"
+        _write_hooks(self._hooks, command)
         user = "--username", "writer", "--password", "a password", "--email", "writer@example.com", "--admin"
         for arguments in (["migrate"], ["admin", "user", "create", *user, "--must-change-password=false"]):
             subprocess.run([*command, *arguments], env=env, check=True, capture_output=True)
@@ -117,6 +120,8 @@ class Server:
         return made.json()["sha1"]
 
     def api(self, method, path, /, as_token=None, **body):
+        if path.endswith("/branch_protections"):
+            (self._hooks / path.split("/")[2]).touch()
         done = self.http.request(
             method, f"/api/v1{path}", json=body or None, headers={"Authorization": f"token {as_token or self.token}"}
         )

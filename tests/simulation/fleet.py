@@ -17,6 +17,7 @@ from eventplan.domain.spending import Purse, Spent
 from eventplan.domain.state import PlanState
 from eventplan.domain.upgrades import fact_of
 from eventplan.domain.work import Caps
+from eventplan.store.runs import Runs
 from eventplan.views.campaigns import report_of
 from tests.simulation.world import World
 
@@ -49,7 +50,7 @@ class _Draft(SimpleNamespace):
     boundaries = None
     dropped = ()
 
-    def request(self, _):
+    def request(self, *_):
         return req.Create(self.created, self.definitions, False, self.dropped)
 
 
@@ -62,6 +63,7 @@ class Fleet:
         self.config = config
         self.worlds = {}
         self.log = []
+        self.runs = Runs()
         self.meanwhile = lambda: None
         places = [ev.Repository(campaign="c", name=name, url=name) for name in forges]
         added = [(facts.RepositoryAdded(repository=one, plan_id=one.name), one.name) for one in places]
@@ -117,6 +119,8 @@ class Fleet:
         shared = SimpleNamespace(
             template=SimpleNamespace(plan=Plan(**self.config), draft=self._draft),
             workers=None,
+            places=None,
+            folder_renames=bool,
             max_parallel=1,
             dry_run=False,
             is_ours=True,
@@ -163,6 +167,7 @@ class Fleet:
 
     has = last_version
     trees = None
+    shares = SimpleNamespace(lacks_files=lambda _: False)
 
     def used_from(self, _):
         return self

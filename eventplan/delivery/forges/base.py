@@ -7,7 +7,7 @@ from typing import ClassVar
 from eventplan.delivery.forges.client import Client
 from eventplan.delivery.forges.pace import Limit, pace_at
 from eventplan.delivery.forges.records import Checks, Comment, Listed, Opening, PullRequest, Repository
-from eventplan.domain.pulls import CI, CI_NOT_BEGUN, YOU, Wait
+from eventplan.domain.pulls import CHANGES_REQUESTED, CI, CI_NOT_BEGUN, YOU, Wait
 from eventplan.domain.wording import some
 from eventplan.domain.work import ForgeKind
 
@@ -37,7 +37,7 @@ class Forge(ABC):
         """What stands in the way of an open pull request, as far as a few requests can tell."""
         found = [Wait("it is a draft", YOU)] if pull.draft else []
         if names := self.objectors(repository, pull):
-            found.append(Wait(f"changes were requested by {some(names)}", some(names)))
+            found.append(Wait(f"{CHANGES_REQUESTED} {some(names)}", some(names)))
         failing, pending, _ = self.checks(repository, pull)
         if failing:
             found.append(Wait(f"{some(failing)} failed", YOU))

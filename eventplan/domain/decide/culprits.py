@@ -9,7 +9,7 @@ from eventplan.domain.decide.abreast import side_by_side
 from eventplan.domain.decide.checks import may_go_abreast, run_check
 from eventplan.domain.decide.run import Flow, Run
 from eventplan.domain.effects import Evaluate
-from eventplan.domain.ids import TreeId
+from eventplan.domain.ids import BlobId, TreeId
 from eventplan.domain.subplans import Subplan
 
 # The most runs of the check, for one set of culprits and for all.
@@ -31,6 +31,7 @@ class _Search:
         self._order = run.plan.in_merge_order()
         self._fails = {(run.plan.tree, *(sub.name for sub in self._order if sub.kept)): True}
         self.runs = 0
+        self.outputs: dict[frozenset[str], BlobId | None] = {}
         self._budget = BUDGET_RUNS
         self.suspects = [sub for sub in self._order if sub.changes or sub.kept]
         # The present round's, and the earlier rounds' with all that cannot do without those.
@@ -69,10 +70,12 @@ class _Search:
             if self.runs >= self._budget:
                 raise _UnknownError
             self.runs += 1
-            failure = (yield from run_check(self._run, self._command, tree, builders)).failure
+            ended = yield from run_check(self._run, self._command, tree, builders)
+            failure = ended.failure
             if failure and not failure.is_conclusive:
                 raise _UnknownError
             self._fails[files] = failure is not None
+            self.outputs[frozenset(sub.name for sub in subset)] = ended.output
         return self._fails[files]
 
     def _passing(self, trees: list[TreeId]) -> Flow[list[bool]]:
@@ -165,11 +168,14 @@ def find_culprits(run: Run, command: str) -> Flow[ev.CulpritsFound]:
     minimal = True
     culprits: list[Subplan] = []
     last: list[str] = []
+    output = None
     try:
         yield from search.take_a_short_cut()
         on_base = yield from search.fails_on_base()
         while not on_base:
             yield from search.narrow()
+            if not culprits:
+                output = search.outputs.get(frozenset(sub.name for sub in search.found))
             culprits += search.found
             last += [sub.name for sub in search.found[-1:]]
             if not (search.found and (yield from search.has_more())):
@@ -179,5 +185,11 @@ def find_culprits(run: Run, command: str) -> Flow[ev.CulpritsFound]:
         minimal = False
     names = [sub.name for sub in sorted(culprits, key=attrgetter("turn.merged"))]
     return ev.CulpritsFound(
-        command=command, culprits=names, failed_on_base=on_base, minimal=minimal, runs=search.runs, last=last
+        command=command,
+        culprits=names,
+        failed_on_base=on_base,
+        minimal=minimal,
+        runs=search.runs,
+        last=last,
+        output=output,
     )

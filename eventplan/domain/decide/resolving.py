@@ -37,6 +37,7 @@ from eventplan.domain.subplans import Subplan, SubplanState
 from eventplan.domain.wording import some
 from eventplan.domain.work import Spec, describe_work
 
+YOURS = "@yours"
 _Sides = Mapping[str, Side] | None
 _PROMPT = """\
 Two changes to this project collide in the files below. In a text file, "ours" and "theirs" stand between conflict \
@@ -92,6 +93,19 @@ def resolve(run: Run, request: Resolve) -> Flow[None]:
             run.emit(carried, sub.name)
         else:
             run.emit(merged_fact(plan, sub, outcome) if isinstance(outcome, Merge) else outcome, sub.name)
+    yield from _restate(run, {path for _, one in settled if isinstance(one, Merge) for path in one.changes})
+
+
+def _restate(run: Run, changed: set[str]) -> Flow[None]:
+    """Those that still wait now collide with other lines in these files, and so with other authors."""
+    plan = run.plan
+    for sub in plan.having(SubplanState.CONFLICTED):
+        is_stale = any(one.path in changed and one.hunks for one in sub.clash.conflicts or ())
+        if is_stale and sub.revision and not (sub.corrections.lacks or sub.clash.draft):
+            sides = dict(sub.clash.taken or {})
+            merge = yield from run.ask(MergeRevision(plan.tree, Pending(plan.pending), sub.revision, {}, sides))
+            if merge.conflicts:
+                run.emit(ev.CollisionsTaken(sides=sides, conflicts=attributed(plan, sub, merge.conflicts)), sub.name)
 
 
 def _keep_what_was_typed(run: Run, sub: Subplan, refusal: MergeConflictError, carries_on: bool) -> None:
@@ -131,11 +145,16 @@ def _concerned(plan: PlanState, request: Resolve) -> list[Subplan]:
     return sorted(concerned, key=lambda sub: sub.name != request.take)
 
 
+def _sides_of(collision: Collision) -> list[str]:
+    """After a rebase, a subplan alone collides with what the new base has."""
+    return collision.subplans if collision.subplans[1:] else [YOURS, *collision.subplans]
+
+
 def _require_takeable(plan: PlanState, take: str, paths: tuple[str, ...]) -> None:
-    involved = {name for item in plan.conflicts() for name in item.subplans}
-    if plan.find(take).name not in involved:
+    involved = {name for item in plan.conflicts() for name in _sides_of(item)}
+    if take not in involved and (take == YOURS or plan.find(take)):
         raise ValidationError(f'subplan "{take}" is in no conflict', f"take one of {', '.join(sorted(involved))}.")
-    own = sorted({display_path(item.path) for item in plan.conflicts() if take in item.subplans})
+    own = sorted({display_path(item.path) for item in plan.conflicts() if take in _sides_of(item)})
     for path in paths:
         if path.removeprefix("./") not in own:
             raise ValidationError(f'subplan "{take}" has no conflict in {path}', f"it has in {some(own)}.")
@@ -146,7 +165,7 @@ def _is_named(request: Resolve, collision: Collision) -> bool:
 
 
 def _is_taken(request: Resolve, collision: Collision) -> bool:
-    return request.take in collision.subplans and _is_named(request, collision)
+    return request.take in _sides_of(collision) and _is_named(request, collision)
 
 
 def _by_taking(

@@ -179,7 +179,9 @@ def retry(plan_id: PlanId = None, subplan: Subplan = None, workers: Workers = No
 def resolve(
     plan_id: PlanId = None,
     rerun: Annotated[bool, flag("Run them again on top of what has merged.")] = False,
-    take: Annotated[str | None, option("SUBPLAN", "Keep this subplan's lines where they collide.")] = None,
+    take: Annotated[
+        str | None, option("SUBPLAN", "Keep this subplan's lines where they collide; @yours, the base's.")
+    ] = None,
     path: Annotated[
         list[str] | None, option("FILE", "With --take: only this file, as status shows it. Repeat it.")
     ] = None,

@@ -59,28 +59,29 @@ def status(plan_id: PlanId = None, at: At = None, as_json: Json = False) -> None
     found = project().status(plan_id, at=at)
     if as_json:
         return say_json(found)
-    show_status(found)
+    show_status(found, past=at is not None)
     if at is None:
         show_next(found)
 
 
-def show_event(event: Event, as_json: bool) -> None:
+def show_event(event: Event, as_json: bool, lead: str = "") -> None:
     if as_json:
         return say_json(event.to_json())
     from eventplan.views.timeline import narrate
 
-    say(f"{event.version:>5}  {event.at[11:23]}  {event.type:<20}  {one_line(narrate(event), 600)}")
+    say(f"{lead}{event.version:>5}  {event.at[11:23]}  {event.type:<20}  {one_line(narrate(event), 600)}")
 
 
 def events(
     plan_id: PlanId = None,
     follow: Follow = False,
     after: Annotated[int, option("POSITION", "Only events past this position.", within=(0, 2**62))] = 0,
+    everything: Annotated[bool, flag("Those of every plan and campaign. --follow then never ends.", "--all")] = False,
     as_json: Json = False,
 ) -> None:
     """Print a plan's events, one a line."""
-    for event in project().events(plan_id, after=after, follow=follow):
-        show_event(event, as_json)
+    for event in project().events(plan_id, after=after, follow=follow, all=everything):
+        show_event(event, as_json, f"{event.plan_id}  " if everything else "")
 
 
 def logs(

@@ -11,7 +11,7 @@ from eventplan.domain.wording import count, some, spending
 from eventplan.frontends.cli.app import as_typed
 from eventplan.frontends.cli.terminal import LOOKS, columns, one_line, say, say_json
 from eventplan.project import Project, plans_of
-from eventplan.views.status import Check, Delivery, PlanStatus, Rival, SubplanStatus
+from eventplan.views.status import Check, Delivery, PlanStatus, Rival, SubplanStatus, failures_of
 from eventplan.views.words import plain_state
 
 if TYPE_CHECKING:
@@ -252,11 +252,11 @@ def waiting_words(subplan: str | None, kind: str, text: str) -> str:
     return f"{one_line(subplan or '')} {verb}: " + text.replace("\n", "\n  | ")
 
 
-def show_status(status: PlanStatus) -> None:
+def show_status(status: PlanStatus, past: bool = False) -> None:
     show_warnings(status)
     say(f"{one_line(status.name)} ({status.id})", "bold")
     say(
-        plain_state(status) + (f": {status.error}" if status.error else ""),
+        plain_state(status, past) + (f": {status.error}" if status.error else ""),
         LOOKS[status.state][1],
     )
     if spent := spending_line(status):
@@ -294,11 +294,6 @@ def show_files(title: str, files: dict[str, str]) -> None:
         say(f"  and {len(files) - _LISTED_FILES} more")
 
 
-def _last_output(sub: SubplanStatus) -> str | None:
-    blamed = [one.output for one in sub.attempts if one.error == sub.error]
-    return (blamed or [one.output for one in sub.amendments or sub.attempts] or [None])[-1]
-
-
 def show_output(project: Project, plan_id: str, name: str, error: str | None, output: str | None, err: bool) -> None:
     from eventplan.views.output import tail
 
@@ -310,10 +305,7 @@ def show_output(project: Project, plan_id: str, name: str, error: str | None, ou
 
 
 def show_failures(project: Project, status: PlanStatus, err: bool = False) -> None:
-    checks = status.deliveries[-1].checks if status.ok and status.deliveries else status.checks
-    failed = [(sub.name, sub.error, _last_output(sub)) for sub in status.subplans if sub.state == "errored"]
-    failed += [(check.command, None, check.output) for check in checks if not check.passed]
-    for name, error, output in failed[:_LISTED_FAILURES]:
+    for name, error, output in failures_of(status)[:_LISTED_FAILURES]:
         show_output(project, status.id, name, error, output, err)
 
 

@@ -51,8 +51,9 @@ def report(
 
 
 def mcp(
-    allow_apply: Annotated[bool, flag("Also offer the apply tool.")] = False,
-    allow_publish: Annotated[bool, flag("Also offer the tools that push.")] = False,
+    allow_apply: Annotated[bool, flag("Also offer the tools apply and undo.")] = False,
+    allow_publish: Annotated[bool, flag("Also offer the tools that push, merge and close.")] = False,
+    allow_approve: Annotated[bool, flag("Let the agent approve, and raise a cap.")] = False,
 ) -> None:
     """Serve the Model Context Protocol on stdin and stdout."""
-    project().mcp(allow_apply=allow_apply, allow_publish=allow_publish)
+    project().mcp(allow_apply=allow_apply, allow_publish=allow_publish, allow_approve=allow_approve)

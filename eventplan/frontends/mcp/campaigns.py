@@ -8,6 +8,8 @@ from eventplan.campaign.calls import Campaign
 from eventplan.domain.errors import ValidationError
 from eventplan.domain.ids import Record
 from eventplan.frontends.background import in_background
+from eventplan.frontends.mcp.consent import Cap, Consent
+from eventplan.frontends.mcp.following import tool_for
 from eventplan.frontends.mcp.paging import PAGE_CHARS, page
 from eventplan.plan.planfile import Plan
 from eventplan.views.campaigns import CampaignStatus
@@ -22,6 +24,7 @@ def _short(status: CampaignStatus, offset: int = 0) -> Record:
     return whole | {
         "repositories": repositories,
         "next_offset": following,
+        "next_tool": tool_for(status.next),
         "failures": failures[:20],
         "skipped": status.skipped[:50],
     }
@@ -33,7 +36,8 @@ def _require_no_wait(wait_seconds: float, what: str) -> None:
 
 
 class CampaignTools:
-    def __init__(self, campaigns: Campaign, load: Callable[[str | None, str | None], Plan]) -> None:
+    def __init__(self, campaigns: Campaign, load: Callable[[str | None, str | None], Plan], consent: Consent) -> None:
+        self._consent = consent
         self._campaigns = campaigns
         self._load = load
 
@@ -83,14 +87,36 @@ class CampaignTools:
         action: Literal["retry", "resume", "cancel"],
         id: str | None = None,
         repo: list[str] | None = None,
+        max_cost: Cap = None,
+        max_tokens: Cap = None,
         wait_seconds: float = 0,
     ) -> Record:
-        """Retry the repositories that failed, resume those that were cut short, or cancel."""
-        work = partial(getattr(self._campaigns, action), id, repo=repo or ())
+        """Retry the repositories that failed, resume those that were cut short or reached the cap, or cancel."""
+        caps = self._consent.caps(max_cost, max_tokens)
+        if caps and action != "resume":
+            raise ValidationError(f"a cap does nothing for {action}", "give it with resume.")
+        work = partial(getattr(self._campaigns, action), id, repo=repo or (), **caps)
         if action != "cancel":
             return self._begun(work, False, wait_seconds)
         _require_no_wait(wait_seconds, "cancel")
         return _short(work())
+
+    def campaign_answer(
+        self,
+        id: str | None = None,
+        text: str | None = None,
+        repo: list[str] | None = None,
+        subplan: str | None = None,
+        approve: bool = False,
+        reject: str | None = None,
+        wait_seconds: float = 0,
+    ) -> Record:
+        """As answer, once for all the repositories that wait for the same."""
+        self._consent.require(approve, "approve")
+        work = partial(
+            self._campaigns.answer, id, text, repo=repo or (), subplan=subplan, approve=approve, reject=reject
+        )
+        return self._begun(work, False, wait_seconds)
 
     def campaign_land(
         self,

@@ -11,14 +11,18 @@ from mcp.types import ToolAnnotations
 
 from eventplan.campaign.calls import Campaign
 from eventplan.domain.errors import ValidationError
+from eventplan.domain.events import Aim
 from eventplan.frontends.background import in_background
 from eventplan.frontends.mcp.campaigns import CampaignTools
+from eventplan.frontends.mcp.consent import Cap, Consent
+from eventplan.frontends.mcp.following import tool_for
 from eventplan.frontends.mcp.paging import page
 from eventplan.frontends.mcp.strict import StrictServer, served
 from eventplan.plan import planfile
 from eventplan.plan.planfile import Plan
-from eventplan.project import Project
-from eventplan.views.status import PlanStatus, to_json
+from eventplan.project import Project, plans_of
+from eventplan.views.output import tail
+from eventplan.views.status import PlanStatus, failures_of, to_json
 
 Answer = dict[str, Any]
 _INSTRUCTIONS = """\
@@ -37,9 +41,21 @@ Call run, then status with summary=true until `live` is false; `ok` says whether
 with summary=true for the changed files, and with offset=0 for the patch. status with offset=0 lists the subplans.
 These answers come in pages: while one has a `next_offset`, pass that as `offset` to get more. With neither
 `summary` nor `offset`, an answer is whole, and may be too long for you.
-To correct a result, use drop, amend or rebase rather than running the plan again."""
+To correct a result, use drop, amend or rebase rather than running the plan again. A status has the end of each
+failure's output in `failures`, and in `next_tool` the call that most likely comes next."""
 _SUMMARY_ITEMS = 20
-_READING = "validate", "status", "events", "diff", "why", "verify", "campaign_status", "campaign_diff"
+_FAILURES = 3
+_TAIL_BYTES = 3000
+_READING = "validate", "status", "events", "logs", "diff", "why", "verify", "campaign_status", "campaign_diff"
+_WRITING = (
+    *("run", "retry", "resume", "answer", "resolve", "fork", "cancel", "drop", "amend", "rebase"),
+    *("campaign_run", "campaign_control", "campaign_answer"),
+)
+
+
+def _lines(text: str) -> list[str]:
+    # A line of a minified file can be longer than a page.
+    return re.findall(r"[^\n]{1,2000}\n?|\n", text)
 
 
 def _summary(status: Answer) -> Answer:
@@ -57,9 +73,23 @@ def _summary(status: Answer) -> Answer:
 
 
 class _Tools(CampaignTools):
-    def __init__(self, project: Project) -> None:
-        super().__init__(Campaign(project.root, store=project.store), self._plan)
+    def __init__(self, project: Project, campaigns: Campaign, consent: Consent) -> None:
+        super().__init__(campaigns, self._plan, consent)
         self._project = project
+        self.offered: list[str] = []
+
+    def _told(self, status: PlanStatus) -> Answer:
+        """With the end of each failure's output, as a hash is of no use to an agent."""
+        store = plans_of(self._project).open()
+        failures = [
+            {
+                "name": name,
+                "error": error,
+                "output": tail(store, status.id, None, output, _TAIL_BYTES).decode(errors="replace"),
+            }
+            for name, error, output in ([] if status.collected else failures_of(status)[:_FAILURES])
+        ]
+        return status.to_json() | {"failures": failures, "next_tool": tool_for(status.next)}
 
     def _plan(self, path: str | None, text: str | None) -> Plan:
         if path and text:
@@ -93,6 +123,87 @@ class _Tools(CampaignTools):
         plan_id, thread = in_background(drive)
         thread.join(min(wait_seconds, 600))
         return self.status(plan_id, summary)
+
+    def retry(self, id: str | None = None, subplan: str | None = None, wait_seconds: float = 0) -> Answer:
+        """Run the failed and cancelled subplans again, and keep the rest."""
+        return self._started(partial(self._project.retry, id, subplan=subplan), wait_seconds)
+
+    def resume(
+        self, id: str | None = None, max_cost: Cap = None, max_tokens: Cap = None, wait_seconds: float = 0
+    ) -> Answer:
+        """Carry on with a plan whose runner stopped, or under a new cap if the user allows that."""
+        caps: dict[str, Any] = self._consent.caps(max_cost, max_tokens)
+        self._require_its_goal_allowed(id)
+        return self._started(partial(self._project.resume, id, **caps), wait_seconds)
+
+    def _require_its_goal_allowed(self, plan_id: str | None) -> None:
+        """Carrying a plan on also finishes what its last command was to land."""
+        store, plan_id = plans_of(self._project).find(plan_id, files=False)
+        goal = store.load(plan_id).goal
+        tool = goal and ("apply" if goal.aim is Aim.LAND else "publish")
+        if tool and tool not in self.offered:
+            hint = f"ask the user to do that, or to start this server with --allow-{tool}."
+            raise ValidationError(f"carrying plan {plan_id} on would also {tool} it", hint)
+
+    def answer(
+        self,
+        id: str | None = None,
+        text: str | None = None,
+        subplan: str | None = None,
+        approve: bool = False,
+        reject: str | None = None,
+        wait_seconds: float = 0,
+    ) -> Answer:
+        """Answer a question with `text`, `reject` for a reason, or `approve` if the user allows that."""
+        self._consent.require(approve, "approve")
+        self._require_its_goal_allowed(id)
+        answer = partial(self._project.answer, id, text, subplan=subplan, approve=approve, reject=reject)
+        return self._started(answer, wait_seconds)
+
+    def resolve(
+        self,
+        id: str | None = None,
+        rerun: bool = False,
+        take: str | None = None,
+        path: list[str] | None = None,
+        wait_seconds: float = 0,
+    ) -> Answer:
+        """Settle conflicts: `rerun` what collides, or `take` a subplan's lines, in every file or in `path`."""
+        return self._started(partial(self._project.resolve, id, rerun=rerun, take=take, path=path or ()), wait_seconds)
+
+    def fork(
+        self, id: str | None = None, path: str | None = None, text: str | None = None, wait_seconds: float = 0
+    ) -> Answer:
+        """Run a corrected plan in an old one's place, reusing each result whose definition and input are unchanged."""
+        old = self._project.status(id)
+        plan = self._plan(path, text) if path or text else None
+        for before, after in [(old.max_cost, plan.max_cost), (old.max_tokens, plan.max_tokens)] if plan else []:
+            self._consent.require(before and (after is None or after > before), "raise a cap")
+        # A fork has spent nothing yet.
+        self._consent.require(any(one.kind == "budget" for one in old.waiting), "go on past a cap")
+        return self._started(partial(self._project.fork, old.id, plan=plan), wait_seconds)
+
+    def logs(self, id: str | None = None, subplan: str | None = None, offset: int = 0) -> Answer:
+        """A page of the lines that the subplans and checks printed."""
+        text = b"".join(self._project.logs(id, subplan=subplan)).decode(errors="replace")
+        lines, following = page(_lines(text), offset, None)
+        return {"text": "".join(lines), "next_offset": following}
+
+    def sync(self, id: str | None = None, dry_run: bool = False) -> Answer:
+        """Look at a plan's pull request, and take every step that is due."""
+        return _summary(self._told(self._project.sync(id, dry_run=dry_run)))
+
+    def merge(self, id: str | None = None, piece: str | None = None, dry_run: bool = False) -> Answer:
+        """Merge a plan's pull request if the rule for merging allows. If not, `note` says what it waits for."""
+        return _summary(self._told(self._project.merge(id, piece=piece, dry_run=dry_run)))
+
+    def close(self, id: str | None = None, piece: str | None = None, dry_run: bool = False) -> Answer:
+        """Close a plan's pull request. Its branch stays."""
+        return _summary(self._told(self._project.close_pull_request(id, piece=piece, dry_run=dry_run)))
+
+    def undo(self, id: str | None = None) -> Answer:
+        """Reverse an apply, keeping later edits."""
+        return _summary(self._told(self._project.undo(id)))
 
     def drop(
         self,
@@ -144,7 +255,7 @@ class _Tools(CampaignTools):
     ) -> Answer:
         """Push a result, and open or update its pull request, whose `url` is in `deliveries`."""
         status = self._project.publish(id, branch=branch, remote=remote, draft=draft, ready=ready, dry_run=dry_run)
-        return _summary(status.to_json())
+        return _summary(self._told(status))
 
     def status(
         self, id: str | None = None, summary: bool = False, offset: int | None = None, limit: int | None = None
@@ -153,7 +264,7 @@ class _Tools(CampaignTools):
 
         `summary` gives counts, and only the subplans in trouble. `offset` or `limit` gives a page of the subplans.
         """
-        status = self._project.status(id).to_json()
+        status = self._told(self._project.status(id))
         if offset is None and limit is None:
             return _summary(status) if summary else status
         if summary:
@@ -190,8 +301,7 @@ class _Tools(CampaignTools):
         )
         if offset is None and limit is None:
             return {"files": files, "patch": patch}
-        # A line of a minified file can be longer than a page.
-        lines, following = page(re.findall(r"[^\n]{1,2000}\n?|\n", patch), offset or 0, limit)
+        lines, following = page(_lines(patch), offset or 0, limit)
         return {"patch": "".join(lines), "next_offset": following}
 
     def cancel(self, id: str | None = None, subplan: str | None = None) -> Answer:
@@ -214,15 +324,17 @@ class _Tools(CampaignTools):
         return self._project.apply(id, branch=branch, squash=squash, update=update, signoff=signoff).to_json()
 
 
-def serve(project: Project, allow_apply: bool, allow_publish: bool) -> None:
+def serve(project: Project, allow_apply: bool, allow_publish: bool, allow_approve: bool) -> None:
     server = StrictServer("eventplan", instructions=_INSTRUCTIONS, log_level="WARNING")
-    tools = _Tools(project)
-    writing = ["run", "cancel", "drop", "amend", "rebase", "campaign_run", "campaign_control"]
-    if allow_apply:
-        writing.append("apply")
-    if allow_publish:
-        writing += ["publish", "campaign_land"]
-    for name in (*_READING, *writing):
-        hints = ToolAnnotations(read_only_hint=name in _READING)
-        server.tool(annotations=hints)(served(getattr(tools, name)))
-    server.run("stdio")
+    # Leaving interrupts what is still running, so that none outlasts its client unseen.
+    with project, Campaign(project.root, store=project.store) as campaigns:
+        tools = _Tools(project, campaigns, Consent(allow_approve))
+        tools.offered += [*_READING, *_WRITING]
+        if allow_apply:
+            tools.offered += ["apply", "undo"]
+        if allow_publish:
+            tools.offered += ["publish", "sync", "merge", "close", "campaign_land"]
+        for name in tools.offered:
+            hints = ToolAnnotations(read_only_hint=name in _READING)
+            server.tool(annotations=hints)(served(getattr(tools, name)))
+        server.run("stdio")

@@ -1,7 +1,8 @@
 """Reading the JSON body of an action. Every field in it is used, or the request is refused."""
 
 import json
-from typing import Any
+import math
+from typing import Any, Literal
 
 import pydantic
 from starlette.exceptions import HTTPException
@@ -33,6 +34,14 @@ class _Options(pydantic.BaseModel, extra="forbid", strict=True):
     remote: str | None = None
     draft: bool = False
     dry_run: bool = False
+    at: int | None = None
+    merged: bool = False
+    text: str | None = None
+    approve: bool = False
+    reject: str | None = None
+    max_cost: float | Literal["inf"] | None = None
+    max_tokens: int | Literal["inf"] | None = None
+    piece: str | None = None
     repo: list[str] = []
     versions: dict[str, int] = {}
 
@@ -49,7 +58,7 @@ async def read_options(request: Request, action: str, allowed: set[str]) -> dict
     options = sent.model_dump(exclude_unset=True, exclude_none=True)
     for name, value in options.items():
         _require_usable(name, value)
-    return options
+    return options | {cap: math.inf for cap in ("max_cost", "max_tokens") if options.get(cap) == "inf"}
 
 
 def _parsed(body: bytes, action: str, allowed: set[str]) -> _Options:
@@ -60,6 +69,8 @@ def _parsed(body: bytes, action: str, allowed: set[str]) -> _Options:
         first = error.errors()[0]
         if first["type"] == "extra_forbidden":
             raise ValidationError(f"{action} takes no `{first['loc'][0]}`", takes) from None
+        if first["input"] == "":
+            _require_usable(str(first["loc"][0]), "")
         where = f"`{first['loc'][0]}`: " if first["loc"] else ""
         raise ValidationError(f"bad request body: {where}{first['msg']}", "send a JSON object.") from None
     if unknown := sent.model_fields_set - allowed:

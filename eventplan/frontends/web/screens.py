@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import islice
 
 from starlette.datastructures import QueryParams
@@ -14,21 +14,28 @@ from starlette.responses import Response
 from eventplan.domain.errors import EventplanError, ValidationError
 from eventplan.domain.ids import JobKey, Record
 from eventplan.domain.state import PlanState
-from eventplan.engine.clones import clones_folder
 from eventplan.frontends.web.answers import campaign_of, json_answer, number, plan_of
 from eventplan.project import Project, plans_of
-from eventplan.store.campaigns import load_campaign
-from eventplan.store.store import Store
+from eventplan.store.location import clones_folder
+from eventplan.store.store import PlanSummary, Store
 from eventplan.views import output
 from eventplan.views.campaigns import campaign_status, distinct_changes
 from eventplan.views.changeset import attempt_meant
-from eventplan.views.page.editing import marked_conflicts, text_of
+from eventplan.views.page.conflicts import conflict_files
+from eventplan.views.page.editing import text_of
+from eventplan.views.page.needs import Needs
+from eventplan.views.page.progress import of_pieces, of_repositories
 from eventplan.views.page.review import Review, Reviewed, summary
-from eventplan.views.page.view import details, earlier_candidate, output_text, view
+from eventplan.views.page.view import details, output_text, view
 from eventplan.views.words import plain_stage
 
 _LISTED = 200
 _MAX_MATCHES = 200
+
+
+def _words(plan: PlanSummary) -> str:
+    is_published = plan.published and plan.state == "complete" and not plan.live
+    return "published" if is_published else plain_stage(plan.phase, plan.state, plan.live)
 
 
 class _Kept:
@@ -45,6 +52,7 @@ class Screens:
         self._kept = lru_cache(maxsize=8)(_Kept)
         self._review = lru_cache(maxsize=8)(self._new_review)
         self._files = lru_cache(maxsize=32)(self._list_files)
+        self._campaigns = lru_cache(maxsize=4)(lambda name, _version: of_repositories(plans_of(project).open(), name))
 
     def _new_review(self, _plan_id: str) -> Review:
         return Review(plans_of(self._project).open().trees)
@@ -60,15 +68,14 @@ class Screens:
         """The page opens on the latest plan, and a browser takes a while to start."""
         with suppress(EventplanError), self._state(*plans_of(self._project).find(None), None) as plan:
             if not plan.collected:
-                self._files(plan.id, plan.version, None, None, False)
+                self._files(plan.id, plan.version, None, None, None)
 
     def listing(self, _: Request) -> Response:
         if not plans_of(self._project).exists():
             return json_answer([])
         store = plans_of(self._project).open()
         rows: list[Record] = [
-            {"plan": one.id, "name": one.name, "state": one.state, "at": one.created_at}
-            | {"words": plain_stage(one.phase, one.state, one.live)}
+            {"plan": one.id, "name": one.name, "state": one.state, "at": one.created_at} | {"words": _words(one)}
             for one in store.plans(_LISTED, outside=clones_folder())
         ]
         for first in filter(None, map(store.first_event, store.campaigns()[:_LISTED])):
@@ -76,37 +83,52 @@ class Screens:
             rows.append({"campaign": first.plan_id, "name": first.data["name"], "state": state, "at": first.at})
         return json_answer(sorted(rows, key=lambda row: row["at"], reverse=True))
 
+    @cached_property
+    def _needs(self) -> Needs:
+        return Needs(plans_of(self._project).open(), clones_folder())
+
+    def needs(self, _: Request) -> Response:
+        plans = plans_of(self._project)
+        if not plans.exists():
+            return json_answer([])
+        plans.take_in()
+        return json_answer(self._needs.cards())
+
     def campaign(self, request: Request) -> Response:
         store, campaign_id = campaign_of(self._project, request)
-        members = (campaign := load_campaign(store, campaign_id)).select([])
+        campaign, progress = self._campaigns(campaign_id, store.last_version(campaign_id))
+        members = campaign.select([])
         # Read first: a change that slips in afterwards then refuses an action, and is never published unseen.
         versions = {member.repository.name: store.last_version(member.plan_id) for member in members}
         match request.path_params["what"]:
             case "view":
-                return json_answer({"status": campaign_status(store, campaign, members), "versions": versions})
+                status = campaign_status(store, campaign, members)
+                return json_answer({"status": status, "versions": versions, "progress": progress})
             case "changes":
                 with store.using_objects():
                     groups = distinct_changes(store, members)
                 return json_answer([{"repositories": group.repositories, "plan": group.plan_id} for group in groups])
         raise HTTPException(404)
 
-    def _list_files(self, plan_id: str, at: int, name: str | None, rival: str | None, since: bool) -> list[Reviewed]:
+    def _list_files(
+        self, plan_id: str, at: int, name: str | None, rival: str | None, since: int | None
+    ) -> list[Reviewed]:
         store, _ = plans_of(self._project).find(plan_id)
         with self._state(store, plan_id, at) as plan:
             if name is None:
-                return self._review(plan_id).of_plan(plan, earlier_candidate(store, plan) if since else None)
+                return self._review(plan_id).of_plan(plan, store.load(plan_id, since) if since else None)
             return self._review(plan_id).of_subplan(plan, sub := plan.find(name), attempt_meant(sub, None, rival))
 
     def _changes(self, store: Store, plan_id: str, query: QueryParams, at: int | None) -> Record:
         if "rival" in query and "subplan" not in query:
             raise ValidationError("`rival` needs `subplan`", "name the subplan whose rival it is.")
-        if "since" in query and ("subplan" in query or query["since"] != "1"):
-            raise ValidationError("`since` is for the whole plan, and is 1", "leave it out.")
+        if "since" in query and "subplan" in query:
+            raise ValidationError("`since` is for the whole plan", "leave it out.")
         if store.is_collected(plan_id):
             return {"files": [], "hunks": [], "note": "gc has freed this plan's files."}
         if at is None:
             at = store.last_version(plan_id)
-        files = self._files(plan_id, at, query.get("subplan"), query.get("rival"), "since" in query)
+        files = self._files(plan_id, at, query.get("subplan"), query.get("rival"), number(query.get("since"), "since"))
         if (index := number(query.get("file"), "file")) is None:
             return {"files": list(map(summary, files)), "at": at}
         if index >= len(files):
@@ -119,6 +141,10 @@ class Screens:
         store, plan_id = plan_of(self._project, request)
         at = number(query.get("at"), "at")
         name = query.get("subplan")
+        if what == "pulse":
+            return json_answer({"live": store.is_live(plan_id), "last": store.last_version(plan_id)})
+        if what == "progress":
+            return json_answer(of_pieces(store, plan_id, at or store.last_version(plan_id)))
         if what == "changes":
             return json_answer(self._changes(store, plan_id, query, at))
         if what == "output":
@@ -129,6 +155,10 @@ class Screens:
             key = JobKey.of_attempt(name, attempt) if name and attempt else None
             if (name or attempt is not None) and (stored or key is None):
                 raise ValidationError("say in one way which output", "give `stored`, or `subplan` and `attempt`.")
+            if key:
+                # It may have ended since the event that is shown.
+                with self._state(store, plan_id, None) as plan:
+                    stored = next((one.stored for one in output.pieces(plan, name) if one.key == key), None)
             return json_answer(output_text(store, plan_id, key, stored))
         # Asked first, so that a plan which has just ended is never shown as abandoned.
         live = at is None and store.is_live(plan_id)
@@ -140,13 +170,15 @@ class Screens:
                     return json_answer(details(plan, plan.find(name or "")))
                 case "conflicts":
                     return json_answer(
-                        [] if plan.collected else marked_conflicts(store.trees, plan, plan.find(name or ""))
+                        [] if plan.collected else conflict_files(store.trees, plan, plan.find(name or ""))
                     )
                 case "text":
-                    return json_answer(text_of(store.trees, plan, plan.find(name or ""), query.get("path", "")))
+                    return json_answer(
+                        text_of(store.trees, plan, plan.find(name) if name else None, query.get("path", ""))
+                    )
                 case "search":
                     pieces = [] if plan.collected else list(output.pieces(plan, None))
                 case _:
                     raise HTTPException(404)
         found = islice(output.search(store, plan_id, pieces, query.get("words", "")), _MAX_MATCHES)
-        return json_answer([[piece.title, piece.subplan, line, text] for piece, line, text in found])
+        return json_answer([[piece.title, piece.subplan, piece.choice, line, text] for piece, line, text in found])

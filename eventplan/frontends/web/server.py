@@ -24,8 +24,8 @@ from eventplan.frontends.web.answers import json_answer, refusal
 from eventplan.frontends.web.api import Api
 from eventplan.frontends.web.queries import KnownQuery
 from eventplan.frontends.web.screens import Screens
-from eventplan.project import Project
-from eventplan.views.page.view import page, resource
+from eventplan.project import Project, plans_of
+from eventplan.views.page.document import page, resource
 
 _HEADERS = [
     (b"cache-control", b"no-store"),
@@ -76,9 +76,8 @@ def _route(path: str, endpoint: Callable[..., object], method: str = "GET") -> R
     return Route(path, endpoint, methods=[method], middleware=[Middleware(KnownQuery, path=path)])
 
 
-def routes(project: Project, screens: Screens) -> list[Route]:
+def routes(project: Project, screens: Screens, actions: Actions) -> list[Route]:
     api = Api(project)
-    actions = Actions(project)
     html = page()
     return [
         _route("/", lambda _: HTMLResponse(html)),
@@ -87,8 +86,9 @@ def routes(project: Project, screens: Screens) -> list[Route]:
         _route("/api/v1/plans/{id}/{what}", api.plan),
         _route("/api/v1/plans/{id}/{what}", actions.on_plan, "POST"),
         _route("/api/v1/campaigns/{id}", api.campaign),
-        _route("/api/v1/campaigns/{id}/publish", actions.publish_campaign, "POST"),
+        _route("/api/v1/campaigns/{id}/{what}", actions.on_campaign, "POST"),
         _route("/page/list", screens.listing),
+        _route("/page/needs", screens.needs),
         _route("/page/plans/{id}/{what}", screens.plan),
         _route("/page/campaigns/{id}/{what}", screens.campaign),
     ]
@@ -101,8 +101,11 @@ def serve(project: Project, port: int, on_ready: Callable[[str], object]) -> Non
     port = listener.getsockname()[1]
     token = os.environ.get("EVENTPLAN_TOKEN") or secrets.token_urlsafe(24)
     screens = Screens(project)
+    actions = Actions(project)
+    # The page asks every second, and a team's repository need not be asked as often.
+    plans_of(project).fresh_seconds = max(plans_of(project).fresh_seconds, 30)
     app = Starlette(
-        routes=routes(project, screens),
+        routes=routes(project, screens, actions),
         middleware=[Middleware(_Guard, port=port, token=token)],
         exception_handlers={EventplanError: refusal, HTTPException: refusal},
     )
@@ -110,4 +113,7 @@ def serve(project: Project, port: int, on_ready: Callable[[str], object]) -> Non
     with listener:
         on_ready(f"http://127.0.0.1:{port}/?token={quote(token)}")
         threading.Thread(target=screens.read_ahead, name="eventplan-read-ahead", daemon=True).start()
-        uvicorn.Server(config).run([listener])
+        try:
+            uvicorn.Server(config).run([listener])
+        finally:
+            actions.interrupt()

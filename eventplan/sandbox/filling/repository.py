@@ -2,17 +2,20 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
+from eventplan.domain.errors import EventplanError
 from eventplan.domain.ids import TreeId
 from eventplan.sandbox.filling.index import Index
 from eventplan.sandbox.filling.mirror import mirror
 from eventplan.sandbox.filling.twin import twin_of
+from eventplan.vcs.commits import tree_of_head
 from eventplan.vcs.credentials import is_credential, without_users
 from eventplan.vcs.git import git, run_git, split
-from eventplan.vcs.gitfolders import common_git_folder
+from eventplan.vcs.gitfolders import common_git_folder, plain_head
 from eventplan.vcs.merge.lines import commit_object
 from eventplan.vcs.objects import Objects
 from eventplan.vcs.snapshot import PLAIN_EXCLUDES, is_checkout
@@ -64,8 +67,7 @@ class History:
         identity = tuple((key, effective.get(key, value)) for key, value in cls.identity)
         excludes += _text(common / "info/exclude")
         history = cls(identity, excludes, _text(common / "info/attributes"), _config(scoped))
-        asked = "--show-object-format", "--revs-only", "HEAD", "HEAD^{tree}", "--symbolic-full-name", "HEAD"
-        algorithm, *now = os.fsdecode(run_git(root, "rev-parse", *asked).stdout).splitlines()
+        algorithm, *now = _head(root)
         if len(now) < 3:
             return history
         head, tree, branch = now
@@ -100,6 +102,15 @@ class History:
     def portable(self) -> "History":
         """What can go to another machine: no path of this one, and no credential."""
         return History(self.identity, self.excludes, self.attributes)
+
+
+def _head(root: Path) -> list[str]:
+    """The repository's kind of hash, then HEAD's commit, tree and ref, if it has any."""
+    if plain := plain_head(root):
+        with suppress(EventplanError):
+            return ["sha1", plain[0], tree_of_head(root, plain[0]), plain[1]]
+    asked = "--show-object-format", "--revs-only", "HEAD", "HEAD^{tree}", "--symbolic-full-name", "HEAD"
+    return os.fsdecode(run_git(root, "rev-parse", *asked).stdout).splitlines()
 
 
 def _refs(folder: Path) -> list[list[bytes]]:

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from eventplan.domain.candidates import REGENERATE, STRUCTURED, Revision, display_path
+from eventplan.domain.candidates import REGENERATE, STRUCTURED, Candidate, Revision, display_path
 from eventplan.domain.ids import Entry, Record
 from eventplan.domain.state import PlanState
 from eventplan.domain.subplans import Subplan
 from eventplan.vcs.comparing import Comparer, FileChange, Pair
+from eventplan.vcs.merge.merger import Merger
 from eventplan.vcs.patches import Hunk
 from eventplan.vcs.trees import Trees, hash_of, mode_of
 from eventplan.views.changeset import work_of
@@ -53,6 +54,9 @@ class Review:
         now = work_of(trees, plan, None)
         if earlier:
             then = work_of(trees, earlier, None)
+            # What the base has gained since is no subplan's doing.
+            if then.base != now.base and (carried := Merger(trees).clean_tree(Candidate(now.base, [then]))):
+                then = Revision(now.base, carried)
             paths = trees.diff(*now).keys() | trees.diff(*then).keys()
             now = Revision(trees.write(now.tree, {path: trees.file(then.tree, path) for path in paths}), now.tree)
         written: dict[str, list[tuple[int, Step]]] = {}

@@ -1,9 +1,5 @@
 """What the page shows. It all comes from the one fold; the page's script only draws it."""
 
-import base64
-import json
-from hashlib import sha256
-from importlib.resources import files
 from itertools import pairwise
 from pathlib import Path
 
@@ -16,12 +12,15 @@ from eventplan.domain.subplans import Subplan
 from eventplan.domain.work import Mode
 from eventplan.store.store import Store
 from eventplan.views.output import tail
-from eventplan.views.status import plan_status, to_json, whole_status
+from eventplan.views.status import PlanStatus, plan_status, to_json, whole_status
 from eventplan.views.timeline import narrate
 from eventplan.views.words import plain_state
 
 SHOWN_BYTES = 200_000
-_SCRIPTS = ("sources.js", "elements.js", "draw.js", "diff.js", "review.js", "actions.js", "campaign.js", "page.js")
+# Of a pull request that is not open, by how far its last push got.
+_STANDINGS = dict.fromkeys(("wanted", "new", "checking", "processing"), "waiting") | dict.fromkeys(
+    ("complete", "refused", "errored"), "closed"
+)
 
 
 def critical_path(plan: PlanState) -> list[str]:
@@ -61,12 +60,32 @@ def details(plan: PlanState, sub: Subplan) -> Record:
     return {**to_json(whole_status(plan, sub, 0)), "has_agent": agent, "has_result": sub.latest is not None}
 
 
+def pulls_of(status: PlanStatus) -> list[Record]:
+    """Each pull request as it stands, and each piece that is yet to have one."""
+    latest = {one.id or one.piece: one for one in status.deliveries if one.kind == "pull_request"}
+    urls = {one.id: one.url for one in status.deliveries if one.url}
+    pieces = {piece.name: piece for piece in status.pieces}
+    pulls = []
+    for one in latest.values():
+        piece = pieces.get(one.piece or "")
+        state = "open" if one.whose_move and urls.get(one.id) else _STANDINGS.get(one.state, one.state)
+        if piece or one.id in urls:
+            about: Record = {"state": state, "url": urls.get(one.id), "paths": [], "checks": []}
+            pulls.append(to_json(one) | about | {"files": len(one.paths), "owners": piece.owners if piece else []})
+    return pulls
+
+
 def overview(plan: PlanState, live: bool = False, root: Path | None = None) -> Record:
     """A plan's status without what grows with its size. With no `root`, it is a moment of the past."""
     status = plan_status(plan, live, root, with_subplans=False)
     words = plain_state(status, past=root is None)
+    more = {"words": words, "passed": plan.has_passed, "tree": plan.tree, "changed_count": len(status.changed)}
+    more["pulls"] = pulls_of(status)
     status.changed = []
-    return {**status.to_json(), "words": words, "passed": plan.has_passed, "tree": plan.tree}
+    status.pieces = []
+    for delivery in status.deliveries:
+        delivery.paths = []
+    return status.to_json() | more
 
 
 def _actions(plan: PlanState, live: bool) -> list[str]:
@@ -79,22 +98,27 @@ def _actions(plan: PlanState, live: bool) -> list[str]:
         actions += ["branch", "publish"]
     if not objection(plan, ev.CandidateOpened):
         actions.append("revise")
+    if plan.is_published and not plan.collected:
+        actions.append("sync")
     return actions
 
 
 def view(store: Store, plan: PlanState, live: bool, latest: bool) -> Record:
     opened = store.last_event(plan.id, ev.CandidateOpened.type, plan.version)
+    status = overview(plan, live, store.root if latest else None)
+    home = plan.created.repository
     return {
-        "status": overview(plan, live, store.root if latest else None),
+        "status": status,
+        "pulls": status.pop("pulls"),
         "rows": list(map(row, plan.in_plan_order())),
-        "event": moment(event := store.event(plan.id, plan.version)),
+        "event": moment(store.event(plan.id, plan.version)),
         "last": store.last_version(plan.id),
-        "position": event.position if latest else store.last_position(plan.id),
         "base": plan.base,
         "critical": critical_path(plan),
         "actions": _actions(plan, live) if latest else [],
-        "revised": opened and {"why": opened.data["why"], "subplan": opened.data["subplan"]},
-        "campaign": plan.created.repository and plan.created.repository.campaign,
+        "revised": opened
+        and {"why": opened.data["why"], "subplan": opened.data["subplan"], "before": opened.version - 1},
+        "home": home and {"campaign": home.campaign, "name": home.name},
     }
 
 
@@ -110,22 +134,3 @@ def output_text(store: Store, plan_id: str, key: JobKey | None, stored: str | No
     data = tail(store, plan_id, key, stored, SHOWN_BYTES + 1)
     note = "This is the end; `eventplan logs` prints it all." if len(data) > SHOWN_BYTES else None
     return {"text": data[-SHOWN_BYTES:].decode(errors="replace"), "note": note}
-
-
-def resource(name: str) -> str:
-    return files(__package__).joinpath(name).read_text(encoding="utf-8")
-
-
-def page(embedded: Record | None = None) -> str:
-    """The whole page in one piece. Its policy lets only its own script run, whatever the data holds."""
-    html, style, *scripts = map(resource, ("page.html", "page.css", *_SCRIPTS))
-    script = "\n".join(scripts)
-
-    def source(text: str) -> str:
-        return f"'sha256-{base64.b64encode(sha256(text.encode()).digest()).decode()}'"
-
-    policy = (
-        f"default-src 'none'; connect-src 'self'; img-src data:; style-src {source(style)}; script-src {source(script)}"
-    )
-    data = json.dumps(embedded).replace("<", "\\u003c")
-    return html.format(policy=policy, style=style, script=script, data=data)

@@ -16,7 +16,7 @@ def close(run: Run, comment: str | None) -> Flow[None]:
 
 def close_these(run: Run, deliveries: list[Delivery], comment: str | None) -> Flow[None]:
     for delivery in deliveries:
-        if (pull := (yield from follow(run, delivery))) is None:
+        if (pull := (yield from follow(run, delivery, closing=True))) is None:
             continue
         if (yield from is_another_plans(run, delivery, pull)):
             continue

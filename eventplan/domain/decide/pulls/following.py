@@ -7,6 +7,7 @@ from eventplan.domain.decide.checks import judge_all
 from eventplan.domain.decide.run import Flow, Run
 from eventplan.domain.deliveries import Delivery, DeliveryState
 from eventplan.domain.effects import OpenWorkers
+from eventplan.domain.errors import PlanError
 from eventplan.domain.forge_questions import Branches, Look, ReadMerge, Sighting, Trial
 from eventplan.domain.moves import may_cancel, objection
 from eventplan.domain.pulls import PullRequestState
@@ -14,7 +15,7 @@ from eventplan.domain.pulls import PullRequestState
 NEVER_OPENED = "its pull request was never opened; publish it"
 
 
-def follow(run: Run, delivery: Delivery, survey: bool = False) -> Flow[Sighting | None]:
+def follow(run: Run, delivery: Delivery, survey: bool = False, closing: bool = False) -> Flow[Sighting | None]:
     """How it stands, if it is open and is still this plan's."""
     if delivery.state in (DeliveryState.MERGED, DeliveryState.REPLACED):
         return None
@@ -22,6 +23,10 @@ def follow(run: Run, delivery: Delivery, survey: bool = False) -> Flow[Sighting 
     if pull is None:
         run.notes.append(NEVER_OPENED)
         return None
+    if closing and pull.gone and delivery.is_open:
+        # It may still be open, and a later sync would then merge it.
+        hint = "check that the token may see it. If it was deleted, `sync` notes that."
+        raise PlanError(f"cannot close {delivery.url}: its repository is gone, or the token can no longer see it", hint)
     if pull.state is not PullRequestState.OPEN:
         yield from note_ending(run, delivery, pull, pull.state)
         return None
