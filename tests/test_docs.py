@@ -11,10 +11,9 @@ import pytest
 
 import eventplan
 from eventplan import Plan, Project
-from eventplan.plan import schema as shapes
 from tests.support import ROOT, Repo, code_blocks, console_lines
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These also need a download: tests/test_examples.py runs them.
 WITH_A_FORGE = "tutorial", "leaving-agents", "splitting"
 
@@ -41,21 +40,12 @@ def shop(tmp_path, monkeypatch):
 
 
 def test_the_generated_parts_are_up_to_date():
-    check = "from tools.docs import *; print([p.name for p in DOCS.glob('*.md') if refreshed(t := p.read_text()) != t])"
-    assert subprocess.check_output([sys.executable, "-c", check], cwd=ROOT) == b"[]\n", "run `python tools/docs.py`"
+    check = "from docs import *; print([p.name for p in DOCS.glob('*.md') if refreshed(t := p.read_text()) != t])"
+    stale = subprocess.check_output([sys.executable, "-c", check], cwd=ROOT / "tools")
+    assert stale == b"[]\n", "run `python tools/docs.py`"
 
 
-def test_every_key_and_name_is_documented(repo):
-    models = (
-        Plan,
-        shapes.SubplanEntry,
-        shapes.Invariant,
-        shapes.AgentEntry,
-        shapes.ReviewEntry,
-        shapes.ResourceEntry,
-        shapes.PullRequestEntry,
-    )
-    assert missing([key for model in models for key in model.model_fields], "plan-file.md") == []
+def test_every_name_is_documented(repo):
     assert missing(eventplan.__all__, "library.md") == []
     status = repo.applied({"a": "true"}, checks=["true"]).to_json()
     assert (

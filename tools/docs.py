@@ -6,14 +6,17 @@ import re
 from pathlib import Path
 
 import msgspec
+import reference
 
 import eventplan
 from eventplan.domain.campaigns import CAMPAIGN_TABLE
 from eventplan.domain.events import FACTS
 from eventplan.domain.machines import ATTEMPT_TABLE, DELIVERY_TABLE, PLAN_TABLE, SUBPLAN_TABLE
+from eventplan.plan.schema import SubplanEntry
 
 DOCS = Path(__file__).parents[1] / "docs"
 _PART = re.compile(r"(<!-- generated: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_KEY_HEADS = ["Key", "Values", "Meaning"]
 
 
 def _table(heads, rows):
@@ -63,8 +66,10 @@ def methods(owner):
 
 
 def errors():
-    names = [name for name in eventplan.__all__ if name.endswith("Error")]
-    return _table(["Error", "Meaning"], [[f"`{name}`", _doc(getattr(eventplan, name))] for name in names])
+    kinds = [getattr(eventplan, name) for name in eventplan.__all__ if name.endswith("Error")]
+    return _table(
+        ["Error", "Exit code", "Meaning"], [[f"`{kind.__name__}`", str(kind.exit_code), _doc(kind)] for kind in kinds]
+    )
 
 
 def _event_field(field):
@@ -107,6 +112,13 @@ PARTS = {
     "campaign-lifecycle": lambda: lifecycle(CAMPAIGN_TABLE),
     "errors": errors,
     "events": events,
+    "plan-keys": lambda: _table(_KEY_HEADS, reference.keys(eventplan.Plan)),
+    "subplan-keys": lambda: _table(_KEY_HEADS, reference.keys(SubplanEntry)),
+    "inner-keys": lambda: _table(_KEY_HEADS, reference.inner_keys()),
+    "borrowed-keys": lambda: _table(["Table", "Keys"], reference.borrowed_keys()),
+    "given-variables": lambda: _table(["Variable", "Value"], reference.variables("given")),
+    "read-variables": lambda: _table(["Variable", "Meaning"], reference.variables("read")),
+    "failures": lambda: _table(["It begins with", "What happened to the attempt"], reference.failures()),
     "plan-lifecycle": lambda: lifecycle(PLAN_TABLE),
     "subplan-lifecycle": lambda: lifecycle(SUBPLAN_TABLE),
     "attempt-lifecycle": lambda: lifecycle(ATTEMPT_TABLE),
