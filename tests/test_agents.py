@@ -210,19 +210,10 @@ def test_the_official_mcp_client_drives_a_plan(repo, out, allow_apply):
 
             tools = {tool.name for tool in (await client.list_tools()).tools}
             assert tools == {
-                "validate",
-                "run",
-                "status",
-                "events",
-                "diff",
-                "cancel",
-                "why",
-                "verify",
-                "drop",
-                "amend",
-                "rebase",
-                *(f"campaign_{name}" for name in ("run", "status", "diff", "control")),
-                *["apply"] * allow_apply,
+                *("validate", "status", "events", "diff", "logs", "why", "verify"),
+                *("run", "resume", "retry", "answer", "resolve", "fork", "drop", "amend", "rebase", "cancel"),
+                *(f"campaign_{name}" for name in ("run", "status", "diff", "answer", "control")),
+                *["apply", "undo"] * allow_apply,
             }
             assert "did you mean" in (await client.call_tool("validate", {"text": "nme = 1"})).content[0].text
             assert (await call("run", text=text))["live"]

@@ -165,6 +165,7 @@ def test_a_rerun_does_not_make_culprits_of_what_it_rests_on(repo):
 
 def test_the_search_for_culprits_keeps_to_its_budget(repo, out, monkeypatch):
     monkeypatch.setattr("eventplan.domain.decide.culprits.BUDGET_RUNS", 2)
-    (check,) = repo.run({str(n): f"touch f{n}" for n in range(8)}, checks=['echo >> "$OUT/runs"; test ! -e f1']).checks
+    subplans = {str(n): f"touch f{n}" for n in range(8)}
+    (check,) = repo.run(subplans, checks=['echo >> "$OUT/runs"; test ! -e f1'], max_parallel=1).checks
     assert ((out / "runs").read_text().count("\n"), check.minimal) == (3, False)
     assert "1" in check.culprits

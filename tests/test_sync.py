@@ -346,6 +346,9 @@ def test_a_fork_takes_over_a_pull_request_that_people_have_pushed_to(shop, is_st
 def test_a_repository_that_is_gone(shop, forge):
     shop.publish()
     forge.delete("shop")
+    # A token that may not see it gets the same answer, so `close` must not claim to have closed it.
+    shop.repo.cli("close", code=1)
+    assert shop.project.status().deliveries[-1].state == "complete"
     status = shop.project.sync()
     assert (status.deliveries[-1].state, "is gone" in status.note) == ("closed", True)
 
