@@ -196,14 +196,16 @@ class Project:
 
         if apply and branch is not None:
             raise ValidationError("--apply and --branch do not go together", "choose your files, or a branch.")
-        draft = launch.draft(self._loaded(plan), self.root, self.store, ref=base, params=params or {})
-        if branch is not None:
-            from eventplan.delivery.branch import require_free
+        # From here on, as the store may not be open yet when another thread closes the project.
+        with self._plans.runs.joined():
+            draft = launch.draft(self._loaded(plan), self.root, self.store, ref=base, params=params or {})
+            if branch is not None:
+                from eventplan.delivery.branch import require_free
 
-            require_free(self.root, branch)
-        goal = Goal(aim=Aim.LAND, branch=branch) if apply or branch is not None else None
-        open_store = partial(self._plans.open, create=True, writing=True)
-        return self._status(launch.start(draft, open_store, goal, on_event, workers))
+                require_free(self.root, branch)
+            goal = Goal(aim=Aim.LAND, branch=branch) if apply or branch is not None else None
+            open_store = partial(self._plans.open, create=True, writing=True)
+            return self._status(launch.start(draft, open_store, goal, on_event, workers))
 
     def fork(
         self,

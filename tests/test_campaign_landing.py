@@ -13,6 +13,7 @@ from eventplan.delivery.forges.pace import Pace
 from tests.forges.front import answer
 from tests.forges.shop import BRANCH, Shop
 from tests.support import Repo, edit, make_plan
+from tests.test_arguments import tool_refusal, with_mcp
 
 PLAN = {"a": f'env > "$OUT/env$$"; test ! -e a.txt || {{ {edit(1, "x")}; }}'}
 
@@ -177,6 +178,13 @@ def test_a_corrected_plan_reaches_the_pull_requests_and_keeps_what_people_did(ho
 
 
 @only_github
+def test_an_agent_that_may_not_publish_cannot_resume_what_would(home, forge, tmp_path):
+    shops = published(home, forge, tmp_path, "ab", pull_request={"max_open": 1})
+    home.campaigns.close(repo="a")
+    why = with_mcp(home, lambda client: tool_refusal(client, "campaign_control", {"action": "resume"}), flags=())
+    assert ("--allow-publish" in why, shops["b"].states) == (True, [])
+
+
 def test_max_open_holds_some_back_and_an_outage_forgets_none(home, forge, tmp_path):
     shops = published(home, forge, tmp_path, "abc", pull_request={"max_open": 1, "draft": True})
     assert [shop.states for shop in shops.values()] == [["open"], [], []]

@@ -1,14 +1,16 @@
 """The library as a service uses it, and MCP as an agent does."""
 
 import inspect
+import os
 import re
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
 from eventplan import Campaign, EventplanError, Plan, Project, SubplanEntry, ValidationError
+from tests.agents import WRITE, agents, task
 from tests.support import ROOT, Repo, after, edit, is_running, make_plan, pid_in
 from tests.test_arguments import tool_refusal, with_mcp
 
@@ -55,6 +57,27 @@ def test_the_whole_store_is_followed_until_the_project_is_closed(repo):
     assert len(repo.cli("events", "--all").stdout.splitlines()) == len(logged)
 
 
+def test_a_follower_hears_how_the_runs_ended_at_the_close(repo, out):
+    with Project(repo.root) as project:
+        plan_id = project.start(make_plan(SLOW))
+        streams = project.events(all=True, follow=True), project.events(plan_id, follow=True)
+        assert [next(stream).type for stream in streams] == ["plan_created"] * 2
+        pid_in(out / "pid")
+    assert [list(stream)[-1].type for stream in streams] == ["subplan_interrupted"] * 2
+
+
+def test_a_run_that_has_not_opened_the_store_yet_does_not_outlive_the_close(repo, tmp_path):
+    os.mkfifo(slow := tmp_path / "slow.toml")
+    with ThreadPoolExecutor() as threads:
+        project = Project(repo.root)
+        running = threads.submit(project.run, slow)
+        with slow.open("w") as plan:
+            closing = threads.submit(project.close)
+            assert not wait([closing], timeout=0.2).done
+            plan.write("subplans.a.run = 'true'")
+    assert isinstance(running.exception(), KeyboardInterrupt)
+
+
 def test_a_plan_is_built_from_typed_names(tmp_path):
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "-c", TYPED]
     found = subprocess.run([*command, "--config-file="], cwd=ROOT, capture_output=True, text=True).stdout
@@ -96,6 +119,8 @@ def test_an_agent_approves_raises_a_cap_or_lands_only_if_it_may(repo):
         ("resume", {"max_cost": "inf"}),
         ("campaign_control", {"action": "resume", "max_tokens": 9}),
         ("fork", {"text": "subplans.a.run = 'true'"}),
+        ("fork", {"text": "max_cost = 1.0\nsubplans.change.run = 'true'"}),
+        ("drop", {"subplan": "gate"}),
     ]
 
     async def refused(client):
@@ -106,3 +131,30 @@ def test_an_agent_approves_raises_a_cap_or_lands_only_if_it_may(repo):
     assert "--allow-apply" in with_mcp(repo, lambda client: tool_refusal(client, *approving), ["--allow-approve"])
     with_mcp(repo, lambda client: client.call_tool(*approving), ["--allow-approve", "--allow-apply"])
     assert repo.line(1) == "one"
+
+
+def test_an_agent_gets_past_no_cap_by_a_fork(repo):
+    paid = agents(worker={"sh": WRITE, "cost": 1.0})
+    waiting = repo.run({"x": task(), "y": task()}, agents=paid, max_parallel=1, max_cost=1.0)
+    repo.project.cancel()
+    capped = repo.run({"x": task(max_cost=2.0)}, agents=paid)
+    raised = "subplans.x = { agent = 'claude', prompt = 'Do it.', max_cost = 3.0 }"
+
+    async def refused(client):
+        cases = {"id": waiting.id}, {"id": capped.id, "text": raised}
+        return [await tool_refusal(client, "fork", case) for case in cases]
+
+    first, second = with_mcp(repo, refused, flags=())
+    assert ("past a cap" in first, "raise a cap" in second) == (True, True)
+
+
+def test_next_tool_says_what_to_add_and_names_only_what_is_offered(repo):
+    async def use(client):
+        tool = (await client.call_tool("status", {})).structured_content["next_tool"]
+        assert (tool["name"], tool["fill_in"]) == ("amend", ["command"])
+        mended = await client.call_tool("amend", tool["arguments"] | {"command": "mv bad good", "wait_seconds": 60})
+        return mended.structured_content
+
+    repo.run({"a": "touch bad"}, checks=["test ! -e bad"])
+    status = with_mcp(repo, use, flags=())
+    assert (status["next"].split()[1], status["next_tool"]) == ("apply", None)

@@ -1,5 +1,6 @@
 """The page under a person's hands, while things change."""
 
+import re
 import signal
 
 from playwright.sync_api import expect
@@ -71,9 +72,34 @@ def test_a_double_click_acts_once_and_no_button_takes_anothers_place(repo, page)
     page.mouse.move(0, 0)
     expect(apply).to_be_hidden()
     page.get_by_role("button", name="Undo…").dblclick()
-    expect(page.locator("dialog")).to_contain_text("out of 1 file")
+    expect(page.locator("dialog")).to_contain_text("out of your files")
     assert repo.types().count("apply_started") == 1
     assert repo.line(1) == "one"
+
+
+def test_a_held_apply_does_not_land_what_came_meanwhile(repo, page):
+    repo.run({"a": edit(1, "one")})
+    open_page(page, repo)
+    page.get_by_role("button", name="Apply").hover()
+    page.mouse.down()
+    version = repo.project.amend(subplan="a", command=edit(2, "unseen")).version
+    wait_for(lambda: page.evaluate("import('page/state').then((it) => it.state.view.status.version)") == version)
+    page.mouse.up()
+    expect(page.locator("#problem")).to_contain_text("has changed since you saw it")
+    assert "apply_started" not in repo.types()
+
+
+def test_each_subplans_editor_has_its_own_draft(repo, page):
+    repo.run({"top": edit(1, "top"), "bottom": edit(20, "bottom")})
+    open_page(page, repo)
+    for name in ("top", "bottom"):
+        page.locator("#diff").get_by_role("link", name=name).first.click()
+        expect(page.locator("ins")).to_have_count(1)
+        press(page, "Edit a.txt")
+        expect(page.locator("textarea")).to_have_value(re.compile(name))
+        page.locator("textarea").fill("typed")
+        page.keyboard.press("Escape")
+        press(page, "Whole plan")
 
 
 def test_an_edit_outlasts_escape_and_other_amendments_and_goes_to_its_own_subplan(repo, page):

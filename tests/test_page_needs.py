@@ -56,6 +56,27 @@ def test_each_thing_that_waits_is_answered_on_the_first_screen(repo, page, tmp_p
     assert "Not this week" in repo.project.status(refused.id).subplans[-1].error
 
 
+@pytest.mark.parametrize("is_campaign", [False, True])
+def test_a_result_that_has_changed_is_looked_at_before_it_is_approved(repo, page, tmp_path, is_campaign):
+    if is_campaign:
+        with Campaign(repo.root) as campaigns:
+            status = campaigns.run(make_plan(GATED), repo=Repo.create(tmp_path / "one").root)
+        plan_id = status.repositories[0].plan_id
+    else:
+        plan_id = repo.run(GATED).id
+    open_page(page, repo)
+    approve = page.get_by_role("button", name="Approve")
+    expect(approve).to_be_enabled()
+    repo.project.amend(plan_id, subplan="change", command=edit(2, "unseen"))
+    page.get_by_role("link", name="See it as it is now").hover()
+    expect(approve).to_be_disabled()
+    page.get_by_role("link", name="See it as it is now").click()
+    expect(page.locator("main")).to_contain_text("unseen")
+    page.go_back()
+    press(page, "Approve")
+    wait_for(lambda: repo.project.status(plan_id).ok)
+
+
 def test_an_answered_card_holds_its_place_under_the_pointer(repo, page):
     for name in ("First", "Second"):
         repo.run(GATED, name=name)

@@ -266,6 +266,7 @@ def test_checks_run_side_by_side_and_one_that_fails_there_runs_again_alone(repo,
     status = repo.run({"a": "touch a"}, checks=checks, max_parallel=4, timeout_seconds=30)
     assert [(one.command, one.passed) for one in status.checks] == [(check, True) for check in checks]
     assert repo.types().count("job_started") == 5
+    assert sum("passed alone" in text for one in status.checks for text in one.warnings) == 1
 
 
 @pytest.mark.parametrize("guilty", [0, 6, 15])
@@ -280,3 +281,11 @@ def test_checks_that_fail_only_beside_each_other_blame_no_one_else(repo):
     check = 'mkdir "$OUT/port" || exit 1; sleep 0.1; rmdir "$OUT/port"; test ! -e 5'
     status = repo.run({f"s{n}": f"touch {n}" for n in range(8)}, checks=[check], max_parallel=4)
     assert (status.checks[0].culprits, status.checks[0].failed_on_base) == (["s5"], False)
+
+
+def test_a_tree_that_passes_against_anothers_server_clears_no_one(repo):
+    # Beside others, each tree answers as if s5 were the culprit.
+    crowd = 'touch "$OUT/crowd/$$"; sleep 0.3; n=$(ls "$OUT/crowd" | wc -l); sleep 0.2; rm "$OUT/crowd/$$"'
+    check = f'mkdir -p "$OUT/crowd"; {crowd}; if test $n -gt 1; then test ! -e 5; else test ! -e 1; fi'
+    status = repo.run({f"s{n}": f"touch {n}" for n in range(8)}, checks=[check], max_parallel=4)
+    assert status.checks[0].culprits == ["s1"]

@@ -1,6 +1,7 @@
 """Keeping a check's Cargo build beside its sandbox, for the next run of that check. No other command sees it."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,21 +18,32 @@ from eventplan.sandbox.running.processes import Stopper
 from eventplan.store.store import short_hash
 from eventplan.toolchains import cargo_builds
 from eventplan.vcs.disk import entry_at, remove
-from eventplan.vcs.trees import Trees, mode_of
+from eventplan.vcs.trees import LINK, Trees, mode_of, parents_of
 
 # For each sandbox: so many different checks.
 _KEPT = 3
-# That a build only asks whether a file is there cannot be watched. None asks that of these.
-_PROSE = ".md", ".rst", ".txt"
+# Variables that differ from one job or one terminal to the next.
+_PASSING = re.compile(
+    r"EVENTPLAN_(PLAN|SUBPLAN|ATTEMPT|PORT|BASE)|TRACEPARENT|_|(OLD)?PWD|SHLVL|COLUMNS|LINES|WINDOWID|STY"
+    r"|(SSH|TERM|ITERM|TMUX|XDG_SESSION|DBUS|VSCODE|GNOME_TERMINAL|KITTY)(_.*)?"
+)
 
 
 class _Note(msgspec.Struct):
     tree: TreeId
+    # What any crate's build may have asked for, without telling Cargo.
+    setting: str
     # All that the project's own crates were built from. None if that is not known.
     mark: str | None
     opened: list[bytes]
     was_watched: bool
     fetched: list[str]
+
+    @property
+    def read(self) -> Opened:
+        opened = Opened(map(os.fsdecode, self.opened))
+        opened.was_watched = self.was_watched
+        return opened
 
 
 def build_name(job: Job, blueprint: Blueprint) -> str:
@@ -42,7 +54,7 @@ def build_name(job: Job, blueprint: Blueprint) -> str:
 
 
 class WarmBuild:
-    """What was fetched stays built. The project's own crates stay only while nothing that the check read differs."""
+    """What was fetched stays built while only Rust code differs, and the project's own crates while nothing does."""
 
     def __init__(self, job: Job, trees: Trees, tree: TreeId, sandbox: Sandbox, layers: Sequence[Layer]) -> None:
         self._trees = trees
@@ -51,7 +63,7 @@ class WarmBuild:
         self._name = build_name(job, sandbox.blueprint)
         self._home = sandbox.builds / self._name
         makings = [layer.making or os.urandom(8) for layer in layers]
-        self._around = sandbox.blueprint.root, sandbox.blueprint.setup_identity, job.env, makings
+        self._around = sandbox.blueprint.root, sandbox.blueprint.setup_identity, sandbox.base_commit, makings
 
     def _places(self, env: dict[str, str]) -> dict[str, Path]:
         """Where Cargo will build, by the name that is kept for each. None that has anything in it already."""
@@ -63,6 +75,14 @@ class WarmBuild:
         places = {short_hash(path): sandbox.writable() / path for path in paths if not sandbox.holds(path)}
         return {name: place for name, place in places.items() if place.parent.resolve(strict=False) == place.parent}
 
+    def _setting(self, env: dict[str, str]) -> str:
+        scratch = str(self._sandbox.scratch)
+        lasting = {name: value.replace(scratch, "") for name, value in env.items() if not _PASSING.fullmatch(name)}
+        crates = self._sandbox.blueprint.tooling.crates
+        folders = sorted({"", *crates, *(parent for folder in crates for parent in parents_of(folder))})
+        configs = [self._trees.entry(self._tree, os.path.join(folder, cargo_builds.CONFIG)) for folder in folders]
+        return short_hash(ascii((sorted(lasting.items()), configs)))
+
     def _mark(self, opened: Opened) -> str:
         carried = self._sandbox.blueprint.carried
         is_known = opened.was_watched and opened.is_complete
@@ -70,24 +90,30 @@ class WarmBuild:
         files = mark_of(reads, self._trees, self._tree, lambda path: path in carried and entry_at(carried[path]))
         return short_hash(ascii((self._around, reads, files)))
 
-    def _take_note(self) -> _Note | None:
+    def _take_note(self, setting: str) -> _Note | None:
         """A build has one only while it is idle."""
         with suppress(OSError, msgspec.DecodeError):
             note = msgspec.msgpack.decode((self._home / "note").read_bytes(), type=_Note)
             (self._home / "note").unlink()
-            return note
+            return note if note.setting == setting else None
         return None
 
-    def _read_before(self, note: _Note) -> Opened | None:
-        """None if the project's own crates must be built again."""
-        opened = Opened(map(os.fsdecode, note.opened))
-        opened.was_watched = note.was_watched
-        if note.tree not in self._trees.objects or note.mark != self._mark(opened):
-            return None
+    def _differences(self, note: _Note) -> Iterator[str]:
+        """The paths that may matter to its build. That it looked for a file in vain cannot be watched."""
+        opened = note.read
         for path, (old, new) in self._trees.diff(note.tree, self._tree).items():
-            if not (path.endswith(_PROSE) or (old and new and mode_of(old) == mode_of(new))):
-                return None
-        return opened
+            if path in opened or not (note.was_watched and old and new and mode_of(old) == mode_of(new) != LINK):
+                yield path
+
+    def _usable(self, note: _Note) -> tuple[list[str], bool] | None:
+        """The fetched packages that may stay, and whether the project's own may. None if nothing may."""
+        if note.tree not in self._trees.objects:
+            return None
+        differences = list(self._differences(note))
+        # A fetched crate's build script may have read any other file of the project.
+        if not all(map(cargo_builds.is_source, differences)):
+            return None
+        return note.fetched, not differences and note.mark == self._mark(note.read)
 
     def _fetched(self, opened: Opened) -> list[str]:
         if not opened.was_watched:
@@ -104,12 +130,14 @@ class WarmBuild:
         if not places:
             yield
             return
-        note = self._take_note()
-        before = note and self._read_before(note)
+        setting = self._setting(env)
+        note = self._take_note(setting)
+        usable = note and self._usable(note)
+        before = note.read if note and usable else None
         with watching(self._sandbox.path) as opened:
             for name, place in places.items():
-                if note and (kept := self._home / name).is_dir() and place.parent.is_dir():
-                    for path in cargo_builds.to_remove(kept, note.fetched if before is None else None):
+                if usable and (kept := self._home / name).is_dir() and place.parent.is_dir():
+                    for path in cargo_builds.to_remove(kept, *usable):
                         remove(path)
                     kept.rename(place)
             remove(self._home)
@@ -117,15 +145,16 @@ class WarmBuild:
         if built := {name: place for name, place in places.items() if place.is_dir() and not place.is_symlink()}:
             opened.was_watched &= opened.is_complete and (before is None or before.was_watched)
             opened.update(before or ())
-            self._keep(built, opened, was_stopped=stopper.requested)
+            self._keep(built, opened, setting, was_stopped=stopper.requested)
 
-    def _keep(self, built: dict[str, Path], opened: Opened, was_stopped: bool) -> None:
+    def _keep(self, built: dict[str, Path], opened: Opened, setting: str, was_stopped: bool) -> None:
         self._home.mkdir(parents=True)
         for name, place in built.items():
             place.rename(self._home / name)
         # What it built from a file that it had changed answers for no tree.
-        mark = None if was_stopped or set(self._sandbox.written()) else self._mark(opened)
-        note = _Note(self._tree, mark, list(map(os.fsencode, opened)), opened.was_watched, self._fetched(opened))
+        mark = None if was_stopped or any(self._sandbox.written()) else self._mark(opened)
+        paths = list(map(os.fsencode, opened))
+        note = _Note(self._tree, setting, mark, paths, opened.was_watched, self._fetched(opened))
         (self._home / "note").write_bytes(msgspec.msgpack.encode(note))
         for old in sorted(self._sandbox.builds.iterdir(), key=os.path.getmtime)[:-_KEPT]:
             remove(old)

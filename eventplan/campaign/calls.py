@@ -130,7 +130,7 @@ class Campaign:
             raise ValidationError("--depth cannot be negative", "0 is all of the history.")
         clones.clone_seconds()
         loaded = plan if isinstance(plan, Plan) else Plan.load(self._beside(plan))
-        with launch.cluster(workers) as client:
+        with self._plans.runs.joined(), launch.cluster(workers) as client:
             created, assets = template.describe(loaded, self.root, params or {}, client)
             if org is not None:
                 found = finding.of_organisation(org, topic, match, forge, forge_url)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from eventplan.domain.errors import EventplanError, PlanError, ValidationError
 from eventplan.domain.state import PlanState
 from eventplan.store.campaigns import load_campaign
 from eventplan.store.log import Log
+from eventplan.store.runs import Runs
 from eventplan.store.shares import Team
 from eventplan.store.store import NewerHistoryError, Store, no_plans
 
@@ -23,12 +25,16 @@ class ProjectStore:
         self._root = root
         self._folder = folder
         self._opened: Store | None = None
+        self._opening = threading.Lock()
+        self.runs = Runs()
 
     def close(self) -> None:
-        if store := self._opened:
-            store.runs.stop()
-            store.log.close()
+        self.runs.stop()
+        with self._opening:
+            if self._opened:
+                self._opened.log.close()
             self._opened = None
+            self.runs = Runs()
 
     @property
     def team(self) -> Team | None:
@@ -67,14 +73,17 @@ class ProjectStore:
 
     def open(self, *, create: bool = False, writing: bool = False) -> Store:
         """The store, once any delivery that a crash cut short has been settled."""
-        if self._opened is None:
-            if not create and not self.exists():
-                raise no_plans()
-            self._opened = Store(Log(self._folder), self._root)
-        self._opened.team = self.team
-        for plan_id in self._opened.cut_short():
+        with self._opening:
+            if self._opened is None:
+                if not create and not self.exists():
+                    raise no_plans()
+                self._opened = Store(Log(self._folder), self._root)
+                self._opened.runs = self.runs
+            store = self._opened
+        store.team = self.team
+        for plan_id in store.cut_short():
             try:
-                outcome = _settle(self._opened, plan_id)
+                outcome = _settle(store, plan_id)
             except NewerHistoryError:
                 continue  # the release that began it settles it
             except EventplanError as error:
@@ -83,7 +92,7 @@ class ProjectStore:
                 outcome = f"The interrupted apply of plan {plan_id} is not settled yet: {error}"
             if outcome:
                 logging.getLogger("eventplan").warning("%s", outcome)
-        return self._opened
+        return store
 
     def find(self, plan_id: str | None, *, writing: bool = False, files: bool = True) -> tuple[Store, str]:
         """A plan's id, and the store as used from its project: for a campaign's plan, that is a clone."""

@@ -7,15 +7,18 @@ from contextlib import contextmanager
 
 class Runs:
     def __init__(self) -> None:
-        self.is_closing = False
+        self._is_closing = False
+        self.have_stopped = False
         self._changed = threading.Condition()
         # How to interrupt each, and its thread.
         self._going: dict[Callable[[], object], int] = {}
 
     @contextmanager
-    def joined(self, interrupt: Callable[[], object]) -> Iterator[None]:
+    def joined(self, interrupt: Callable[[], object] | None = None) -> Iterator[None]:
+        """With no way to `interrupt` it, it is only waited for."""
+        interrupt = interrupt or (lambda: None)
         with self._changed:
-            if self.is_closing:
+            if self._is_closing:
                 raise KeyboardInterrupt
             self._going[interrupt] = threading.get_ident()
         try:
@@ -28,7 +31,8 @@ class Runs:
     def stop(self) -> None:
         """Returns once each has logged how far it got, and its commands have ended."""
         with self._changed:
-            self.is_closing = True
+            self._is_closing = True
             for interrupt in self._going:
                 interrupt()
             self._changed.wait_for(lambda: set(self._going.values()) <= {threading.get_ident()})
+            self.have_stopped = True

@@ -16,6 +16,7 @@ from eventplan.domain.ids import EMPTY, Entry, Record
 from eventplan.domain.moves import answer_words
 from eventplan.domain.pulls import YOU
 from eventplan.domain.spending import Purse
+from eventplan.domain.state import Stage
 from eventplan.store.spending import campaigns_purse
 from eventplan.store.store import Store
 from eventplan.views.status import to_json
@@ -164,7 +165,7 @@ def campaign_status(
 
 
 def distinct_changes(store: Store, members: list[Member]) -> list[Change]:
-    """Of the plans that passed. The commonest first."""
+    """Of the plans that passed, or that wait for a person. The commonest first."""
     from eventplan.vcs.patches import patch, substance
 
     trees = store.trees
@@ -177,7 +178,7 @@ def distinct_changes(store: Store, members: list[Member]) -> list[Change]:
     groups: dict[bytes, Change] = {}
     for member in members:
         plan = store.load(member.plan_id)
-        if plan.has_passed and not plan.collected and plan.tree != plan.base:
+        if (plan.has_passed or plan.stage is Stage.WAITING) and not plan.collected and plan.tree != plan.base:
             diff = trees.diff(plan.base, plan.tree)
             text = shown(tuple(diff.items()))
             first = Change([], plan.id, list(diff), text.decode(errors="surrogateescape"))

@@ -5,8 +5,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import closing
 
 from eventplan.domain.chain import Event
-from eventplan.domain.errors import StoreError
-from eventplan.store.log import to_event
+from eventplan.store.log import Log, to_event
 from eventplan.store.store import Store
 from eventplan.vcs.watch import Watcher
 
@@ -39,51 +38,53 @@ class EventStream:
 
     def __init__(self, store: Store, plan_id: str | None, after: int, follow: bool) -> None:
         """With no id, they are the whole store's."""
-        self._store = store
+        self._plan_id = plan_id
         self._after = after
-        self._follows = follow
-        following = self._following(plan_id) if plan_id else self._following_all()
-        self._items = self._with_users(following if follow else store.log.events(plan_id, after))
+        self._runs = store.runs
+        self._items = self._following(store) if follow else self._with_users(store, store.log.events(plan_id, after))
 
-    def _with_users(self, items: Iterator[_Item]) -> Iterator[_Item]:
+    def _with_users(self, store: Store, items: Iterator[_Item]) -> Iterator[_Item]:
         users: dict[str, str | None] = {}
-        try:
-            for item in items:
-                if isinstance(item, Event):
-                    if item.plan_id not in users:
-                        users[item.plan_id] = self._store.user_at(item.plan_id, self._after)
-                    named = item.data.get("user") if isinstance(item.data, dict) else None
-                    item.user = users[item.plan_id] = named or users[item.plan_id]
-                yield item
-        except StoreError:
-            if not (self._follows and self._store.runs.is_closing):
-                raise
+        for item in items:
+            if isinstance(item, Event):
+                if item.plan_id not in users:
+                    users[item.plan_id] = store.user_at(item.plan_id, self._after)
+                named = item.data.get("user") if isinstance(item.data, dict) else None
+                item.user = users[item.plan_id] = named or users[item.plan_id]
+            yield item
 
-    def _following_all(self) -> Iterator[_Item]:
+    def _following(self, given: Store) -> Iterator[_Item]:
+        """Events, and between them a call that waits for more."""
+        # A connection of its own, which can still read what the runs logged as their project was closed.
+        with Log(given.folder) as log, closing(_LogWatcher(store := Store(log))) as watcher:
+            items = self._of_a_plan(store, self._plan_id, watcher) if self._plan_id else self._of_all(store, watcher)
+            yield from self._with_users(store, items)
+
+    def _of_all(self, store: Store, watcher: _LogWatcher) -> Iterator[_Item]:
         position = self._after
-        with closing(_LogWatcher(self._store)) as watcher:
-            while not self._store.runs.is_closing:
-                for event in self._store.log.events(None, position):
-                    position = event.position
-                    yield event
-                yield watcher.wait
+        while True:
+            is_last = self._runs.have_stopped
+            for event in store.log.events(None, position):
+                position = event.position
+                yield event
+            if is_last:
+                return
+            yield watcher.wait
 
-    def _following(self, plan_id: str) -> Iterator[_Item]:
-        """Events until no one is driving the plan, and between them a call that waits for more."""
-        store = self._store
+    def _of_a_plan(self, store: Store, plan_id: str, watcher: _LogWatcher) -> Iterator[_Item]:
+        """Until no one is driving it."""
         version = 0
-        with closing(_LogWatcher(store)) as watcher:
-            while True:
-                # Asked before reading, so that a runner's last events are never missed.
-                live = store.is_live(plan_id)
-                last = store.last_version(plan_id)
-                for event in map(to_event, store.log.rows(plan_id, self._after, version)):
-                    last = max(last, event.version)
-                    yield event
-                if not live:
-                    return
-                version = last
-                yield watcher.wait
+        while True:
+            # Asked before reading, so that a runner's last events are never missed.
+            live = store.is_live(plan_id) and not self._runs.have_stopped
+            last = store.last_version(plan_id)
+            for event in map(to_event, store.log.rows(plan_id, self._after, version)):
+                last = max(last, event.version)
+                yield event
+            if not live:
+                return
+            version = last
+            yield watcher.wait
 
     def __iter__(self) -> Iterator[Event]:
         return self

@@ -63,7 +63,7 @@ def _wanted(run: Run, sub: Subplan, request: Amend) -> Flow[ev.AmendmentStarted]
         # Merged, since the files that were edited may be from before a rebase.
         if (edited := (yield from run.ask(Evaluate(Candidate(before, [request.edit])))).clean_tree) is None:
             hint = f"run `{command('amend', plan, '--subplan', sub.name, '--edit')}`, which opens today's files."
-            raise PlanError(f'cannot amend subplan "{sub.name}": the edit collides with the new base', hint)
+            raise PlanError(f'cannot amend subplan "{sub.name}": the same lines have changed since you read them', hint)
         start = edited
     elif request.how is Amending.EDIT:
         start = yield from run.ask(EditRevision(Revision(base, before)), to_the_end=True)

@@ -1,5 +1,7 @@
 """Running one check on one tree, with the builds that it needs."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from eventplan.domain import events as ev
@@ -15,6 +17,8 @@ from eventplan.domain.news import Ended
 from eventplan.domain.subplans import Subplan
 from eventplan.domain.work import CallFunction, RunCommand, Spec, describe_work
 
+_PASSED_ALONE = "a check failed beside others and passed alone, so it is flaky, or they share something"
+
 
 def may_go_abreast(run: Run) -> bool:
     """After a crash, the next one is to show whose fault it is."""
@@ -28,14 +32,16 @@ def judge_all(run: Run, cases: list[tuple[str, TreeId]]) -> Flow[None]:
     # Each would build again what the subplans keep.
     if is_safe and run.plan.keeps and cases:
         yield from _judge(run, *cases.pop(0), is_alone=True)
+    notes = []
     if is_safe and (width := min(len(cases), run.plan.settings.max_parallel)) > 1:
         passed = yield from side_by_side([_judge(run, *case, is_alone=False) for case in cases], width)
         cases = [case for case, has_passed in zip(cases, passed, strict=True) if not has_passed]
+        notes = [_PASSED_ALONE]
     for case in cases:
-        yield from _judge(run, *case, is_alone=True)
+        yield from _judge(run, *case, is_alone=True, if_it_passes=notes)
 
 
-def _judge(run: Run, command: str, tree: TreeId, is_alone: bool) -> Flow[bool]:
+def _judge(run: Run, command: str, tree: TreeId, is_alone: bool, if_it_passes: Sequence[str] = ()) -> Flow[bool]:
     builders = [sub for sub in run.plan.in_merge_order() if sub.kept] if run.plan.keeps else []
     ended = yield from run_check(run, command, tree, builders)
     if ended.failure and not is_alone:
@@ -47,7 +53,7 @@ def _judge(run: Run, command: str, tree: TreeId, is_alone: bool) -> Flow[bool]:
         error=error,
         kind=kind,
         output=ended.output,
-        warnings=list(ended.warnings),
+        warnings=[*ended.warnings, *(() if ended.failure else if_it_passes)],
         saw=ended.sight,
     )
     run.emit(verdict)

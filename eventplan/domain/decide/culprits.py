@@ -79,7 +79,7 @@ class _Search:
         return self._fails[files]
 
     def _passing(self, trees: list[TreeId]) -> Flow[list[bool]]:
-        """Side by side. A pass counts. A failure is only a hint, as they may share a port."""
+        """Side by side. Each outcome is only a hint, as they may share a port."""
         unknown = [tree for tree in dict.fromkeys(trees) if (tree,) not in self._fails]
         self.runs += len(unknown)
         checks = [run_check(self._run, self._command, tree, []) for tree in unknown]
@@ -124,11 +124,17 @@ class _Search:
         width = min(self._plan.settings.max_parallel, _MAX_ABREAST)
         if len(self.suspects) < _WORTH_A_SHORT_CUT or width < 2 or self._plan.keeps or not may_go_abreast(self._run):
             return
+        known = dict(self._fails)
+        is_borne_out = False
         with suppress(_UnknownError):
             suspect = yield from self._likeliest(width)
             self._budget = self.runs + BUDGET_RUNS
             if suspect and (yield from self.fails([suspect])):
                 self.suspects = [suspect]
+                is_borne_out = True
+        if not is_borne_out:
+            # A tree may have passed against the server that another had started.
+            self._fails = known
         self._budget = self.runs + BUDGET_RUNS
 
     def fails_on_base(self) -> Flow[bool]:

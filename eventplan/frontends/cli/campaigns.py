@@ -117,7 +117,7 @@ def diff(campaign_id: Id = None, repo: Repo = None, as_json: Json = False) -> No
         for number, change in enumerate(changes, 1)
     ).encode(errors="surrogateescape")
     if not changes:
-        return say("No repository has a change that passed.", err=True)
+        return say("No repository has a change that passed, or that waits for you.", err=True)
     page_diff(text, here.root) if sys.stdout.isatty() else pour([text])
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Literal
 
-from eventplan.campaign.calls import Campaign
+from eventplan.campaign.calls import Campaign, plans_of_campaigns
 from eventplan.domain.errors import ValidationError
 from eventplan.domain.ids import Record
 from eventplan.frontends.background import in_background
@@ -12,10 +12,11 @@ from eventplan.frontends.mcp.consent import Cap, Consent
 from eventplan.frontends.mcp.following import tool_for
 from eventplan.frontends.mcp.paging import PAGE_CHARS, page
 from eventplan.plan.planfile import Plan
+from eventplan.store.campaigns import load_campaign
 from eventplan.views.campaigns import CampaignStatus
 
 
-def _short(status: CampaignStatus, offset: int = 0) -> Record:
+def _short(status: CampaignStatus, offered: list[str], offset: int = 0) -> Record:
     whole = status.to_json()
     repositories, following = page(whole["repositories"], offset, None)
     failures = [
@@ -24,7 +25,7 @@ def _short(status: CampaignStatus, offset: int = 0) -> Record:
     return whole | {
         "repositories": repositories,
         "next_offset": following,
-        "next_tool": tool_for(status.next),
+        "next_tool": tool_for(status.next, offered),
         "failures": failures[:20],
         "skipped": status.skipped[:50],
     }
@@ -40,14 +41,25 @@ class CampaignTools:
         self._consent = consent
         self._campaigns = campaigns
         self._load = load
+        self.offered: list[str] = []
 
     def _begun(self, work: Callable[..., CampaignStatus], dry_run: bool, wait_seconds: float) -> Record:
         if dry_run:
             _require_no_wait(wait_seconds, "a dry run")
-            return _short(work(dry_run=True))
+            return _short(work(dry_run=True), self.offered)
         campaign_id, thread = in_background(work)
         thread.join(min(wait_seconds, 600))
         return self.campaign_status(campaign_id)
+
+    def _require_its_goals_allowed(self, campaign_id: str | None, repo: list[str] | None) -> None:
+        if self._consent.apply and self._consent.publish:
+            return
+        campaign_id = self._campaigns.status(campaign_id).id
+        assert campaign_id is not None
+        store = plans_of_campaigns(self._campaigns).open()
+        for member in load_campaign(store, campaign_id).select(repo or []):
+            own = store.load(member.plan_id).goal if store.first_event(member.plan_id) else None
+            self._consent.to_carry_on(member.repository.name, [member.wanted, own])
 
     def campaign_run(
         self,
@@ -71,7 +83,7 @@ class CampaignTools:
 
     def campaign_status(self, id: str | None = None, repo: list[str] | None = None, offset: int = 0) -> Record:
         """Counts by state, failures by cause, and a page of the repositories."""
-        return _short(self._campaigns.status(id, repo=repo or ()), offset)
+        return _short(self._campaigns.status(id, repo=repo or ()), self.offered, offset)
 
     def campaign_diff(self, id: str | None = None, repo: list[str] | None = None, offset: int = 0) -> Record:
         """A page of the distinct changes, each with its repositories. For the rest of a `cut` patch, call diff."""
@@ -95,11 +107,13 @@ class CampaignTools:
         caps = self._consent.caps(max_cost, max_tokens)
         if caps and action != "resume":
             raise ValidationError(f"a cap does nothing for {action}", "give it with resume.")
+        if action == "resume":
+            self._require_its_goals_allowed(id, repo)
         work = partial(getattr(self._campaigns, action), id, repo=repo or (), **caps)
         if action != "cancel":
             return self._begun(work, False, wait_seconds)
         _require_no_wait(wait_seconds, "cancel")
-        return _short(work())
+        return _short(work(), self.offered)
 
     def campaign_answer(
         self,
@@ -113,6 +127,7 @@ class CampaignTools:
     ) -> Record:
         """As answer, once for all the repositories that wait for the same."""
         self._consent.require(approve, "approve")
+        self._require_its_goals_allowed(id, repo)
         work = partial(
             self._campaigns.answer, id, text, repo=repo or (), subplan=subplan, approve=approve, reject=reject
         )

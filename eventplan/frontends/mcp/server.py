@@ -11,7 +11,9 @@ from mcp.types import ToolAnnotations
 
 from eventplan.campaign.calls import Campaign
 from eventplan.domain.errors import ValidationError
-from eventplan.domain.events import Aim
+from eventplan.domain.state import PlanState
+from eventplan.domain.work import Caps
+from eventplan.engine import launch
 from eventplan.frontends.background import in_background
 from eventplan.frontends.mcp.campaigns import CampaignTools
 from eventplan.frontends.mcp.consent import Cap, Consent
@@ -42,7 +44,8 @@ with summary=true for the changed files, and with offset=0 for the patch. status
 These answers come in pages: while one has a `next_offset`, pass that as `offset` to get more. With neither
 `summary` nor `offset`, an answer is whole, and may be too long for you.
 To correct a result, use drop, amend or rebase rather than running the plan again. A status has the end of each
-failure's output in `failures`, and in `next_tool` the call that most likely comes next."""
+failure's output in `failures`, and in `next_tool` the call that most likely comes next. Add the arguments that
+its `fill_in` names. If it is null, `next` is for the user to type."""
 _SUMMARY_ITEMS = 20
 _FAILURES = 3
 _TAIL_BYTES = 3000
@@ -76,7 +79,6 @@ class _Tools(CampaignTools):
     def __init__(self, project: Project, campaigns: Campaign, consent: Consent) -> None:
         super().__init__(campaigns, self._plan, consent)
         self._project = project
-        self.offered: list[str] = []
 
     def _told(self, status: PlanStatus) -> Answer:
         """With the end of each failure's output, as a hash is of no use to an agent."""
@@ -89,7 +91,7 @@ class _Tools(CampaignTools):
             }
             for name, error, output in ([] if status.collected else failures_of(status)[:_FAILURES])
         ]
-        return status.to_json() | {"failures": failures, "next_tool": tool_for(status.next)}
+        return status.to_json() | {"failures": failures, "next_tool": tool_for(status.next, self.offered)}
 
     def _plan(self, path: str | None, text: str | None) -> Plan:
         if path and text:
@@ -136,14 +138,13 @@ class _Tools(CampaignTools):
         self._require_its_goal_allowed(id)
         return self._started(partial(self._project.resume, id, **caps), wait_seconds)
 
-    def _require_its_goal_allowed(self, plan_id: str | None) -> None:
-        """Carrying a plan on also finishes what its last command was to land."""
+    def _loaded(self, plan_id: str | None) -> PlanState:
         store, plan_id = plans_of(self._project).find(plan_id, files=False)
-        goal = store.load(plan_id).goal
-        tool = goal and ("apply" if goal.aim is Aim.LAND else "publish")
-        if tool and tool not in self.offered:
-            hint = f"ask the user to do that, or to start this server with --allow-{tool}."
-            raise ValidationError(f"carrying plan {plan_id} on would also {tool} it", hint)
+        return store.load(plan_id)
+
+    def _require_its_goal_allowed(self, plan_id: str | None) -> None:
+        plan = self._loaded(plan_id)
+        self._consent.to_carry_on(f"plan {plan.id}", [plan.goal])
 
     def answer(
         self,
@@ -175,12 +176,13 @@ class _Tools(CampaignTools):
         self, id: str | None = None, path: str | None = None, text: str | None = None, wait_seconds: float = 0
     ) -> Answer:
         """Run a corrected plan in an old one's place, reusing each result whose definition and input are unchanged."""
-        old = self._project.status(id)
+        old = self._loaded(id)
+        self._consent.to_start_afresh(old)
         plan = self._plan(path, text) if path or text else None
-        for before, after in [(old.max_cost, plan.max_cost), (old.max_tokens, plan.max_tokens)] if plan else []:
-            self._consent.require(before and (after is None or after > before), "raise a cap")
-        # A fork has spent nothing yet.
-        self._consent.require(any(one.kind == "budget" for one in old.waiting), "go on past a cap")
+        if plan:
+            new = launch.draft(plan, self._project.root, self._project.store, params=old.created.given, to_run=False)
+            specs = {name: spec for name, _, spec in new.definitions}
+            self._consent.to_replace(old, Caps(cost=plan.max_cost, tokens=plan.max_tokens), specs)
         return self._started(partial(self._project.fork, old.id, plan=plan), wait_seconds)
 
     def logs(self, id: str | None = None, subplan: str | None = None, offset: int = 0) -> Answer:
@@ -214,6 +216,8 @@ class _Tools(CampaignTools):
         wait_seconds: float = 0,
     ) -> Answer:
         """Leave out a subplan or a list of them, with all that needs them, or `restore` them. The checks run again."""
+        if not restore:
+            self._consent.to_drop(self._loaded(id), [subplan] if isinstance(subplan, str) else subplan)
         return self._started(
             partial(self._project.drop, id, subplan=subplan, restore=restore, rerun=rerun), wait_seconds
         )
@@ -328,7 +332,7 @@ def serve(project: Project, allow_apply: bool, allow_publish: bool, allow_approv
     server = StrictServer("eventplan", instructions=_INSTRUCTIONS, log_level="WARNING")
     # Leaving interrupts what is still running, so that none outlasts its client unseen.
     with project, Campaign(project.root, store=project.store) as campaigns:
-        tools = _Tools(project, campaigns, Consent(allow_approve))
+        tools = _Tools(project, campaigns, Consent(allow_apply, allow_publish, allow_approve))
         tools.offered += [*_READING, *_WRITING]
         if allow_apply:
             tools.offered += ["apply", "undo"]

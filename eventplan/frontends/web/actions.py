@@ -93,7 +93,7 @@ class Actions:
         if acting := list(self._acting):
             logging.getLogger("eventplan").warning("Stopping what the page began. `eventplan resume` carries it on.")
         for plans in acting:
-            plans.open().runs.stop()
+            plans.runs.stop()
 
     async def on_plan(self, request: Request) -> Response:
         if (action := request.path_params["what"]) not in _ACTIONS:

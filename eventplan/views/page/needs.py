@@ -84,11 +84,13 @@ class Needs:
         self._store = store
         self._clones = clones
         self._cards = lru_cache(_KEPT_PLANS)(self._read_cards)
+        self._tree = lru_cache(_KEPT_PLANS)(lambda plan_id, version: store.load(plan_id, version).tree)
         self._campaign = lru_cache(64)(lambda campaign_id, _version: load_campaign(store, campaign_id))
 
     def _read_cards(self, plan_id: str, version: int) -> list[Record]:
         plan = self._store.load(plan_id, version)
         about: Record = {"plan": plan_id, "name": plan.created.name, "version": version}
+        about["results"] = {plan_id: plan.tree}
         if home := plan.created.repository:
             about["repositories"] = [home.name]
         return [] if plan.collected else [_keyed(about | card) for card in _of_a_plan(self._store, plan)]
@@ -108,12 +110,14 @@ class Needs:
             for waiting in report.waiting:
                 versions.setdefault(waiting, {})[name] = report.version
         for waiting, seen in () if self._store.is_live(campaign.id) else versions.items():
-            card = {
+            card: Record = {
                 "campaign": campaign.id,
                 "name": campaign.created.name,
                 "repositories": list(seen),
                 "versions": seen,
             }
+            if waiting.kind is WaitKind.APPROVAL:
+                card["results"] = {name: self._tree(campaign.members[name].plan_id, at) for name, at in seen.items()}
             cap = _cap(campaigns_purse(self._store, campaign.id)) if waiting.kind is WaitKind.BUDGET else {}
             yield _keyed(card | _asked(waiting) | cap)
 

@@ -79,7 +79,7 @@ def overview(plan: PlanState, live: bool = False, root: Path | None = None) -> R
     """A plan's status without what grows with its size. With no `root`, it is a moment of the past."""
     status = plan_status(plan, live, root, with_subplans=False)
     words = plain_state(status, past=root is None)
-    more = {"words": words, "passed": plan.has_passed, "tree": plan.tree, "changed_count": len(status.changed)}
+    more = {"words": words, "passed": plan.has_passed, "tree": plan.tree}
     more["pulls"] = pulls_of(status)
     status.changed = []
     status.pieces = []

@@ -1,8 +1,8 @@
 // What the user can do to a plan. Each request names the version that was on the screen.
 
 import { ask, choice, field, tick } from "page/dialogs";
-import { button, count, el, faint, some } from "page/elements";
-import { complain, refresh, refreshLists, source, state, update } from "page/state";
+import { button, el, faint, some } from "page/elements";
+import { complain, drawing, refresh, refreshLists, source, state, update } from "page/state";
 
 const REVISING = ["drop", "amend", "rebase", "resolve", "retry", "resume", "answer"];
 const CHANGED = "The plan has changed since you saw it, so nothing was done.";
@@ -23,10 +23,10 @@ export async function send(id, action, body) {
 const basisOf = ({ status }) =>
   JSON.stringify([status.id, status.tree, status.passed, status.conflicts, status.waiting]);
 
-// Binds the plan as it is now, since a dialog may stay open while it changes. Only what lands is refused for good.
+// Binds the plan as it was drawn, since a dialog may stay open while it changes. Only what lands is refused for good.
 function acting(lands = false) {
-  const { id } = state.view.status;
-  let basis = basisOf(state.view);
+  const { id } = drawing.view.status;
+  let basis = basisOf(drawing.view);
   return async (action, body = {}) => {
     await refresh();
     if (state.view.status.id !== id) throw new Error(CHANGED);
@@ -39,8 +39,10 @@ function acting(lands = false) {
 }
 
 export function act(action, body = {}) {
+  // First, as clearing a problem draws what has come meanwhile.
+  const go = acting(action === "apply");
   complain(null);
-  acting()(action, body).catch(complain);
+  go(action, body).catch(complain);
 }
 
 export function askThen(title, body, label, action, fixed = {}) {
@@ -71,7 +73,10 @@ export async function editFile({ path, subplans }, at, only) {
   const help = faint(`Your edit becomes part of ${whose}, and the result is merged and checked again.`);
   const files = [[path, text]];
   const save = (given, from) => send(id, "amend", { subplan, files: edited(files, given), ...from });
-  ask(`Edit ${path}`, [help, editor(files)], "Save", save, { memo: { at, merged: !only } });
+  ask(`Edit ${path}`, [help, editor(files)], "Save", save, {
+    about: JSON.stringify([id, only]),
+    memo: { at, merged: !only },
+  });
 }
 
 export function editConflicts(subplan, files) {
@@ -118,13 +123,13 @@ export const amendFields = (hasAgent) => [
 ];
 
 // From outside the plan's own screen, so the subplan is still to be chosen.
-export function amendOne({ plan, subplans, has_agent }) {
+export function amendOne({ plan, subplans, has_agent, version }) {
   const help = faint("This runs on the subplan's result, which is merged and checked again. Sync then pushes it.");
   ask(
     "Amend",
     [help, choice("Subplan", "subplan", subplans), amendFields(has_agent)],
     "Amend",
-    (given) => send(plan, "amend", given),
+    (given) => send(plan, "amend", { ...given, version }),
     { about: plan },
   );
 }
@@ -235,10 +240,9 @@ function rerun() {
 }
 
 function undo() {
-  const files = count(state.view.status.changed_count, "file");
   askThen(
     "Undo",
-    faint(`This takes the plan's changes out of ${files} of yours. Your later edits stay, and you can apply it again.`),
+    faint("This takes what the plan applied out of your files. Your later edits stay, and you can apply it again."),
     "Undo it",
     "undo",
   );

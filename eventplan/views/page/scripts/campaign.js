@@ -28,6 +28,7 @@ import { useCallback, useRef, useState } from "preact/hooks";
 // For each action: the state that it is for, its verb, and what it does to each.
 const ACTIONS = {
   publish: ["ready", "Publish", "This pushes a branch and opens a pull request."],
+  sync: ["published", "Sync", "This takes every step that is due, and with auto_merge may merge."],
   merge: ["published", "Merge", MERGE_WORDS],
   close: ["published", "Close", CLOSE_WORDS],
 };
@@ -105,7 +106,7 @@ export function Campaign({ campaign: { status, versions, progress } }) {
       button(`${verb} ${repo.length} selected…`, confirm, {
         key: action,
         disabled: status.live,
-        class: action === "close" ? "" : "primary",
+        class: ["sync", "close"].includes(action) ? "" : "primary",
       })
     );
   }
@@ -133,7 +134,10 @@ export function Campaign({ campaign: { status, versions, progress } }) {
   const buttons = [
     isIdle && status.counts.queued && button("Resume", atOnce("resume")),
     isIdle && status.counts.failed && button("Retry what failed", atOnce("retry")),
-    isIdle && status.repositories.some((one) => one.whose_move) && button("Sync", atOnce("sync")),
+    isIdle &&
+      status.repositories.some((one) => one.whose_move) &&
+      selected.size === 0 &&
+      button("Sync all", atOnce("sync")),
     selected.size > 0 && button("Select none", () => setChosen(new Map())),
     selectable.length > selected.size &&
       button(`Select ${selectable.length}`, () => select(selectable), { key: "select" }),

@@ -109,7 +109,7 @@ function drawGraph(nodes, selected, choose) {
       el("title", {}, `${name}${times}: ${word(node.state)}`),
       el("rect", { width: NODE.w, height: NODE.h, rx: 6 }),
       el("text", { class: "glyph", x: 15, y: 19 }, MARKS[node.state]),
-      el("text", { x: 28, y: 19 }, shortName(name, 17 - times.length) + times),
+      el("text", { x: 28, y: 19 }, shortName(name, 15 - times.length) + times),
     );
   });
   return el("svg", { width, height, role: "group", "aria-label": "Dependency graph" }, edges, boxes);

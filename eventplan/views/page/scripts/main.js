@@ -137,7 +137,7 @@ addEventListener(
   true,
 );
 addEventListener("hashchange", () => {
-  state.remark = null;
+  Object.assign(state, { remark: null, dialog: null });
   refresh();
 });
 

@@ -3,7 +3,20 @@
 import { amendOne, rerunWords, send } from "page/actions";
 import { conflictCard } from "page/conflicts";
 import { ask, Form, field } from "page/dialogs";
-import { button, count, el, faint, item, link, note, outsideLink, pill, some, spentOfCap } from "page/elements";
+import {
+  addressOf,
+  button,
+  count,
+  el,
+  faint,
+  item,
+  link,
+  note,
+  outsideLink,
+  pill,
+  some,
+  spentOfCap,
+} from "page/elements";
 import { Steady } from "page/lists";
 import { CLOSE_WORDS, comment, MERGE_WORDS } from "page/pulls";
 import { complain, refresh, refreshLists, source, state, useTitle } from "page/state";
@@ -54,13 +67,34 @@ function reject(card) {
 const row = (...buttons) => el("div", { class: "actions" }, buttons);
 const primary = { class: "primary" };
 
+// Each result as it was when a card first showed it, or when the user last went to look.
+const seen = new Map();
+const resultsOf = (card) => Object.entries(card.results).map(([name, tree]) => [`${card.campaign} ${name}`, tree]);
+
+function isUnseen(card) {
+  for (const [name, tree] of resultsOf(card)) seen.set(name, seen.get(name) ?? tree);
+  return resultsOf(card).some(([name, tree]) => seen.get(name) !== tree);
+}
+
+function changeLink(card, words) {
+  function onClick() {
+    for (const [name, tree] of resultsOf(card)) seen.set(name, tree);
+    refresh();
+  }
+
+  const href = addressOf(card.plan ? { plan: card.plan, tab: "changes" } : { campaign: card.campaign });
+  return el("a", { href, onClick }, words);
+}
+
+// Below the buttons, so that none moves.
+const changed = (card) =>
+  isUnseen(card) &&
+  el("p", { class: "notice" }, "The result has changed since you saw it. ", changeLink(card, "See it as it is now"));
+const landing = (card) => ({ ...primary, disabled: isUnseen(card) });
+
 function approval(card) {
-  const approve = button("Approve", atOnce(card, "answer", { subplan: card.subplan, approve: true }), primary);
-  const change = link(
-    card.plan ? { plan: card.plan, tab: "changes" } : { campaign: card.campaign },
-    "See the change so far",
-  );
-  return row(change, reject(card), approve);
+  const approve = button("Approve", atOnce(card, "answer", { subplan: card.subplan, approve: true }), landing(card));
+  return [row(changeLink(card, "See the change so far"), reject(card), approve), changed(card)];
 }
 
 function question(card) {
@@ -117,9 +151,10 @@ function pull(card) {
         button(
           "Merge…",
           confirming(card, "Merge the pull request", faint(MERGE_WORDS), "Merge it", "merge", only),
-          primary,
+          landing(card),
         ),
     ),
+    card.waiting_for.length === 0 && changed(card),
   ];
 }
 

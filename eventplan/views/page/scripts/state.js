@@ -26,12 +26,15 @@ export const state = {
   awaited: null,
 };
 
-export const drawing = { draw() {}, isHeld: false, isOwed: false };
+// `view` is the one that is on the screen.
+export const drawing = { draw() {}, isHeld: false, isOwed: false, view: null };
 
 // Nothing moves while a button of the pointer is down, or the click would be lost.
 export function redraw() {
   drawing.isOwed = drawing.isHeld;
-  if (!drawing.isHeld) drawing.draw();
+  if (drawing.isHeld) return;
+  drawing.view = state.view;
+  drawing.draw();
 }
 
 export function update(changes) {
@@ -128,9 +131,9 @@ async function loadPlan({ plan, subplan, at }) {
   if (place().plan !== plan) return;
   if (state.view?.status.id !== id) Object.assign(state, { shown: null, problem: null, remark: null });
   if (!at && passed && (!state.shown || state.awaited === id || state.shown.tree === tree)) {
-    if (!live && state.awaited === id) state.awaited = null;
     state.shown = { tree, version };
   }
+  if (!at && !live && state.awaited === id) state.awaited = null;
   // Chosen once, so that the tab does not change under the reader when a run ends.
   const isReviewable = passed && tree !== view.base;
   const tab = place().tab ?? (view.pulls.length > 0 ? "pulls" : isReviewable ? "changes" : "run");
