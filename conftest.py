@@ -2,14 +2,18 @@ import gc
 import os
 import re
 import signal
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests import preloading
-from tests.browser import browser, page  # noqa: F401
 from tests.forges.fixtures import _gitea, forge, gitea, github_contract  # noqa: F401
 from tests.support import Repo
+
+# The sandboxes' tests also run without root, in an environment that leaves this large package out.
+if find_spec("playwright"):
+    from tests.browser import browser, page  # noqa: F401
 
 # Seeded and quick. tools/soak.py asks for the long form.
 settings.register_profile(

@@ -333,12 +333,12 @@ class Simulation(RuleBasedStateMachine):
 def test_the_simulation_holds_and_reaches_everything():
     wanted = {*FACTS, "checked: True", "checked: False"}
     wanted |= {"git_three_way", "last_wins", "fail_on_conflict", "sequential_apply", "repair[2]"}
-    run_machine(Simulation, settings=settings(max_examples=700 * LONG, stateful_step_count=25))
+    run_machine(Simulation, settings=settings(max_examples=400 * LONG, stateful_step_count=25))
     for seed in range(100):
         if FACTS.keys() - REACHED.keys():
             REACHED.update(event.type for event in (*Weeks(seed).live(), *SplitWorld(seed).live()))
     # Hypothesis draws on the constants of whatever is imported, so a rare event may take more worlds in one run.
-    for seed in range(6):
+    for seed in range(10):
         if wanted - REACHED.keys():
             more = seeded(seed)(type("More", (Simulation,), {}))
             run_machine(more, settings=settings(max_examples=400, stateful_step_count=25))

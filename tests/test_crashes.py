@@ -16,14 +16,15 @@ from tests.stories import STORIES, WRITING
 from tests.support import EVENTPLAN, ROOT, Repo, after, edit, is_running, need, pid_in, states, subplan, wait_for
 from tests.sweeps import sweep_once
 
-# A sweep is dealt out among this many tests, so that workers share it. Between them they take every step.
+# Of so many steps in a row, the first few are broken, each by a test of its own. tools/soak.py breaks them all.
 CRASH_SHARES = 8
 FAULT_SHARES = 13
+TAKEN = 3
 
 
-def shares(count, stories, quick_stories):
+def shares(stories, quick_stories):
     """Each story with each first step. The quick run takes the first share of `quick_stories`."""
-    for story, first in itertools.product(stories, range(count)):
+    for story, first in itertools.product(stories, range(TAKEN)):
         is_quick = first == 0 and story in quick_stories
         yield pytest.param(story, first, marks=() if is_quick else pytest.mark.thorough)
 
@@ -36,14 +37,14 @@ def sweep(tmp_path, story, kind, first, stride):
             return number
 
 
-@pytest.mark.parametrize(("story", "first"), list(shares(CRASH_SHARES, STORIES, STORIES)))
-def test_a_crash_at_any_step_and_again_in_recovery(tmp_path, story, first):
+@pytest.mark.parametrize(("story", "first"), list(shares(STORIES, STORIES)))
+def test_a_crash_at_a_step_and_again_in_recovery(tmp_path, story, first):
     # A close has only four steps.
     fewest = 10 if type(STORIES[story]) in WRITING else 4
     assert sweep(tmp_path, story, "crash", first, CRASH_SHARES) >= fewest
 
 
-@pytest.mark.parametrize(("story", "first"), list(shares(FAULT_SHARES, [one.__name__ for one in WRITING], ["Run"])))
+@pytest.mark.parametrize(("story", "first"), list(shares([one.__name__ for one in WRITING], ["Run"])))
 def test_a_failing_write(tmp_path, story, first):
     assert sweep(tmp_path, story, "fault", first, FAULT_SHARES) > 12
 

@@ -96,7 +96,8 @@ def test_the_tutorial(tmp_path, monkeypatch, gitea):
                     colleague.commit({name: click.read(name) + "\n# Written meanwhile.\n"})
                 colleague.git("push", "-q", "origin", "main")
             click.type(line, code)
-        assert (click.types().count("subplan_started"), click.types().count("check_complete")) == (5, 4)
+        # The fifth check is of what is published, which lacks the untracked plan file.
+        assert (click.types().count("subplan_started"), click.types().count("check_complete")) == (5, 5)
         (pull,) = gitea.pulls("click")
         assert click.git("rev-list", "--count", f"main..{pull.head}") == "4" and "Amended by" in pull.body
         assert click.git("merge-base", "main", pull.head) == gitea.tip("main", "click")

@@ -93,6 +93,7 @@ def test_each_subplans_editor_has_its_own_draft(repo, page):
     repo.run({"top": edit(1, "top"), "bottom": edit(20, "bottom")})
     open_page(page, repo)
     for name in ("top", "bottom"):
+        expect(page.locator("ins")).to_have_count(2)
         page.locator("#diff").get_by_role("link", name=name).first.click()
         expect(page.locator("ins")).to_have_count(1)
         press(page, "Edit a.txt")

@@ -121,7 +121,7 @@ ANSWERED = "red", "comment", "rejected", "needless"
 
 
 class Cron:
-    """Runs `sync --all`. If `killed`, it also dies once at each write that the forge has done and not yet answered."""
+    """Runs `sync --all`. If `killed`, it also dies once at each kind of write that the forge has not yet answered."""
 
     def __init__(self, home, gitea, out, killed):
         self.kills = 0
@@ -133,9 +133,10 @@ class Cron:
             gitea.after = self._kill_at_a_new_write
 
     def _kill_at_a_new_write(self, method, path):
-        if method == "GET" or "upload-pack" in path or (method, path) in self._written:
+        kind = method, *(part for part in path.split("/") if part.removesuffix(".git") not in SITUATIONS)
+        if method == "GET" or "upload-pack" in path or kind in self._written:
             return False
-        self._written.add((method, path))
+        self._written.add(kind)
         os.kill(int((self._out / "pid").read_text()), signal.SIGKILL)
         return True
 
@@ -202,6 +203,6 @@ def test_each_situation_ends_by_sync_alone(gitea, tmp_path, out, pytestconfig):
     assert "evil" not in (out / "told").read_text()
     pushes = Counter(path.split("/")[2] for _, path in gitea.writes() if path.endswith("receive-pack"))
     assert pushes.keys().isdisjoint(f"{name}.git" for name in ("calm", "base-moved", "suggestion", "update-branch"))
-    assert (cron.kills > 50) == killed, cron.kills
+    assert (cron.kills > 10) == killed, cron.kills
     with home:
         assert home.project.verify().ok

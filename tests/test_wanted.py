@@ -16,6 +16,7 @@ from eventplan.domain.events import FACTS
 from eventplan.domain.failure import FailureKind
 from eventplan.domain.machines import ATTEMPT, PLAN, SUBPLAN
 from eventplan.domain.upgrades import STEPS, UnknownFactError, fact_of
+from eventplan.store.log import Log
 from tests.support import LINES, after, edit, wait_for
 
 # Waits, once a file named "slow" is in the tree.
@@ -306,7 +307,17 @@ def test_what_an_event_names_is_on_the_disk_before_the_event(repo, monkeypatch):
     real = os.fsync
     monkeypatch.setattr(os, "fsync", lambda file: synced.append(os.readlink(f"/proc/self/fd/{file}")) or real(file))
     seen = {}
-    repo.run({"a": "echo new > new"}, apply=True, on_event=lambda event: seen.update({event.type: len(synced)}))
+    append = Log.append
+
+    def noting(log, *arguments, **named):
+        before = len(synced)
+        answer = append(log, *arguments, **named)
+        for (kind,) in log.query("SELECT type FROM events"):
+            seen.setdefault(kind, before)
+        return answer
+
+    monkeypatch.setattr(Log, "append", noting)
+    repo.run({"a": "echo new > new"}, apply=True)
     assert any("/trees/" in path for path in synced[seen["subplan_started"] : seen["subplan_completed"]])
     written = synced[seen["apply_started"] : seen["apply_complete"]]
     assert str(repo.root) in written

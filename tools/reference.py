@@ -6,6 +6,7 @@ import tomllib
 import typing
 from pathlib import Path
 
+import eventplan
 from eventplan.domain.failure import Failure, FailureKind
 from eventplan.plan import schema
 
@@ -66,7 +67,7 @@ def borrowed_keys():
 
 
 def variables(kind):
-    source = "".join(path.read_text() for path in (ROOT / "eventplan").rglob("*.py"))
+    source = "".join(path.read_text() for path in Path(eventplan.__file__).parent.rglob("*.py"))
     # One that ends in _ begins a family, such as EVENTPLAN_PARAM_NAME.
     used = set(re.findall(r"EVENTPLAN_[A-Z_]+", source))
     listed = {name for table in ("given", "read", "internal") for name in MEANINGS[table]}

@@ -86,6 +86,8 @@ class Server:
             port = listener.getsockname()[1]
         (folder / "app.ini").write_text(SETTINGS.format(folder=folder, port=port))
         env = {"PATH": os.environ["PATH"], "HOME": str(folder), "USER": "gitea", "GOGC": "800"}
+        # Its queues in memory note an item after they send it. Given a second thread, one can then stay noted for good.
+        env["GOMAXPROCS"] = "1"
         command, self.url = [program, "--config", folder / "app.ini"], f"http://127.0.0.1:{port}"
         self._hooks = folder / "hooks"
         _write_hooks(self._hooks, command)

@@ -25,6 +25,11 @@ def _all_repos(bench):
     return program.parent
 
 
+def _require_ready(folder, count):
+    status = subprocess.check_output([*EVENTPLAN, "campaign", "status", "--json"], cwd=folder)
+    assert json.loads(status)["counts"] == {"ready": count}
+
+
 def campaign(bench):
     sample, sources, programs = generated(bench, 10, flat=True), bench.folder(), _all_repos(bench)
     paths = [str(shutil.copytree(sample, sources / f"r{number}")) for number in range(200)]
@@ -54,8 +59,7 @@ def campaign(bench):
         }[name]
         cost = measured(["sh", "-c", 'ulimit -n 1024; exec "$@"', "sh", *command], folder)
         if name == "eventplan":
-            status = subprocess.check_output([*EVENTPLAN, "campaign", "status", "--json"], cwd=folder)
-            assert json.loads(status)["counts"] == {"ready": len(paths)}
+            _require_ready(folder, len(paths))
         return cost
 
     samples = bench.take_turns({name: partial(timed, name) for name in ("a shell loop", "all-repos", "eventplan")})
@@ -72,7 +76,9 @@ def fleet(bench):
         folder = bench.folder()
         bench.set_aside(bench.scratch / "cache")
         (folder / "list").write_text("".join(f"{path}\n" for path in paths[:count]))
-        return measured([*EVENTPLAN, "campaign", "run", plan, "--repos", "list"], folder).scaled(1000 / count)
+        cost = measured([*EVENTPLAN, "campaign", "run", plan, "--repos", "list"], folder)
+        _require_ready(folder, count)
+        return cost.scaled(1000 / count)
 
     samples = bench.take_turns({"200:": partial(timed, 200)}) | bench.take_turns({"10,000:": partial(timed, 10_000)}, 1)
     bench.compare("A campaign, by its repositories: time for each", samples, "ms")
