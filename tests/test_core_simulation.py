@@ -329,11 +329,21 @@ class Simulation(RuleBasedStateMachine):
                 assert all("user" in files.get(path, ()) for path in paths - chosen), "an amendment is lost"
 
 
+def a_reviewed_amendment():
+    """Chance seldom gets that far."""
+    world = World([(set(), {"run": "own", "review": _JUDGE})], {"mode": "dependency_ordered"})
+    for requests in (world.creation(),), (req.Amend("s0", Amending.COMMAND, "fix", False),):
+        world.request(*requests, req.CarryOn())
+        world.settle()
+    return world.log
+
+
 @pytest.mark.timeout(900)
 def test_the_simulation_holds_and_reaches_everything():
     wanted = {*FACTS, "checked: True", "checked: False"}
     wanted |= {"git_three_way", "last_wins", "fail_on_conflict", "sequential_apply", "repair[2]"}
-    run_machine(Simulation, settings=settings(max_examples=400 * LONG, stateful_step_count=25))
+    run_machine(Simulation, settings=settings(max_examples=700 * LONG, stateful_step_count=25))
+    REACHED.update(event.type for event in a_reviewed_amendment())
     for seed in range(100):
         if FACTS.keys() - REACHED.keys():
             REACHED.update(event.type for event in (*Weeks(seed).live(), *SplitWorld(seed).live()))

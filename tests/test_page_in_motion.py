@@ -9,6 +9,12 @@ from tests.browser import file_box, inspect, open_page, open_plan, press, serve,
 from tests.support import after, edit, is_running, pid_in, wait_for
 
 PREFIX = "a/very/long/prefix/that/all/of/them/share/"
+# At the very moment of the key, as files still fill and fold around it.
+NOTE_WHAT_SHOWS = """addEventListener("keydown", () => {
+  const shows = ({ top, bottom }) => bottom > 0 && top < innerHeight;
+  const files = [...document.querySelectorAll("#diff .file")].filter((file) => shows(file.getBoundingClientRect()));
+  window.showing = files.map((file) => file.dataset.path);
+}, true)"""
 
 
 def hold_and_release(page, target):
@@ -155,10 +161,12 @@ def test_the_place_among_150_files_is_kept_and_so_is_what_another_tab_has_seen(r
     other.get_by_label("Seen f100").check()
     page.locator("#diff").evaluate("list => list.scrollTop -= 3000")
     expect(box).not_to_be_in_viewport()
+    page.evaluate(NOTE_WHAT_SHOWS)
     page.keyboard.press("v")
-    expect(page.locator("#diff :checked").last).to_be_in_viewport()
     for tab in (page, other):
         expect(tab.locator("#totals")).to_contain_text("2 seen")
+    marked = page.locator("#diff .file:has(:checked)").last.get_attribute("data-path")
+    assert marked in page.evaluate("window.showing")
 
 
 def test_one_digit_in_a_long_line_is_marked(repo, page):

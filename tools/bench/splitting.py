@@ -28,6 +28,8 @@ def splitting(bench):
         os.environ.update(forge.env)
         with Repo.create(folder / "repo", files | {"eventplan.toml": PLAN}) as repo:
             forge.host(repo)
+            # The stand-in reads loose refs, and git would pack them at this size.
+            subprocess.run(["git", "-C", forge.side_door("shop"), "config", "receive.autogc", "false"], check=True)
             measured([*EVENTPLAN, "run"], repo.root)
             cost = measured([*EVENTPLAN, "publish"], repo.root)
             status = json.loads(subprocess.check_output([*EVENTPLAN, "status", "--json"], cwd=repo.root))
