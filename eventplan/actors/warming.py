@@ -136,7 +136,8 @@ class WarmBuild:
         before = note.read if note and usable else None
         with watching(self._sandbox.path) as opened:
             for name, place in places.items():
-                if usable and (kept := self._home / name).is_dir() and place.parent.is_dir():
+                kept = self._home / name
+                if usable and kept.is_dir() and place.parent.is_dir():
                     for path in cargo_builds.to_remove(kept, *usable):
                         remove(path)
                     kept.rename(place)

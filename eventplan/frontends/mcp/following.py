@@ -8,7 +8,7 @@ from eventplan.domain.ids import Record
 from eventplan.frontends.cli.dispatch import app
 from eventplan.frontends.cli.signatures import Commands
 
-_NAMES = {"plan_id": "id", "campaign_id": "id", "plan": "path"}
+_NAMES = {"plan_id": "id", "campaign_id": "id"}
 _TO_FILL_IN = {"edit": "command", "text": "text"}
 _CAMPAIGNS_TOOLS = dict.fromkeys(("retry", "resume"), "control") | dict.fromkeys(("publish", "sync", "merge"), "land")
 
@@ -33,7 +33,9 @@ def tool_for(line: str | None, offered: Collection[str]) -> Record | None:
             arguments["params"] = dict(pair.split("=", 1) for pair in value)
         elif value and key in _TO_FILL_IN:
             fill_in.append(_TO_FILL_IN[key])
+        elif value and key == "plan":
+            arguments["path"] = str(value)
         elif value and key not in ("follow", "depth"):
-            arguments[_NAMES.get(key, key)] = "inf" if value == math.inf else str(value) if key == "plan" else value
+            arguments[_NAMES.get(key, key)] = "inf" if value == math.inf else value
     name = "status" if name == "events" else name
     return {"name": name, "arguments": arguments, "fill_in": fill_in} if name in offered else None
