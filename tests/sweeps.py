@@ -36,10 +36,12 @@ def _install(story, kind, number, root, sign):
 
     class Connection(sqlite3.Connection):
         def execute(self, sql, *rest):
-            if sql == "COMMIT" or (kind == "fault" and sql.startswith("INSERT INTO events")):
+            inserts = sql.startswith("INSERT INTO events")
+            commits = sql == "COMMIT" or (inserts and not self.in_transaction)
+            if commits or (kind == "fault" and inserts):
                 step(sqlite3.OperationalError("database or disk is full"))
             cursor = super().execute(sql, *rest)
-            if sql == "COMMIT":  # it succeeded, and is reported as failed
+            if commits:  # it succeeded, and is reported as failed
                 step(sqlite3.OperationalError("disk I/O error"))
             return cursor
 

@@ -3,6 +3,8 @@
 import random
 import subprocess
 import zlib
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from hypothesis import given
@@ -98,3 +100,42 @@ def test_many_runs_leave_few_packs_and_gc_frees_what_is_in_them(repo):
     assert sum(pack.stat().st_size for pack in packs(trees)) < size
     with Project(repo.root) as project:
         assert all(project.verify(plan.id).ok for plan in project.list())
+
+
+def test_a_pack_that_is_joined_in_use_stays_a_while(tmp_path, monkeypatch):
+    objects = Objects(tmp_path)
+    written = {name: content for seed in range(13) for name, content in fill(objects, seed).items()}
+    before = set(packs(tmp_path))
+    objects.join_packs_in_use()
+    assert before < set(packs(tmp_path)) and len(packs(tmp_path)) == 14
+    monkeypatch.setattr("eventplan.vcs.objects.GRACE_SECONDS", 0)
+    written |= {name: content for seed in range(13, 26) for name, content in fill(objects, seed).items()}
+    objects.join_packs_in_use()
+    assert before.isdisjoint(packs(tmp_path))
+    objects.remove(gone := set(list(written)[::7]))
+    assert Objects(tmp_path).sizes().keys() == written.keys() - gone
+    assert all(objects.get(name) == written[name] for name in written.keys() - gone)
+
+
+def test_two_who_join_packs_while_they_write_lose_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr("eventplan.vcs.objects.GRACE_SECONDS", 0.2)
+    stores = [Objects(tmp_path), Objects(tmp_path)]
+    written = fill(stores[0], -1)
+
+    def work(seed):
+        objects = stores[seed % 2]
+        made = fill(objects, seed, 20)
+        with suppress(FileNotFoundError):  # the other was first
+            objects.join_packs_in_use()
+        assert all(stores[1 - seed % 2].get(name) == content for name, content in made.items())
+        return made
+
+    with ThreadPoolExecutor(4) as threads:
+        for made in threads.map(work, range(200)):
+            written |= made
+    for objects in stores:
+        objects.join_packs()
+    assert len(packs(tmp_path)) < 8
+    git(tmp_path, "fsck", "--strict")
+    fresh = Objects(tmp_path)
+    assert {name: fresh.get(name) for name in written} == written

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import msgspec
 import pytest
-import transitions
 
 from eventplan.domain import campaigns  # noqa: F401
 from eventplan.domain.chain import Event, StoredEvent, encode, link
@@ -292,8 +291,9 @@ def test_a_default_is_not_written_and_can_still_be_looked_up(repo):
 
 def test_recording_fires_the_machines_and_loading_does_not(repo, monkeypatch):
     fired = []
-    real = transitions.Event.trigger
-    monkeypatch.setattr(transitions.Event, "trigger", lambda event, *given: fired.append(event) or real(event, *given))
+    kind = PLAN.machine.event_cls
+    real = kind.trigger
+    monkeypatch.setattr(kind, "trigger", lambda event, *given: fired.append(event) or real(event, *given))
     plan_id = repo.run({"a": "touch a"}).id
     assert {event.name for event in fired} == {event.type for event in repo.project.events()}
     assert {event.machine for event in fired} == {PLAN.machine, SUBPLAN.machine, ATTEMPT.machine}

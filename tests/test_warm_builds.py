@@ -85,3 +85,12 @@ def test_a_file_that_a_fetched_crate_read_counts_after_other_runs_too(rust):
     assert checked(rust, "true")[0]
     assert checked(rust, "echo >> src/lib.rs") == (True, {"shop"})
     assert not checked(rust, "echo wrong > conf")[0]
+
+
+def test_a_build_that_holds_a_secret_is_not_kept(rust, tmp_path, monkeypatch):
+    monkeypatch.setenv("KEY", "a-secret-value")
+    assert checked(rust, "echo a > README.md", secrets=["KEY"])[0]
+    assert checked(rust, "echo b > README.md", secrets=["KEY"]) == (True, set())
+    assert checked(rust, """echo 'pub static KEY: &str = env!("KEY");' >> src/lib.rs""", secrets=["KEY"])[0]
+    files = [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
+    assert files and not any(b"a-secret-value" in path.read_bytes() for path in files)

@@ -47,7 +47,7 @@ class Commands:
         self.stopper = stopper
         self.inherited = inherited_by(sandboxes, tuple(job.secrets))
         # A token that it is not given may still reach it in another variable, or in a file.
-        tokens = [os.environ[name].strip() for name in TOKEN_VARIABLES if name in os.environ]
+        tokens = [sandboxes.environment[name].strip() for name in TOKEN_VARIABLES if name in sandboxes.environment]
         given = self.inherited | job.variables
         self._masker = Masker([*tokens, *(given.get(name, "") for name in (*job.secrets, *job.masked))])
         # The error that a call or an agent reported.

@@ -2,14 +2,18 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+import stat
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from eventplan.actors.job import Job
 from eventplan.domain.ids import TreeId
+from eventplan.domain.secrets import Secrets
 from eventplan.sandbox.blueprint import Blueprint
 from eventplan.sandbox.environments.layers import Layer
 from eventplan.sandbox.environments.reads import Opened, Reads, mark_of, reads_of, watching
@@ -17,7 +21,8 @@ from eventplan.sandbox.filling.strategies import Sandbox
 from eventplan.sandbox.running.processes import Stopper
 from eventplan.store.store import short_hash
 from eventplan.toolchains import cargo_builds
-from eventplan.vcs.disk import entry_at, remove
+from eventplan.vcs.disk import entry_at, is_racy, remove
+from eventplan.vcs.objects import CHUNK_BYTES
 from eventplan.vcs.trees import LINK, Trees, mode_of, parents_of
 
 # For each sandbox: so many different checks.
@@ -60,6 +65,7 @@ class WarmBuild:
         self._trees = trees
         self._tree = trees.split(tree, None)
         self._sandbox = sandbox
+        self._secret_names = job.secrets
         self._name = build_name(job, sandbox.blueprint)
         self._home = sandbox.builds / self._name
         makings = [layer.making or os.urandom(8) for layer in layers]
@@ -130,6 +136,7 @@ class WarmBuild:
         if not places:
             yield
             return
+        started_ns = time.time_ns()
         setting = self._setting(env)
         note = self._take_note(setting)
         usable = note and self._usable(note)
@@ -143,10 +150,24 @@ class WarmBuild:
                     kept.rename(place)
             remove(self._home)
             yield
-        if built := {name: place for name, place in places.items() if place.is_dir() and not place.is_symlink()}:
+        built = {name: place for name, place in places.items() if place.is_dir() and not place.is_symlink()}
+        if built and not self._has_written_a_secret(built.values(), env, started_ns):
             opened.was_watched &= opened.is_complete and (before is None or before.was_watched)
             opened.update(before or ())
             self._keep(built, opened, setting, was_stopped=stopper.requested)
+
+    def _has_written_a_secret(self, places: Iterable[Path], env: dict[str, str], since_ns: int) -> bool:
+        """A program may have one compiled in, and Cargo records the variables that a build has read."""
+        secrets = Secrets()
+        for name in self._secret_names:
+            secrets.add(name, env.get(name, ""))
+        if not secrets:
+            return False
+        try:
+            files = (Path(top, name) for place in places for top, _, names in os.walk(place) for name in names)
+            return any(_holds(path, secrets) for path in files if _is_written_since(path, since_ns))
+        except OSError:
+            return True
 
     def _keep(self, built: dict[str, Path], opened: Opened, setting: str, was_stopped: bool) -> None:
         self._home.mkdir(parents=True)
@@ -159,3 +180,13 @@ class WarmBuild:
         (self._home / "note").write_bytes(msgspec.msgpack.encode(note))
         for old in sorted(self._sandbox.builds.iterdir(), key=os.path.getmtime)[:-_KEPT]:
             remove(old)
+
+
+def _is_written_since(path: Path, since_ns: int) -> bool:
+    info = path.lstat()
+    return stat.S_ISREG(info.st_mode) and is_racy(info.st_ctime_ns, since_ns)
+
+
+def _holds(path: Path, secrets: Secrets) -> bool:
+    with path.open("rb") as file:
+        return bool(secrets.sightings(iter(partial(file.read, CHUNK_BYTES), b"")))

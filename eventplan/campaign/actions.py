@@ -56,11 +56,13 @@ class Shared:
     def __post_init__(self) -> None:
         self._slots = threading.Semaphore(self.max_parallel)
         self._folder_renames: str | None = None
+        self._mutex = threading.Lock()
 
     def folder_renames(self, root: Path) -> str:
         """A clone has no settings of its own, so one answers for all."""
-        self._folder_renames = self._folder_renames or launch.folder_renames(root)
-        return self._folder_renames
+        with self._mutex:
+            self._folder_renames = self._folder_renames or launch.folder_renames(root)
+            return self._folder_renames
 
     def workers(self, boundaries: Callable[[], Boundaries]) -> SandboxedWorkers:
         if self.client:
@@ -89,6 +91,9 @@ class Child:
     def do(self, action: Action, goals: list[ev.Goal]) -> None:
         if action is Action.CANCEL:
             return self.cancel()
+        if not self._shared.dry_run:
+            with suppress(OSError):  # it only saves time
+                self._store.trees.objects.join_packs_in_use()
         with self._clone.held():
             self._have_the_files(self._member.plan_id)
             if action is Action.ANSWER and self._shared.response:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import replace as copy_with
 from functools import cached_property
 from hashlib import sha256
 
@@ -151,9 +150,7 @@ class Divider:
                 changes[sub.name][path] = (sub.changes or {})[path]
         view.subplans = {}
         for sub in (*map(plan.subplans.__getitem__, changes), *self._approvals):
-            view.subplans[sub.name] = copy_with(
-                sub, needs=[], dependents=[], parent=None, changes=changes.get(sub.name)
-            )
+            view.subplans[sub.name] = replace(sub, needs=[], dependents=[], parent=None, changes=changes.get(sub.name))
         view.amendments = {name: made for name, made in plan.amendments.items() if name in changes}
         if plan.summary:
             view.summary = replace(plan.summary, tree=piece.tree, changed=list(map(display_path, piece.paths)))

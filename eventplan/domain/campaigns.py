@@ -1,9 +1,9 @@
 """A campaign: one plan file run on many repositories. Its stream names them; each one's work is an ordinary plan."""
 
 from collections import Counter
-from dataclasses import dataclass, field
 from enum import StrEnum
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from eventplan.domain import events as ev
@@ -182,8 +182,7 @@ CAMPAIGN = Lifecycle(CampaignStage, CAMPAIGN_TABLE)
 _WAITING = RepositoryReported(state=RepositoryState.QUEUED)
 
 
-@dataclass(slots=True)
-class Member:
+class Member(Struct):
     repository: ev.Repository
     plan_id: str
     report: RepositoryReported = field(default_factory=lambda: _WAITING)
@@ -191,11 +190,10 @@ class Member:
     # What a command was to do to it, and has not: the command died, or `max_open` held it back.
     wanted: ev.Goal | None = None
     # Its plans from before the campaign was corrected, oldest first.
-    earlier: list[str] = field(default_factory=list)
+    earlier: list[str] = []
 
 
-@dataclass(slots=True)
-class CampaignState:
+class CampaignState(Struct):
     id: str = ""
     stage: CampaignStage = CampaignStage.NEW
     version: int = 0
@@ -203,11 +201,11 @@ class CampaignState:
     creation: CampaignCreated | None = None
     created_at: str = ""
     action: Action | None = None
-    members: dict[str, Member] = field(default_factory=dict)
-    skipped: dict[str, str] = field(default_factory=dict)
+    members: dict[str, Member] = {}
+    skipped: dict[str, str] = {}
     caps: Caps = field(default_factory=Caps)
     # By their questions.
-    answers: dict[str, str] = field(default_factory=dict)
+    answers: dict[str, str] = {}
 
     @property
     def created(self) -> CampaignCreated:

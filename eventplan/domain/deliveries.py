@@ -1,7 +1,8 @@
 """Where a plan's result goes. A delivery lives until its pull request ends, and each landing on it is a shipment."""
 
-from dataclasses import dataclass, field
 from enum import StrEnum
+
+from msgspec import Struct, field
 
 from eventplan.domain import events as ev
 from eventplan.domain.ids import TreeId
@@ -39,8 +40,7 @@ class Progress(StrEnum):
     REPLACED = "replaced"
 
 
-@dataclass(slots=True)
-class Shipment:
+class Shipment(Struct):
     """One landing of the result. `version` is that of its `apply_started`, once it has one."""
 
     delivery: int
@@ -56,7 +56,7 @@ class Shipment:
     url: str | None = None
     # For a piece: its change and its files then, and how many amendments each subplan had.
     held: Piece | None = None
-    amendments: dict[str, int] = field(default_factory=dict)
+    amendments: dict[str, int] = {}
 
     @property
     def is_complete(self) -> bool:
@@ -73,8 +73,7 @@ class Shipment:
         return self.undo if self.undo and self.state is Progress.UNDOING else self.started
 
 
-@dataclass(slots=True)
-class Delivery:
+class Delivery(Struct):
     """The user's files, a branch, or a pull request. Its `id` counts from 1 within its plan."""
 
     id: int
@@ -97,13 +96,13 @@ class Delivery:
     # A repair has left a comment to a person, and no one has pushed since.
     needs_a_person: bool = False
     # The remarks, and the heads with red CI, that a repair has been given.
-    handled: set[str] = field(default_factory=set)
+    handled: set[str] = set()
     repairs: int = 0
     # The plan that has it now.
     successor: str | None = None
     linked: ev.PullRequestLinked | None = None
     # With the versions of their events.
-    unanswered: list[tuple[int, ev.FeedbackHandled]] = field(default_factory=list)
+    unanswered: list[tuple[int, ev.FeedbackHandled]] = []
 
     @property
     def target(self) -> PullRequestTarget:

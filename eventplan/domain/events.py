@@ -1068,7 +1068,8 @@ class Data(dict[str, Any]):
     def __missing__(self, key: str) -> Any:
         if self.kind not in FACTS:
             raise KeyError(key)
-        return deepcopy(_defaults(self.kind)[key])
+        default = _defaults(self.kind)[key]
+        return None if default is None else deepcopy(default)
 
     def get(self, key: str, default: Any = None, /) -> Any:
         try:

@@ -5,11 +5,11 @@ without an event. SAME marks an event that is legal in the listed states and lea
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from enum import StrEnum
-from typing import Generic, NamedTuple, TypeVar, cast
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import transitions
+from msgspec import Struct
 
 from eventplan.domain import conditions as c
 from eventplan.domain import events as ev
@@ -205,29 +205,25 @@ class IllegalMoveError(Exception):
     """An event that its machine does not allow."""
 
 
-class _Move(transitions.Transition):
-    def execute(self, event_data: transitions.EventData) -> bool:
-        if self.conditions and not self._eval_conditions(event_data):
-            return False
-        if self.dest:
-            event_data.model.state = self.dest  # type: ignore[attr-defined]
-        return True
+class _Event(transitions.Event):
+    """Nothing here has a callback or a queue. Looking for them is most of a move's cost, and fills a user's log."""
+
+    def trigger(self, model: Any, *given: object, **_: object) -> bool:
+        for move in self.transitions.get(model.state, ()):
+            for condition in move.conditions:
+                if not condition.func(*given):  # type: ignore[operator]
+                    break
+            else:
+                model.state = move.dest or model.state
+                return True
+        return False
 
 
 class _Machine(transitions.Machine):
-    """Nothing here has a callback. Not looking for any halves the cost of a move, and keeps it out of a user's log."""
-
-    transition_cls = _Move
-
-    def callbacks(self, funcs: object, event_data: transitions.EventData) -> None:
-        pass
-
-    def get_model_state(self, model: object) -> transitions.State:
-        return self.states[model.state]  # type: ignore[attr-defined]
+    event_cls = _Event
 
 
-@dataclass(slots=True)
-class _Cursor:
+class _Cursor(Struct, gc=False):
     """The model that a machine moves. One lasts for one event, so 100,000 subplans can share a machine."""
 
     state: str
@@ -261,19 +257,19 @@ class Lifecycle(dict[tuple[State, str], list[State]]):
 
     def fire(self, state: State, owner: object, sub: Subplan | None, fact: ev.Fact) -> State:
         """The state that a fact leads to. The machine hands its conditions the plan or campaign that owns it."""
-        self[state, fact.type]  # refuses an event that has no move from here
         cursor = _Cursor(state)
-        if not self.machine.events[fact.type].trigger(cursor, owner, sub, fact):
-            why = self.unmet(state, fact.type, owner, sub, fact)
-            raise IllegalMoveError(f"{fact.type} is not allowed, as {why}")
-        return self._states[cursor.state]
+        event = self.machine.events.get(fact.type)
+        if event and event.trigger(cursor, owner, sub, fact):
+            return self._states[cursor.state]
+        self[state, fact.type]  # refuses an event that has no move from here
+        why = self.unmet(state, fact.type, owner, sub, fact)
+        raise IllegalMoveError(f"{fact.type} is not allowed, as {why}")
 
     def after(self, state: State, owner: object, sub: Subplan | None, fact: ev.Fact, strict: bool) -> State:
         """Without `strict`, the machine is fired only to choose among several moves."""
-        targets = self[state, fact.type]
-        if strict or len(targets) > 1:
+        if strict or len(self[state, fact.type]) > 1:
             return self.fire(state, owner, sub, fact)
-        return targets[0]
+        return self[state, fact.type][0]
 
     def unmet(self, state: State, event: str, *arguments: object) -> str | None:
         """What stands against the last of an event's moves, in the words of its condition."""

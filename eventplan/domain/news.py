@@ -1,7 +1,8 @@
 """What a job tells of itself."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import Kept, Standing
@@ -23,8 +24,7 @@ class Reported(NamedTuple):
     detail: Record
 
 
-@dataclass(slots=True)
-class Ended:
+class Ended(Struct):
     """A job is over. A worker says this exactly once for each launch, also after a `Stop`."""
 
     key: JobKey

@@ -1,8 +1,8 @@
 """What agents have spent, and whether another may start."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from eventplan.domain import events as ev
@@ -95,8 +95,7 @@ class Purse(NamedTuple):
         return ["--max-cost", "inf", *(["--max-tokens", str(2 * (self.spent.tokens or 0))] if may_count else [])]
 
 
-@dataclass(slots=True)
-class AgentRun:
+class AgentRun(Struct):
     """One turn of an agent. `version` is that of its `agent_started`."""
 
     version: int
@@ -120,15 +119,14 @@ def spent_by(runs: list[AgentRun]) -> Spent:
     return spent
 
 
-@dataclass(slots=True)
-class Ledger:
+class Ledger(Struct):
     """Every agent that a plan has run, whatever became of its work."""
 
-    runs: dict[int, AgentRun] = field(default_factory=dict)
-    by_subplan: dict[str | None, list[AgentRun]] = field(default_factory=dict)
+    runs: dict[int, AgentRun] = {}
+    by_subplan: dict[str | None, list[AgentRun]] = {}
     spent: Spent = field(default_factory=Spent)
     # By the plan's name for each agent.
-    silences: dict[str, Silence] = field(default_factory=dict)
+    silences: dict[str, Silence] = {}
 
     def begin(self, version: int, started: ev.AgentStarted) -> None:
         self.runs[version] = run = AgentRun(version, started)

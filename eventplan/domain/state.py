@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from enum import StrEnum
 from operator import attrgetter
+
+from msgspec import Struct, field
 
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import (
@@ -57,8 +58,8 @@ class Stage(StrEnum):
         return self.partition(".")[2]
 
 
-@dataclass(slots=True)
-class Verdict:
+# State is held in structs, which are far quicker than dataclasses to define at start-up, and to make.
+class Verdict(Struct):
     """The outcome of one check on one tree."""
 
     check: ev.CheckComplete
@@ -70,8 +71,7 @@ class Verdict:
         return self.check.error is None
 
 
-@dataclass(slots=True)
-class Runner:
+class Runner(Struct):
     """The process that last drove a plan."""
 
     user: str = ""
@@ -79,13 +79,12 @@ class Runner:
     # Who caused the last event.
     actor: str = ""
     # The running jobs that are no attempts, and how often a runner died in each such job.
-    jobs: list[ev.JobStarted] = field(default_factory=list)
+    jobs: list[ev.JobStarted] = []
     job_crashes: Counter[str] = field(default_factory=Counter)
     cancelling: bool = False
 
 
-@dataclass(slots=True)
-class Milestones:
+class Milestones(Struct):
     """The version at which each of these last happened."""
 
     # The user asked for another try.
@@ -96,68 +95,62 @@ class Milestones:
     rebased: int = 0
 
 
-@dataclass(slots=True)
-class Strategy:
-    decisions: list[ev.Decision] = field(default_factory=list)
-    invariants: list[ev.InvariantRecord] = field(default_factory=list)
+class Strategy(Struct):
+    decisions: list[ev.Decision] = []
+    invariants: list[ev.InvariantRecord] = []
 
 
-@dataclass(slots=True)
-class Settling:
+class Settling(Struct):
     """How a plan's collisions were settled: by people, by drivers, by agents, or by its merge strategy."""
 
-    resolutions: dict[str, Resolution] = field(default_factory=dict)
-    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    resolutions: dict[str, Resolution] = {}
+    outcomes: dict[str, Outcome] = {}
     # The keys of the outcomes that were made in landing the present result.
-    driven_to_land: list[str] = field(default_factory=list)
-    resolvers: list[ev.ResolverRan] = field(default_factory=list)
-    discarded: list[Collision] = field(default_factory=list)
+    driven_to_land: list[str] = []
+    resolvers: list[ev.ResolverRan] = []
+    discarded: list[Collision] = []
 
 
-@dataclass(slots=True)
-class Notices:
+class Notices(Struct):
     """What the user is told, and no decision rests on."""
 
-    sandboxes: dict[str, ev.SandboxChosen] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
+    sandboxes: dict[str, ev.SandboxChosen] = {}
+    warnings: list[str] = []
     file_edited: bool = False
-    repairs: list[ev.FeedbackHandled] = field(default_factory=list)
+    repairs: list[ev.FeedbackHandled] = []
 
 
-@dataclass(slots=True)
-class Dialogue:
+class Dialogue(Struct):
     """What people have told a plan, by the names of its subplans."""
 
-    approvals: dict[tuple[str, str], ev.Approval] = field(default_factory=dict)
-    replies: dict[str, list[ev.Reply]] = field(default_factory=dict)
+    approvals: dict[tuple[str, str], ev.Approval] = {}
+    replies: dict[str, list[ev.Reply]] = {}
     # Why no more agents start, while it waits.
     budget: str | None = None
 
 
-@dataclass(slots=True)
-class Split:
+class Split(Struct):
     """A result that is published as several pull requests."""
 
     # The last division, with the base and the tree that it was made of.
     made: ev.ResultSplit | None = None
     of: tuple[TreeId, TreeId] | None = None
-    pieces: dict[str, Piece] = field(default_factory=dict)
-    landed: dict[str, Piece] = field(default_factory=dict)
+    pieces: dict[str, Piece] = {}
+    landed: dict[str, Piece] = {}
     landed_paths: frozenset[str] = frozenset()
     # The subplans that wrote those, and for each addendum the piece that it came from.
-    landed_by: set[str] = field(default_factory=set)
-    addenda: dict[str, str] = field(default_factory=dict)
-    names: set[str] = field(default_factory=set)
-    withdrawn: set[str] = field(default_factory=set)
+    landed_by: set[str] = set()
+    addenda: dict[str, str] = {}
+    names: set[str] = set()
+    withdrawn: set[str] = set()
     # The plan that opens the rest.
     successor: str | None = None
-    deliveries: dict[str, Delivery] = field(default_factory=dict)
+    deliveries: dict[str, Delivery] = {}
     # What was done on a piece's pull request since the last division. Those files go to that piece.
-    pins: list[tuple[str, Revision]] = field(default_factory=list)
+    pins: list[tuple[str, Revision]] = []
 
 
-@dataclass(slots=True)
-class PlanState:
+class PlanState(Struct):
     id: str = ""
     stage: Stage = Stage.NEW
     # As users are shown it, with how its last landing went.
@@ -170,12 +163,12 @@ class PlanState:
     error: str | None = None
     collected: bool = False
 
-    subplans: dict[str, Subplan] = field(default_factory=dict)
+    subplans: dict[str, Subplan] = {}
     # By a subplan's name, so that they outlast one that is spawned again.
-    amendments: dict[str, list[Amendment]] = field(default_factory=dict)
+    amendments: dict[str, list[Amendment]] = {}
     # The corrections that are under way, by their subplans, in the order in which they are made.
-    amending: dict[str, ev.AmendmentStarted] = field(default_factory=dict)
-    left_out: set[str] = field(default_factory=set)
+    amending: dict[str, ev.AmendmentStarted] = {}
+    left_out: set[str] = set()
     # Of its subplans, beside the plan's own.
     secret_names: frozenset[str] = frozenset()
     # Whether any subplan has kept files. Most plans need never look for them.
@@ -189,13 +182,13 @@ class PlanState:
     pending: Pending = field(default_factory=Pending)
     # The last `merge_complete`, until more is merged.
     summary: ev.MergeComplete | None = None
-    verdicts: dict[TreeId, dict[str, Verdict]] = field(default_factory=dict)
+    verdicts: dict[TreeId, dict[str, Verdict]] = {}
     changeset_id: str | None = None
 
     # What a command was asked to do with the result, until that is done or out of reach.
     goal: ev.Goal | None = None
-    deliveries: list[Delivery] = field(default_factory=list)
-    shipments: list[Shipment] = field(default_factory=list)
+    deliveries: list[Delivery] = []
+    shipments: list[Shipment] = []
     # The one that is being checked, written or undone.
     shipment: Shipment | None = None
     # The pull request's merge that was last checked.
@@ -217,7 +210,8 @@ class PlanState:
 
     @property
     def settings(self) -> Settings:
-        return self.created.settings
+        assert self.creation is not None
+        return self.creation.settings
 
     @property
     def base(self) -> TreeId:

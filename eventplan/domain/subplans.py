@@ -2,10 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from eventplan.domain import events as ev
 from eventplan.domain.candidates import (
@@ -55,8 +54,7 @@ FAILED = (SubplanState.ERRORED, SubplanState.CANCELLED)
 UNFINISHED = (SubplanState.QUEUED, SubplanState.PROCESSING)
 
 
-@dataclass(slots=True)
-class Attempt:
+class Attempt(Struct, gc=False):
     """One try of a subplan. `tree` is what it left, and `output` names what it printed."""
 
     number: int
@@ -80,7 +78,6 @@ class Attempt:
     approval: ev.Approval | None = None
 
 
-# The parts of a subplan are structs, which are the quickest to make: a plan may have 100,000 subplans.
 class Race(Struct, gc=False):
     """A subplan's attempts that run side by side."""
 
@@ -157,8 +154,7 @@ class Corrections(Struct, gc=False):
     set_aside: Mapping[str, Revision] | None = None
 
 
-@dataclass(slots=True)
-class Subplan:
+class Subplan(Struct):
     name: str
     rank: tuple[int, ...]
     needs: list[str]

@@ -20,6 +20,7 @@ from eventplan.store.store import short_hash
 from eventplan.vcs.commits import commit_named, head_of
 from eventplan.vcs.disk import remove
 from eventplan.vcs.git import git_environment
+from eventplan.vcs.pristine import note_pristine, pristine_files
 from eventplan.vcs.snapshot import is_checkout
 
 DEFAULT_SECONDS = 600
@@ -133,12 +134,19 @@ class Clone:
             source = f"refs/heads/{branch}" if branch else "HEAD"
             # Whatever is wrong with a cached clone, a new one mends it, or says what is wrong with the repository.
             with suppress(PlanError):
-                self._git(self.root, "fetch", "-q", "origin", f"+{source}:{tracking}")
-                self._git(self.root, "reset", "-q", "--hard", tracking)
-                self._git(self.root, "clean", "-qffdx")
+                self._git(self.root, "fetch", "-q", "--write-fetch-head", "origin", f"+{source}:{tracking}")
+                if pristine_files(self.root) is None or self._fetched() != head_of(self.root):
+                    self._git(self.root, "reset", "-q", "--hard", tracking)
+                    self._git(self.root, "clean", "-qffdx")
+                    note_pristine(self.root)
                 return head_of(self.root)
         self._make(branch)
+        note_pristine(self.root)
         return head_of(self.root)
+
+    def _fetched(self) -> str:
+        """The commit that the last fetch asked for. Tags that came along follow it."""
+        return os.fsdecode((self.root / ".git/FETCH_HEAD").read_bytes()).partition("\t")[0]
 
     def ensure(self, commit: str | None, branch: str | None = None) -> None:
         """Have the commit that a plan started at, even if the cache was cleaned since."""

@@ -199,6 +199,9 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def validate(data: Any, source: str) -> Plan:
     if isinstance(data, dict) and isinstance(data.get("subplans"), dict) and len(data["subplans"]) > MAX_SUBPLANS:
         raise too_many_subplans(source)
+    # Both are needed by themselves too. Built first, they are not built again as a part of the plan.
+    for model in (SubplanEntry, PullRequestEntry):
+        model.model_rebuild()
     try:
         return Plan.model_validate(data)
     except pydantic.ValidationError as failure:

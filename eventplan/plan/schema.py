@@ -36,7 +36,7 @@ def _no_nul(text: str) -> str:
 
 
 def _not_blank(text: str) -> str:
-    if not text.strip():
+    if not _no_nul(text).strip():
         raise ValueError("cannot be empty")
     return text
 
@@ -69,7 +69,7 @@ def _as_json(table: dict[str, Any]) -> dict[str, Any]:
 
 
 Text = Annotated[str, AfterValidator(_no_nul)]
-Filled = Annotated[Text, AfterValidator(_not_blank)]
+Filled = Annotated[str, AfterValidator(_not_blank)]
 Pattern = Annotated[Filled, AfterValidator(_valid_pattern)]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Arguments = Annotated[list[Text], Field(min_length=1)]

@@ -103,6 +103,9 @@ class Boundaries:
 
     def without_edits(self, store: Store, head: str, snapshot: TreeId) -> TreeId:
         trees = store.trees
+        latest = self._latest.get(None)
+        if latest and latest.is_pristine and latest.tree == snapshot:
+            return snapshot
         clean = without_edits(trees, self.root, head, trees.split(snapshot, None), self.all[0].excluded)
         return trees.graft(clean, RESOURCES, trees.subtree(snapshot, RESOURCES))
 

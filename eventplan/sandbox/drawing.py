@@ -36,14 +36,15 @@ def draw_blueprints(
         now = boundaries.latest(store, boundary)
         tree = store.trees.split(origin.base, boundary.name)
         commit, files = (None, None) if boundary.name else origin[1:]
-        history = History.of(root, commit, store.trees.split(files, None) if files else None)
+        is_a_clone = now.is_pristine or root.parent == clones_folder()
+        history = History.of(root, commit, store.trees.split(files, None) if files else None, is_a_clone)
         blueprint = Blueprint(boundary.name, root, boundary.strategy, tree, history, is_checkout(root))
         blueprint.checkout = now.tree
         blueprint.drawn_ns = time.time_ns()
         blueprint.times = file_times(store.trees, tree, now)
         blueprint.tooling = Tooling.of(root, now.paths)
         # A campaign's clone holds nothing but its commit.
-        paths = [] if root.parent == clones_folder() else list_ignored(root, now.nested, boundary.excluded)
+        paths = [] if is_a_clone else list_ignored(root, now.nested, boundary.excluded)
         _sort(blueprint, paths, checks if has_namespace else None)
         if has_namespace:
             # Worked out now, while the trial of a namespace is awaited anyway.

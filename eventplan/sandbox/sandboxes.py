@@ -15,7 +15,7 @@ from eventplan.domain.ids import TreeId
 from eventplan.sandbox.blueprint import Blueprint, why_no_namespace
 from eventplan.sandbox.boundaries import PROJECT, Boundaries
 from eventplan.sandbox.filling.strategies import CHANGED, OUTBOX, Sandbox
-from eventplan.sandbox.filling.supply import Supply, put_back
+from eventplan.sandbox.filling.supply import Spares, Supply, put_back
 from eventplan.sandbox.pool import Pool, sweep
 from eventplan.sandbox.resources import Registry, sandbox_boundary
 from eventplan.sandbox.running.ports import Ports
@@ -35,11 +35,15 @@ class Commons:
     """What the plans of a campaign share, as each would otherwise pay for its own."""
 
     supervisors: Supervisors = field(default_factory=Supervisors)
+    spares: Spares = field(default_factory=Spares)
+    ports: Ports = field(default_factory=lambda: Ports(cache_folder() / "ports"))
     # Why there is no namespace, once that has been tried. Their clones all lie in one folder.
     obstacles: list[str | None] = field(default_factory=list)
 
     def close(self) -> None:
         self.supervisors.close()
+        self.ports.close()
+        self.spares.close()
         sweep(cache_folder())
 
 
@@ -65,7 +69,7 @@ class Sandboxes:
         self.blueprints: list[Blueprint] = []
         self._registry: Registry = {}
         self.shared = shared or self.home
-        self.ports = Ports(self.shared / "ports")
+        self.ports = commons.ports if commons else Ports(self.shared / "ports")
         self._narrower: dict[object, Sandboxes] = {}
         # The user's ignored paths that were seen to change during this run.
         self.disturbed: set[str] = set()
@@ -113,7 +117,8 @@ class Sandboxes:
     def use(self, blueprints: list[Blueprint], registry: Registry) -> None:
         self.blueprints = blueprints
         self._registry = registry
-        self._supplies = {one.name or PROJECT: Supply(one, self.trees, self.home) for one in blueprints}
+        spares = self._commons.spares if self._commons else None
+        self._supplies = {one.name or PROJECT: Supply(one, self.trees, self.home, spares) for one in blueprints}
 
     def supervisor(self, interactive: bool = False) -> AbstractContextManager[Supervisor]:
         return self._supervisors.lend(self.marker, interactive)
@@ -160,8 +165,8 @@ class Sandboxes:
                 self._supplies[name].give_back(sandbox, broken)
 
     def close(self) -> None:
-        self.ports.close()
         if not self._commons:
+            self.ports.close()
             self._supervisors.close()
         put_back({supply for one in (self, *self._narrower.values()) for supply in one._supplies.values()})  # noqa: SLF001
         if not self._commons:

@@ -1,6 +1,7 @@
 """Where a project and its store are."""
 
 import os
+from functools import lru_cache
 from pathlib import Path
 
 from eventplan.domain.errors import ValidationError
@@ -28,10 +29,16 @@ def find_store(root: Path, chosen: str | os.PathLike[str] | None = None) -> Path
 def cache_folder() -> Path:
     """Outside every project, so that no tool in a sandbox finds the user's files by looking upward."""
     if chosen := os.environ.get("EVENTPLAN_CACHE"):
-        return Path(chosen).resolve()
+        return _resolved(Path(chosen).absolute())
     import platformdirs
 
-    return platformdirs.user_cache_path("eventplan").resolve()
+    return _resolved(platformdirs.user_cache_path("eventplan"))
+
+
+@lru_cache(maxsize=1)
+def _resolved(folder: Path) -> Path:
+    """A campaign asks many times for each repository."""
+    return folder.resolve()
 
 
 def clones_folder() -> Path:

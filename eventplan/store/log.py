@@ -23,7 +23,8 @@ from eventplan.store.database import connect, store_error, transaction
 Row = tuple[Any, ...]
 _PAGE_ROWS = 2000
 _INSERT_ROWS = 64
-_PROJECTED = {kind for projection in projections.BUILT_IN for kind in projection.types}
+# No two of them take the same type.
+_WANTS = {kind: projection.wants for projection in projections.BUILT_IN for kind in projection.types}
 _COLUMNS = "position, plan_id, version, type, subplan, at, cause, data, hash"
 _decode = msgspec.json.Decoder().decode
 
@@ -113,11 +114,13 @@ class Log:
     def append(self, batch: list[tuple[Event, str]]) -> None:
         """Commit events of one plan, each with its encoded data, then tell the subscribers."""
         events = [event for event, _ in batch]
+        projected = [event for event in events if event.type in _WANTS and _WANTS[event.type](event)]
         try:
-            with self._mutex, transaction(self._db):
-                for start in range(0, len(batch), _INSERT_ROWS):
-                    self._insert(batch[start : start + _INSERT_ROWS])
-                self._project(events)
+            with self._mutex:
+                if projected or len(batch) > _INSERT_ROWS:
+                    self._insert_and_project(batch, projected)
+                else:
+                    self._insert(batch)  # one statement is a transaction by itself
         except sqlite3.IntegrityError as error:
             hint = "run `eventplan status` to see where it stands."
             raise StoreError(f"another process wrote to plan {events[0].plan_id} at the same time", hint) from error
@@ -125,6 +128,12 @@ class Log:
             raise self._error(error) from error
         if self.committed.receivers:
             self.committed.send(events[0].plan_id, events=events)
+
+    def _insert_and_project(self, batch: list[tuple[Event, str]], projected: list[Event]) -> None:
+        with transaction(self._db):
+            for start in range(0, len(batch), _INSERT_ROWS):
+                self._insert(batch[start : start + _INSERT_ROWS])
+            self._project(projected)
 
     def _insert(self, batch: list[tuple[Event, str]]) -> None:
         # One statement for many rows, since each statement hands the GIL to the workers and must win it back.
@@ -136,10 +145,9 @@ class Log:
             event.position = position
 
     def _project(self, events: list[Event]) -> None:
-        events = [event for event in events if event.type in _PROJECTED]
         try:
             for projection in projections.BUILT_IN:
-                if wanted := [event for event in events if event.type in projection.types and projection.wants(event)]:
+                if wanted := [event for event in events if projection.wants(event)]:
                     projections.feed(self._db, projection, wanted)
         except projections.DAMAGE:
             if not self._db.in_transaction:
@@ -148,7 +156,7 @@ class Log:
 
     def _projected_events(self) -> Iterator[Event]:
         for row in self.rows(None):
-            if row[3] in _PROJECTED:
+            if row[3] in _WANTS:
                 try:
                     yield to_event(row)
                 except StoreError:

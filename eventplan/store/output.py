@@ -27,11 +27,17 @@ def live_tail(path: Path, size: int) -> bytes:
 class OutputFile:
     def __init__(self, path: Path) -> None:
         self._path = path
-        # Past the head, output goes to two files by turns, which between them always hold the last KEPT_BYTES.
-        self._tail = path.with_suffix(".tail")
-        self._older = path.with_suffix(".older")
         self._file: IO[bytes] | None = None
         self._total = 0
+
+    @property
+    def _tail(self) -> Path:
+        """Past the head, output goes to two files by turns, which between them always hold the last KEPT_BYTES."""
+        return self._path.with_suffix(".tail")
+
+    @property
+    def _older(self) -> Path:
+        return self._path.with_suffix(".older")
 
     def write(self, data: bytes) -> None:
         while data:

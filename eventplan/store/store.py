@@ -7,7 +7,7 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from hashlib import sha256
 from itertools import starmap
 from pathlib import Path
@@ -96,6 +96,11 @@ def short_hash(text: object) -> str:
     return sha256(str(text).encode(errors="replace")).hexdigest()[:16]
 
 
+@lru_cache(maxsize=256)
+def _live_folder(store: Path, plan_id: str) -> Path:
+    return store / "live" / short_hash(plan_id)
+
+
 class Store:
     def __init__(self, log: Log, root: Path | None = None) -> None:
         """`root` is the checkout that the store is used from."""
@@ -147,6 +152,8 @@ class Store:
         """A file in the store. Its folder is made."""
         assert self.folder is not None
         path = self.folder.joinpath(*parts)
+        if path.parent.is_dir():
+            return path
         if len(parts) > 1:
             (self.folder / parts[0]).mkdir(exist_ok=True, mode=0o700)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -425,7 +432,7 @@ class Store:
 
     def live_folder(self, plan_id: str) -> Path | None:
         """Where a running plan keeps its output so far, and finds requests to cancel."""
-        return self.folder and self.folder / "live" / short_hash(plan_id)
+        return self.folder and _live_folder(self.folder, plan_id)
 
     def live_output(self, plan_id: str, key: JobKey) -> Path:
         folder = self.live_folder(plan_id)

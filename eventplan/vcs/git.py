@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 from eventplan.domain.errors import ConfigurationError, EventplanError
@@ -31,9 +32,14 @@ def clean_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
 
 
+@cache
+def _is_passed_on(name: str) -> bool:
+    return name not in _REPOSITORY_VARIABLES and not _FORM_VARIABLES.fullmatch(name)
+
+
 def git_environment(cwd: Path, hermetic: bool) -> dict[str, str]:
     if not hermetic:
-        return {name: value for name, value in clean_environment().items() if not _FORM_VARIABLES.fullmatch(name)}
+        return {name: value for name, value in os.environ.items() if _is_passed_on(name)}
     kept = {name: value for name, value in os.environ.items() if name == "GIT_EXEC_PATH" or name[:4] != "GIT_"}
     # A scratch folder may lie inside some repository, whose config must not count either.
     return kept | _NO_CONFIG | {"GIT_CEILING_DIRECTORIES": os.path.dirname(os.path.realpath(cwd))}

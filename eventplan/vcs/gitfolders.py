@@ -23,9 +23,12 @@ def common_git_folder(root: Path) -> Path | None:
 
 def plain_head(root: Path) -> tuple[str, str] | None:
     """HEAD's commit and ref, if it is on a branch that is a file of its own, as after a clone or a commit."""
-    with suppress(OSError), open(f"{root}/.git/HEAD", "rb") as head:
-        if branch := re.fullmatch(rb"ref: (refs/heads/\S+)\n", head.read()):
-            with open(f"{root}/.git/{os.fsdecode(branch[1])}", "rb") as ref:
-                if commit := re.fullmatch(rb"([0-9a-f]{40})\n", ref.read()):
-                    return commit[1].decode(), os.fsdecode(branch[1])
-    return None
+    branch = re.fullmatch(r"ref: (refs/heads/\S+)\n", _text(root, "HEAD"))
+    commit = branch and re.fullmatch(r"([0-9a-f]{40})\n", _text(root, branch[1]))
+    return (commit[1], branch[1]) if branch and commit else None
+
+
+def _text(root: Path, name: str) -> str:
+    with suppress(OSError), open(f"{root}/.git/{name}", "rb", buffering=0) as file:
+        return os.fsdecode(file.read())
+    return ""

@@ -3,10 +3,12 @@
 A few at a time are written loose, each to a file of its own. Many at a time go into a pack.
 """
 
+import math
 import os
 import re
 import tempfile
 import threading
+import time
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -24,7 +26,11 @@ from eventplan.vcs.syncing import sync_all
 CHUNK_BYTES = 1 << 20
 _HELD_BYTES = 64 << 20
 _FEW_OBJECTS = 16
+# A process that has written so many files will write more. From then on it packs whatever takes fewer syncs that way.
+_MANY_LOOSE = 256
 _MANY_PACKS = 12
+# How long a pack outlasts its copy in a joined one. A git that has just listed the packs may yet want to open it.
+GRACE_SECONDS = 5.0
 _NAME = re.compile("[0-9a-f]{40}")
 
 
@@ -45,6 +51,11 @@ class Objects:
         self._flushing = threading.Lock()
         # As last listed. Another process may have added or removed some since.
         self._packs: dict[str, Pack] | None = None
+        self._listing = threading.Lock()
+        # Those that were joined and are still there, each with the time of that.
+        self._superseded: dict[str, tuple[Pack, float]] = {}
+        self._joining = threading.Lock()
+        self._loose_written = 0
         # Files that imported trees name, and that their exports left out.
         self.withheld: set[str] = set()
 
@@ -52,14 +63,17 @@ class Objects:
         return f"{self._folder}/{name[:2]}/{name[2:]}"
 
     def _list_packs(self) -> dict[str, Pack]:
-        known = self._packs or {}
-        packs = {}
-        with suppress(FileNotFoundError):
-            for stem in [name[:-4] for name in os.listdir(f"{self._folder}/pack") if name.endswith(".idx")]:
-                with suppress(FileNotFoundError):
-                    packs[stem] = known.get(stem) or Pack(f"{self._folder}/pack/{stem}")
-        self._packs = packs
-        return packs
+        with self._listing:
+            known = self._packs or {}
+            packs = {}
+            with suppress(FileNotFoundError):
+                names = os.listdir(f"{self._folder}/pack")
+                for stem in [f"{self._folder}/pack/{name[:-4]}" for name in names if name.endswith(".idx")]:
+                    if stem not in self._superseded:
+                        with suppress(FileNotFoundError):
+                            packs[stem] = known.get(stem) or Pack(stem)
+            self._packs = packs
+            return packs
 
     def _places(self, name: str, afresh: bool = False) -> Iterator[tuple[Pack, int]]:
         if not _NAME.fullmatch(name):  # a damaged log may name anything
@@ -156,8 +170,7 @@ class Objects:
             self._held_bytes = 0
             entries = {bytes.fromhex(name): one for name, one in held.items() if isinstance(one, Entry)}
             try:
-                # Each pack slows every look-up until they are joined, so each further one must be more worth it.
-                if len(entries) > max(_FEW_OBJECTS, 4 * len(self._packs or ())):
+                if self._is_worth_a_pack(len(entries)):
                     self._write_pack(list(entries), entries.__getitem__)
                     self._write_loose({name: one for name, one in held.items() if not isinstance(one, Entry)})
                 else:
@@ -168,7 +181,13 @@ class Objects:
             for name in held:
                 self._held.pop(name, None)
 
+    def _is_worth_a_pack(self, count: int) -> bool:
+        """Each pack slows every look-up until they are joined, so each past so many must be more worth it."""
+        few = _FEW_OBJECTS if self._loose_written < _MANY_LOOSE else 1
+        return count > max(few, 4 * (len(self._packs or ()) - 2 * _MANY_PACKS))
+
     def _write_loose(self, held: dict[str, bytes]) -> None:
+        self._loose_written += len(held)
         drafts: dict[str, str] = {}
         with _removed_on_failure(drafts.values()):
             for name, one in held.items():
@@ -187,25 +206,49 @@ class Objects:
             self._install(drafts)
         self._list_packs()
 
-    def _repack(self, packs: Collection[Pack], without: Collection[str] = ()) -> None:
-        """Replace packs by one. The old go only once the new is durable."""
+    def _copy(self, packs: Collection[Pack], without: Collection[str] = ()) -> None:
         places = {raw: (pack, number) for pack in packs for number, raw in enumerate(pack.names())}
         if names := [raw for raw in places if raw.hex() not in without]:
             self._write_pack(names, lambda raw: Pack.read(*places[raw]))
+
+    def _repack(self, packs: Collection[Pack], without: Collection[str] = ()) -> None:
+        """Replace packs by one. The old go only once the new is durable."""
+        self._copy(packs, without)
         for pack in packs:
             pack.remove()
         self._list_packs()
 
     @property
     def has_many_packs(self) -> bool:
-        return len(self._packs or ()) > _MANY_PACKS
+        return len(self._packs or ()) > _MANY_PACKS or bool(self._superseded)
 
     def join_packs(self) -> None:
         """Only while no one else writes, and no sandbox's git reads."""
+        self._remove_superseded(math.inf)
         self._repack(worth_joining(list(self._list_packs().values())))
 
+    def join_packs_in_use(self) -> None:
+        """The same, while others write and read, as they do all through a campaign. No `gc` may be running."""
+        if len(self._packs or ()) <= _MANY_PACKS or not self._joining.acquire(blocking=False):
+            return
+        try:
+            self._remove_superseded(time.monotonic() - GRACE_SECONDS)
+            self._copy(packs := worth_joining(list(self._list_packs().values())))
+            self._superseded |= {pack.stem: (pack, time.monotonic()) for pack in packs}
+            self._list_packs()
+        finally:
+            self._joining.release()
+
+    def _remove_superseded(self, before: float) -> None:
+        for stem, (pack, when) in list(self._superseded.items()):
+            if when < before:
+                with suppress(FileNotFoundError):  # another process has joined it too
+                    pack.remove()
+                del self._superseded[stem]
+
     def remove(self, names: Collection[str]) -> None:
-        """On the same terms. What crashes left half made goes too."""
+        """Only while no one else writes or reads. What crashes left half made goes too."""
+        self._remove_superseded(math.inf)
         folder = Path(self._folder)
         unindexed = [path for path in folder.glob("pack/*.pack") if not path.with_suffix(".idx").exists()]
         for path in (*folder.glob("tmp_*"), *unindexed, *map(Path, map(self._path, names))):

@@ -15,6 +15,8 @@ from typing import IO, Self
 
 # Well short of 2 GiB, past which an index needs a second table of offsets.
 MAX_PACK_BYTES = 1 << 30
+# Joining holds a few hundred bytes for each in memory.
+MAX_JOINED_OBJECTS = 250_000
 _KINDS = {"commit": 1, "tree": 2, "blob": 3}
 _KIND_NAMES = {number: kind.encode() for kind, number in _KINDS.items()}
 _INDEX_HEADER = b"\xfftOc\0\0\0\2"
@@ -56,13 +58,14 @@ class Entry(bytes):
 class Pack:
     def __init__(self, stem: str) -> None:
         """`stem` is its path, less the suffix. One whose index is damaged holds nothing."""
+        self.stem = stem
         self.path = f"{stem}.pack"
         self.index_path = f"{stem}.idx"
         with open(self.index_path, "rb") as file:
             self._index = index = file.read()
         self.is_sound = sha1(index[:-20], usedforsecurity=False).digest() == index[-20:]
         self._before = (0, *struct.unpack_from(">256I", index, len(_INDEX_HEADER))) if self.is_sound else (0,) * 257
-        self._count = self._before[-1]
+        self.count = self._before[-1]
         self.size = os.path.getsize(self.path)
 
     def find(self, name: bytes) -> int | None:
@@ -76,11 +79,11 @@ class Pack:
         return None
 
     def names(self) -> Iterator[bytes]:
-        return (self._index[at : at + 20] for at in range(_NAMES_AT, _NAMES_AT + 20 * self._count, 20))
+        return (self._index[at : at + 20] for at in range(_NAMES_AT, _NAMES_AT + 20 * self.count, 20))
 
     def span(self, number: int) -> range:
-        start, end = struct.unpack_from(">II", self._index, _NAMES_AT + 24 * self._count + 4 * number)
-        return range(start, end if number + 1 < self._count else self.size - 20)
+        start, end = struct.unpack_from(">II", self._index, _NAMES_AT + 24 * self.count + 4 * number)
+        return range(start, end if number + 1 < self.count else self.size - 20)
 
     def read(self, number: int) -> Entry:
         span = self.span(number)
@@ -116,5 +119,6 @@ def write_pack(pack: IO[bytes], index: IO[bytes], names: list[bytes], entry_of: 
 def worth_joining(packs: Sequence[Pack]) -> list[Pack]:
     """The smallest, up to where each is more than twice all those below it. So a byte is copied only a few times."""
     rising = sorted((pack for pack in packs if pack.is_sound), key=lambda pack: pack.size)
-    totals = [total for total in accumulate(pack.size for pack in rising) if total <= MAX_PACK_BYTES]
+    sums = zip(accumulate(pack.size for pack in rising), accumulate(pack.count for pack in rising), strict=True)
+    totals = [size for size, count in sums if size <= MAX_PACK_BYTES and count <= MAX_JOINED_OBJECTS]
     return rising[: max((n + 1 for n in range(1, len(totals)) if rising[n].size <= 2 * totals[n - 1]), default=0)]

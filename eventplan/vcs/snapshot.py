@@ -19,8 +19,10 @@ from eventplan.domain.ids import EMPTY, Changes, TreeId
 from eventplan.vcs.disk import is_racy, lstat, replace_file, signature, store_file
 from eventplan.vcs.git import git, make_repository, split
 from eventplan.vcs.gitfolders import common_git_folder
+from eventplan.vcs.pristine import pristine_files
 from eventplan.vcs.sparse import left_out, with_left_out
 from eventplan.vcs.trees import Trees, parents_of
+from eventplan.vcs.turns import in_turn
 
 # A plain folder seldom has a .gitignore, and two subplans that import one module would collide on its bytecode.
 PLAIN_EXCLUDES = "__pycache__/\n"
@@ -55,6 +57,8 @@ def _is_nested(root: Path, path: str) -> bool:
 
 def list_files(root: Path, excluded: Sequence[str] = ()) -> list[str]:
     """Every file that a snapshot would hold, those of submodules and nested repositories too."""
+    if (pristine := pristine_files(root)) is not None:
+        return without(pristine, excluded)
     found = []
     absent = set()
     for path in without(split(_ls_files(root, "--cached", "--others")), excluded):
@@ -90,6 +94,8 @@ class Snapshot(NamedTuple):
     nested: Sequence[str] = ()
     # Those of the paths that a sparse checkout leaves out, and that the tree holds.
     outside: Sequence[str] = ()
+    # Whether it is known to be HEAD as git checks that out.
+    is_pristine: bool = False
 
 
 class Snapshots:
@@ -113,7 +119,8 @@ class Snapshots:
         return Snapshot()
 
     def take(self) -> Snapshot:
-        found = self._on_disk()
+        files = pristine_files(self._root)
+        found = self._as_listed() if files is None else self._of(files)
         if _ABSENT not in found.signatures:
             return found
         absent = {path for path, mark in zip(found.paths, found.signatures, strict=True) if mark == _ABSENT}
@@ -122,19 +129,28 @@ class Snapshots:
         tree = with_left_out(self._trees, self._root, found.tree, rows, self._memo.with_suffix(".sparse"))
         return found._replace(tree=tree, outside=list(rows))
 
-    def _on_disk(self) -> Snapshot:
+    def _of(self, files: list[str]) -> Snapshot:
+        old = self._load()
+        stale = self._stale(old.paths, old.signatures)
+        listing = os.fsencode("".join(f"{path}\0" for path in files))
+        return self._updated(old, stale, listing, time.time_ns())._replace(is_pristine=True)
+
+    def _as_listed(self) -> Snapshot:
         started_ns = time.time_ns()
         with ThreadPoolExecutor(1) as pool:
             pending = pool.submit(_ls_files, self._root, "--cached", "--others")
             old = self._load()
             stale = self._stale(old.paths, old.signatures)
-            listing = pending.result()
+            return self._updated(old, stale, pending.result(), started_ns)
+
+    def _updated(self, old: Snapshot, stale: set[str], listing: bytes, started_ns: int) -> Snapshot:
         if listing == old.listing and not stale and not old.nested and old.tree != EMPTY:
             return old
         rows = zip(old.paths, old.signatures, old.times, strict=True)
         known = {path: (mark, mtime) for path, mark, mtime in rows if path not in stale}
         try:
-            changes, seen, nested = self._read(without(split(listing), self._excluded), known, started_ns)
+            with in_turn():
+                changes, seen, nested = self._read(without(split(listing), self._excluded), known, started_ns)
         except PermissionError as error:
             raise ConfigurationError(f"cannot read {error.filename}", "make it readable, or ignore it.") from None
         tree = self._trees.write(old.tree, dict.fromkeys(path for path in old.paths if path not in seen) | changes)

@@ -216,7 +216,9 @@ class DaskWorkers(SandboxedWorkers):
             elif kind == "objects":
                 received += payload[0]
             elif kind == "ended":
-                return self._accept(job, replace(pickle.loads(payload[0]), worker=name), received)
+                ended: Ended = pickle.loads(payload[0])
+                ended.worker = name
+                return self._accept(job, ended, received)
             else:
                 self._tell(Began(job.key) if kind == "began" else pickle.loads(payload[0]))
 

@@ -1,15 +1,15 @@
 """A campaign on small local repositories, beside a shell loop and all-repos."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from tools.bench.harness import EVENTPLAN, measured
 from tools.bench.real import plan_file
-from tools.bench.sandboxes import generated
+from tools.bench.sandboxes import generated, git
 
 PARALLEL = 4
 EDIT = "sed -i s/VALUE/WORTH/ f1.py"
@@ -30,9 +30,38 @@ def _require_ready(folder, count):
     assert json.loads(status)["counts"] == {"ready": count}
 
 
+def _unlike(bench, count, files):
+    """Repositories that share no file, so the store must take in every one."""
+    template = bench.folder()
+    git(template, "init", "-q", "--bare", "--template=", "-b", "main")
+    sources = bench.folder()
+
+    def make(number):
+        lines = ["commit refs/heads/main", "committer Benchmark <benchmark@localhost> 1 +0000", "data 0"]
+        for file in range(files):
+            content = f"VALUE = {number}, {file}\n" * 20
+            folder = f"d{file // 10}/" if file >= 10 else ""
+            lines += [f"M 644 inline {folder}f{file}.py", f"data {len(content)}", content]
+        path = shutil.copytree(template, sources / f"r{number}")
+        command = ["git", "-c", "fastimport.unpackLimit=1", "fast-import", "--quiet"]
+        subprocess.run(command, cwd=path, input="\n".join(lines).encode(), check=True)
+        return str(path)
+
+    with ThreadPoolExecutor(2) as threads:
+        return list(threads.map(make, range(count)))
+
+
 def campaign(bench):
-    sample, sources, programs = generated(bench, 10, flat=True), bench.folder(), _all_repos(bench)
-    paths = [str(shutil.copytree(sample, sources / f"r{number}")) for number in range(200)]
+    sample = generated(bench, 10, flat=True)
+    sources = bench.folder()
+    copies = [str(shutil.copytree(sample, sources / f"r{number}")) for number in range(200)]
+    _compare(bench, copies, "One edit in each of 200 copies of a repository of 10 files, with their clones")
+    _compare(bench, _unlike(bench, 200, 10), "The same in 200 that share no file")
+    _compare(bench, _unlike(bench, 50, 300), "The same in 50 of 300 files each")
+
+
+def _compare(bench, paths, title):
+    programs = _all_repos(bench)
     plan = plan_file(bench, {"edit": EDIT}, max_parallel=PARALLEL)
 
     def timed(name):
@@ -63,14 +92,12 @@ def campaign(bench):
         return cost
 
     samples = bench.take_turns({name: partial(timed, name) for name in ("a shell loop", "all-repos", "eventplan")})
-    bench.compare("One edit in each of 200 small repositories, with their clones", samples, "s")
+    bench.compare(title, samples, "s")
 
 
 def fleet(bench):
-    sample, sources = generated(bench, 10, flat=True), bench.folder()
-    shutil.rmtree(sample / ".git/hooks")
     plan = plan_file(bench, {"edit": EDIT}, max_parallel=PARALLEL)
-    paths = [shutil.copytree(sample / ".git", sources / f"r{n}", copy_function=os.link) for n in range(10_000)]
+    paths = _unlike(bench, 10_000, 10)
 
     def timed(count):
         folder = bench.folder()

@@ -3,9 +3,10 @@
 import json
 import os
 import subprocess
+from datetime import datetime
 from functools import partial
 
-from tools.bench.harness import EVENTPLAN, measured
+from tools.bench.harness import EVENTPLAN, Samples, measured
 from tools.bench.real import plan_file
 from tools.bench.sandboxes import committed, generated
 
@@ -35,6 +36,7 @@ def checks(bench):
 def culprit(bench):
     folder = generated(bench, 10)
     guilty = iter([10, 1, 15, 6, 12] * bench.repeats)
+    searches = Samples()
 
     def search():
         number = next(guilty)
@@ -42,10 +44,14 @@ def culprit(bench):
         cost = measured([*EVENTPLAN, "run", plan], folder, code=1)
         status = json.loads(subprocess.check_output([*EVENTPLAN, "status", "--json"], cwd=folder))
         assert status["checks"][0]["culprits"] == [f"s{number}"]
+        events = map(json.loads, subprocess.check_output([*EVENTPLAN, "events", "--json"], cwd=folder).splitlines())
+        times = {event["type"]: datetime.fromisoformat(event["at"]) for event in events}
+        searches.append((times["culprits_found"] - times["check_complete"]).total_seconds())
         return cost
 
     samples = bench.take_turns({"the check, once": partial(measured, ["sh", "-c", WAIT], folder), "eventplan": search})
-    bench.compare("A plan of 16, whose check waits 3 s and fails, until its culprit is named", samples, "s")
+    bench.compare("Finding one culprit among 16, with a check that waits 3 s", samples | {"eventplan": searches}, "s")
+    bench.compare("That whole plan, with the run of the check that first fails", samples, "s")
 
 
 def _crate(bench, name, source, more=""):

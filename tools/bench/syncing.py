@@ -47,7 +47,8 @@ def sync(bench):
         plan = plan_file(bench, {"edit": "sed -i s/VALUE/WORTH/ f1.py"}, max_parallel=PARALLEL)
         for words in (["run", plan, "--org", forge.owner], ["publish"], ["sync"], ["sync"]):
             forge.requests.clear()
-            done = subprocess.check_output([*EVENTPLAN, "campaign", *words, "--json"], cwd=folder)
+            command = [*EVENTPLAN, "campaign", *words, "--json"]
+            done = subprocess.check_output(command, cwd=folder, stderr=subprocess.DEVNULL)
         assert json.loads(done)["counts"] == {"published": COUNT}
         assert forge.writes() == []
         (folder / "requests").write_text(json.dumps([forge.url + path for _, path in forge.requests]))

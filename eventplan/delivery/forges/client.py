@@ -1,7 +1,6 @@
 """A forge's JSON API over HTTP: its token, retries, limits, pages and errors."""
 
 import logging
-import ssl
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,12 +9,12 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import msgspec
 import requests
-from requests.adapters import HTTPAdapter
 from requests.utils import parse_header_links
 from urllib3 import Retry
 from urllib3.exceptions import InvalidHeader
 
 from eventplan.delivery.forges.answers import HEADERS, Answers, Reply
+from eventplan.delivery.forges.connections import connections_to
 from eventplan.delivery.forges.pace import Pace, gate_at
 from eventplan.delivery.forges.records import ForgeError
 from eventplan.domain.effects import PauseError
@@ -33,31 +32,6 @@ MAX_STRIKES = 8
 TIMER_SECONDS = 5.0
 MAX_LOG_BYTES = 64 << 20
 _log = logging.getLogger("eventplan")
-
-
-class _Adapter(HTTPAdapter):
-    """Trusts the system's certificates too, which is where a company's own are."""
-
-    def __init__(self) -> None:
-        retry = Retry(
-            8,
-            connect=2,
-            other=0,
-            status_forcelist=(502, 503, 504),
-            backoff_factor=0.5,
-            backoff_max=60,
-            raise_on_status=False,
-            respect_retry_after_header=False,
-        )
-        super().__init__(max_retries=retry)
-        self._context: ssl.SSLContext | None = None
-
-    def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
-        host, options = super().build_connection_pool_key_attributes(request, verify, cert)
-        if host["scheme"] == "https" and verify is True:
-            self._context = self._context or ssl.create_default_context()
-            options["ssl_context"] = self._context
-        return host, options
 
 
 class Client:
@@ -78,14 +52,18 @@ class Client:
         self._session.headers.update({"User-Agent": "eventplan", "Accept": "application/json", **headers})
         # As `auth`, so that a .netrc does not replace it. requests drops it on a redirect to another host.
         self._session.auth = self._authorise
-        self._session.mount(api, _Adapter())
+        self._connections = connections_to(api)
+        self._connections.join(self)
+        self._session.mount(api, self._connections)
 
     def _authorise(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         request.headers["Authorization"] = f"Bearer {self._token}"
         return request
 
     def close(self) -> None:
+        self._session.adapters.pop(self.api, None)
         self._session.close()
+        self._connections.leave(self)
 
     @contextmanager
     def one_look(self, thrifty: bool) -> Iterator[None]:

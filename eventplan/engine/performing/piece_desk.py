@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import fields
 
 from eventplan.delivery.deliverer import Deliverer
 from eventplan.delivery.divider import Divider
@@ -79,6 +78,6 @@ class PieceDesk:
         assert self._deliverer is not None
         # Its journal has been logged since it was prepared.
         now = self.divider.view(name)
-        for one in fields(now):
-            setattr(self._view, one.name, getattr(now, one.name))
+        for attribute in now.__struct_fields__:
+            setattr(self._view, attribute, getattr(now, attribute))
         return self._deliverer.write(after_crash=False)

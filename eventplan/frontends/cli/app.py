@@ -74,6 +74,8 @@ def project() -> Project:
 
 def as_typed(text: str) -> str:
     """Add the global options to a command, or to each command that a hint quotes."""
+    if not _chosen:
+        return text
     program = shlex.join(["eventplan", *(word for pair in _chosen.items() for word in pair)])
     if "-C" in _chosen:
         text = re.sub(r"(^|`)git (?=push |branch |add -f )", lambda m: f"{m[0]}-C {shlex.quote(_chosen['-C'])} ", text)

@@ -5,7 +5,6 @@ import os
 import shutil
 import stat
 import sys
-import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -17,13 +16,12 @@ from eventplan.sandbox.blueprint import Blueprint
 from eventplan.sandbox.filling.index import Index
 from eventplan.vcs.disk import entry_at, is_racy, lstat, remove, signature, write_content, write_file
 from eventplan.vcs.trees import EXECUTABLE, FILE, Trees, mode_of, parents_of
+from eventplan.vcs.turns import in_turn
 from eventplan.vcs.watch import Watcher
 
 # By number: fcntl names it only from Python 3.12, and many builds of Python lack os.copy_file_range.
 _FICLONE = 0x40049409
 _SETTLING_SECONDS = 0.005
-# Each call hands the GIL over. Four threads that scan at once take twice as long as they do in turn.
-MANY_SMALL_CALLS = threading.RLock()
 
 
 @dataclass
@@ -106,7 +104,7 @@ class SandboxFiles:
             trusted = self._blueprint.namespace and not self._watcher.lost_a_name
             self._survey = self._look_at(self._touched) if trusted and self._touched is not None else None
         if self._survey is None:
-            with MANY_SMALL_CALLS:
+            with in_turn():
                 self._survey = self._scan()
         return self._survey
 

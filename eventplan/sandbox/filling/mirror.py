@@ -14,6 +14,8 @@ def _is_open_file(info: os.stat_result) -> bool:
 
 
 def _bring_to(path: str, size: int, content: bytes) -> None:
+    if not (size or content):
+        return
     with open(path, "r+b") as file:
         if size != len(content) or file.read() != content:
             file.seek(0)
@@ -35,7 +37,10 @@ class Seal:
     def holds(self, contents: object) -> bool:
         if contents != self._contents:
             return False
-        return all((info := lstat(path)) and signature(info) == old for path, old in self._signatures.items())
+        try:
+            return all(signature(os.lstat(path)) == old for path, old in self._signatures.items())
+        except OSError:
+            return False
 
     def set(self, root: str, contents: object) -> None:
         """A file that is still new could be written again unseen. So it is set when the same is wanted once more."""
@@ -58,7 +63,8 @@ def mirror(root: str, files: Mapping[str, bytes], folders: Iterable[str] = ()) -
         remove(root)
         os.mkdir(root)
     for prefix in prefixes:
-        for path in [prefix + name for name in os.listdir(f"{root}/{prefix}")]:
+        for name in os.listdir(f"{root}/{prefix}"):
+            path = prefix + name
             info = os.lstat(full := f"{root}/{path}")
             if path in missing_folders and _is_open_folder(info):
                 missing_folders.remove(path)

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from eventplan.domain.errors import EventplanError
 from eventplan.domain.ids import TreeId
@@ -55,8 +55,11 @@ class History:
     shallow: bytes = b""
 
     @classmethod
-    def of(cls, root: Path, commit: str | None = None, files: TreeId | None = None) -> Self:
-        """`commit` is where the plan started, and `files` is that commit as it was checked out."""
+    def of(cls, root: Path, commit: str | None = None, files: TreeId | None = None, is_a_clone: bool = False) -> Self:
+        """`commit` is where the plan started, and `files` is that commit as it was checked out.
+
+        A campaign's clone has few refs, so their trees are listed with them. That spares asking for HEAD's.
+        """
         scoped = _settings(root)
         effective = dict(setting for _, setting in scoped)
         default = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", "ignore")
@@ -67,7 +70,8 @@ class History:
         identity = tuple((key, effective.get(key, value)) for key, value in cls.identity)
         excludes += _text(common / "info/exclude")
         history = cls(identity, excludes, _text(common / "info/attributes"), _config(scoped))
-        algorithm, *now = _head(root)
+        refs = _refs(root, with_trees=is_a_clone)
+        algorithm, *now = _head(root, refs)
         if len(now) < 3:
             return history
         head, tree, branch = now
@@ -78,15 +82,15 @@ class History:
                 tree = then.stdout.decode().strip()
                 branch = "HEAD"
         is_its_commit = head == commit
-        refs = _refs(root)
         if algorithm != "sha1":
             if (twin := twin_of(root, [head])) is None:
                 return history
             common, names = twin
             head = names[head]
             tree = git(common, "rev-parse", f"{head}^{{tree}}").decode().strip()
-            converted = {ref: name for name, ref, _ in _refs(common)}
-            refs = [[converted.get(ref, b""), ref, target] for _, ref, target in refs if target or ref in converted]
+            converted = {ref.name: ref.object for ref in _refs(common)}
+            refs = [ref for ref in refs if ref.target or ref.name in converted]
+            refs = [ref._replace(object=converted.get(ref.name, "")) for ref in refs]
         return replace(
             history,
             objects=f"{common}/objects",
@@ -94,8 +98,8 @@ class History:
             head_tree=tree,
             head_files=files if files and is_its_commit else TreeId(tree),
             branch=None if branch == "HEAD" else branch,
-            refs=b"".join(b"%s %s\n" % (name, ref) for name, ref, target in refs if not target),
-            symbolic_refs={os.fsdecode(ref): os.fsdecode(target) for _, ref, target in refs if target},
+            refs=os.fsencode("".join(f"{ref.object} {ref.name}\n" for ref in refs if not ref.target)),
+            symbolic_refs={ref.name: ref.target for ref in refs if ref.target},
             shallow=(common / "shallow").read_bytes() if (common / "shallow").is_file() else b"",
         )
 
@@ -104,19 +108,29 @@ class History:
         return History(self.identity, self.excludes, self.attributes)
 
 
-def _head(root: Path) -> list[str]:
+class _Ref(NamedTuple):
+    object: str
+    name: str
+    # If it is symbolic.
+    target: str
+    tree: str = ""
+
+
+def _head(root: Path, refs: list[_Ref]) -> list[str]:
     """The repository's kind of hash, then HEAD's commit, tree and ref, if it has any."""
     if plain := plain_head(root):
+        commit, branch = plain
+        listed = next((ref.tree for ref in refs if ref.object == commit), None)
         with suppress(EventplanError):
-            return ["sha1", plain[0], tree_of_head(root, plain[0]), plain[1]]
+            return ["sha1", commit, listed or tree_of_head(root, commit), branch]
     asked = "--show-object-format", "--revs-only", "HEAD", "HEAD^{tree}", "--symbolic-full-name", "HEAD"
     return os.fsdecode(run_git(root, "rev-parse", *asked).stdout).splitlines()
 
 
-def _refs(folder: Path) -> list[list[bytes]]:
-    """Each one's object, its name, and its target if it is symbolic."""
-    listed = git(folder, "for-each-ref", "--format=%(objectname) %(refname) %(symref)").splitlines()
-    return [row.split(b" ") for row in listed if b" refs/stash " not in row]
+def _refs(folder: Path, with_trees: bool = False) -> list[_Ref]:
+    fields = "%(objectname) %(refname) %(symref)" + " %(tree)" * with_trees
+    listed = git(folder, "for-each-ref", f"--format={fields}").splitlines()
+    return [_Ref(*os.fsdecode(row).split(" ")) for row in listed if b" refs/stash " not in row]
 
 
 def _text(path: Path) -> str:

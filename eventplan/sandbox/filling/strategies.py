@@ -13,7 +13,7 @@ from eventplan.domain.errors import SandboxError
 from eventplan.domain.ids import EMPTY, Changes, TreeId
 from eventplan.sandbox.blueprint import Blueprint
 from eventplan.sandbox.environments.layers import Layer, copy_out, files_under
-from eventplan.sandbox.filling.files import MANY_SMALL_CALLS, Manifest, SandboxFiles
+from eventplan.sandbox.filling.files import Manifest, SandboxFiles
 from eventplan.sandbox.filling.index import Index
 from eventplan.sandbox.filling.mirror import Seal, mirror
 from eventplan.sandbox.filling.newfiles import NewFiles
@@ -22,6 +22,7 @@ from eventplan.sandbox.pool import BUILDS, PoolEntry
 from eventplan.sandbox.running.processes import Mount
 from eventplan.vcs.disk import lstat, remove, signature, store_file, write_file
 from eventplan.vcs.trees import Trees, is_folder, parents_of, tree_of
+from eventplan.vcs.turns import in_turn
 
 # In the scratch folder: the part that a confined command may write, and the file that EVENTPLAN_CHANGED names.
 OUTBOX = "out"
@@ -335,8 +336,9 @@ class FolderSandbox(Sandbox):
     def _add_ignored_and_set_up(self, run_setup: RunSetup) -> None:
         folder = self.folder
         blueprint = self.blueprint
-        folder.check_out(blueprint.base, self._template)
-        folder.set_times()
+        with in_turn():
+            folder.check_out(blueprint.base, self._template)
+            folder.set_times()
         for path, source in blueprint.carried.items():
             folder.carry(path, source)
         self._ignored_are_in = True
@@ -392,12 +394,20 @@ class FolderSandbox(Sandbox):
         theirs = lstat(source)
         return not (ours and theirs) or (ours.st_mtime_ns, ours.st_size) != (theirs.st_mtime_ns, theirs.st_size)
 
+    def hand_on(self) -> tuple[PoolEntry, Manifest]:
+        """For another plan's sandbox to be made in its place. That one clears away all that it does not want."""
+        folder = self.folder
+        folder.manifest.files |= dict.fromkeys(folder.survey().changed)
+        folder.manifest.index = folder.index.rows()
+        folder.close()
+        return self._pooled, folder.manifest
+
     def close(self) -> None:
         """Go back to the pool holding the base alone: no result, and no copy of an ignored file."""
         folder = self.folder
         folder.survey()
         folder.close()
-        with MANY_SMALL_CALLS:
+        with in_turn():
             self._return_to_base()
         self._pooled.put_back(folder.manifest)
 

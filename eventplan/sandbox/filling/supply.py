@@ -1,8 +1,9 @@
 """One boundary's sandboxes during a run: taken from the pool, used again and again, and put back."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -10,19 +11,54 @@ from pathlib import Path
 from eventplan.domain.errors import EventplanError
 from eventplan.domain.ids import EMPTY
 from eventplan.sandbox.blueprint import Blueprint
+from eventplan.sandbox.filling.files import Manifest
 from eventplan.sandbox.filling.repository import Repositories
 from eventplan.sandbox.filling.strategies import FolderSandbox, OverlaySandbox, RunSetup, Sandbox
-from eventplan.sandbox.pool import Pool, suits
+from eventplan.sandbox.pool import Pool, PoolEntry, suits
 from eventplan.vcs.disk import remove
 from eventplan.vcs.trees import Trees
 
+# Each holds descriptors, and an inotify instance, of which a user has 128.
+_SPARES = 16
+
+
+class Spares:
+    """Folders that go straight from one plan of a campaign to the next, and to the pool only at its end."""
+
+    def __init__(self) -> None:
+        self._idle: list[FolderSandbox] = []
+
+    def keeps(self, sandbox: Sandbox) -> bool:
+        """One that has a build waits in the pool, where the check that wants it looks."""
+        if isinstance(sandbox, FolderSandbox) and len(self._idle) < _SPARES and suits(sandbox.builds.parent, ""):
+            self._idle.append(sandbox)
+            return True
+        return False
+
+    def claim(self) -> tuple[PoolEntry, Manifest] | None:
+        while True:
+            try:
+                sandbox = self._idle.pop()
+            except IndexError:
+                return None
+            with suppress(OSError, EventplanError):
+                sandbox.require_intact()
+                return sandbox.hand_on()
+            sandbox.discard()
+
+    def close(self) -> None:
+        sandboxes = self._idle
+        self._idle = []
+        _close_all(sandboxes)
+
 
 class Supply:
-    def __init__(self, blueprint: Blueprint, trees: Trees, home: Path) -> None:
+    def __init__(self, blueprint: Blueprint, trees: Trees, home: Path, spares: Spares | None = None) -> None:
         assert trees.objects.repository is not None
         self.blueprint = blueprint
         self._trees = trees
         self._idle: list[Sandbox] = []
+        self._spares = spares if blueprint.strategy == "git_worktree" else None
         # Clones share one pool, or a campaign would leave idle copies of every repository.
         boundary = blueprint.root.parent if blueprint.root.parent.name == "clones" else blueprint.root
         self._pool = Pool(home, trees.objects.repository.parent, boundary)
@@ -72,7 +108,8 @@ class Supply:
 
     def _folder(self, blueprint: Blueprint, shared: bool, build: str = "") -> FolderSandbox:
         while True:
-            pooled, manifest = self._pool.claim(reuse=True, set_up=bool(blueprint.setup), build=build)
+            spare = self._spares.claim() if self._spares and not build else None
+            pooled, manifest = spare or self._pool.claim(reuse=True, set_up=bool(blueprint.setup), build=build)
             if manifest.tree == EMPTY or manifest.tree in self._trees.objects:
                 break
             pooled.discard()
@@ -103,12 +140,15 @@ class Supply:
         sandboxes = [*self._idle, *([self._shared] if self._shared else [])]
         self._idle = []
         self._shared = None
-        return sandboxes
+        return [one for one in sandboxes if not (self._spares and self._spares.keeps(one))]
 
 
 def put_back(supplies: Iterable[Supply]) -> None:
     """Return their idle sandboxes to the pools."""
-    sandboxes = [sandbox for supply in supplies for sandbox in supply.drain()]
+    _close_all([sandbox for supply in supplies for sandbox in supply.drain()])
+
+
+def _close_all(sandboxes: Sequence[Sandbox]) -> None:
     # Closing an inotify descriptor waits on the kernel, so they wait together.
     with ThreadPoolExecutor(8) as threads:
         others = threads.map(_close, sandboxes[1:])
