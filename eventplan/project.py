@@ -545,7 +545,8 @@ class Project:
         store, plan_id = self._plans.find(plan_id, files=False)
         live = at is None and store.is_live(plan_id)
         status = plan_status(store.load(plan_id, at), live, store.root if at is None else None)
-        if at is None and not live and (holder := store.shares.holder(plan_id)):
+        holder = store.shares.holder(plan_id) if at is None and not live else None
+        if holder:
             status = plan_status(store.load(plan_id), live=True)
             status.pid = None
             status.next = None

@@ -17,7 +17,8 @@ def _fail(names: list[str], message: object) -> int:
 def _write_outputs(values: dict[str, object]) -> int:
     with open(os.environ["EVENTPLAN_OUTPUT"], "a", encoding="utf-8", errors="surrogateescape") as file:
         for name, value in values.items():
-            for item in value if isinstance(value, list | tuple) else [value]:
+            items = value if isinstance(value, list | tuple) else [value]
+            for item in items:
                 if not isinstance(item, str | int | float | os.PathLike):
                     why = f'the output "{name}" holds a {type(item).__name__}\nHint: return text, numbers or a list.'
                     return _fail(["ValidationError"], why)

@@ -133,7 +133,8 @@ def sync_all(
     # Or a job with no state of its own would pass, having seen nothing.
     if outage := store.team and store.team.outage:
         done.fail("the team", outage)
-    for stream, problem in store.team.problems.items() if store.team else ():
+    problems = store.team.problems if store.team else {}
+    for stream, problem in problems.items():
         if not store.has(stream):
             done.skip(stream, str(problem))
     # The newest first, so that it has its say on a branch that older runs of the same change had.

@@ -92,7 +92,9 @@ class Divider:
         kept = {name: one for name, one in split.pieces.items() if one.keys or name in closed.values()}
         pinned = []
         for name, change in split.pins:
-            for path in self._trees.diff(*change) if name in kept else ():
+            if name not in kept:
+                continue
+            for path in self._trees.diff(*change):
                 # The file would bring along what its owners have refused.
                 if closed.get(path, name) != name:
                     kept[name] = replace(kept[name], touches=sorted({*kept[name].touches, closed[path]}))

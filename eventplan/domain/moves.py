@@ -151,9 +151,10 @@ def next_command(plan: PlanState, live: bool) -> str | None:
         conflicted = plan.having(SubplanState.CONFLICTED)
         way = ["--rerun"] if any(sub.can_run_again for sub in conflicted) else ["--take", conflicted[0].name]
         return command(Move.RESOLVE, plan, *way)
-    if Move.RETRY in possible and not plan.notices.file_edited and (correction := _for_the_culprit(plan)):
-        return correction
     if Move.RETRY in possible:
+        correction = None if plan.notices.file_edited else _for_the_culprit(plan)
+        if correction:
+            return correction
         # A retry cannot mend a check that fails on what was written; an edited plan can.
         broken_check = not all(verdict.passed for verdict in plan.checks.values())
         is_capped = any(purse.key for sub in plan.having(SubplanState.ERRORED) for purse in plan.purses_of(sub))

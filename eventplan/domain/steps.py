@@ -77,9 +77,10 @@ def waits_of(plan: PlanState, delivery: Delivery) -> list[Wait]:
         return [Wait("the plan has a later pull request; close this one", YOU)]
     piece = plan.piece_of(delivery)
     waits = []
+    others = splits.wait_for_others(plan.split, piece) if piece else None
     if plan.stage in _STUCK:
         waits.append(_STUCK[plan.stage])
-    elif piece and (others := splits.wait_for_others(plan.split, piece)):
+    elif others:
         waits.append(others)
     elif not plan.is_held_by(delivery):
         waits.append(Wait("it does not hold the plan's present result", YOU))

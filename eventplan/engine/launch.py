@@ -292,7 +292,8 @@ def _onto_files_that_are_here(store: Store, plan_id: str) -> list[Request]:
     """No sandbox can hold an imported plan's base if its export left some of that out."""
     if not store.trees.objects.withheld:
         return []
-    if not lacks_its_base(store, plan := store.load_with_files(plan_id)) or objection(plan, ev.CandidateOpened):
+    plan = store.load_with_files(plan_id)
+    if not lacks_its_base(store, plan) or objection(plan, ev.CandidateOpened):
         return []
     logging.getLogger("eventplan").warning("Only its author has some of the plan's files, so it is rebased first.")
     # A colleague's own edits are no part of the team's plan.

@@ -128,8 +128,9 @@ class ProjectStore:
             self.take_in()
             if store.team or files:
                 store.fill(campaign_id)
-            for member in load_campaign(store, campaign_id).members.values() if files else ():
-                self._of_its_project(store, member.plan_id, writing=False, files=True)
+            if files:
+                for member in load_campaign(store, campaign_id).members.values():
+                    self._of_its_project(store, member.plan_id, writing=False, files=True)
         return store
 
     def campaign_named(self, name: str | None) -> str | None:

@@ -53,8 +53,9 @@ class _Gatherer:
             if is_tree:
                 raise ValueError(f"it lacks the folder {name}")
             self.missing.add(name)
-        for entry in list(self._trees.entries(TreeId(name)).values()) if is_tree else ():
-            self.gather(hash_of(entry), is_folder(entry))
+        if is_tree:
+            for entry in list(self._trees.entries(TreeId(name)).values()):
+                self.gather(hash_of(entry), is_folder(entry))
 
     def _from_the_project(self, name: str, kind: str) -> bool:
         # A larger file is checked out instead, in flat memory.
@@ -83,9 +84,10 @@ def fill_in(store: Store, stream: str, unpacker: Unpacker, parcels: list[Parcel]
     counts = {EMPTY: 0}
     for name in (name for name, is_tree in named if is_tree):
         count_files(store.trees, TreeId(name), counts)
-    for fact in facts if gatherer.missing else ():
-        if isinstance(fact, ev.PlanCreated | ev.CandidateOpened) and fact.commit:
-            _check_out(store, fact.base, fact.commit, gatherer.missing)
+    if gatherer.missing:
+        for fact in facts:
+            if isinstance(fact, ev.PlanCreated | ev.CandidateOpened) and fact.commit:
+                _check_out(store, fact.base, fact.commit, gatherer.missing)
     objects.flush()
     store.note_withheld([name for name in gatherer.missing if name not in objects])
 

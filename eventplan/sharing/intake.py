@@ -76,7 +76,8 @@ def _new_events(
     head = ours.get(version, "")
     for parcel in parcels:
         said = [(parcel.manifest.version, parcel.manifest.head)]
-        for row in unpacker.rows(parcel) if parcel.manifest.version > len(ours) else ():
+        rows = unpacker.rows(parcel) if parcel.manifest.version > len(ours) else ()
+        for row in rows:
             event = to_event(row)
             if event.version in ours:
                 said.append((event.version, event.hash))

@@ -62,7 +62,8 @@ class Reader:
 
     def read(self, name: str, kind: str, limit: int) -> bytes | None:
         """None if there is no such object of this kind."""
-        if (found := self._ask("info", name)) is None or found[0] != kind:
+        found = self._ask("info", name)
+        if found is None or found[0] != kind:
             return None
         if found[1] > limit:
             raise OversizedError(f"it holds a {kind} of {found[1]:,} bytes, past the limit of {limit:,}")

@@ -46,7 +46,8 @@ class Outbox:
             self._read(fact, is_new=True)
         contents = self._contents
         self._contents = Contents()
-        if self._plan and self._privacy and (path := self._privacy.quoted):
+        path = self._privacy.quoted if self._privacy else None
+        if self._plan and path:
             why = f"its conflict in {display_path(path)} quotes lines that only your checkout has"
             hint = f"run `{command('fork', self._plan)}` once it has passed, and share that."
             if self._store.shares.get(self._plan.id):

@@ -91,8 +91,9 @@ class GitTeam:
         for ref, tip in mirror.tips([f"{REFS}{kinds}/{prefix}*"]).items():
             if named := _REF.fullmatch(ref):
                 refs[named[2]] = ref, tip
-        for stream in known.keys() - refs.keys() if kinds == "*" else ():
-            self.problems[stream] = rewound(stream, "its ref is gone")
+        if kinds == "*":
+            for stream in known.keys() - refs.keys():
+                self.problems[stream] = rewound(stream, "its ref is gone")
         due = {}
         for stream, (ref, tip) in sorted(refs.items()):
             self.problems.pop(stream, None)
@@ -106,7 +107,8 @@ class GitTeam:
         with reading(mirror.folder) as reader:
             for stream, (ref, tip) in due.items():
                 # One that cannot be fetched spoils no other.
-                if failure and (why := mirror.fetch([ref], have)):
+                why = mirror.fetch([ref], have) if failure else None
+                if why:
                     mirror.tips([ref])
                     self.problems[stream] = PlanError(f"cannot fetch the shared ref of {stream}: {why}", "try again.")
                     continue
@@ -129,7 +131,9 @@ class GitTeam:
         mirror.make()
         with reading(mirror.folder) as reader:
             has_it = _has(Unpacker(reader), share.tip)
-        if not has_it and (why := mirror.fetch([ref_of(share.stream, _is_a_campaign(store, share.stream))], [])):
+        if has_it:
+            return
+        if why := mirror.fetch([ref_of(share.stream, _is_a_campaign(store, share.stream))], []):
             raise UnreachableError(f"cannot get the files of {share.stream} from {mirror.label}: {why}", "try again.")
 
     def fill(self, store: Store, stream: str) -> None:
@@ -143,7 +147,8 @@ class GitTeam:
                 try:
                     unpacker = Unpacker(reader)
                     fill_in(store, stream, unpacker, unpacker.parcels(share.tip, share.filled), facts)
-                    if not _is_a_campaign(store, stream) and (problem := verify_record(store, stream).problem):
+                    problem = None if _is_a_campaign(store, stream) else verify_record(store, stream).problem
+                    if problem:
                         raise ValueError(problem)
                 except DAMAGE as error:
                     raise refusal(stream, error) from None
@@ -162,8 +167,9 @@ class GitTeam:
             self._take_in(store, "" if len(streams) > 1 else stream, "*")
             due = [one for one in streams if self._lacks_events(store, one, may_skip=one != stream)]
             # A campaign's lock keeps out all but a runner of one of its plans alone.
-            for one in [stream, *(one for one in due if one != stream and store.is_live(one))] if due else ():
-                locks.enter_context(store.locking(one))
+            if due:
+                for one in [stream, *(one for one in due if one != stream and store.is_live(one))]:
+                    locks.enter_context(store.locking(one))
             parcels = [self._whole(streams[one], mirror, one).packed([], holds=False) for one in due]
             lost = mirror.push([move for move, _ in parcels])
             for move, share in parcels:
@@ -174,7 +180,8 @@ class GitTeam:
             raise PlanError(f"someone else has just shared {stream}", "run the command again.")
 
     def _lacks_events(self, store: Store, stream: str, may_skip: bool) -> bool:
-        if (problem := self.problems.get(stream)) and not isinstance(problem, RewoundError):
+        problem = self.problems.get(stream)
+        if problem and not isinstance(problem, RewoundError):
             if may_skip:
                 return False
             raise problem

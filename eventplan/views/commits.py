@@ -45,9 +45,9 @@ def verify_commit(store: Store | None, root: Path, name: str, plan_id: str | Non
     found = None
     if store:
         named = [plan_id] if plan_id else plans_named_by(root, commit)
-        for prefix in (named or [""]) if store.team else ():
-            assert store.team is not None
-            store.team.take_in(store, prefix)
+        if store.team:
+            for prefix in named or [""]:
+                store.team.take_in(store, prefix)
         found = _exactly(store, root, commit, plan_id)
         if found is None:
             found = _nearly(store, root, commit, list(filter(store.has, named)) or _with_its_files(store, root, commit))

@@ -56,7 +56,9 @@ class Privacy:
         self.public_commit: str | None = None
         # A path at which an event itself quotes private lines.
         self.quoted: str | None = None
-        for fact in store.facts(plan.id) if facts is None else facts:
+        if facts is None:
+            facts = store.facts(plan.id)
+        for fact in facts:
             self.read(fact)
 
     def read(self, fact: ev.Fact) -> None:
@@ -121,7 +123,8 @@ class Privacy:
     def _has_private_lines(self, path: str, entry: str) -> bool:
         if path in self._at_home or path in self._heirs:
             return True
-        return bool(lines := self._private_lines.get(path)) and not self._lines_of(entry).isdisjoint(lines or ())
+        lines = self._private_lines.get(path)
+        return bool(lines and not self._lines_of(entry).isdisjoint(lines))
 
     def _is_empty(self, entry: str) -> bool:
         return not self._trees.is_huge(entry) and not self._trees.objects.size(hash_of(entry))

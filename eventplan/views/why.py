@@ -263,7 +263,8 @@ def _describe_the_amendment(found: Provenance, amendment: Amendment) -> None:
 
 
 def _agents_of_an_amendment(plan: PlanState, sub: Subplan, amendment: Amendment) -> list[ev.AgentStarted]:
-    if amendment.how is Amending.TAKE and (taken := sub.attempt_of(amendment.text or "")):
+    taken = sub.attempt_of(amendment.text or "") if amendment.how is Amending.TAKE else None
+    if taken:
         return [run.record for run in plan.runs_behind(sub, taken.number)]
     if amendment.how is Amending.REPAIR:
         return [run.record for run in plan.ledger.by_subplan.get(None, ()) if run.version < sub.rank[0]]

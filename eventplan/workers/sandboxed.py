@@ -116,7 +116,8 @@ class SandboxedWorkers(Workers):
             if stopper.requested:
                 return Ended(job.key, lost=True)
         try:
-            if self.slots and job.spec.agent and (why := self.till.objection()):
+            why = self.till.objection() if self.slots and job.spec.agent else None
+            if why:
                 return Ended(job.key, Failure.because(FailureKind.HELD, why), job.continue_from)
             return self._perform(job, on_output, stopper)
         finally:

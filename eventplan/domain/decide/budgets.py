@@ -53,7 +53,8 @@ def over_its_cap(run: Run, sub: Subplan) -> Failure | None:
 
 def bar(run: Run, sub: Subplan | None) -> Failure | None:
     """Why no agent may start now, by any cap."""
-    if sub and (failure := over_its_cap(run, sub)):
+    failure = over_its_cap(run, sub) if sub else None
+    if failure:
         return failure
     if why := (purse := run.purse).objection():
         return Failure.because(FailureKind.HELD, why).with_hint(f"run `{raising_command(run.plan, purse)}` first.")

@@ -33,7 +33,8 @@ def judge_all(run: Run, cases: list[tuple[str, TreeId]]) -> Flow[None]:
     if is_safe and run.plan.keeps and cases:
         yield from _judge(run, *cases.pop(0), is_alone=True)
     notes = []
-    if is_safe and (width := min(len(cases), run.plan.settings.max_parallel)) > 1:
+    width = min(len(cases), run.plan.settings.max_parallel)
+    if is_safe and width > 1:
         passed = yield from side_by_side([_judge(run, *case, is_alone=False) for case in cases], width)
         cases = [case for case, has_passed in zip(cases, passed, strict=True) if not has_passed]
         notes = [_PASSED_ALONE]

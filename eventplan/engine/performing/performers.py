@@ -227,13 +227,15 @@ class Performers:
         return self._stack.enter_context(closing(PieceDesk(self._store, self._plan, self._deliverer_of)))
 
     def _prepare_delivery(self, question: fx.PrepareDelivery) -> object:
-        if isinstance(request := question.request, Publish) and request.piece:
+        request = question.request
+        if isinstance(request, Publish) and request.piece:
             return self._pieces.prepare(request)
         return self._deliverer.prepare(request)
 
     def _write(self, question: fx.Write) -> object:
         assert self._plan.shipment is not None
-        if (piece := self._plan.shipment.started.piece) and not question.after_crash:
+        piece = self._plan.shipment.started.piece
+        if piece and not question.after_crash:
             return self._pieces.write(piece)
         return self._deliverer.write(question.after_crash)
 

@@ -68,10 +68,8 @@ def verify(
     elif result.ok:
         noun = "Campaign" if result.plan_id in plans_of(here).open().campaigns() else "Plan"
         say(f"{noun} {result.plan_id} verifies: {result.events} events, head {result.head}", "green")
-    for title, paths in (
-        () if as_json else (("As checked", result.as_checked), ("Not as checked", result.not_as_checked))
-    ):
-        if paths:
+    for title, paths in (("As checked", result.as_checked), ("Not as checked", result.not_as_checked)):
+        if paths and not as_json:
             say("\n".join([f"{title}:", *(f"  {one_line(path, 500)}" for path in paths)]))
     if result.left_out:
         say(f"Its author left out {count(result.left_out, 'file')}, which could not be checked.", err=as_json)

@@ -44,7 +44,10 @@ def drive(method: Callable[..., PlanStatus], as_json: bool, *arguments: object, 
     with progress(here) as on_event:
         status = method(here, *arguments, on_event=on_event, **options)
     is_watched = sys.stdin.isatty() and sys.stderr.isatty() and sys.stdout.isatty() and not as_json
-    while is_watched and status.state == "waiting" and (reply := ask_on_the_spot(here, status)):
+    while is_watched and status.state == "waiting":
+        reply = ask_on_the_spot(here, status)
+        if not reply:
+            break
         with progress(here) as on_event:
             status = here.answer(status.id, on_event=on_event, workers=options.get("workers"), **reply)
     conclude(here, status, as_json)

@@ -86,7 +86,8 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context | None, name: str) -> click.Command | None:
         if name not in self.commands:
             # click looks among those that are loaded for one to suggest.
-            for one in [name] if name in self._places else self._places:
+            wanted = [name] if name in self._places else list(self._places)
+            for one in wanted:
                 self.add_command(self._load(one))
         return self.commands.get(name)
 

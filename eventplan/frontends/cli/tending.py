@@ -57,8 +57,9 @@ def _show(here: Project, status: PlanStatus) -> None:
         say(f"    {one_line(status.note[0].upper() + status.note[1:], 600)}")
     if status.pieces:
         show_pieces(status)
-    for one in [] if status.pieces else status.deliveries:
-        show_waits(one)
+    else:
+        for one in status.deliveries:
+            show_waits(one)
     if _is_stuck(status):
         say(f"  Its plan is {plain_state(status)}" + (f": {status.error}" if status.error else ""), "red")
         show_waiting(status)

@@ -128,7 +128,9 @@ def _head(root: Path, refs: list[_Ref]) -> list[str]:
 
 
 def _refs(folder: Path, with_trees: bool = False) -> list[_Ref]:
-    fields = "%(objectname) %(refname) %(symref)" + " %(tree)" * with_trees
+    fields = "%(objectname) %(refname) %(symref)"
+    if with_trees:
+        fields += " %(tree)"
     listed = git(folder, "for-each-ref", f"--format={fields}").splitlines()
     return [_Ref(*os.fsdecode(row).split(" ")) for row in listed if b" refs/stash " not in row]
 

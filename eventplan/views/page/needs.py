@@ -50,8 +50,9 @@ def _kind_of(pull: Record) -> str | None:
 
 def _of_a_plan(store: Store, plan: PlanState) -> Iterator[Record]:
     """A campaign has its own cards for what its plans ask."""
-    for waiting in () if plan.created.repository or plan.stage is not Stage.WAITING else plan.waiting():
-        yield _asked(waiting) | (_cap(plan.purse) if waiting.kind is WaitKind.BUDGET else {})
+    if plan.stage is Stage.WAITING and not plan.created.repository:
+        for waiting in plan.waiting():
+            yield _asked(waiting) | (_cap(plan.purse) if waiting.kind is WaitKind.BUDGET else {})
     status = plan_status(plan, with_subplans=False)
     if plan.stage is Stage.CONFLICTED:
         subs = plan.having(SubplanState.CONFLICTED)[:_SHOWN_CONFLICTS]
@@ -65,7 +66,8 @@ def _of_a_plan(store: Store, plan: PlanState) -> Iterator[Record]:
     writers = [sub for sub in plan.in_merge_order() if sub.changes][:_OFFERED_SUBPLANS]
     amendable = {"subplans": [sub.name for sub in writers], "has_agent": any(sub.spec.agent for sub in writers)}
     for pull in pulls_of(status):
-        if pull["state"] == "open" and (kind := _kind_of(pull)):
+        kind = _kind_of(pull) if pull["state"] == "open" else None
+        if kind:
             comments = [one for one in pull["comments"] if not one["answered"]][-_SHOWN_COMMENTS:]
             own = {key: pull[key] for key in ("url", "piece", "waiting_for")}
             yield {"kind": kind, "comments": comments, **own, **amendable}
@@ -109,7 +111,9 @@ class Needs:
                 yield from self._of_plan(member.plan_id)
             for waiting in report.waiting:
                 versions.setdefault(waiting, {})[name] = report.version
-        for waiting, seen in () if self._store.is_live(campaign.id) else versions.items():
+        if self._store.is_live(campaign.id):
+            versions.clear()
+        for waiting, seen in versions.items():
             card: Record = {
                 "campaign": campaign.id,
                 "name": campaign.created.name,

@@ -55,7 +55,8 @@ class Review:
         if earlier:
             then = work_of(trees, earlier, None)
             # What the base has gained since is no subplan's doing.
-            if then.base != now.base and (carried := Merger(trees).clean_tree(Candidate(now.base, [then]))):
+            carried = Merger(trees).clean_tree(Candidate(now.base, [then])) if then.base != now.base else None
+            if carried:
                 then = Revision(now.base, carried)
             paths = trees.diff(*now).keys() | trees.diff(*then).keys()
             now = Revision(trees.write(now.tree, {path: trees.file(then.tree, path) for path in paths}), now.tree)

@@ -139,7 +139,8 @@ class _Round:
         if not (self._open or splits.yet_to_open(self._plan) or splits.has_leftovers(self._plan)):
             return []
         is_blind = follows_the_base and not self._open
-        if (last := self._plan.pull_request) and not fetched and (is_blind or splits.unlanded(self._split)):
+        last = self._plan.pull_request
+        if last and not fetched and (is_blind or splits.unlanded(self._split)):
             branches = yield from run.ask(Fetch(last, self._base))
             fetched.append((last, branches._replace(head=last.head)))
         return fetched
@@ -154,7 +155,8 @@ class _Round:
 
     def _is_due(self, piece: Piece, asked: ev.Goal | None) -> bool:
         delivery = self._split.deliveries[piece.name]
-        if (pull := self._pulls.get(delivery.id)) is None or splits.unmet_needs(self._split, piece):
+        pull = self._pulls.get(delivery.id)
+        if pull is None or splits.unmet_needs(self._split, piece):
             return False
         holds = not delivery.is_half_pushed and self._plan.is_held_by(delivery) and pull.base == delivery.target.base
         return not holds or delivery.is_behind or bool(asked and asked.ready)
@@ -181,7 +183,8 @@ class _Round:
             if plan.version == version:
                 break
         for delivery in self._open:
-            if not ((own := plan.piece_of(delivery)) and own.paths and self._split.deliveries[own.name] is delivery):
+            own = plan.piece_of(delivery)
+            if not (own and own.paths and self._split.deliveries[own.name] is delivery):
                 yield from self.each(delivery.piece, closing.close_these(run, [delivery], _ELSEWHERE))
         for piece in self._to_push(asked):
             yield from self.each(piece.name, self._push(piece, is_to_be_ready=bool(asked and asked.ready)))
@@ -206,7 +209,8 @@ class _Round:
 
     def _push_a_repair(self, delivery: Delivery) -> Flow[None]:
         yield from divide(self._run)
-        if (piece := self._plan.piece_of(delivery)) and piece.paths and self._is_due(piece, None):
+        piece = self._plan.piece_of(delivery)
+        if piece and piece.paths and self._is_due(piece, None):
             yield from self._push(piece)
 
     def answer_feedback(self) -> Flow[None]:
@@ -216,7 +220,9 @@ class _Round:
                 yield from self.each(delivery.piece, syncing.answer_feedback(self._run, delivery, push))
 
     def link(self) -> Flow[None]:
-        for piece in [] if self._run.dry_run else splits.having(self._split, PieceState.OPEN):
+        if self._run.dry_run:
+            return
+        for piece in splits.having(self._split, PieceState.OPEN):
             yield from self.each(piece.name, self._link(piece))
 
     def _link(self, piece: Piece) -> Flow[None]:

@@ -86,7 +86,8 @@ def repair(run: Run, delivery: Delivery, remarks: list[Remark], is_red: bool) ->
     """It must pass the plan's checks, or it comes to nothing, and the pull request stays as it is."""
     plan = run.plan
     assert plan.settings.repair is not None
-    if plan.settings.repair.spec.agent and (failure := bar(run, None)):
+    failure = bar(run, None) if plan.settings.repair.spec.agent else None
+    if failure:
         return _hold_back(run, delivery, failure)
     parts = list(map(_quoted, remarks))
     if is_red:

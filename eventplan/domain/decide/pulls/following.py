@@ -60,8 +60,10 @@ def note_ending(run: Run, delivery: Delivery, pull: Sighting, state: PullRequest
     )
     if pull.gone:
         run.notes.append("its repository is gone, or the token can no longer see it")
-    elif plan.merging and plan.merging.url == pull.url and (otherwise := merged_otherwise(plan)):
-        run.notes.append(otherwise.removesuffix("."))
+    elif plan.merging and plan.merging.url == pull.url:
+        otherwise = merged_otherwise(plan)
+        if otherwise:
+            run.notes.append(otherwise.removesuffix("."))
 
 
 def check_merge(run: Run, pull: Sighting, merge: Trial, merged: bool) -> Flow[None]:

@@ -97,7 +97,9 @@ def _prospect(run: Run, pull: Sighting, trial: Trial) -> Wait | None:
 
 def _hindrance(run: Run, delivery: Delivery, pull: Sighting, head: str | None) -> Flow[Wait | None]:
     plan = run.plan
-    if (piece := plan.piece_of(delivery)) and (wait := wait_for_others(plan.split, piece)):
+    piece = plan.piece_of(delivery)
+    wait = wait_for_others(plan.split, piece) if piece else None
+    if wait:
         return wait
     if plan.amending or not plan.is_held_by(delivery):
         return Wait("it does not hold the plan's present result", YOU)

@@ -147,7 +147,8 @@ def follow_the_base(
         yield from rebase(run, Rebase(branches.onto, rerun=True, spares_agents=True, public=True), landed)
     except EventplanError as error:
         # Or `status` would say that the next sync is all that it needs.
-        if (wait := Wait(str(error), YOU)) not in waits_of(run.plan, delivery) and delivery.is_open:
+        wait = Wait(str(error), YOU)
+        if wait not in waits_of(run.plan, delivery) and delivery.is_open:
             run.emit(ev.MergeDeferred(delivery=delivery.id, wait=wait))
         raise
 

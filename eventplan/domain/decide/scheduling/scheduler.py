@@ -106,7 +106,8 @@ class _Scheduler:
 
     def _stop_if_overdrawn(self, sub: Subplan) -> None:
         is_overdrawn = any(purse.is_overdrawn for purse in self._plan.purses_of(sub))
-        if is_overdrawn and (failure := budgets.over_its_cap(self._run, sub)):
+        failure = budgets.over_its_cap(self._run, sub) if is_overdrawn else None
+        if failure:
             keys = [key for key in self._running.attempts_of(sub.name) if self._running[key] is None]
             self._running.stop(keys, Stopping(StopReason.OVERDRAWN, failure.message))
 

@@ -144,7 +144,8 @@ class Starts(Part):
     def _begin(self, sub: Subplan, tree: TreeId) -> None:
         if sub.spec.each is not None:
             return self._formalities.fan_out(sub, tree)
-        if sub.spec.uses_an_agent and (failure := self._bar(sub, tree, [*sub.spec.rival_names] or [None])):
+        failure = self._bar(sub, tree, [*sub.spec.rival_names] or [None]) if sub.spec.uses_an_agent else None
+        if failure:
             return self._stop_at_a_cap(sub, failure)
         cause = max([sub.version, *(self._plan.subplans[need].turn.ended for need in sub.needs)])
         started = ev.SubplanStarted(attempt=len(sub.attempts) + 1, tree=tree, rival=sub.next_rival(tree))

@@ -138,7 +138,8 @@ class _File:
         """One statement may declare many names, in a group or by a pattern."""
         language = self._language
         stack = [node] if re.fullmatch(language.scopes, parent.type) else []
-        if stack and language.exported and (found := language.exported.match(node.text or b"")):
+        found = language.exported.match(node.text or b"") if stack and language.exported else None
+        if found:
             yield found[found.lastindex or 0]
         while stack:
             one = stack.pop()
@@ -156,7 +157,8 @@ class _File:
         used = set[bytes]()
         defined = set[bytes]()
         early = set[bytes]()
-        for child in self.root.named_children if language.deferring and members else ():
+        children = self.root.named_children if language.deferring and members else []
+        for child in children:
             assert members is not None
             is_import = child.type in language.imports
             names = {*language.imported.findall(child.text or b"")} if is_import else set()
@@ -347,7 +349,8 @@ def merge_code(language: Language, texts: list[bytes]) -> bytes:
     before, one, other = (file.preamble() for file in files)
     if (before not in (one, other) and one != other) or result.preamble() != (other if one == before else one):
         raise ClashError
-    if (early := result.used_too_soon()) and early - files[1].used_too_soon() - files[2].used_too_soon():
+    early = result.used_too_soon()
+    if early and early - files[1].used_too_soon() - files[2].used_too_soon():
         raise ClashError
     doubled = {name: times for name, times in result.definitions(merge.intact).items() if times > 1}
     base, ours, theirs = (file.definitions(merge.intact) if doubled else Counter() for file in files)

@@ -60,7 +60,8 @@ def merge_by_syntax(path: str, base: bytes, ours: bytes, theirs: bytes) -> bytes
     merge = _merger(path)
     if merge and base and max(map(len, texts)) <= MAX_BYTES:
         with suppress(ClashError, RecursionError):
-            if _holds_both(base, ours, theirs, result := merge(texts)) and _begins_rightly(texts, result):
+            result = merge(texts)
+            if _holds_both(base, ours, theirs, result) and _begins_rightly(texts, result):
                 if guard := GUARDS.get(os.path.splitext(path)[1].lower()):
                     guard(texts, result)
                 return result
