@@ -9,7 +9,9 @@ import pytest
 
 from eventplan import Campaign, Project
 from eventplan.delivery.forges.client import Client
+from eventplan.sandbox.pool import Pool
 from eventplan.vcs import objects, turns
+from eventplan.vcs.pristine import pristine_files
 from tests.support import Repo, make_plan
 from tests.test_campaigns import make
 
@@ -74,6 +76,32 @@ def test_what_was_done_in_a_clone_never_reaches_a_plan(campaigns, project, tmp_p
     assert (out / "seen").read_text() == seen
 
 
+@pytest.mark.parametrize(
+    "mess",
+    [
+        "git -c protocol.file.allow=always submodule update -q --init",
+        "touch sub/stray",
+        "git update-index --skip-worktree a.txt; echo private >> a.txt",
+        "git update-index --skip-worktree a.txt",
+    ],
+)
+def test_what_a_reset_leaves_in_a_clone_is_not_taken_for_its_commit(campaigns, project, tmp_path, mess):
+    path, inner = make(tmp_path, "a", "inner")
+    source = Repo(path)
+    source.git("-c", "protocol.file.allow=always", "submodule", "add", inner, "sub")
+    source.commit()
+    plan = make_plan({"a": "test ! -e sub/stray && echo more >> b.txt"})
+    campaigns.run(plan, repo=[path])
+    (clone,) = clones(tmp_path)
+    assert pristine_files(clone)
+    subprocess.run(mess, shell=True, check=True, cwd=clone)
+    source.commit({"later": ""})
+    (one,) = campaigns.run(plan, repo=[path]).repositories
+    assert pristine_files(clone) is None
+    project.apply(one.plan_id, branch="change")
+    assert Repo(clone).git("diff", "--name-only", "main", "change") == "b.txt"
+
+
 def test_a_second_run_starts_where_the_branch_is_now(campaigns, tmp_path, out):
     paths = make(tmp_path, "a")
     plan = make_plan({"a": 'ls > "$OUT/seen"'})
@@ -98,24 +126,39 @@ def test_a_clones_files_are_as_git_converts_them_and_its_branch_has_only_the_cha
     assert clone.git("cat-file", "-s", "change:a.txt").strip() == "6"
 
 
-def test_a_sandbox_carries_nothing_from_one_repository_to_the_next(campaigns, tmp_path, out):
+def test_a_sandbox_carries_nothing_from_one_repository_to_the_next(campaigns, tmp_path, monkeypatch):
+    claims = []
+    claim = Pool.claim
+    monkeypatch.setattr(Pool, "claim", lambda *given, **options: claims.append(given) or claim(*given, **options))
     names = [f"r{number}" for number in range(8)]
-    files = {name: {"same": "same\n", f"{name}/own": name, ".gitignore": "*.log\n"} for name in names}
+    files = {
+        name: {"same": "same\n", "shared/file": "", f"{name}/own": name, ".gitignore": "*.log\n"} for name in names
+    }
     look = """name=${EVENTPLAN_REPOSITORY##*/}
-        test "$(ls | xargs)" = "$name same" && test "$(cat same)" = same && test ! -e .git/hooks || exit
+        test "$(ls | xargs)" = "$name same set-up-$name shared" || exit
+        test "$(cat same)" = same && test ! -e .git/hooks || exit
         test -z "$(git config left.over; git stash list; git tag; ls "${EVENTPLAN_OUTPUT%/*}")" || exit
         git remote get-url origin | grep -q "/$name$" && git diff-index --quiet HEAD || exit
-        stat -c %i . >> "$OUT/folders"
+        test "$(stat -c %a . shared | uniq)" = "$(stat -c %a "$name")" || exit
     """
-    mess = """touch left.log "${EVENTPLAN_OUTPUT%/*}/left"; mkdir empty .git/hooks; git config left.over 1; git tag left
+    mess = """touch left.log "${EVENTPLAN_OUTPUT%/*}/left"; mkdir empty .git/hooks; git config left.over 1
+        git tag left; chmod 711 . shared
         cp -p same old; echo SAME > same; touch -r old same; git stash -q; git stash apply -q; touch -r old same
     """
-    plan = make_plan({"a": look + mess}, max_parallel=1)
+    plan = make_plan({"a": look + mess}, max_parallel=1, setup='mkdir -p "set-up-${EVENTPLAN_REPOSITORY##*/}/x"')
     assert campaigns.run(plan, repo=make(tmp_path, *names, **files)).counts == {"ready": 8}
-    assert len(set((out / "folders").read_text().split())) <= 3
+    assert len(claims) <= 2
     left = {path.name for path in tmp_path.glob("cache/sandboxes/*/*/files/*")}
-    assert "same" in left and left <= {"same", ".gitignore", *names}
+    assert "same" in left and left.isdisjoint({".git", "left.log", "old", "empty"})
     assert not list(tmp_path.glob("cache/sandboxes/*/*/scratch")) + list(tmp_path.glob("cache/ports/*"))
+
+
+def test_a_write_that_only_the_watcher_saw_is_undone_for_the_next_repository(campaigns, tmp_path, monkeypatch):
+    """So it is when a file is written, and its time put back, within one tick of the clock."""
+    monkeypatch.setattr("eventplan.sandbox.filling.files.signature", lambda info: info.st_size)
+    monkeypatch.setattr("eventplan.sandbox.filling.files.is_racy", lambda _: False)
+    plan = make_plan({"a": "grep -qx b b.txt && echo B > b.txt"}, max_parallel=1)
+    assert campaigns.run(plan, repo=make(tmp_path, *"abcde")).counts == {"ready": 5}
 
 
 def test_a_campaign_of_unlike_repositories_keeps_few_files_and_packs(campaigns, project, tmp_path, out, monkeypatch):

@@ -6,6 +6,7 @@ import pytest
 
 from eventplan import Campaign, PlanError, ValidationError
 from eventplan.actors.prices import price
+from eventplan.domain.machines import PLAN
 from tests.agents import APPROVES, WRITE, agents, heard, prompts, task, waits
 from tests.cluster import Cluster
 from tests.support import Repo, after, make_plan, subplan, wait_for
@@ -185,3 +186,18 @@ def test_what_an_agent_spawns_spends_from_its_cap(repo):
     spawn = """printf '[subplans.child]\\nagent = "claude"\\nprompt = "Go."' > "$EVENTPLAN_SPAWN\""""
     status = repo.run({"a": task(max_cost=1)}, agents=agents(worker={"sh": f"{WRITE}; {spawn}", "cost": 1}))
     assert "max_cost of $1.00 is used up" in subplan(status, "a/child").error
+
+
+def test_the_plans_row_keeps_up_with_each_event_that_it_takes(repo):
+    log = repo.project._plans.open(create=True).log
+    behind = []
+
+    def compare(plan_id, events):
+        taken = [event.version for event in events if event.type in PLAN.types]
+        if taken:
+            behind.append((events[-1].type, taken[-1] - log.query("SELECT version FROM plans")[0][0]))
+
+    with log.committed.connected_to(compare):
+        assert repo.run({"a": task()}, agents=agents(worker=PAID | {"then": "sleep 0.2"})).ok
+    assert ("agent_spent", 0) in behind
+    assert {versions for _, versions in behind} == {0}

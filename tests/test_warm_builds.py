@@ -87,10 +87,17 @@ def test_a_file_that_a_fetched_crate_read_counts_after_other_runs_too(rust):
     assert not checked(rust, "echo wrong > conf")[0]
 
 
-def test_a_build_that_holds_a_secret_is_not_kept(rust, tmp_path, monkeypatch):
-    monkeypatch.setenv("KEY", "a-secret-value")
+@pytest.mark.parametrize(
+    "line",
+    [
+        """echo 'pub static KEY: &str = env!("KEY");' >> src/lib.rs""",
+        """echo 'fn main() { println!("cargo:rerun-if-env-changed=KEY"); }' > build.rs""",
+    ],
+)
+def test_a_build_that_holds_a_secret_is_not_kept(rust, tmp_path, monkeypatch, line):
+    monkeypatch.setenv("KEY", 'first\n"a-secret-value"')
     assert checked(rust, "echo a > README.md", secrets=["KEY"])[0]
     assert checked(rust, "echo b > README.md", secrets=["KEY"]) == (True, set())
-    assert checked(rust, """echo 'pub static KEY: &str = env!("KEY");' >> src/lib.rs""", secrets=["KEY"])[0]
+    assert checked(rust, line, secrets=["KEY"])[0]
     files = [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
     assert files and not any(b"a-secret-value" in path.read_bytes() for path in files)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import stat
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -27,6 +26,8 @@ from eventplan.vcs.trees import LINK, Trees, mode_of, parents_of
 
 # For each sandbox: so many different checks.
 _KEPT = 3
+# Cargo writes these in other ways.
+_ESCAPED = re.compile(r'[\x00-\x1f"\\]')
 # Variables that differ from one job or one terminal to the next.
 _PASSING = re.compile(
     r"EVENTPLAN_(PLAN|SUBPLAN|ATTEMPT|PORT|BASE)|TRACEPARENT|_|(OLD)?PWD|SHLVL|COLUMNS|LINES|WINDOWID|STY"
@@ -160,12 +161,13 @@ class WarmBuild:
         """A program may have one compiled in, and Cargo records the variables that a build has read."""
         secrets = Secrets()
         for name in self._secret_names:
-            secrets.add(name, env.get(name, ""))
+            value = env.get(name, "")
+            secrets.add(name, value)
+            secrets.add(name, max(_ESCAPED.split(value), key=len))
         if not secrets:
             return False
         try:
-            files = (Path(top, name) for place in places for top, _, names in os.walk(place) for name in names)
-            return any(_holds(path, secrets) for path in files if _is_written_since(path, since_ns))
+            return any(_holds(path, secrets) for place in places for path in _written_in(place, since_ns))
         except OSError:
             return True
 
@@ -182,9 +184,12 @@ class WarmBuild:
             remove(old)
 
 
-def _is_written_since(path: Path, since_ns: int) -> bool:
-    info = path.lstat()
-    return stat.S_ISREG(info.st_mode) and is_racy(info.st_ctime_ns, since_ns)
+def _written_in(folder: Path, since_ns: int) -> Iterator[Path]:
+    for child in list(os.scandir(folder)):
+        if child.is_dir(follow_symlinks=False):
+            yield from _written_in(Path(child.path), since_ns)
+        elif child.is_file(follow_symlinks=False) and is_racy(child.stat().st_ctime_ns, since_ns):
+            yield Path(child.path)
 
 
 def _holds(path: Path, secrets: Secrets) -> bool:

@@ -135,14 +135,21 @@ class Clone:
             # Whatever is wrong with a cached clone, a new one mends it, or says what is wrong with the repository.
             with suppress(PlanError):
                 self._git(self.root, "fetch", "-q", "--write-fetch-head", "origin", f"+{source}:{tracking}")
-                if pristine_files(self.root) is None or self._fetched() != head_of(self.root):
-                    self._git(self.root, "reset", "-q", "--hard", tracking)
-                    self._git(self.root, "clean", "-qffdx")
-                    note_pristine(self.root)
+                self._move_to(tracking)
                 return head_of(self.root)
         self._make(branch)
         note_pristine(self.root)
         return head_of(self.root)
+
+    def _move_to(self, fetched: str) -> None:
+        was_pristine = pristine_files(self.root) is not None
+        if was_pristine and self._fetched() == head_of(self.root):
+            return
+        self._git(self.root, "reset", "-q", "--hard", fetched)
+        self._git(self.root, "clean", "-qffdx")
+        # Those two leave some of what a person may have done there, such as a submodule's files.
+        if was_pristine:
+            note_pristine(self.root)
 
     def _fetched(self) -> str:
         """The commit that the last fetch asked for. Tags that came along follow it."""

@@ -23,8 +23,7 @@ from eventplan.store.database import connect, store_error, transaction
 Row = tuple[Any, ...]
 _PAGE_ROWS = 2000
 _INSERT_ROWS = 64
-# No two of them take the same type.
-_WANTS = {kind: projection.wants for projection in projections.BUILT_IN for kind in projection.types}
+_PROJECTED = {kind for projection in projections.BUILT_IN for kind in projection.types}
 _COLUMNS = "position, plan_id, version, type, subplan, at, cause, data, hash"
 _decode = msgspec.json.Decoder().decode
 
@@ -34,6 +33,10 @@ def _insert_sql(rows: int) -> str:
     row = "(NULL, ?, ?, ?, ?, ?, ?, ?, ?)"
     values = ", ".join([row] * rows)
     return f"INSERT INTO events VALUES {values}"
+
+
+def _is_wanted(event: Event) -> bool:
+    return any(event.type in projection.types and projection.wants(event) for projection in projections.BUILT_IN)
 
 
 def to_event(row: Row) -> Event:
@@ -114,7 +117,7 @@ class Log:
     def append(self, batch: list[tuple[Event, str]]) -> None:
         """Commit events of one plan, each with its encoded data, then tell the subscribers."""
         events = [event for event, _ in batch]
-        projected = [event for event in events if event.type in _WANTS and _WANTS[event.type](event)]
+        projected = [event for event in events if event.type in _PROJECTED and _is_wanted(event)]
         try:
             with self._mutex:
                 if projected or len(batch) > _INSERT_ROWS:
@@ -156,7 +159,7 @@ class Log:
 
     def _projected_events(self) -> Iterator[Event]:
         for row in self.rows(None):
-            if row[3] in _WANTS:
+            if row[3] in _PROJECTED:
                 try:
                     yield to_event(row)
                 except StoreError:

@@ -26,23 +26,24 @@ def _signatures(root: Path) -> dict[str, int]:
     return dict(sorted(found.items()))
 
 
-def _digest(head: tuple[str, str], signatures: dict[str, int]) -> bytes:
-    return sha256(ascii((head, signatures)).encode()).digest()
+def _digest(root: Path, head: tuple[str, str], signatures: dict[str, int]) -> bytes:
+    index = signature(os.lstat(f"{root}/.git/index"))
+    return sha256(ascii((head, index, signatures)).encode()).digest()
 
 
 def note_pristine(root: Path) -> None:
     """Git has just checked out HEAD here, and nothing else is there."""
     if head := plain_head(root):
         with suppress(OSError):  # it only saves time
-            (root / _RECORD).write_bytes(_digest(head, _signatures(root)))
+            (root / _RECORD).write_bytes(_digest(root, head, _signatures(root)))
 
 
 def pristine_files(root: Path) -> list[str] | None:
-    """Its files, if neither they nor HEAD have changed since that note."""
+    """Its files, if neither they, nor HEAD, nor the index have changed since that note."""
     with suppress(OSError):
         record = (root / _RECORD).read_bytes()
         signatures = _signatures(root)
         head = plain_head(root)
-        if head and record == _digest(head, signatures):
+        if head and record == _digest(root, head, signatures):
             return list(signatures)
     return None

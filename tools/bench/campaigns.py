@@ -14,7 +14,7 @@ from tools.bench.sandboxes import generated, git
 PARALLEL = 4
 EDIT = "sed -i s/VALUE/WORTH/ f1.py"
 LOOP = f"""xargs -P {PARALLEL} -L 1 sh -ec '
-  git clone -q "$0" "${{0##*/}}"; cd "${{0##*/}}"; {EDIT}; git commit -qam Edit' < "$0"
+  git clone -q --template= "$0" "${{0##*/}}"; cd "${{0##*/}}"; {EDIT}; git commit -qam Edit' < "$0"
 """
 
 
@@ -107,5 +107,5 @@ def fleet(bench):
         _require_ready(folder, count)
         return cost.scaled(1000 / count)
 
-    samples = bench.take_turns({"200:": partial(timed, 200)}) | bench.take_turns({"10,000:": partial(timed, 10_000)}, 1)
+    samples = bench.take_turns({"200:": partial(timed, 200), "10,000:": partial(timed, 10_000)})
     bench.compare("A campaign, by its repositories: time for each", samples, "ms")

@@ -15,7 +15,7 @@ from eventplan.domain.ids import EMPTY, TreeId
 from eventplan.sandbox.blueprint import Blueprint
 from eventplan.sandbox.filling.index import Index
 from eventplan.vcs.disk import entry_at, is_racy, lstat, remove, signature, write_content, write_file
-from eventplan.vcs.trees import EXECUTABLE, FILE, Trees, mode_of, parents_of
+from eventplan.vcs.trees import EXECUTABLE, FILE, Trees, is_folder, mode_of, parents_of
 from eventplan.vcs.turns import in_turn
 from eventplan.vcs.watch import Watcher
 
@@ -78,6 +78,7 @@ class SandboxFiles:
         self._spoilt: set[str] = set()
         # The folder around shows what the umask, the owner and the group of a new file are.
         around = os.lstat(os.path.dirname(root))
+        self._folder_mode = around.st_mode | 0o700
         self._as_new = {
             mode: (stat.S_IFREG | around.st_mode & bits, 1, around.st_uid, around.st_gid)
             for mode, bits in ((FILE, 0o666), (EXECUTABLE, 0o777))
@@ -94,8 +95,7 @@ class SandboxFiles:
         info = lstat(self.root)
         if info is None or info.st_ino != self._inode or not stat.S_ISDIR(info.st_mode):
             raise SandboxError(f"the sandbox at {self.root} vanished")
-        if info.st_mode & 0o700 != 0o700:
-            os.chmod(self.root, 0o755)
+        self._mend_mode("", info.st_mode)
         if self._survey is None:
             touched = self._watcher.drain()
             self._touched = None if touched is None or self._touched is None else self._touched | touched - {".git"}
@@ -107,6 +107,16 @@ class SandboxFiles:
             with in_turn():
                 self._survey = self._scan()
         return self._survey
+
+    def _mend_mode(self, folder: str, mode: int) -> None:
+        """The tree's folders are as a checkout would make them. Those of `setup` need only be open to their owner."""
+        if mode == self._folder_mode:
+            return
+        if mode & 0o700 != 0o700 or self._is_the_trees(folder):
+            os.chmod(f"{self.root}/{folder}", stat.S_IMODE(self._folder_mode))
+
+    def _is_the_trees(self, folder: str) -> bool:
+        return not folder or is_folder(self._trees.entry(self.manifest.tree, folder))
 
     def written(self) -> set[str]:
         changed = self.survey().changed
@@ -147,8 +157,7 @@ class SandboxFiles:
                 if child.is_dir(follow_symlinks=False):
                     if path in known_folders:
                         folders.append(path)
-                        if child.stat(follow_symlinks=False).st_mode & 0o700 != 0o700:
-                            os.chmod(child.path, 0o755)
+                        self._mend_mode(path, child.stat(follow_symlinks=False).st_mode)
                         continue
                 elif path in files:
                     seen.add(path)
@@ -264,6 +273,14 @@ class SandboxFiles:
                 except OSError:
                     break
                 self.manifest.folders.discard(parent)
+
+    def drop_extras(self) -> None:
+        """Leave the tree alone in the folder."""
+        self.drop(self.manifest.extras)
+        for folder in sorted(self.manifest.folders, reverse=True):
+            if not self._is_the_trees(folder):
+                os.rmdir(f"{self.root}/{folder}")
+                self.manifest.folders.remove(folder)
 
     def _write(self, path: str, entry: str, template: str | None = None) -> None:
         self._make_room(path)

@@ -316,7 +316,7 @@ class FolderSandbox(Sandbox):
         blueprint = self.blueprint
         folder.restore()
         if folder.manifest.setup != (blueprint.setup and blueprint.setup_identity):
-            folder.drop(folder.manifest.extras)
+            folder.drop_extras()
             remove(self.setup_layer)
             folder.manifest.setup = None
             self._ignored_are_in = False
