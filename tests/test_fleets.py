@@ -1,5 +1,7 @@
 """What a campaign's plans share to save time: clones, sandboxes, packs and connections."""
 
+import os
+import shutil
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,9 +11,9 @@ import pytest
 
 from eventplan import Campaign, Project
 from eventplan.delivery.forges.client import Client
+from eventplan.engine.clones import sweep_clones
 from eventplan.sandbox.pool import Pool
 from eventplan.vcs import objects, turns
-from eventplan.vcs.pristine import pristine_files
 from tests.support import Repo, make_plan
 from tests.test_campaigns import make
 
@@ -30,7 +32,7 @@ def campaigns(project):
 
 
 def clones(tmp_path):
-    return [path for path in tmp_path.glob("cache/clones/*") if path.is_dir()]
+    return [path for path in tmp_path.glob("cache/clones/*") if not path.suffix]
 
 
 def test_a_repository_costs_three_calls_of_git_on_each_run(campaigns, tmp_path, monkeypatch):
@@ -63,9 +65,15 @@ def test_a_repository_costs_three_calls_of_git_on_each_run(campaigns, tmp_path, 
         "touch ignored",
         "chmod +x a.txt",
         "git checkout -qb other; git -c user.name=a -c user.email=a@b commit -qm other --allow-empty",
+        "git update-index --skip-worktree a.txt; echo two > a.txt",
+        "git sparse-checkout set --no-cone none",
+        "mkdir -p .git/info; echo made > .git/info/exclude",
+        "git remote set-url origin ../../../repos/other",
+        "git config core.autocrlf true; rm a.txt; git checkout a.txt",
     ],
 )
 def test_what_was_done_in_a_clone_never_reaches_a_plan(campaigns, project, tmp_path, out, mess):
+    make(tmp_path, "other")
     paths = make(tmp_path, "a", a={"a.txt": "one\n", ".gitignore": "ignored\n"})
     plan = make_plan({"a": '{ ls -A; cat a.txt; git status -s; git log --format=%H; } > "$OUT/seen"; touch made'})
     before = project.changes(campaigns.run(plan, repo=paths).repositories[0].plan_id)
@@ -93,11 +101,9 @@ def test_what_a_reset_leaves_in_a_clone_is_not_taken_for_its_commit(campaigns, p
     plan = make_plan({"a": "test ! -e sub/stray && echo more >> b.txt"})
     campaigns.run(plan, repo=[path])
     (clone,) = clones(tmp_path)
-    assert pristine_files(clone)
     subprocess.run(mess, shell=True, check=True, cwd=clone)
     source.commit({"later": ""})
     (one,) = campaigns.run(plan, repo=[path]).repositories
-    assert pristine_files(clone) is None
     project.apply(one.plan_id, branch="change")
     assert Repo(clone).git("diff", "--name-only", "main", "change") == "b.txt"
 
@@ -114,6 +120,78 @@ def test_a_second_run_starts_where_the_branch_is_now(campaigns, tmp_path, out):
     source.git("reset", "--hard", "v1")
     campaigns.run(plan, repo=paths)
     assert "later" not in (out / "seen").read_text()
+
+
+def upstream(*lines):
+    return "; ".join([*lines, "git add -A", "git -c user.name=a -c user.email=a@b commit -qm more --allow-empty"])
+
+
+@pytest.mark.parametrize("scheme", ["", "file://"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        upstream("echo '*.sh text eol=crlf' >> .gitattributes"),
+        upstream("echo '*.sh text eol=crlf' > deep/.gitattributes"),
+        upstream("rm .gitattributes"),
+        upstream("git checkout -qb dev", "touch new"),
+        upstream("git rm -qr deep", "echo file > deep"),
+        "git branch -m trunk",
+        "git tag -d old; git tag new; git branch -D side",
+        "git config --global core.autocrlf true",
+    ],
+)
+def test_a_second_run_sees_what_a_first_would(campaigns, tmp_path, out, monkeypatch, scheme, change):
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+    files = {".gitattributes": "*.txt text eol=crlf\n", "a.txt": "one\n", "deep/a.sh": "two\n"}
+    (path,) = make(tmp_path, "a", a=files)
+    Repo(path).sh("git tag old; git branch side")
+    look = "find . -name .git -prune -o -type f -exec cksum {} + | sort; git status -sb; git tag; git branch -r"
+    plan = make_plan({"a": f'{{ {look}; }} > "$OUT/seen"'})
+
+    def seen():
+        assert campaigns.run(plan, repo=[scheme + path]).ok
+        return (out / "seen").read_text()
+
+    seen()
+    Repo(path).sh(change)
+    second = seen()
+    shutil.rmtree(tmp_path / "cache/clones")
+    assert second == seen()
+
+
+@pytest.mark.parametrize("scheme", ["", "file://"])
+def test_a_persons_work_in_a_clone_is_kept(campaigns, project, tmp_path, caplog, scheme):
+    (path,) = make(tmp_path, "a")
+    plan = make_plan({"a": "touch made"})
+    project.apply(campaigns.run(plan, repo=[scheme + path]).repositories[0].plan_id, branch="change")
+    clone = Repo(clones(tmp_path)[0])
+    clone.git("checkout", "change")
+    clone.commit({"mine": ""})
+    clone.write({"unfinished": "mine"})
+    tip = clone.git("rev-parse", "change")
+    Repo(path).commit({"later": ""})
+    assert campaigns.run(plan, repo=[scheme + path]).counts == {"ready": 1}
+    assert clone.git("rev-parse", "change") == tip
+    (aside,) = tmp_path.glob("cache/clones/*.aside-*")
+    assert str(aside) in caplog.text
+    sweep_clones()
+    assert (aside / "unfinished").read_text() == "mine"
+    os.utime(aside, (0, 0))
+    sweep_clones()
+    assert not aside.exists()
+
+
+def test_a_clone_that_was_only_looked_at_or_pushed_from_is_not_set_aside(campaigns, project, tmp_path):
+    paths = make(tmp_path, "a")
+    plan = make_plan({"a": "touch made"})
+    project.apply(campaigns.run(plan, repo=paths).repositories[0].plan_id, branch="change")
+    clone = Repo(clones(tmp_path)[0])
+    clone.sh("git status; git push -u origin change")
+    clone.write({".git/lfs/objects/ab/cd/abcd": "large"})
+    assert campaigns.run(plan, repo=paths).ok
+    assert "made" in clone.git("ls-tree", "change")
+    assert clone.read(".git/lfs/objects/ab/cd/abcd") == "large"
+    assert not list(tmp_path.glob("cache/clones/*.aside-*"))
 
 
 def test_a_clones_files_are_as_git_converts_them_and_its_branch_has_only_the_change(campaigns, project, tmp_path):

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ from eventplan.domain.moves import command, may_cancel, objection
 from eventplan.domain.state import PlanState, Stage
 from eventplan.domain.wording import count
 from eventplan.engine import launch, loop
-from eventplan.engine.clones import Clone
+from eventplan.engine.clones import Clone, conversions
 from eventplan.engine.performing.performers import Means
 from eventplan.sandbox.boundaries import Boundaries
 from eventplan.sandbox.running.processes import Stopper
@@ -57,6 +57,7 @@ class Shared:
         self._slots = threading.Semaphore(self.max_parallel)
         self._folder_renames: str | None = None
         self._mutex = threading.Lock()
+        self.conversions = cache(conversions)
 
     def folder_renames(self, root: Path) -> str:
         """A clone has no settings of its own, so one answers for all."""
@@ -82,7 +83,7 @@ class Child:
         self._member = member
         self._shared = shared
         self._stopper = stopper
-        self._clone = Clone(member.repository, stopper)
+        self._clone = Clone(member.repository, stopper, shared.conversions)
         self._store = store.used_from(self._clone.root)
         self.plan: PlanState = store.load(member.plan_id)
         # What was left undone, or what a dry run would do.

@@ -1,15 +1,24 @@
-"""Telling, without git, that a clone of eventplan's own still holds just what git checked out."""
+"""Telling, without git, that a clone of eventplan's own is still as git checked it out."""
 
 import os
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
+from typing import NamedTuple
 
-from eventplan.vcs.disk import signature
+from eventplan.vcs.disk import lstat, signature
 from eventplan.vcs.gitfolders import plain_head
 from eventplan.vcs.turns import in_turn
 
 _RECORD = ".git/eventplan-pristine"
+# These decide what git sees and writes there, and where it fetches from.
+_SETTINGS = "index", "config", "info/attributes", "info/exclude"
+
+
+class _Marks(NamedTuple):
+    # What a person would mind losing: the files, HEAD and a stash.
+    work: str
+    settings: str
 
 
 def _signatures(root: Path) -> dict[str, int]:
@@ -26,24 +35,41 @@ def _signatures(root: Path) -> dict[str, int]:
     return dict(sorted(found.items()))
 
 
-def _digest(root: Path, head: tuple[str, str], signatures: dict[str, int]) -> bytes:
-    index = signature(os.lstat(f"{root}/.git/index"))
-    return sha256(ascii((head, index, signatures)).encode()).digest()
+def _marks(root: Path, signatures: dict[str, int]) -> _Marks:
+    work = plain_head(root), signatures, os.path.exists(f"{root}/.git/logs/refs/stash")
+    infos = (lstat(f"{root}/.git/{name}") for name in _SETTINGS)
+    settings = [info and signature(info) for info in infos]
+    return _Marks(*(sha256(ascii(part).encode()).hexdigest() for part in (work, settings)))
+
+
+def _recorded(root: Path) -> _Marks:
+    work, _, settings = os.fsdecode((root / _RECORD).read_bytes()).partition(" ")
+    return _Marks(work, settings)
 
 
 def note_pristine(root: Path) -> None:
     """Git has just checked out HEAD here, and nothing else is there."""
-    if head := plain_head(root):
+    if plain_head(root):
         with suppress(OSError):  # it only saves time
-            (root / _RECORD).write_bytes(_digest(root, head, _signatures(root)))
+            (root / _RECORD).write_text(" ".join(_marks(root, _signatures(root))))
+
+
+def forget_pristine(root: Path) -> None:
+    (root / _RECORD).unlink()
 
 
 def pristine_files(root: Path) -> list[str] | None:
-    """Its files, if neither they, nor HEAD, nor the index have changed since that note."""
+    """Its files, if nothing has changed since that note."""
     with suppress(OSError):
-        record = (root / _RECORD).read_bytes()
+        recorded = _recorded(root)
         signatures = _signatures(root)
-        head = plain_head(root)
-        if head and record == _digest(root, head, signatures):
+        if recorded == _marks(root, signatures):
             return list(signatures)
     return None
+
+
+def was_worked_in(root: Path) -> bool:
+    """False also where there is no note to tell by."""
+    with suppress(OSError):
+        return _recorded(root).work != _marks(root, _signatures(root)).work
+    return False

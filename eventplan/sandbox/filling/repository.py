@@ -122,7 +122,7 @@ def _head(root: Path, refs: list[_Ref]) -> list[str]:
         commit, branch = plain
         listed = next((ref.tree for ref in refs if ref.object == commit), None)
         with suppress(EventplanError):
-            return ["sha1", commit, listed or tree_of_head(root, commit), branch]
+            return ["sha1" if len(commit) == 40 else "sha256", commit, listed or tree_of_head(root, commit), branch]
     asked = "--show-object-format", "--revs-only", "HEAD", "HEAD^{tree}", "--symbolic-full-name", "HEAD"
     return os.fsdecode(run_git(root, "rev-parse", *asked).stdout).splitlines()
 
