@@ -12,6 +12,7 @@ import pytest
 from eventplan import Campaign, Project
 from eventplan.delivery.forges.client import Client
 from eventplan.engine.clones import sweep_clones
+from eventplan.project import plans_of
 from eventplan.sandbox.pool import Pool
 from eventplan.vcs import objects, turns
 from tests.support import Repo, make_plan
@@ -184,13 +185,15 @@ def test_a_persons_work_in_a_clone_is_kept(campaigns, project, tmp_path, caplog,
 def test_a_clone_that_was_only_looked_at_or_pushed_from_is_not_set_aside(campaigns, project, tmp_path):
     paths = make(tmp_path, "a")
     plan = make_plan({"a": "touch made"})
-    project.apply(campaigns.run(plan, repo=paths).repositories[0].plan_id, branch="change")
+    first = campaigns.run(plan, repo=paths).repositories[0].plan_id
+    project.apply(first, branch="change")
     clone = Repo(clones(tmp_path)[0])
     clone.sh("git status; git push -u origin change")
     clone.write({".git/lfs/objects/ab/cd/abcd": "large"})
     assert campaigns.run(plan, repo=paths).ok
     assert "made" in clone.git("ls-tree", "change")
     assert clone.read(".git/lfs/objects/ab/cd/abcd") == "large"
+    assert plans_of(project).open().used_from(clone.root).was_started_here(first)
     assert not list(tmp_path.glob("cache/clones/*.aside-*"))
 
 

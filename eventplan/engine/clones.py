@@ -16,6 +16,7 @@ from eventplan.domain.errors import ConfigurationError, PlanError
 from eventplan.domain.events import Repository
 from eventplan.sandbox.pool import IDLE_DAYS
 from eventplan.sandbox.running.processes import Stopper
+from eventplan.store.checkouts import pass_token_on
 from eventplan.store.location import clones_folder
 from eventplan.store.locks import Lock
 from eventplan.store.store import short_hash
@@ -146,6 +147,7 @@ class Clone:
         for wanted in (branches, *([commit] for commit in self._ensured)):
             with suppress(PlanError):  # it is damaged
                 self._git(draft, *fetch, *wanted)
+        pass_token_on(self.root, draft)
         # A branch's large files are no part of its commits.
         with suppress(OSError):
             shutil.copytree(self.root / _LFS, draft / _LFS, copy_function=os.link, dirs_exist_ok=True)

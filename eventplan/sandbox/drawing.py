@@ -36,7 +36,7 @@ def draw_blueprints(
         now = boundaries.latest(store, boundary)
         tree = store.trees.split(origin.base, boundary.name)
         commit, files = (None, None) if boundary.name else origin[1:]
-        is_a_clone = now.is_pristine or root.parent == clones_folder()
+        is_a_clone = root.parent == clones_folder()
         history = History.of(root, commit, store.trees.split(files, None) if files else None, is_a_clone)
         blueprint = Blueprint(boundary.name, root, boundary.strategy, tree, history, is_checkout(root))
         blueprint.checkout = now.tree

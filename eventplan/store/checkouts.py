@@ -1,6 +1,7 @@
 """Which checkout a plan belongs to. Worktrees share a store, and so can any projects that are given one `--store`."""
 
 import os
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,6 +10,12 @@ from eventplan.store.locks import Lock
 from eventplan.vcs.gitfolders import git_folder
 
 _TOKEN_FILE = "eventplan-checkout"
+
+
+def pass_token_on(old: Path, new: Path) -> None:
+    """A clone that takes another's place is the same checkout to its plans."""
+    with suppress(FileNotFoundError):
+        shutil.copyfile(old / ".git" / _TOKEN_FILE, new / ".git" / _TOKEN_FILE)
 
 
 class Checkout:
