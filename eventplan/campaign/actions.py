@@ -93,8 +93,7 @@ class Child:
         if action is Action.CANCEL:
             return self.cancel()
         if not self._shared.dry_run:
-            with suppress(OSError):  # it only saves time
-                self._store.trees.objects.join_packs_in_use()
+            self._store.tidy()
         with self._clone.held():
             self._have_the_files(self._member.plan_id)
             if action is Action.ANSWER and self._shared.response:

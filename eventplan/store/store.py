@@ -485,6 +485,11 @@ class Store:
             with suppress(OSError), Lock.take(self.path("locks", "objects"), wait=False):
                 self.trees.objects.join_packs()
 
+    def tidy(self) -> None:
+        """For one who is using the objects for long, as a campaign does."""
+        with suppress(OSError):  # it only saves time
+            self.trees.objects.join_packs_in_use()
+
     def request_cancel(self, plan_id: str, subplan: str | None) -> None:
         """Leave word for the plan's runner, which stays its only writer."""
         path = self.path("live", short_hash(plan_id), "requests", f"{short_hash(subplan)}.cancel")

@@ -76,6 +76,9 @@ class Fleet:
             facts.fold_campaign(campaign, event, fact_of(event), strict=True)
         return campaign
 
+    def tidy(self):
+        pass
+
     def _draft(self, member, *_):
         world = World(self.graph, self.config, self.forges[member.repository.name], member.plan_id)
         world.elsewhere = partial(self._spent_elsewhere, world)
@@ -121,6 +124,7 @@ class Fleet:
             workers=None,
             places=None,
             folder_renames=bool,
+            conversions=str,
             max_parallel=1,
             dry_run=False,
             is_ours=True,
@@ -130,7 +134,7 @@ class Fleet:
         with (
             patch.object(working, "threading", SimpleNamespace(Thread=_Thread)),
             patch.object(actions, "loop", SimpleNamespace(drive=self._drive, pursue=self._pursue)),
-            patch.object(actions, "Clone", lambda repository, _: _Clone(forge=self.forges[repository.name])),
+            patch.object(actions, "Clone", lambda repository, *_: _Clone(forge=self.forges[repository.name])),
         ):
             working.Work(self, campaign, action, goal, shared).do(due)
 

@@ -128,6 +128,7 @@ class Client:
             try:
                 answer = self._session.request(method, address, timeout=TIMEOUT_SECONDS, **options)
             except requests.RequestException as error:
+                self._connections.forget_certificates()  # the user may now install the one that is missing
                 why = str(getattr(next(iter(error.args), None), "reason", error)).rpartition(": ")[2]
                 raise ForgeError(f"no answer from {self.api}: {why}", "check the address, then try again.") from None
             if answer.ok:

@@ -34,21 +34,29 @@ class Connections(HTTPAdapter):
 
     def join(self, user: object) -> None:
         with self._mutex:
+            self._close_if_unused()
             self._users.add(user)
 
     def leave(self, user: object) -> None:
-        """The last closes them. One that lay idle until the next round of `sync` might be dead unnoticed."""
         with self._mutex:
             self._users.discard(user)
-            if not self._users:
-                self.close()
-                self._context = None
+            self._close_if_unused()
+
+    def _close_if_unused(self) -> None:
+        """One that lay idle until the next round of `sync` might be dead unnoticed."""
+        if not self._users:
+            self.close()
+            self.forget_certificates()
+
+    def forget_certificates(self) -> None:
+        self._context = None
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
         host, options = super().build_connection_pool_key_attributes(request, verify, cert)
         if host["scheme"] == "https" and verify is True:
-            self._context = self._context or ssl.create_default_context()
-            options["ssl_context"] = self._context
+            context = self._context or ssl.create_default_context()
+            self._context = context
+            options["ssl_context"] = context
         return host, options
 
 
