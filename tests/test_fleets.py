@@ -4,12 +4,14 @@ import os
 import shutil
 import subprocess
 import threading
+import venv
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from eventplan import Campaign, Project
+from eventplan.actors import lending
 from eventplan.delivery.forges.client import Client
 from eventplan.engine.clones import sweep_clones
 from eventplan.project import plans_of
@@ -232,6 +234,23 @@ def test_a_sandbox_carries_nothing_from_one_repository_to_the_next(campaigns, tm
     left = {path.name for path in tmp_path.glob("cache/sandboxes/*/*/files/*")}
     assert "same" in left and left.isdisjoint({".git", "left.log", "old", "empty"})
     assert not list(tmp_path.glob("cache/sandboxes/*/*/scratch")) + list(tmp_path.glob("cache/ports/*"))
+
+
+def test_a_stand_in_for_your_python_is_written_again_only_if_it_must_be(campaigns, tmp_path, monkeypatch):
+    venv.create(tmp_path / "venv", symlinks=True)
+    monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "venv"))
+    written = []
+    write = lending.write_shadow
+    monkeypatch.setattr(lending, "write_shadow", lambda *given: written.append(given) or write(*given))
+    names = [f"r{number}" for number in range(6)]
+    paths = make(tmp_path, *names, **{name: {"a.py": ""} for name in names})
+    line = 'test ! -e "$VIRTUAL_ENV/left" && touch made'
+    assert campaigns.run(make_plan({"a": line}, max_parallel=1), repo=paths).counts == {"ready": 6}
+    checkouts = [checkout for python, _, checkout in written if python.prefix == tmp_path / "venv"]
+    # With no namespace, it names its repository's clone.
+    assert len(checkouts) in ({6} if checkouts[0] else {1, 2})
+    spoiling = make_plan({"a": f'{line} "$VIRTUAL_ENV/left"'}, max_parallel=1)
+    assert campaigns.run(spoiling, repo=paths).counts == {"ready": 6}
 
 
 def test_a_write_that_only_the_watcher_saw_is_undone_for_the_next_repository(campaigns, tmp_path, monkeypatch):

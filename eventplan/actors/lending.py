@@ -62,7 +62,7 @@ class Lending:
         # A namespace covers the programs of one that lies in the project.
         is_covered = self._blueprint.namespace and is_under(str(python.prefix), self._blueprint.root)
         installers = () if is_covered else _INSTALLERS
-        tools = sandbox.keeping(name, lambda folder: write_tools(python, folder, installers))
+        tools = sandbox.keeping(name, (python, installers), lambda folder: write_tools(python, folder, installers))
         own = [f"{sandbox.seen_at}/{inside}/bin"] if inside else []
         self._tools[os.path.realpath(python.prefix)] = [*own, f"{tools}/bin"]
         # So that a check which names it gets the one that was installed in its place.
@@ -75,7 +75,8 @@ class Lending:
         if python.inside:
             write_shadow(python, folder := self._sandbox.writable() / python.inside, self._checkout)
         else:
-            folder = self._sandbox.keeping(name, lambda folder: write_shadow(python, folder, self._checkout))
+            source = python, self._checkout
+            folder = self._sandbox.keeping(name, source, lambda folder: write_shadow(python, folder, self._checkout))
         self._shadows[str(python.prefix)] = str(folder)
         self.borrowed.append(python)
 

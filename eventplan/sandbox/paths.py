@@ -20,7 +20,12 @@ def mover(moves: Mapping[str, str]) -> Move:
     if not moves:
         return str
     pattern = re.compile(f"{_BEFORE}(?:{'|'.join(map(re.escape, sorted(moves, key=len, reverse=True)))}){_AFTER}")
-    return lambda text: pattern.sub(lambda match: moves[match[0]], text) if "/" in text else text
+
+    def move(text: str) -> str:
+        # The pattern is slow, and most texts name none of them.
+        return pattern.sub(lambda match: moves[match[0]], text) if any(map(text.__contains__, moves)) else text
+
+    return move
 
 
 _real = lru_cache(maxsize=1024)(os.path.realpath)

@@ -30,6 +30,8 @@ class PoolEntry:
         self.folder = folder
         self._lock = Lock.take(folder, wait=False)
         self._canary: Path | None = None
+        # Small folders that were written beside its files: what each was made from, and its paths' signatures.
+        self.written: dict[Path, tuple[object, set[int]]] = {}
 
     def guard(self) -> None:
         """Leave a file that a cleaner of the cache takes before it reaches the project's: listed first, and oldest.

@@ -55,8 +55,6 @@ class Sandbox(ABC):
         self._shown: dict[str, Layer] = {}
         # Of the shown paths that are mounted: the folder that takes the writes, or a file's own copy.
         self._private: dict[str, Path] = {}
-        # The folders that `keeping` wrote, each with the signatures of what it holds.
-        self._written: dict[Path, set[int]] = {}
         pooled.guard()
 
     @property
@@ -88,20 +86,22 @@ class Sandbox(ABC):
         """`path`, for eventplan itself to write in as a command would."""
         return self.path
 
-    def keeping(self, name: str, write: Callable[[Path], None]) -> Path:
-        """A small folder beside the files. It is written again only if a command has changed it."""
+    def keeping(self, name: str, source: object, write: Callable[[Path], None]) -> Path:
+        """A small folder beside the files. It is written again only for another source, or if a command changed it."""
         folder = self._pooled.folder / name
-        if self._written.get(folder) != _signatures(folder):
+        written = self._pooled.written
+        if written.get(folder) != (source, _signatures(folder)):
             remove(folder)
             write(folder)
-            self._written[folder] = _signatures(folder)
+            written[folder] = source, _signatures(folder)
         return folder
 
     def has_spoilt_one(self) -> bool:
         """Whether a command has changed a folder that `keeping` wrote."""
-        spoilt = [folder for folder, signatures in self._written.items() if signatures != _signatures(folder)]
+        written = self._pooled.written
+        spoilt = [folder for folder, (_, signatures) in written.items() if signatures != _signatures(folder)]
         for folder in spoilt:
-            del self._written[folder]
+            del written[folder]
         return bool(spoilt)
 
     def was_given(self, path: str) -> bool:
