@@ -140,7 +140,7 @@ class Clone:
         note_pristine(self.root)
 
     def _give_way_to(self, draft: Path) -> None:
-        """`apply --branch` makes branches here, and people go on with them. Nothing of theirs is thrown away."""
+        """`apply --branch` makes branches here, and people go on with them. So those are carried over."""
         fetch = "fetch", "-q", "--no-tags", "--update-shallow", str(self.root)
         _, base = plain_head(draft) or (None, None)
         branches = ["refs/heads/*:refs/heads/*", *([f"^{base}"] if base else [])]

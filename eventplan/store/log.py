@@ -36,7 +36,7 @@ def _insert_sql(rows: int) -> str:
 
 
 def _is_wanted(event: Event) -> bool:
-    return any(event.type in projection.types and projection.wants(event) for projection in projections.BUILT_IN)
+    return any(projection.wants(event) for projection in projections.BUILT_IN)
 
 
 def to_event(row: Row) -> Event:

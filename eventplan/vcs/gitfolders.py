@@ -23,7 +23,7 @@ def common_git_folder(root: Path) -> Path | None:
 
 def plain_head(root: Path) -> tuple[str, str] | None:
     """HEAD's commit and ref, if it is on a branch that is a file of its own, as after a clone or a commit."""
-    branch = re.fullmatch(r"ref: (refs/heads/\S+)\n", _text(root, "HEAD"))
+    branch = re.fullmatch(r"ref: (refs/heads/\S+)\n", _text(root, "HEAD"), re.ASCII)
     commit = branch and re.fullmatch(r"([0-9a-f]{40}|[0-9a-f]{64})\n", _text(root, branch[1]))
     return (commit[1], branch[1]) if branch and commit else None
 

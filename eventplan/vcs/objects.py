@@ -233,7 +233,8 @@ class Objects:
             return
         try:
             self._remove_superseded(time.monotonic() - GRACE_SECONDS)
-            self._copy(packs := worth_joining(list(self._list_packs().values())))
+            packs = worth_joining(list(self._list_packs().values()))
+            self._copy(packs)
             self._superseded |= {pack.stem: (pack, time.monotonic()) for pack in packs}
             self._list_packs()
         finally:

@@ -50,7 +50,7 @@ def _recorded(root: Path) -> _Marks:
 def note_pristine(root: Path) -> None:
     """Git has just checked out HEAD here, and nothing else is there."""
     if plain_head(root):
-        with suppress(OSError):  # it only saves time
+        with suppress(OSError):  # the next run clones it again
             (root / _RECORD).write_text(" ".join(_marks(root, _signatures(root))))
 
 
@@ -58,13 +58,13 @@ def forget_pristine(root: Path) -> None:
     (root / _RECORD).unlink()
 
 
-def pristine_files(root: Path) -> list[str] | None:
-    """Its files, if nothing has changed since that note."""
+def pristine_files(root: Path) -> dict[str, int] | None:
+    """Its files, each with its signature, if nothing has changed since that note."""
     with suppress(OSError):
         recorded = _recorded(root)
         signatures = _signatures(root)
         if recorded == _marks(root, signatures):
-            return list(signatures)
+            return signatures
     return None
 
 

@@ -58,7 +58,7 @@ def _is_nested(root: Path, path: str) -> bool:
 def list_files(root: Path, excluded: Sequence[str] = ()) -> list[str]:
     """Every file that a snapshot would hold, those of submodules and nested repositories too."""
     if (pristine := pristine_files(root)) is not None:
-        return without(pristine, excluded)
+        return without(list(pristine), excluded)
     found = []
     absent = set()
     for path in without(split(_ls_files(root, "--cached", "--others")), excluded):
@@ -129,9 +129,9 @@ class Snapshots:
         tree = with_left_out(self._trees, self._root, found.tree, rows, self._memo.with_suffix(".sparse"))
         return found._replace(tree=tree, outside=list(rows))
 
-    def _of(self, files: list[str]) -> Snapshot:
+    def _of(self, files: dict[str, int]) -> Snapshot:
         old = self._load()
-        stale = self._stale(old.paths, old.signatures)
+        stale = {path for path, mark in zip(old.paths, old.signatures, strict=True) if files.get(path) != mark}
         listing = os.fsencode("".join(f"{path}\0" for path in files))
         return self._updated(old, stale, listing, time.time_ns())._replace(is_pristine=True)
 
